@@ -2,8 +2,8 @@
 
 use roadstead_engine::*;
 
-use crate::backfill::booking;
-use crate::fleets::*;
+use crate::backfill::backfilling;
+use crate::fleet_helpers::*;
 use crate::world::*;
 
 const BY_LIMITS: Basis = Basis { time_limits: true, run_times: false };
@@ -29,7 +29,7 @@ fn past(runs: &[(Amount, i64, Option<i64>)]) -> RunTimes {
 
 #[test]
 fn time_limits_say_when_each_starts_under_the_queues_own_rules() {
-    for (spec, large, small) in [(queue(2), 1300, 300), (booking(queue(2)), 900, 1000)] {
+    for (spec, large, small) in [(queue(2), 1300, 300), (backfilling(queue(2)), 900, 1000)] {
         let mut world = World::default();
         world.declare("q", spec).submit_for("a", shape("q", 1), 300).submit_for("b", shape("q", 1), 900);
         world.submit_for("large", shape("q", 2), 100).submit_for("small", shape("q", 1), 1000);
@@ -61,9 +61,9 @@ fn a_workload_is_taken_to_use_as_much_of_its_limit_as_others_have() {
 }
 
 #[test]
-fn no_time_is_given_for_room_that_cannot_be_seen_or_beyond_where_it_was_stopped() {
+fn no_time_is_given_for_capacity_that_cannot_be_seen_or_beyond_where_it_was_stopped() {
     for (worker, expected) in
-        [(seen(1), Estimate::At(Instant(500), BY_LIMITS)), (hidden(), Estimate::UnseenRoom)]
+        [(visible(1), Estimate::At(Instant(500), BY_LIMITS)), (hidden(), Estimate::UnseenRoom)]
     {
         let mut world = fleet(&[("east", worker)]);
         world.submit_for("runs", job(1), 500).submit("waits", job(1));
@@ -74,8 +74,8 @@ fn no_time_is_given_for_room_that_cannot_be_seen_or_beyond_where_it_was_stopped(
 }
 
 #[test]
-fn a_worker_that_refuses_in_spite_of_its_numbers_gives_no_start() {
-    let mut world = fleet(&[("east", seen(4))]);
+fn a_worker_that_refuses_in_spite_of_its_free_quota_gives_no_start() {
+    let mut world = fleet(&[("east", visible(4))]);
     assert_eq!(world.submit("w", job(1)).admitted(), "w@east");
     assert_eq!(world.refuse("w", false).forecast(&RunTimes::default(), ["w"]), [Estimate::UnseenRoom]);
 }

@@ -3,9 +3,9 @@
 use roadstead_engine::Preempts::{Any, LowerPriority, Never};
 use roadstead_engine::*;
 
-use crate::fleets::*;
-use crate::guests::full_of_guests;
-use crate::racks::*;
+use crate::fleet_helpers::*;
+use crate::opportunistic::full_of_opportunistic;
+use crate::tas::*;
 use crate::world::*;
 
 fn gated(shape: Shape) -> Shape {
@@ -47,53 +47,52 @@ fn a_gated_job_is_blocked_only_if_it_has_victims_and_keeps_nobody_out() {
 }
 
 #[test]
-fn a_gate_holds_within_a_queue_and_within_a_cohort() {
+fn a_gate_applies_within_a_queue_and_within_a_cohort() {
     assert_eq!(with_low_job(2).block_then_open(ranked("q", 2, 5)), "job>low");
     for settings in [Settings::default(), fair_sharing()] {
         let mut world = World::with(settings);
-        world
-            .declare("a", QueueSpec { strict: true, ..preempting(2, Never, Any) })
-            .declare("b", member("all", 0));
+        world.declare("a", QueueSpec { strict: true, ..preempting(2, Never, Any) });
+        world.declare("b", member("all", 0));
         world.submit("borrower", shape("b", 2)).decide();
         assert_eq!(world.block_then_open(shape("a", 2)), "job>borrower");
     }
 }
 
 #[test]
-fn a_gate_holds_for_nodes_and_for_room_on_a_worker() {
+fn a_gate_applies_to_nodes_and_to_capacity_on_a_worker() {
     let mut world = site(preempting(99, LowerPriority, Never), [("a1-1", 4)]);
     world.submit("low", shape("q", 4)).decide();
     assert_eq!(world.block_then_open(ranked("q", 4, 5)), "job>low");
 
-    let mut world = fleet(&[("east", seen(4))]);
+    let mut world = fleet(&[("east", visible(4))]);
     world.declare("q", to_fleet(preempting(99, LowerPriority, Never))).submit("low", job(4)).decide();
     assert_eq!(world.block_then_open(shape_in("q", 4, 5)), "job>low");
 }
 
 #[test]
-fn a_gated_owner_stops_no_guest_and_starts_when_one_ends() {
-    assert_eq!(full_of_guests(Settings::default()).block_then_open(shape("a", 2)), "job>g3");
-    let mut world = full_of_guests(Settings::default());
+fn a_gated_job_displaces_no_opportunistic_job_and_starts_when_one_ends() {
+    assert_eq!(full_of_opportunistic(Settings::default()).block_then_open(shape("a", 2)), "job>g3");
+    let mut world = full_of_opportunistic(Settings::default());
     assert_eq!(world.submit_many("job", 2, gated(shape("a", 2))).submit("g4", shape("z", 2)).admitted(), "");
     assert_eq!(world.finish("g0").admitted(), "job0");
     assert_eq!(world.engine.why("job1"), Some(&Why::PreemptionGated));
 }
 
 #[test]
-fn a_gated_owner_takes_the_node_that_has_no_guest() {
+fn a_gated_job_takes_the_node_that_has_no_opportunistic_job() {
     let mut world = site(member("all", 8), [("a1-1", 4), ("a1-2", 4)]);
     world.apply(Event::Queue("other".into(), Some(QueueSpec { opportunistic: true, ..member("all", 0) })));
-    world.submit("guest", shape("other", 4)).decide();
+    world.submit("idle", shape("other", 4)).decide();
     assert_eq!(world.submit("job", gated(shape("q", 4))).admitted(), "job");
     assert_eq!(world.hosts("job"), "a1-2");
 }
 
 #[test]
-fn a_gate_that_closes_again_ends_the_hold() {
+fn a_gate_that_closes_again_ends_the_deferred_admission() {
     let mut world = with_low_job(2);
     assert_eq!(world.submit("job", ranked("q", 2, 5)).admitted(), "job>low");
     assert_eq!(world.set_gated("job", true).admitted(), "");
     assert_eq!(world.engine.hold("job"), None);
-    assert_eq!(world.report("low", |tenure| tenure.leaving = false).admitted(), "");
+    assert_eq!(world.report("low", |state| state.leaving = false).admitted(), "");
     assert_eq!(world.engine.why("job"), Some(&Why::PreemptionGated));
 }

@@ -1,4 +1,4 @@
-//! Random trees, and random things that happen in them.
+//! Random cohort trees, and random events in them.
 
 use proptest::collection::vec;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
@@ -7,20 +7,20 @@ use proptest::{bool::weighted, option};
 use roadstead_engine::Preempts::{Any, LowerOrNewer, LowerPriority, Never};
 use roadstead_engine::{Decay, Fungibility, PreemptionPolicy, Quota, Settings, Weight};
 
-use crate::reference::{COHORTS, NODES, Node};
+use crate::reference::{COHORTS, VERTICES, Vertex};
 use crate::world::fair_sharing;
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    Edit(usize, Option<Node>),
+    Edit(usize, Option<Vertex>),
     Submit(Job),
     End(Index),
     Reprioritise(Index, i32),
-    /// Of one that waits.
+    /// Changes the pod count of a pending workload.
     Resize(Index, u32),
-    /// A running workload is told to stop, for a cause outside the engine.
+    /// A running workload is log to stop, for a cause outside the engine.
     Evict(Index),
-    /// One that was told to stop has done so.
+    /// An evicted workload has stopped.
     Stop(Index),
     Restart,
 }
@@ -29,19 +29,19 @@ pub enum Step {
 pub struct Job {
     pub queue: usize,
     pub pods: u32,
-    pub least: Option<u32>,
+    pub min_count: Option<u32>,
     pub priority: i32,
 }
 
 #[derive(Clone, Debug)]
 pub struct History {
     pub settings: Settings,
-    pub nodes: Vec<Node>,
+    pub vertices: Vec<Vertex>,
     /// The engine decides after each batch.
     pub batches: Vec<Vec<Step>>,
 }
 
-fn node(id: usize) -> impl Strategy<Value = Node> {
+fn vertex(id: usize) -> impl Strategy<Value = Vertex> {
     let limit = || option::weighted(0.25, 0..6_i128);
     let quota = (0..7_i128, limit(), limit()).prop_map(|(nominal, borrowing_limit, lending_limit)| Quota {
         nominal,
@@ -71,7 +71,7 @@ fn node(id: usize) -> impl Strategy<Value = Node> {
         fungibility,
         select(&[0.0, 0.5, 1.0, 1.0, 3.0]).prop_map(Weight),
     )
-        .prop_map(|(parent, quotas, strict, preemption, fungibility, weight)| Node {
+        .prop_map(|(parent, quotas, strict, preemption, fungibility, weight)| Vertex {
             parent,
             quotas,
             strict,
@@ -82,14 +82,14 @@ fn node(id: usize) -> impl Strategy<Value = Node> {
 }
 
 pub fn job() -> impl Strategy<Value = Job> {
-    (COHORTS..NODES, 1..7_u32, option::weighted(0.15, 1..4_u32), 0..4)
-        .prop_map(|(queue, pods, least, priority)| Job { queue, pods, least, priority })
+    (COHORTS..VERTICES, 1..7_u32, option::weighted(0.15, 1..4_u32), 0..4)
+        .prop_map(|(queue, pods, min_count, priority)| Job { queue, pods, min_count, priority })
 }
 
 pub fn history() -> impl Strategy<Value = History> {
     let step = prop_oneof![
-        2 => (0..NODES).prop_flat_map(|id| (Just(id), option::weighted(0.8, node(id))))
-            .prop_map(|(id, node)| Step::Edit(id, node)),
+        2 => (0..VERTICES).prop_flat_map(|id| (Just(id), option::weighted(0.8, vertex(id))))
+            .prop_map(|(id, vertex)| Step::Edit(id, vertex)),
         16 => job().prop_map(Step::Submit),
         3 => any::<Index>().prop_map(Step::End),
         1 => (any::<Index>(), 0..4).prop_map(|(index, priority)| Step::Reprioritise(index, priority)),
@@ -108,6 +108,6 @@ pub fn history() -> impl Strategy<Value = History> {
             }),
             one_at_a_time,
         });
-    (settings, (0..NODES).map(node).collect::<Vec<_>>(), vec(vec(step, 1..4), 5..30))
-        .prop_map(|(settings, nodes, batches)| History { settings, nodes, batches })
+    (settings, (0..VERTICES).map(vertex).collect::<Vec<_>>(), vec(vec(step, 1..4), 5..30))
+        .prop_map(|(settings, vertices, batches)| History { settings, vertices, batches })
 }

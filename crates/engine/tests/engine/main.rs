@@ -2,27 +2,26 @@
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 
-mod across;
+mod admission_fair_sharing;
 mod backfill;
-mod bookings;
-mod cluster;
-mod fair_share;
-mod fleets;
+mod backfill_properties;
+mod deferred_admissions;
+mod fair_sharing;
+mod fleet_helpers;
 mod forecasts;
 mod gates;
-mod guests;
+mod harness;
 mod history;
-mod holds;
+mod opportunistic;
 mod preemption;
 mod properties;
 mod queues;
-mod racks;
 mod reference;
 mod reports;
-mod seats;
 mod spread;
+mod tas;
+mod tas_properties;
 mod terminating;
-mod turns;
-mod verdicts;
+mod worker_preemption;
 mod workers;
 mod world;

@@ -1,4 +1,4 @@
-//! Who is preempted. The recorded cases cover the rules; these cover what only shows over time.
+//! Preemption. The conformance cases cover the rules, and these tests cover what shows only over time.
 
 use roadstead_engine::Preempts::{Any, LowerOrNewer, LowerPriority, Never};
 use roadstead_engine::*;
@@ -22,12 +22,12 @@ fn a_change_of_priority_on_either_side_is_acted_on() {
     };
     let (mut lowered, mut raised) = (World::default(), World::default());
     [&mut lowered, &mut raised].into_iter().for_each(running);
-    assert_eq!(lowered.report("first", |tenure| tenure.priority = -1).admitted(), "second>first");
+    assert_eq!(lowered.report("first", |state| state.priority = -1).admitted(), "second>first");
     assert_eq!(raised.submit("second", ranked("q", 1, 1)).admitted(), "second>first");
 }
 
 #[test]
-fn an_older_workload_is_judged_for_itself_though_its_shape_is_parked() {
+fn an_older_workload_is_evaluated_though_its_shape_is_inadmissible() {
     let mut world = World::default();
     world.declare("q", preempting(1, LowerOrNewer, Never)).submit("oldest", shape("q", 1)).finish("oldest");
     assert_eq!(
@@ -38,11 +38,11 @@ fn an_older_workload_is_judged_for_itself_though_its_shape_is_parked() {
 }
 
 #[test]
-fn a_minimum_runtime_shields_a_young_workload_until_it_is_over() {
+fn a_minimum_runtime_protects_a_young_workload_until_it_is_over() {
     let mut world = World::default();
-    let shielded = PreemptionPolicy { min_runtime_millis: 600, ..PreemptionPolicy::default() };
+    let protected = PreemptionPolicy { min_runtime_millis: 600, ..PreemptionPolicy::default() };
     world.declare("owner", preempting(2, Never, Any));
-    world.declare("borrower", QueueSpec { preemption: shielded, ..member("all", 0) });
+    world.declare("borrower", QueueSpec { preemption: protected, ..member("all", 0) });
     world.submit("old", ranked("borrower", 1, 9)).admitted();
     world.now = 500;
     world.submit("young", shape("borrower", 1)).admitted();
@@ -59,12 +59,12 @@ fn a_minimum_runtime_shields_a_young_workload_until_it_is_over() {
 }
 
 #[test]
-fn one_that_is_leaving_anyway_is_the_first_victim_whatever_its_priority() {
+fn a_workload_that_is_evicted_already_is_the_first_victim_whatever_its_priority() {
     let mut world = World::default();
     world.declare("q", preempting(2, LowerPriority, Never));
     world.submit("low", shape("q", 1)).submit("top", ranked("q", 1, 9)).admitted();
     assert_eq!(
-        world.report("top", |tenure| tenure.leaving = true).submit("mid", ranked("q", 1, 5)).admitted(),
+        world.report("top", |state| state.leaving = true).submit("mid", ranked("q", 1, 5)).admitted(),
         ""
     );
     assert_eq!(world.engine.why("mid"), Some(&Why::Held));
@@ -119,18 +119,18 @@ fn asking_for_none_of_a_borrowed_resource_does_not_stand_in_the_way_of_reclaimin
 }
 
 #[test]
-fn a_preemptor_stops_waiting_for_a_stand_in_that_is_overdue() {
+fn a_preemptor_stops_waiting_for_a_substitute_that_is_overdue() {
     let mut world = World::default();
     world.declare("q", preempting(2, LowerPriority, Never));
     world.submit("low", shape("q", 1)).submit("stuck", ranked("q", 1, 9)).admitted();
-    world.report("stuck", |tenure| tenure.leaving = true).submit("mid", ranked("q", 1, 5)).admitted();
-    assert_eq!(world.report("stuck", |tenure| tenure.overdue = true).admitted(), "mid>low");
-    assert_eq!(world.report("low", |tenure| (tenure.leaving, tenure.overdue) = (true, true)).admitted(), "");
+    world.report("stuck", |state| state.leaving = true).submit("mid", ranked("q", 1, 5)).admitted();
+    assert_eq!(world.report("stuck", |state| state.overdue = true).admitted(), "mid>low");
+    assert_eq!(world.report("low", |state| (state.leaving, state.overdue) = (true, true)).admitted(), "");
     assert_eq!(world.engine.why("mid"), Some(&Why::Held), "its own victim may take as long as it likes");
 }
 
 #[test]
-fn one_that_never_starts_can_be_preempted_though_workloads_start_one_at_a_time() {
+fn a_workload_that_never_starts_can_be_preempted_though_it_blocks_admission() {
     let mut world = World::with(Settings { one_at_a_time: true, ..Settings::default() });
     world.declare("q", preempting(1, LowerPriority, Never)).submit("stuck", shape("q", 1)).admitted();
     assert_eq!(world.submit("urgent", ranked("q", 1, 1)).admitted(), "urgent>stuck");
@@ -138,12 +138,10 @@ fn one_that_never_starts_can_be_preempted_though_workloads_start_one_at_a_time()
 }
 
 #[test]
-fn a_burst_of_preemptions_behind_many_parked_shapes_is_carried_out_in_full() {
+fn a_burst_of_preemptions_behind_many_inadmissible_shapes_is_carried_out_in_full() {
     let mut world = World::default();
-    world
-        .declare("q", preempting(200, LowerPriority, Never))
-        .submit_many("low", 200, shape("q", 1))
-        .admitted();
+    world.declare("q", preempting(200, LowerPriority, Never)).submit_many("low", 200, shape("q", 1));
+    world.admitted();
     (201..401).for_each(|cpu| _ = world.submit(&format!("huge{cpu}"), ranked("q", cpu, 9)));
     assert_eq!(world.submit_many("high", 200, ranked("q", 1, 1)).decide().preemptions.len(), 200);
 }

@@ -1,4 +1,4 @@
-//! What holds of every history.
+//! Properties of every random history of queues and workloads.
 
 use std::collections::BTreeSet;
 
@@ -7,26 +7,26 @@ use proptest::prelude::{Strategy, any};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use roadstead_engine::{Amount, Engine, Event, Instant, Name, Outcome, Preemption, Why};
 
-use crate::cluster::{Cluster, loaded};
+use crate::harness::{Harness, loaded};
 use crate::history::{Job, Step, history, job};
 use crate::reference::*;
 
-/// `test` returns how many times the case put the property to the proof, so that none holds vacuously.
-/// `PROPTEST_CASES` runs more.
+/// Runs a property test. `test` returns how many times a case exercised the property, so that no property passes
+/// vacuously. `PROPTEST_CASES` runs more cases.
 pub fn for_all<S: Strategy>(cases: S, test: impl Fn(S::Value) -> usize) {
-    let proofs = std::cell::Cell::new(0);
+    let checks = std::cell::Cell::new(0);
     let result = TestRunner::new(config()).run(&cases, |case| {
-        proofs.update(|count| count + test(case));
+        checks.update(|count| count + test(case));
         Ok(())
     });
     result.unwrap_or_else(|failure| panic!("{failure}"));
-    assert!(proofs.get() >= 100, "only {} proofs", proofs.get());
+    assert!(checks.get() >= 100, "only {} proofs", checks.get());
 }
 
 #[test]
 fn no_decision_passes_a_limit_or_a_policy_and_usage_is_the_sum_of_admissions() {
-    let check = |Cluster { engine, model, .. }: &Cluster| {
-        for queue in COHORTS..NODES {
+    let check = |Harness { engine, model, .. }: &Harness| {
+        for queue in COHORTS..VERTICES {
             let (report, charges) = (engine.queue_report(&queue.to_string()), model.charges());
             assert_eq!(report.pending, model.waiting().filter(|(_, each, _)| *each == queue).count());
             assert_eq!(report.reserving, charges.iter().filter(|each| each.queue == queue).count());
@@ -35,80 +35,77 @@ fn no_decision_passes_a_limit_or_a_policy_and_usage_is_the_sum_of_admissions() {
             }
         }
     };
-    for_all(history(), |history| Cluster::play(history, check).model.running.len());
+    for_all(history(), |history| Harness::play(history, check).model.running.len());
 }
 
 #[test]
-fn a_workload_that_fits_waits_only_for_a_claim_a_hold_a_cursor_or_a_strict_head() {
-    let proofs = std::cell::Cell::new(0);
-    let check = |Cluster { engine, model, .. }: &Cluster| {
-        let held = engine.holds().map(|each| Charge::of(&each.queue, &each.pod_sets));
-        let charges: Vec<_> = model.charges().into_iter().chain(held).collect();
+fn a_workload_that_fits_waits_only_for_a_set_aside_a_cursor_or_a_strict_fifo_head() {
+    let checks = std::cell::Cell::new(0);
+    let check = |Harness { engine, model, .. }: &Harness| {
+        let deferred = engine.holds().map(|each| Charge::of(&each.queue, &each.pod_sets));
+        let charges: Vec<_> = model.charges().into_iter().chain(deferred).collect();
         for (name, queue, pods) in model.waiting() {
             let near = |other: usize| model.root(other) == model.root(queue);
             if engine.why(name).unwrap() == &Why::Held {
                 let leaving = model.running.values().filter(|each| each.tenure.leaving);
-                assert!(
-                    leaving.map(|each| each.queue.parse().unwrap()).any(near),
-                    "{name} is held for nobody"
-                );
+                assert!(leaving.map(|each| each.queue.parse().unwrap()).any(near), "{name} waits for nobody");
                 continue;
             }
-            // Only a strict head blocks others, or makes its claim again and again.
-            let is_strict = |other| model.nodes.get(&other).is_some_and(|node| node.strict);
+            // Only a StrictFIFO head blocks others, or sets its entitlement aside in every cycle.
+            let is_strict = |other| model.vertices.get(&other).is_some_and(|vertex| vertex.strict);
             if model.waiting().any(|(rival, other, _)| rival != name && near(other) && is_strict(other)) {
                 continue;
             }
             // No cursor passes over the last flavor.
-            let flavor = model.nodes.get(&queue).map_or(0, |node| node.quotas.len() - 1);
-            let least = Charge { queue, flavor, cpu: pods.min_count.unwrap_or(pods.count).into() };
-            assert!(!model.fits(least, &charges), "{name} fits, and nothing keeps it back");
-            proofs.update(|count| count + 1);
+            let flavor = model.vertices.get(&queue).map_or(0, |vertex| vertex.quotas.len() - 1);
+            let min_count = Charge { queue, flavor, cpu: pods.min_count.unwrap_or(pods.count).into() };
+            assert!(!model.fits(min_count, &charges), "{name} fits, and nothing keeps it back");
+            checks.update(|count| count + 1);
         }
     };
     for_all(history(), |history| {
-        Cluster::play(history, check);
-        proofs.take()
+        Harness::play(history, check);
+        checks.take()
     });
 }
 
 #[test]
-fn evictions_stop_when_arrivals_do_and_no_hold_outlives_them() {
+fn evictions_stop_when_arrivals_do_and_no_deferred_admission_outlives_them() {
     for_all(history(), |history| {
-        let mut cluster = Cluster::play(history, |_| ());
-        let holds = cluster.engine.holds().count();
-        cluster.settle();
-        assert_eq!(cluster.engine.holds().count(), 0);
-        holds
+        let mut harness = Harness::play(history, |_| ());
+        let deferred = harness.engine.holds().count();
+        harness.settle();
+        assert_eq!(harness.engine.holds().count(), 0);
+        deferred
     });
 }
 
 #[test]
-fn no_victim_could_be_given_back() {
+fn no_victim_could_be_reprieved() {
     for_all((history(), vec(job(), 12)), |(history, arrivals)| {
-        let Cluster { engine, mut model, .. } = Cluster::play(history, |_| ());
-        model.running.retain(|_, holding| !holding.tenure.leaving);
+        let Harness { engine, mut model, .. } = Harness::play(history, |_| ());
+        model.running.retain(|_, reserved| !reserved.tenure.leaving);
         model.workloads.retain(|name, _| model.running.contains_key(name));
         let preempts = |arrival: &Job| {
-            let mut cluster = Cluster {
+            let mut harness = Harness {
                 engine: loaded(engine.settings(), model.events()),
                 model: model.clone(),
                 clock: 999,
             };
-            cluster.take(Step::Submit(*arrival));
-            let preemptions = cluster.decide();
-            cluster.engine.holds().for_each(|hold| {
-                let charge = Charge::of(&hold.queue, &hold.pod_sets);
+            harness.take(Step::Submit(*arrival));
+            let preemptions = harness.decide();
+            harness.engine.holds().for_each(|deferred| {
+                let charge = Charge::of(&deferred.queue, &deferred.pod_sets);
                 assert_needed(&model, charge, &preemptions, engine.settings().fair_sharing.is_some());
             });
-            assert_eq!(cluster.engine.holds().count(), usize::from(!preemptions.is_empty()));
+            assert_eq!(harness.engine.holds().count(), usize::from(!preemptions.is_empty()));
             !preemptions.is_empty()
         };
         arrivals.into_iter().filter(preempts).count()
     });
 }
 
-/// Without fair sharing, the attempt may have been one that has to do without borrowing.
+/// Checks that the victims are minimal. Without fair sharing, the attempt may have been one that forbids borrowing.
 fn assert_needed(model: &Model, charge: Charge, preemptions: &[Preemption], fair: bool) {
     let victims: BTreeSet<_> = preemptions.iter().map(|each| &each.victim).collect();
     let passes = |spared: Option<&Name>, borrowing: bool| {
@@ -127,39 +124,39 @@ fn assert_needed(model: &Model, charge: Charge, preemptions: &[Preemption], fair
 #[test]
 fn events_one_by_one_give_the_same_accounts_as_loading_the_final_state() {
     for_all(history(), |history| {
-        let mut cluster = Cluster::play(history, |_| ());
-        let waiting: Vec<_> = cluster.model.waiting().map(|(name, ..)| name.clone()).collect();
+        let mut harness = Harness::play(history, |_| ());
+        let waiting: Vec<_> = harness.model.waiting().map(|(name, ..)| name.clone()).collect();
         for name in waiting {
-            cluster.model.workloads.remove(&name);
-            cluster.engine.apply(cluster.model.description(&name));
+            harness.model.workloads.remove(&name);
+            harness.engine.apply(harness.model.description(&name));
         }
         let accounts = |engine: &mut Engine| {
-            engine.decide(Instant(cluster.clock));
+            engine.decide(Instant(harness.clock));
             let of =
                 |id: String| (engine.queue_report(&id), engine.queue_share(&id), engine.cohort_share(&id));
-            (0..NODES).map(|id| of(id.to_string())).collect::<Vec<_>>()
+            (0..VERTICES).map(|id| of(id.to_string())).collect::<Vec<_>>()
         };
-        let mut fresh = loaded(cluster.engine.settings(), cluster.model.events());
-        assert_eq!(accounts(&mut cluster.engine), accounts(&mut fresh));
-        cluster.model.running.len()
+        let mut fresh = loaded(harness.engine.settings(), harness.model.events());
+        assert_eq!(accounts(&mut harness.engine), accounts(&mut fresh));
+        harness.model.running.len()
     });
 }
 
 #[test]
 fn the_order_of_loading_changes_nothing() {
     for_all((history(), vec(job(), 8), vec(any::<u32>(), 128)), |(history, arrivals, keys)| {
-        let mut cluster = Cluster::play(history, |_| ());
-        arrivals.into_iter().for_each(|job| cluster.take(Step::Submit(job)));
-        let mut shuffled: Vec<_> = keys.into_iter().cycle().zip(cluster.model.events()).collect();
+        let mut harness = Harness::play(history, |_| ());
+        arrivals.into_iter().for_each(|job| harness.take(Step::Submit(job)));
+        let mut shuffled: Vec<_> = keys.into_iter().cycle().zip(harness.model.events()).collect();
         shuffled.sort_by_key(|(key, _)| *key);
         let decisions = |events: Vec<Event>| {
-            let mut engine = loaded(cluster.engine.settings(), events);
-            let Outcome { reservations, preemptions, .. } = engine.decide(Instant(cluster.clock));
+            let mut engine = loaded(harness.engine.settings(), events);
+            let Outcome { reservations, preemptions, .. } = engine.decide(Instant(harness.clock));
             let reasons: Vec<_> =
-                cluster.model.workloads.keys().map(|name| engine.why(name).cloned()).collect();
+                harness.model.workloads.keys().map(|name| engine.why(name).cloned()).collect();
             (reservations, preemptions, engine.holds().cloned().collect::<Vec<_>>(), reasons)
         };
-        let in_order = decisions(cluster.model.events());
+        let in_order = decisions(harness.model.events());
         assert_eq!(decisions(shuffled.into_iter().map(|(_, event)| event).collect()), in_order);
         in_order.1.len()
     });

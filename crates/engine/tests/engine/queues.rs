@@ -33,13 +33,10 @@ fn only_a_strict_queue_is_blocked_by_its_head() {
 }
 
 #[test]
-fn a_lowered_quota_stops_nothing_and_admits_nothing_until_there_is_room() {
+fn a_lowered_quota_stops_nothing_and_admits_nothing_until_some_is_free() {
     let mut world = World::default();
-    world
-        .declare("q", queue(4))
-        .submit("a", shape("q", 1))
-        .submit("b", shape("q", 1))
-        .submit("c", shape("q", 1));
+    world.declare("q", queue(4)).submit("a", shape("q", 1)).submit("b", shape("q", 1));
+    world.submit("c", shape("q", 1));
     assert_eq!(world.admitted(), "a b c");
     assert_eq!(
         world.declare("q", queue(1)).submit("d", shape("q", 1)).finish("a").finish("b").admitted(),
@@ -66,11 +63,8 @@ fn what_leaves_a_tree_can_no_longer_be_borrowed() {
 fn a_cycle_of_cohorts_stops_only_its_own_queues_until_it_is_undone() {
     for mended in ["a", "b"] {
         let mut world = World::default();
-        world
-            .cohort("a", Some("b"), 0)
-            .cohort("b", Some("a"), 0)
-            .declare("in", member("a", 1))
-            .declare("out", queue(1));
+        world.cohort("a", Some("b"), 0).cohort("b", Some("a"), 0).declare("in", member("a", 1));
+        world.declare("out", queue(1));
         assert_eq!(world.submit("stuck", shape("in", 1)).submit("free", shape("out", 1)).admitted(), "free");
         assert!(matches!(world.engine.why("stuck"), Some(Why::Inactive(Inactive::CohortCycle(_)))));
         assert_eq!(world.cohort(mended, None, 0).admitted(), "stuck");
@@ -78,15 +72,14 @@ fn a_cycle_of_cohorts_stops_only_its_own_queues_until_it_is_undone() {
 }
 
 #[test]
-fn a_verdict_on_one_namespace_does_not_hold_back_another() {
+fn rejecting_one_namespace_does_not_block_another() {
     let mut world = World::default();
     let selected = vec![Requirement { key: "allowed".into(), operator: Operator::Exists }];
     let allowed = |name: &str| Event::Namespace(name.into(), Some([("allowed".into(), "".into())].into()));
     let outside = LocalQueueId { namespace: "outside".into(), name: "q".into() };
-    world
-        .declare("q", QueueSpec { namespaces: Some(selected), strict: true, ..queue(2) })
-        .apply(allowed("team"));
-    world.apply(Event::LocalQueue(outside.clone(), Some(feeding("q"))));
+    world.declare("q", QueueSpec { namespaces: Some(selected), strict: true, ..queue(2) });
+    world.apply(allowed("team"));
+    world.apply(Event::LocalQueue(outside.clone(), Some(pointing_to("q"))));
     world.submit("older", Shape { local_queue: outside, ..shape("q", 1) }).submit("younger", shape("q", 1));
     assert_eq!(world.admitted(), "younger");
     assert_eq!(world.engine.why("older"), Some(&Why::NamespaceNotSelected));
@@ -94,7 +87,7 @@ fn a_verdict_on_one_namespace_does_not_hold_back_another() {
 }
 
 #[test]
-fn a_workload_is_explained_again_only_when_the_kind_of_reason_changes() {
+fn a_workload_is_reported_again_only_when_the_kind_of_reason_changes() {
     let mut world = World::default();
     let reexplained = |world: &mut World| world.decide().reexplained.iter().any(|name| &**name == "large");
     world.submit("large", shape("q", 4)).decide();
@@ -137,7 +130,7 @@ fn workloads_that_cannot_fit_are_left_alone_while_others_come_and_go() {
 }
 
 #[test]
-fn a_flawed_workload_waits_and_blocks_only_a_strict_queue() {
+fn an_invalid_workload_waits_and_blocks_only_a_strict_queue() {
     for (strict, passed) in [(false, "sound"), (true, "")] {
         let mut world = World::default();
         world.declare("q", QueueSpec { strict, ..queue(2) });
@@ -148,15 +141,15 @@ fn a_flawed_workload_waits_and_blocks_only_a_strict_queue() {
 }
 
 #[test]
-fn one_at_a_time_lets_each_tree_start_a_workload_in_turn() {
+fn block_admission_lets_each_tree_start_a_workload_in_turn() {
     let mut world = World::with(Settings { one_at_a_time: true, ..Settings::default() });
     world.declare("a", queue(9)).declare("b", queue(9)).submit("huge", shape("b", 10));
     world.submit_many("a", 2, shape("a", 1)).submit_many("b", 2, shape("b", 1));
     assert_eq!(world.admitted(), "a0");
     assert_eq!(world.engine.why("b0"), Some(&Why::OthersStarting));
-    assert!(matches!(world.engine.why("huge"), Some(Why::NoFlavor { .. })), "it is told its real reason");
-    assert_eq!(world.report("a0", |tenure| tenure.starting = true).admitted(), "");
-    assert_eq!(world.report("a0", |tenure| tenure.starting = false).admitted(), "b0");
+    assert!(matches!(world.engine.why("huge"), Some(Why::NoFlavor { .. })), "it is log its real reason");
+    assert_eq!(world.report("a0", |state| state.starting = true).admitted(), "");
+    assert_eq!(world.report("a0", |state| state.starting = false).admitted(), "b0");
     assert_eq!(world.finish("b0").admitted(), "a1");
     assert_eq!(world.finish("a1").admitted(), "b1");
 }
@@ -179,7 +172,7 @@ fn freed_quota_does_not_bring_back_a_workload_whose_namespace_is_not_selected() 
     let mut world = World::default();
     world.cohort("all", None, 1).declare("a", QueueSpec { namespaces: selected, ..member("all", 0) });
     world.apply(Event::Namespace("outside".into(), Some([("allowed".into(), "no".into())].into())));
-    world.apply(Event::LocalQueue(outside.clone(), Some(feeding("a")))).declare("b", member("all", 0));
+    world.apply(Event::LocalQueue(outside.clone(), Some(pointing_to("a")))).declare("b", member("all", 0));
     assert_eq!(world.submit("first", shape("b", 1)).admitted(), "first");
     world.submit("stranger", Shape { local_queue: outside, ..shape("a", 1) });
     assert_eq!(world.submit("older", shape("a", 1)).submit("younger", shape("b", 1)).admitted(), "");
@@ -202,7 +195,7 @@ fn a_workload_that_could_shrink_is_told_what_its_smallest_size_lacks() {
 }
 
 #[test]
-fn waiting_for_its_turn_to_start_does_not_cost_a_workload_its_flavor() {
+fn blocked_admission_does_not_cost_a_workload_its_flavor() {
     let mut world = World::with(Settings { one_at_a_time: true, ..Settings::default() });
     world.declare("q", QueueSpec { groups: groups(&[("any", owning(2)), ("none", owning(0))]), ..queue(0) });
     assert_eq!(world.submit_many("w", 2, shape("q", 1)).admitted(), "w0");

@@ -7,14 +7,14 @@ use roadstead_engine::*;
 use crate::world::*;
 
 pub const COHORTS: usize = 3;
-pub const NODES: usize = COHORTS + 4;
+pub const VERTICES: usize = COHORTS + 4;
 const FLAVORS: [&str; 2] = ["first", "second"];
 
 /// Cohorts come first, and a parent is always an earlier cohort.
 #[derive(Clone, Debug, Default)]
-pub struct Node {
+pub struct Vertex {
     pub parent: Option<usize>,
-    /// For the first flavor, and perhaps the second.
+    /// The quota in the first flavor, and perhaps in the second.
     pub quotas: Vec<Quota>,
     pub strict: bool,
     pub preemption: PreemptionPolicy,
@@ -41,8 +41,8 @@ impl Charge {
 #[derive(Clone, Default)]
 pub struct Model {
     /// A cohort that is deleted becomes an empty root. A queue is removed.
-    pub nodes: BTreeMap<usize, Node>,
-    /// All that have not ended, running or not.
+    pub vertices: BTreeMap<usize, Vertex>,
+    /// All the workloads that have not ended, whether running or pending.
     pub workloads: BTreeMap<Name, Waiting>,
     pub running: BTreeMap<Name, Holding>,
     pub preempted_by: BTreeMap<Name, Name>,
@@ -59,53 +59,57 @@ impl Model {
             .map(|(name, each)| (name, each.shape.local_queue.name.parse().unwrap(), &each.shape.pod_sets[0]))
     }
 
-    pub fn root(&self, node: usize) -> usize {
-        self.nodes.get(&node).and_then(|each| each.parent).map_or(node, |parent| self.root(parent))
+    pub fn root(&self, vertex: usize) -> usize {
+        self.vertices.get(&vertex).and_then(|each| each.parent).map_or(vertex, |parent| self.root(parent))
     }
 
-    pub fn quota(&self, node: usize, flavor: usize) -> Quota {
-        self.nodes[&node].quotas.get(flavor).copied().unwrap_or_default()
+    pub fn quota(&self, vertex: usize, flavor: usize) -> Quota {
+        self.vertices[&vertex].quotas.get(flavor).copied().unwrap_or_default()
     }
 
-    fn children(&self, node: usize) -> impl Iterator<Item = usize> {
-        self.nodes.iter().filter(move |(_, child)| child.parent == Some(node)).map(|(id, _)| *id)
+    fn children(&self, vertex: usize) -> impl Iterator<Item = usize> {
+        self.vertices.iter().filter(move |(_, child)| child.parent == Some(vertex)).map(|(id, _)| *id)
     }
 
-    fn total(&self, node: usize, flavor: usize) -> Amount {
-        let lent = self.children(node).map(|child| self.total(child, flavor) - self.kept(child, flavor));
-        self.quota(node, flavor).nominal + lent.sum::<Amount>()
+    fn total(&self, vertex: usize, flavor: usize) -> Amount {
+        let lent = self.children(vertex).map(|child| self.total(child, flavor) - self.kept(child, flavor));
+        self.quota(vertex, flavor).nominal + lent.sum::<Amount>()
     }
 
-    fn kept(&self, node: usize, flavor: usize) -> Amount {
-        self.quota(node, flavor).lending_limit.map_or(0, |limit| (self.total(node, flavor) - limit).max(0))
+    fn kept(&self, vertex: usize, flavor: usize) -> Amount {
+        self.quota(vertex, flavor)
+            .lending_limit
+            .map_or(0, |limit| (self.total(vertex, flavor) - limit).max(0))
     }
 
-    pub fn used(&self, node: usize, flavor: usize, charges: &[Charge]) -> Amount {
+    pub fn used(&self, vertex: usize, flavor: usize, charges: &[Charge]) -> Amount {
         let own =
-            charges.iter().filter(|each| (each.queue, each.flavor) == (node, flavor)).map(|each| each.cpu);
+            charges.iter().filter(|each| (each.queue, each.flavor) == (vertex, flavor)).map(|each| each.cpu);
         let pooled = |child| (self.used(child, flavor, charges) - self.kept(child, flavor)).max(0);
-        own.chain(self.children(node).map(pooled)).sum()
+        own.chain(self.children(vertex).map(pooled)).sum()
     }
 
-    fn free(&self, node: usize, flavor: usize, charges: &[Charge]) -> Amount {
+    fn free(&self, vertex: usize, flavor: usize, charges: &[Charge]) -> Amount {
         let (total, kept, used) =
-            (self.total(node, flavor), self.kept(node, flavor), self.used(node, flavor, charges));
-        let Some(parent) = self.nodes[&node].parent else { return total - used };
-        let cap =
-            self.quota(node, flavor).borrowing_limit.map(|limit| total - kept - (used - kept).max(0) + limit);
+            (self.total(vertex, flavor), self.kept(vertex, flavor), self.used(vertex, flavor, charges));
+        let Some(parent) = self.vertices[&vertex].parent else { return total - used };
+        let cap = self
+            .quota(vertex, flavor)
+            .borrowing_limit
+            .map(|limit| total - kept - (used - kept).max(0) + limit);
         (kept - used).max(0) + self.free(parent, flavor, charges).min(cap.unwrap_or(Amount::MAX))
     }
 
     pub fn fits(&self, Charge { queue, flavor, cpu }: Charge, charges: &[Charge]) -> bool {
-        self.nodes
+        self.vertices
             .get(&queue)
-            .is_some_and(|node| flavor < node.quotas.len() && cpu <= self.free(queue, flavor, charges))
+            .is_some_and(|vertex| flavor < vertex.quotas.len() && cpu <= self.free(queue, flavor, charges))
     }
 
     pub fn declaration(&self, id: usize) -> Event {
         let name = Name::from(id.to_string());
-        let Some(Node { parent, quotas, strict, preemption, fungibility, weight }) =
-            self.nodes.get(&id).cloned()
+        let Some(Vertex { parent, quotas, strict, preemption, fungibility, weight }) =
+            self.vertices.get(&id).cloned()
         else {
             return Event::Queue(name, None);
         };
@@ -134,17 +138,17 @@ impl Model {
         Event::Workload(name.clone(), self.running.get(name).cloned().map(Workload::Holding).or_else(waiting))
     }
 
-    /// All that an engine has to be told in order to know as much.
+    /// Returns the events that record an engine all that the model knows.
     pub fn events(&self) -> Vec<Event> {
         let flavors = FLAVORS.map(|name| Event::Flavor(name.into(), Some(FlavorSpec::default())));
-        let feeds = (COHORTS..NODES)
+        let local_queues = (COHORTS..VERTICES)
             .map(|id| id.to_string())
-            .map(|id| Event::LocalQueue(local_queue(&id), Some(feeding(&id))));
-        let nodes = (0..NODES).map(|id| self.declaration(id));
+            .map(|id| Event::LocalQueue(local_queue(&id), Some(pointing_to(&id))));
+        let vertices = (0..VERTICES).map(|id| self.declaration(id));
         let workloads = self.workloads.keys().map(|name| self.description(name));
         let stopping =
             self.preempted_by.clone().into_iter().filter(|(victim, _)| self.running.contains_key(victim));
-        let holds = stopping.map(|(victim, preemptor)| Event::Preempted { victim, preemptor });
-        flavors.into_iter().chain(feeds).chain(nodes).chain(workloads).chain(holds).collect()
+        let deferred = stopping.map(|(victim, preemptor)| Event::Preempted { victim, preemptor });
+        flavors.into_iter().chain(local_queues).chain(vertices).chain(workloads).chain(deferred).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! What the engine tells people: the order of a line, who lends, and diagnoses.
+//! What the engine reports: the order of a queue, who lends, and diagnoses.
 
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -6,25 +6,25 @@ use std::cmp::Reverse;
 use roadstead_engine::Preempts::{Any, LowerPriority, Never};
 use roadstead_engine::*;
 
-use crate::cluster::Cluster;
+use crate::harness::Harness;
 use crate::history::history;
 use crate::properties::for_all;
 use crate::reference::*;
 use crate::world::*;
 
-/// `check` returns its number of proofs.
-fn after_each_decision(check: impl Fn(&Cluster) -> usize) {
+/// Runs a property test. `check` returns how many times it exercised the property.
+fn after_each_decision(check: impl Fn(&Harness) -> usize) {
     for_all(history(), |history| {
-        let proofs = Cell::new(0);
-        Cluster::play(history, |cluster| proofs.update(|count| count + check(cluster)));
-        proofs.get()
+        let checks = Cell::new(0);
+        Harness::play(history, |harness| checks.update(|count| count + check(harness)));
+        checks.get()
     });
 }
 
 #[test]
-fn a_line_is_in_the_order_of_priority_and_age() {
-    after_each_decision(|Cluster { engine, model, .. }| {
-        let long_lines = (COHORTS..NODES).filter(|queue| {
+fn a_queue_is_in_the_order_of_priority_and_age() {
+    after_each_decision(|Harness { engine, model, .. }| {
+        let long_queues = (COHORTS..VERTICES).filter(|queue| {
             let mut expected = Vec::from_iter(model.waiting().filter(|it| it.1 == *queue).map(|it| it.0));
             expected.sort_by_key(|name| {
                 (Reverse(model.workloads[*name].shape.priority), model.workloads[*name].since)
@@ -33,15 +33,15 @@ fn a_line_is_in_the_order_of_priority_and_age() {
             assert_eq!(Vec::from_iter(engine.local_line(&local_queue(&queue.to_string()))), expected);
             expected.len() > 2
         });
-        long_lines.count()
+        long_queues.count()
     });
 }
 
 #[test]
 fn no_more_is_lent_than_is_idle_or_than_others_borrow() {
-    after_each_decision(|Cluster { engine, model, .. }| {
+    after_each_decision(|Harness { engine, model, .. }| {
         let slots: Vec<_> =
-            (COHORTS..NODES).flat_map(|it| engine.queue_report(&it.to_string()).slots).collect();
+            (COHORTS..VERTICES).flat_map(|it| engine.queue_report(&it.to_string()).slots).collect();
         for SlotReport { quota, lent, reserved, .. } in &slots {
             let idle = (quota.nominal - reserved).max(0);
             assert!((0..=idle.min(quota.lending_limit.unwrap_or(idle))).contains(lent));
@@ -49,7 +49,7 @@ fn no_more_is_lent_than_is_idle_or_than_others_borrow() {
         // A queue may still use a flavor that it no longer lists.
         let over =
             |queue, flavor| model.used(queue, flavor, &model.charges()) - model.quota(queue, flavor).nominal;
-        let queues = model.nodes.keys().filter(|id| **id >= COHORTS);
+        let queues = model.vertices.keys().filter(|id| **id >= COHORTS);
         let borrowed: Amount = queues.map(|queue| over(*queue, 0).max(0) + over(*queue, 1).max(0)).sum();
         assert!(slots.iter().map(|it| it.lent).sum::<Amount>() <= borrowed);
         slots.iter().filter(|slot| slot.lent > 0).count()
@@ -58,13 +58,22 @@ fn no_more_is_lent_than_is_idle_or_than_others_borrow() {
 
 #[test]
 fn a_diagnosis_agrees_with_the_model_on_what_fits_now_and_what_ever_could() {
-    after_each_decision(|Cluster { engine, model, clock }| {
+    after_each_decision(|Harness { engine, model, clock }| {
         let diagnosed = model.waiting().filter_map(|(name, queue, pods)| {
             let Diagnosis { flavors, hopeless, .. } = engine.diagnose(name, Instant(*clock))?;
-            let least = |flavor| Charge { queue, flavor, cpu: pods.min_count.unwrap_or(pods.count).into() };
-            assert_eq!(hopeless, !(0..flavors.len()).any(|flavor| model.fits(least(flavor), &[])), "{name}");
+            let min_count =
+                |flavor| Charge { queue, flavor, cpu: pods.min_count.unwrap_or(pods.count).into() };
+            assert_eq!(
+                hopeless,
+                !(0..flavors.len()).any(|flavor| model.fits(min_count(flavor), &[])),
+                "{name}"
+            );
             for (flavor, trial) in flavors.iter().enumerate().filter(|_| engine.holds().next().is_none()) {
-                assert_eq!(trial.misfits.is_empty(), model.fits(least(flavor), &model.charges()), "{name}");
+                assert_eq!(
+                    trial.misfits.is_empty(),
+                    model.fits(min_count(flavor), &model.charges()),
+                    "{name}"
+                );
             }
             Some(())
         });
@@ -76,10 +85,8 @@ fn a_diagnosis_agrees_with_the_model_on_what_fits_now_and_what_ever_could() {
 fn a_cohorts_own_quota_is_borrowed_first_and_the_rest_in_proportion_to_what_is_idle() {
     let mut world = World::default();
     world.cohort("all", None, 2).cohort("lab", Some("all"), 0);
-    world
-        .declare("small", member("all", 4))
-        .declare("large", member("lab", 9))
-        .declare("taker", member("all", 0));
+    world.declare("small", member("all", 4)).declare("large", member("lab", 9));
+    world.declare("taker", member("all", 0));
     assert_eq!(world.submit("own", shape("large", 1)).submit("job", shape("taker", 8)).admitted(), "own job");
     let figures = |report: &Report| report.slots.iter().map(|it| (it.borrowed, it.lent)).next().unwrap();
     let queues = ["small", "large", "taker"].map(|name| figures(&world.engine.queue_report(name)));
@@ -94,7 +101,7 @@ fn a_cohorts_own_quota_is_borrowed_first_and_the_rest_in_proportion_to_what_is_i
     assert_eq!((all.reserving, all.slots[0].quota.nominal, all.slots[0].reserved), (2, 15, 9));
 }
 
-fn stances(world: &World, workload: &str) -> Vec<(String, Stance)> {
+fn preemptibilities(world: &World, workload: &str) -> Vec<(String, Stance)> {
     let occupants = world.engine.diagnose(workload, Instant(world.now)).unwrap().occupants;
     occupants.into_iter().map(|each| (each.workload.to_string(), each.stance)).collect()
 }
@@ -105,10 +112,8 @@ fn a_diagnosis_says_what_protects_each_job_that_is_in_the_way() {
     let mut patient = preempting(0, Never, Never);
     patient.preemption.min_runtime_millis = 1000;
     world.declare("ours", preempting(4, LowerPriority, Any)).declare("owner", member("all", 1));
-    world
-        .declare("patient", patient)
-        .submit("junior", ranked("ours", 1, 0))
-        .submit("peer", ranked("ours", 1, 5));
+    world.declare("patient", patient).submit("junior", ranked("ours", 1, 0));
+    world.submit("peer", ranked("ours", 1, 5));
     world.submit("theirs", shape("owner", 1)).submit("young", shape("patient", 2)).decide();
     assert_eq!(world.submit("job", ranked("ours", 3, 5)).submit("meek", shape("patient", 1)).admitted(), "");
     let expected = [
@@ -117,14 +122,14 @@ fn a_diagnosis_says_what_protects_each_job_that_is_in_the_way() {
         ("theirs", Stance::WithinQuota),
         ("young", Stance::ShieldedUntil(Instant(1000))),
     ];
-    assert_eq!(stances(&world, "job"), expected.map(|(name, stance)| (name.into(), stance)));
-    assert_eq!(stances(&world, "meek").last(), Some(&("young".into(), Stance::SameQueue)));
+    assert_eq!(preemptibilities(&world, "job"), expected.map(|(name, stance)| (name.into(), stance)));
+    assert_eq!(preemptibilities(&world, "meek").last(), Some(&("young".into(), Stance::SameQueue)));
     let must_borrow = |name| world.engine.diagnose(name, Instant(0)).unwrap().must_borrow;
     assert_eq!(["job", "meek"].map(must_borrow), [false, true]);
 }
 
 #[test]
-fn quota_that_is_held_for_a_preemptor_is_not_called_free() {
+fn quota_that_is_set_aside_for_a_preemptor_is_not_called_free() {
     let mut world = World::default();
     world.declare("owner", preempting(8, Never, Any)).declare("borrower", member("all", 0));
     world.submit_many("v", 2, shape("borrower", 4)).decide();

@@ -1,9 +1,9 @@
-//! The workloads of one family, shared out over workers.
+//! The workloads of one spread group, divided among workers.
 
 use proptest::prelude::*;
 use roadstead_engine::*;
 
-use crate::fleets::*;
+use crate::fleet_helpers::*;
 
 const WORKERS: [&str; 3] = ["east", "west", "north"];
 
@@ -17,8 +17,8 @@ fn counts(placed: &str) -> [u32; 3] {
     WORKERS.map(|worker| placed.matches(worker).count() as u32)
 }
 
-fn spread(replicas: u32, room: [Amount; 3], portions: &[Portion]) -> [u32; 3] {
-    let mut world = fleet(&[0, 1, 2].map(|index| (WORKERS[index], seen(room[index]))));
+fn spread(replicas: u32, capacity: [Amount; 3], portions: &[Portion]) -> [u32; 3] {
+    let mut world = fleet(&[0, 1, 2].map(|index| (WORKERS[index], visible(capacity[index]))));
     counts(&world.submit_many("r", replicas as _, replica(portions)).admitted())
 }
 
@@ -27,7 +27,7 @@ fn weighing(weight: u32) -> Portion {
 }
 
 #[test]
-fn replicas_follow_weights_or_else_free_room_within_each_workers_bounds() {
+fn replicas_follow_weights_or_else_free_capacity_within_each_workers_bounds() {
     let (any, roomy) = (Portion::default(), [99; 3]);
     assert_eq!(spread(12, roomy, &[weighing(2), weighing(1)]), [8, 4, 0]);
     assert_eq!(spread(12, [3, 99, 99], &[weighing(2), weighing(1)]), [3, 9, 0]);
@@ -44,10 +44,10 @@ fn replicas_follow_weights_or_else_free_room_within_each_workers_bounds() {
 
 #[test]
 fn a_replica_beyond_every_maximum_waits_until_another_goes() {
-    let mut world = fleet(&[("east", seen(9)), ("west", seen(9))]);
+    let mut world = fleet(&[("east", visible(9)), ("west", visible(9))]);
     let shape = replica(&[Portion { max: Some(1), ..Portion::default() }]);
     assert_eq!(world.submit_many("r", 2, shape).admitted(), "r0@east");
-    assert_eq!(world.passed_over("r1"), [Unavailable::HasItsPortion(1), Unavailable::HasItsPortion(0)]);
+    assert_eq!(world.unavailable("r1"), [Unavailable::HasItsPortion(1), Unavailable::HasItsPortion(0)]);
     assert_eq!(world.finish("r0").admitted(), "r1@east");
 }
 

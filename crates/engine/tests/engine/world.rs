@@ -1,5 +1,4 @@
-//! A small vocabulary for scenarios, with one resource (`cpu`) and one namespace unless a test says
-//! otherwise.
+//! Helpers for scenarios, with one resource (`cpu`) and one namespace unless a test says otherwise.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +37,7 @@ pub fn member(cohort: &str, cpu: Amount) -> QueueSpec {
     QueueSpec { cohort: Some(cohort.into()), ..queue(cpu) }
 }
 
-/// A member of the cohort `all`.
+/// Returns a queue in the cohort `all`.
 pub fn preempting(cpu: Amount, within_queue: Preempts, reclaim: Preempts) -> QueueSpec {
     QueueSpec {
         preemption: PreemptionPolicy { within_queue, reclaim, ..Default::default() },
@@ -46,7 +45,7 @@ pub fn preempting(cpu: Amount, within_queue: Preempts, reclaim: Preempts) -> Que
     }
 }
 
-pub fn feeding(queue: &str) -> LocalQueueSpec {
+pub fn pointing_to(queue: &str) -> LocalQueueSpec {
     LocalQueueSpec { cluster_queue: queue.into(), stopped: false, weight: Weight::default() }
 }
 
@@ -82,8 +81,8 @@ pub fn fair_sharing() -> Settings {
     }
 }
 
-/// What a controller reports once it has stored a reservation.
-pub fn holding(
+/// Returns what a controller reports once it has stored a quota reservation.
+pub fn as_reserved(
     Reservation { queue, pod_sets, place, .. }: Reservation,
     waiting: &Waiting,
     now: Instant,
@@ -111,7 +110,7 @@ impl World {
             self.engine.apply(Event::Flavor(each.flavor.clone(), Some(FlavorSpec::default())));
         }
         self.apply(Event::Queue(name.into(), Some(spec)))
-            .apply(Event::LocalQueue(local_queue(name), Some(feeding(name))))
+            .apply(Event::LocalQueue(local_queue(name), Some(pointing_to(name))))
     }
 
     pub fn cohort(&mut self, name: &str, parent: Option<&str>, cpu: Amount) -> &mut Self {
@@ -128,7 +127,7 @@ impl World {
         self
     }
 
-    /// Each is younger than the last.
+    /// Submits a workload that is younger than all earlier workloads.
     pub fn submit(&mut self, name: &str, shape: Shape) -> &mut Self {
         self.arrivals += 1;
         self.submitted
@@ -136,7 +135,7 @@ impl World {
         self.stop(name)
     }
 
-    /// The same, with a time limit.
+    /// Submits a workload with a time limit.
     pub fn submit_for(&mut self, name: &str, shape: Shape, millis: i64) -> &mut Self {
         self.submit(name, shape).submitted.get_mut(name).unwrap().time_limit = Some(millis);
         self.stop(name)
@@ -152,7 +151,7 @@ impl World {
         (0..count).fold(self, |world, index| world.submit(&format!("{name}{index}"), shape.clone()))
     }
 
-    /// Each of these has given up any quota that it had, and waits.
+    /// Reports each of these workloads as pending, with any quota released.
     pub fn stop(&mut self, names: &str) -> &mut Self {
         for name in names.split_whitespace() {
             self.apply(Event::Workload(name.into(), Some(Workload::Waiting(self.submitted[name].clone()))));
@@ -160,7 +159,7 @@ impl World {
         self
     }
 
-    /// Reports a workload as admitted, with any change to its standing.
+    /// Reports a workload as admitted, with any change to its state.
     pub fn report(&mut self, name: &str, change: impl FnOnce(&mut Tenure)) -> &mut Self {
         change(&mut self.given.get_mut(name).unwrap().tenure);
         self.apply(Event::Workload(name.into(), Some(Workload::Holding(self.given[name].clone()))))
@@ -173,14 +172,13 @@ impl World {
     pub fn decide(&mut self) -> Outcome {
         let outcome = self.engine.decide(Instant(self.now));
         for each in &outcome.reservations {
-            let holding = holding(each.clone(), &self.submitted[&each.workload], Instant(self.now));
-            self.given.insert(each.workload.clone(), holding);
+            let reserved = as_reserved(each.clone(), &self.submitted[&each.workload], Instant(self.now));
+            self.given.insert(each.workload.clone(), reserved);
         }
         outcome
     }
 
-    /// The names of those admitted, in order, with `@cluster` after each that is placed on one. Then the
-    /// preemptions, each as `preemptor>victim`.
+    /// Decides, and lists the admitted workloads in order, as `name` or `name@cluster`, and then each `preemptor>victim`.
     pub fn admitted(&mut self) -> String {
         let describe = |each: &Reservation| match &each.place.cluster {
             Some(cluster) => format!("{}@{cluster}", each.workload),

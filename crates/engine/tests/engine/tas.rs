@@ -1,12 +1,12 @@
-//! Pods on nodes. A node is named by its block, its rack in that block, and its number, as in `a1-2`.
+//! Topology-aware scheduling. A node is named by its block, its rack in that block, and its number, as in `a1-2`.
 
 use std::sync::Arc;
 
 use roadstead_engine::Preempts::{LowerPriority, Never};
 use roadstead_engine::*;
 
-use crate::backfill::booking;
-use crate::fleets::*;
+use crate::backfill::backfilling;
+use crate::fleet_helpers::*;
 use crate::world::*;
 
 pub const LEVELS: [&str; 3] = ["block", "rack", HOSTNAME];
@@ -22,17 +22,15 @@ pub fn node(name: &str, cpu: Amount) -> NodeSpec {
     }
 }
 
-fn racked_flavor() -> FlavorSpec {
+fn tas_flavor() -> FlavorSpec {
     FlavorSpec { topology: Some("site".into()), ..FlavorSpec::default() }
 }
 
-/// With two such queues, `q` and `other`.
+/// Returns a world with these nodes, and the queues `q` and `other`.
 pub fn site<'a>(spec: QueueSpec, nodes: impl IntoIterator<Item = (&'a str, Amount)>) -> World {
     let mut world = World::default();
-    world
-        .declare("other", spec.clone())
-        .declare("q", spec)
-        .apply(Event::Flavor("any".into(), Some(racked_flavor())));
+    world.declare("other", spec.clone()).declare("q", spec);
+    world.apply(Event::Flavor("any".into(), Some(tas_flavor())));
     world.apply(Event::Topology("site".into(), Some(LEVELS.map(Name::from).into())));
     nodes.into_iter().for_each(|(name, cpu)| _ = world.node(name, Some(node(name, cpu))));
     world
@@ -55,7 +53,7 @@ pub fn on(host: &str, cpu: Amount, priority: i32) -> Shape {
     shape
 }
 
-/// The host of each pod, by pod set and rank.
+/// Returns the host of each pod, by pod set and rank.
 pub fn hosts(place: &Place) -> Vec<&str> {
     let all = place.seatings.iter().flat_map(|it| &it.seats);
     all.flat_map(|it| std::iter::repeat_n(&*it.values[0], it.count as usize)).collect()
@@ -70,15 +68,15 @@ impl World {
         hosts(&self.given[workload].place).join(" ")
     }
 
-    fn cramp(&self, workload: &str) -> Cramped {
+    fn no_fit(&self, workload: &str) -> Cramped {
         let why = self.engine.why(workload);
         let Some(Why::NoFlavor { flavors, .. }) = why else { panic!("{why:?}") };
-        let Misfit::Cramped(cramped) = &flavors[0].1 else { panic!("{why:?}") };
-        (**cramped).clone()
+        let Misfit::Cramped(no_fit) = &flavors[0].1 else { panic!("{why:?}") };
+        (**no_fit).clone()
     }
 
-    /// With nothing running on the nodes that have failed. It is empty if they cannot be replaced.
-    pub fn repaired(&mut self, workload: &str) -> String {
+    /// Replaces failed nodes on which nothing runs, and returns the hosts. Returns no hosts if replacement fails.
+    pub fn replace_failed(&mut self, workload: &str) -> String {
         let repair = self.engine.repair(workload, &self.submitted[workload].shape, ALL_LOST).unwrap();
         repair.place.map(|place| hosts(&place).join(" ")).unwrap_or_default()
     }
@@ -96,14 +94,11 @@ fn victims_that_would_free_enough_quota_but_no_node_are_spared() {
 }
 
 #[test]
-fn victims_free_one_rack_which_is_held_for_their_preemptor() {
+fn victims_free_one_rack_which_is_kept_for_their_preemptor() {
     let mut world =
         site(preempting(99, LowerPriority, Never), ["a1-1", "a1-2", "a2-1", "a2-2"].map(|it| (it, 2)));
-    world
-        .submit("one", on("a1-1", 2, 0))
-        .submit("other", on("a2-1", 2, 0))
-        .submit("kept", on("a2-2", 2, 9))
-        .decide();
+    world.submit("one", on("a1-1", 2, 0)).submit("other", on("a2-1", 2, 0));
+    world.submit("kept", on("a2-2", 2, 9)).decide();
     assert_eq!(
         world.submit("wide", Shape { priority: 5, ..pods(2, 2, within("rack")) }).admitted(),
         "wide>one"
@@ -113,11 +108,11 @@ fn victims_free_one_rack_which_is_held_for_their_preemptor() {
 }
 
 #[test]
-fn other_pods_take_room_and_a_job_starts_when_they_or_a_new_node_give_it() {
+fn other_pods_take_capacity_and_a_job_starts_when_they_or_a_new_node_give_it() {
     let mut world = site(queue(99), [("a1-1", 4), ("a1-2", 4), ("a2-1", 4)]);
     world.apply(Event::NodeUse("a1-1".into(), vec![("cpu".into(), 2)]));
     assert_eq!(world.submit_many("job", 2, pods(8, 1, within("rack"))).admitted(), "");
-    assert_eq!((world.cramp("job0").room, world.cramp("job0").is_lasting), (6, false));
+    assert_eq!((world.no_fit("job0").room, world.no_fit("job0").is_lasting), (6, false));
     assert_eq!(world.apply(Event::NodeUse("a1-1".into(), vec![])).admitted(), "job0");
     assert_eq!(world.node("a2-2", Some(node("a2-2", 4))).admitted(), "job1");
 }
@@ -127,12 +122,9 @@ fn a_missing_level_or_label_is_named() {
     let mut world = site(queue(99), []);
     let mut bare = node("a1-1", 4);
     bare.labels.remove("rack");
-    world
-        .node("a1-1", Some(bare))
-        .submit("any", shape("q", 1))
-        .submit("row", pods(1, 1, within("row")))
-        .decide();
-    assert_eq!(world.cramp("any").unlabelled, Some(("a1-1".into(), "rack".into(), 1)));
+    world.node("a1-1", Some(bare)).submit("any", shape("q", 1)).submit("row", pods(1, 1, within("row")));
+    world.decide();
+    assert_eq!(world.no_fit("any").unlabelled, Some(("a1-1".into(), "rack".into(), 1)));
     let Some(Why::NoFlavor { flavors, .. }) = world.engine.why("row") else { panic!() };
     assert_eq!(flavors[0].1, Misfit::Mismatch(Mismatch::NoLevel("row".into())));
 }
@@ -162,8 +154,8 @@ fn a_leader_goes_with_its_workers() {
 }
 
 #[test]
-fn a_booking_keeps_one_rack_and_leaves_the_other_to_later_jobs() {
-    let mut world = site(booking(queue(99)), ["a1-1", "a1-2", "a2-1", "a2-2"].map(|it| (it, 1)));
+fn a_backfill_reservation_keeps_one_rack_and_leaves_the_other_to_later_jobs() {
+    let mut world = site(backfilling(queue(99)), ["a1-1", "a1-2", "a2-1", "a2-2"].map(|it| (it, 1)));
     world.submit_for("soon", on("a2-1", 1, 0), 500).submit_for("late", on("a1-1", 1, 0), 9000);
     assert_eq!(world.submit("wide", pods(2, 1, within("rack"))).admitted(), "soon late");
     assert_eq!(world.at(200).submit_many("small", 2, shape("q", 1)).admitted(), "small0");
@@ -173,11 +165,11 @@ fn a_booking_keeps_one_rack_and_leaves_the_other_to_later_jobs() {
 }
 
 #[test]
-fn the_search_for_a_booking_ends_when_two_pod_sets_keep_swapping_flavors() {
+fn the_search_for_a_backfill_reservation_ends_when_two_pod_sets_keep_swapping_flavors() {
     let spec = QueueSpec { groups: groups(&[("any", owning(1)), ("spare", owning(1))]), ..queue(0) };
-    let (mut world, mut job) = (site(booking(spec), []), shape("q", 1));
+    let (mut world, mut job) = (site(backfilling(spec), []), shape("q", 1));
     job.pod_sets.push(PodSet { name: "more".into(), ..job.pod_sets[0].clone() });
-    world.apply(Event::Flavor("spare".into(), Some(racked_flavor())));
+    world.apply(Event::Flavor("spare".into(), Some(tas_flavor())));
     assert_eq!(world.submit("job", job).at(200).admitted(), "");
 }
 
@@ -185,17 +177,17 @@ fn the_search_for_a_booking_ends_when_two_pod_sets_keep_swapping_flavors() {
 fn a_failed_node_is_replaced_within_the_required_domain_or_not_at_all() {
     let mut world = site(queue(99), [("a1-1", 1), ("a1-2", 1), ("a1-3", 1), ("a2-1", 1)]);
     world.submit("job", pods(2, 1, within("rack"))).decide();
-    assert_eq!(world.node("a1-1", None).repaired("job"), "a1-3 a1-2");
+    assert_eq!(world.node("a1-1", None).replace_failed("job"), "a1-3 a1-2");
     assert_eq!(
         world.engine.repair("job", &world.submitted["job"].shape, Needs { running: &|_, _| 1, ..ALL_LOST }),
         None,
         "its pod runs on"
     );
-    assert_eq!(world.node("a1-3", None).repaired("job"), "");
+    assert_eq!(world.node("a1-3", None).replace_failed("job"), "");
 }
 
 #[test]
-fn a_workload_that_has_nodes_made_gets_its_quota_first_and_its_seats_later() {
+fn a_workload_with_provisioning_gets_its_quota_first_and_its_topology_assignment_later() {
     let checks = vec![CheckRule { check: "grow".into(), only: None }];
     let mut world = site(QueueSpec { checks, ..queue(99) }, []);
     world.apply(Event::Check("grow".into(), Some(CheckSpec { active: true, fleet: None, provisions: true })));
@@ -215,32 +207,32 @@ fn a_workload_that_has_nodes_made_gets_its_quota_first_and_its_seats_later() {
 fn a_worker_with_no_rack_large_enough_is_passed_over() {
     let worker = |names: [&str; 2]| {
         let nodes = names.map(|name| Arc::new(node(name, 1))).into();
-        edited(ClusterSpec { nodes, ..seen(9) }, |seen| {
-            seen.flavors.insert("any".into(), racked_flavor());
-            seen.topologies.insert("site".into(), LEVELS.map(Name::from).into());
+        edited(ClusterSpec { nodes, ..visible(9) }, |queues| {
+            queues.flavors.insert("any".into(), tas_flavor());
+            queues.topologies.insert("site".into(), LEVELS.map(Name::from).into());
         })
     };
     let mut world = fleet(&[("split", worker(["a1-1", "a2-1"]))]);
     world.submit("job", Shape { runs: Runs::OnWorkers, ..pods(2, 1, within("rack")) }).decide();
     assert!(
-        matches!(&world.passed_over("job")[..], [Unavailable::NoFlavor(_, Misfit::Cramped(it))] if it.room == 1)
+        matches!(&world.unavailable("job")[..], [Unavailable::NoFlavor(_, Misfit::Cramped(it))] if it.room == 1)
     );
     world.join(&[("split", worker(["a1-1", "a2-1"])), ("whole", worker(["a1-1", "a1-2"]))]);
     assert_eq!((world.admitted(), world.hosts("job")), ("job@whole".into(), String::new()));
 }
 
 #[test]
-fn only_the_seats_that_are_wanted_have_to_move() {
+fn only_the_pods_that_are_wanted_have_to_move() {
     let mut world = site(queue(99), [("a1-1", 3), ("a1-2", 2)]);
     world.submit("job", pods(4, 1, within("rack"))).decide();
-    assert_eq!(world.node("a1-1", None).repaired("job"), "");
+    assert_eq!(world.node("a1-1", None).replace_failed("job"), "");
     let repair =
         world.engine.repair("job", &world.submitted["job"].shape, Needs { wanted: &|_| Some(1), ..ALL_LOST });
     assert_eq!(hosts(&repair.unwrap().place.unwrap()), ["a1-1", "a1-1", "a1-2", "a1-2"]);
 }
 
 #[test]
-fn a_pod_on_a_node_that_was_closed_from_the_start_still_holds_its_job_to_its_rack() {
+fn a_pod_on_a_node_that_was_unschedulable_from_the_start_still_ties_its_job_to_its_rack() {
     let mut earlier = site(queue(99), [("a2-1", 2)]);
     earlier.submit("job", pods(2, 1, within("rack"))).decide();
     let mut world = site(queue(99), [("a1-1", 1), ("a2-2", 1)]);
@@ -252,7 +244,7 @@ fn a_pod_on_a_node_that_was_closed_from_the_start_still_holds_its_job_to_its_rac
 }
 
 #[test]
-fn pod_sets_that_have_seats_keep_them_when_the_rest_get_theirs() {
+fn pod_sets_that_have_nodes_keep_them_when_the_rest_get_theirs() {
     let mut world = site(queue(99), [("a1-1", 1)]);
     let mut shape = shape("q", 1);
     world.submit("job", shape.clone()).decide();
@@ -274,15 +266,15 @@ fn full_nodes_are_not_taken_for_a_lack_of_quota() {
             .admitted(),
         "one"
     );
-    assert_eq!([world.cramp("two").room, world.cramp("three").room], [0, 0]);
+    assert_eq!([world.no_fit("two").room, world.no_fit("three").room], [0, 0]);
 }
 
 #[test]
-fn a_seat_that_another_pod_has_taken_is_replaced() {
+fn a_node_that_another_pod_has_taken_is_replaced() {
     let mut world = site(queue(99), [("a1-1", 2), ("a1-2", 2)]);
     world.submit("job", pods(2, 1, within("rack"))).decide();
     assert_eq!(
-        world.apply(Event::NodeUse("a1-1".into(), vec![("cpu".into(), 1)])).repaired("job"),
+        world.apply(Event::NodeUse("a1-1".into(), vec![("cpu".into(), 1)])).replace_failed("job"),
         "a1-1 a1-2"
     );
 }
@@ -292,7 +284,7 @@ fn in_pairs(closeness: Closeness) -> Closeness {
 }
 
 #[test]
-fn a_leader_takes_no_room_that_a_slice_of_its_workers_needs() {
+fn a_leader_takes_no_capacity_that_a_slice_of_its_workers_needs() {
     let mut world = site(queue(99), [("a1-1", 2), ("a1-2", 3)]);
     let group = Closeness { group: Some("team".into()), ..within("rack") };
     let mut shape = pods(4, 1, in_pairs(group.clone()));
@@ -302,26 +294,26 @@ fn a_leader_takes_no_room_that_a_slice_of_its_workers_needs() {
 }
 
 #[test]
-fn balanced_pods_take_the_same_nodes_in_equal_numbers_as_far_as_there_is_room() {
+fn balanced_pods_take_the_same_nodes_in_equal_numbers_as_far_as_they_fit() {
     let preferring = |is_balanced| Closeness {
         extent: Extent::Preferred("rack".into()),
         is_balanced,
         ..Closeness::default()
     };
-    for (room, closeness, expected) in [
+    for (capacity, closeness, expected) in [
         ([7, 6], preferring(false), [7, 1]),
         ([7, 6], preferring(true), [4, 4]),
         ([7, 3], preferring(true), [5, 3]),
         ([7, 3], in_pairs(preferring(true)), [6, 2]),
     ] {
-        let mut world = site(queue(99), ["a1-1", "a1-2"].into_iter().zip(room));
+        let mut world = site(queue(99), ["a1-1", "a1-2"].into_iter().zip(capacity));
         assert_eq!(world.submit("job", pods(8, 1, closeness)).admitted(), "job");
         assert_eq!(["a1-1", "a1-2"].map(|host| world.hosts("job").matches(host).count()), expected);
     }
 }
 
 #[test]
-fn a_preference_for_nodes_counts_only_if_all_the_pods_have_room_there() {
+fn a_preference_for_nodes_counts_only_if_all_the_pods_fit_there() {
     let is = |level: &str, value: &str| {
         vec![Requirement { key: level.into(), operator: Operator::In(vec![value.into()]) }]
     };

@@ -1,4 +1,4 @@
-//! Dominant shares between ClusterQueues.
+//! Fair sharing between ClusterQueues, by dominant resource share.
 
 use roadstead_engine::Preempts::{Any, LowerPriority, Never};
 use roadstead_engine::Share;
@@ -13,11 +13,8 @@ fn weighing(weight: f64) -> QueueSpec {
 #[test]
 fn spare_quota_is_split_by_weight_and_the_shares_are_reported() {
     let mut world = World::with(fair_sharing());
-    world
-        .cohort("root", None, 9)
-        .cohort("all", Some("root"), 0)
-        .declare("a", weighing(2.0))
-        .declare("b", weighing(1.0));
+    world.cohort("root", None, 9).cohort("all", Some("root"), 0).declare("a", weighing(2.0));
+    world.declare("b", weighing(1.0));
     let outcome = world.submit_many("a", 9, shape("a", 1)).submit_many("b", 9, shape("b", 1)).decide();
     assert_eq!(["a", "b"].map(|queue| world.engine.queue_report(queue).reserving), [6, 3]);
     assert_eq!(["a", "b"].map(|queue| world.engine.queue_share(queue).map(Share::rounded)), [Some(334); 2]);
@@ -70,11 +67,10 @@ fn lab_that_borrows_another_flavor() -> World {
         Some(CohortSpec { parent: parent.map(Name::from), groups, weight: Weight::default() })
     };
     let mut world = World::with(fair_sharing());
-    world
-        .apply(Event::Cohort("root".into(), cohort(None, flavors(0, 40))))
-        .apply(Event::Cohort("lab".into(), cohort(Some("root"), flavors(4, 0))))
-        .declare("inside", queue_in("lab"))
-        .declare("outside", QueueSpec { groups: groups(&[("x", owning(0))]), ..queue_in("root") });
+    world.apply(Event::Cohort("root".into(), cohort(None, flavors(0, 40))));
+    world.apply(Event::Cohort("lab".into(), cohort(Some("root"), flavors(4, 0))));
+    world.declare("inside", queue_in("lab"));
+    world.declare("outside", QueueSpec { groups: groups(&[("x", owning(0))]), ..queue_in("root") });
     assert_eq!(world.submit("on-y", ranked("inside", 40, 9)).admitted(), "on-y");
     world
 }

@@ -1,4 +1,4 @@
-//! LocalQueues that take turns by their recent usage.
+//! Admission fair sharing: LocalQueues are ordered by their recent usage.
 
 use roadstead_engine::*;
 
@@ -7,7 +7,7 @@ use crate::world::*;
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
 
-/// LocalQueues `x` and `y` feed one ClusterQueue.
+/// LocalQueues `x` and `y` local_spec one ClusterQueue.
 fn shared(spec: QueueSpec) -> World {
     let decay =
         Decay { half_life_millis: 168 * HOUR, interval_millis: 5 * MINUTE, weights: Default::default() };
@@ -15,7 +15,7 @@ fn shared(spec: QueueSpec) -> World {
     world.declare("q", QueueSpec { takes_turns: true, ..spec });
     ["x", "y"]
         .into_iter()
-        .for_each(|name| _ = world.apply(Event::LocalQueue(local_queue(name), Some(feeding("q")))));
+        .for_each(|name| _ = world.apply(Event::LocalQueue(local_queue(name), Some(pointing_to("q")))));
     world
 }
 
@@ -57,7 +57,7 @@ fn a_burst_is_interleaved_by_weight_before_any_sample_is_taken() {
     let mut world = shared(queue(6));
     world.apply(Event::LocalQueue(
         local_queue("y"),
-        Some(LocalQueueSpec { weight: Weight(2.0), ..feeding("q") }),
+        Some(LocalQueueSpec { weight: Weight(2.0), ..pointing_to("q") }),
     ));
     assert_eq!(
         world.submit_many("x", 6, shape("x", 1)).submit_many("y", 6, shape("y", 1)).admitted(),
@@ -73,7 +73,7 @@ fn the_heaviest_user_is_preempted_first() {
 }
 
 #[test]
-fn a_queue_that_stops_taking_turns_goes_by_priority_again() {
+fn a_queue_that_turns_off_admission_fair_sharing_goes_by_priority_again() {
     let mut world = shared(queue(1));
     world.submit("first", shape("x", 1)).admitted();
     world.report("first", |_| ()).submit("x", ranked("x", 1, 9)).submit("y", shape("y", 1)).admitted();

@@ -1,4 +1,4 @@
-//! What holds of bookings in every history in which workloads end within their time limits.
+//! Properties of backfill reservations in every history in which workloads end within their time limits.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use proptest::prelude::{Strategy, any};
 use proptest::{option, prop_oneof};
 use roadstead_engine::*;
 
-use crate::fleets::{seen, to_fleet};
+use crate::fleet_helpers::{to_fleet, visible};
 use crate::properties::for_all;
 use crate::world::*;
 
@@ -24,14 +24,13 @@ struct Job {
     time_limit: Option<i64>,
 }
 
-/// As drawn, the queues own nothing and their workloads have one priority, so none has a better right than a
-/// booking.
+/// As generated, the queues own nothing and all workloads have one priority, so none outranks a reservation.
 #[derive(Clone, Debug)]
 struct Case {
     fair: bool,
-    /// Of each queue, in each flavor.
+    /// The nominal quota of each queue in each flavor.
     nominal: Amount,
-    /// Each queue's patience, strictness, borrowing limit, and whether it is in the inner cohort.
+    /// Each queue's wait before backfill, StrictFIFO flag, borrowing limit, and whether it is in the inner cohort.
     queues: Vec<(Option<i64>, bool, Option<Amount>, bool)>,
     inner_limit: Option<Amount>,
     flavors: Vec<Amount>,
@@ -72,8 +71,9 @@ impl Case {
         };
         let owning_nothing = |borrowing_limit| quotas(&|_| Quota { borrowing_limit, ..Quota::default() });
         let mut world = World::with(if self.fair { fair_sharing() } else { Settings::default() });
-        world
-            .join(&Vec::from_iter(["east", "west"].into_iter().zip(self.workers.iter().map(|it| seen(*it)))));
+        world.join(&Vec::from_iter(
+            ["east", "west"].into_iter().zip(self.workers.iter().map(|it| visible(*it))),
+        ));
         for (name, parent, groups) in
             [("all", None, quotas(&owning)), ("inner", Some("all".into()), owning_nothing(self.inner_limit))]
         {
@@ -121,38 +121,38 @@ impl Script<usize> for Starts<'_> {
     }
 }
 
-fn index(booking: &Booking) -> usize {
-    booking.workload().parse().unwrap()
+fn index(reservation: &Booking) -> usize {
+    reservation.workload().parse().unwrap()
 }
 
-/// An older booking may start sooner than it was booked, and somewhere else. That is no backfill, so a promise
-/// is held to only while no other is older.
+/// An older reservation may start sooner than planned, and somewhere else. That is not backfill, so a planned start is
+/// checked only while no other reservation is older.
 #[test]
-fn with_truthful_limits_no_backfilled_workload_delays_a_booking() {
+fn with_truthful_limits_no_backfilled_workload_delays_a_reservation() {
     for limited in [1.0, 0.8] {
         for_all(case(limited), |case| {
-            let (mut promises, mut booked) = (BTreeMap::new(), BTreeMap::<usize, Instant>::new());
+            let (mut planned, mut reserved) = (BTreeMap::new(), BTreeMap::<usize, Instant>::new());
             let starts = case.play(|engine, _, now| {
-                let bookings: Vec<_> = QUEUES.iter().filter_map(|queue| engine.booking(queue)).collect();
+                let reservations: Vec<_> = QUEUES.iter().filter_map(|queue| engine.booking(queue)).collect();
                 let made: Vec<_> =
-                    bookings.iter().map(|it| *booked.entry(index(it)).or_insert(now)).collect();
+                    reservations.iter().map(|it| *reserved.entry(index(it)).or_insert(now)).collect();
                 let is_oldest = |time: &Instant| made.iter().filter(|other| *other <= time).count() == 1;
-                for (booking, _) in bookings.iter().zip(&made).filter(|(_, time)| is_oldest(time)) {
-                    promises.extend(booking.starts_by.map(|by| ((index(booking), by), now)));
+                for (reservation, _) in reservations.iter().zip(&made).filter(|(_, time)| is_oldest(time)) {
+                    planned.extend(reservation.starts_by.map(|by| ((index(reservation), by), now)));
                 }
             });
-            let backfills = promises.iter().map(|(&(job, by), promised_at)| {
-                assert!(starts.1[&job] <= by, "job {job} was promised {by:?} at {promised_at:?}");
-                starts.1.range(job + 1..).filter(|(_, at)| promised_at <= at && **at < starts.1[&job]).count()
+            let backfills = planned.iter().map(|(&(job, by), planned_at)| {
+                assert!(starts.1[&job] <= by, "job {job} was promised {by:?} at {planned_at:?}");
+                starts.1.range(job + 1..).filter(|(_, at)| planned_at <= at && **at < starts.1[&job]).count()
             });
             backfills.sum()
         });
     }
 }
 
-/// This needs no word from the engine on when it expects the job to start.
+/// This test does not rely on the start that the engine predicts.
 #[test]
-fn with_exact_limits_or_none_the_first_booked_job_starts_as_soon_as_if_nothing_came_after_it() {
+fn with_exact_limits_or_none_the_first_reserved_job_starts_as_soon_as_if_nothing_came_after_it() {
     for limited in [true, false] {
         for_all(case(1.0), |mut case| {
             for job in &mut case.jobs {
@@ -160,7 +160,7 @@ fn with_exact_limits_or_none_the_first_booked_job_starts_as_soon_as_if_nothing_c
             }
             case.queues.iter_mut().for_each(|queue| queue.0 = Some(0));
             if !limited {
-                // With a choice, and no limits, it may book the place that comes free later.
+                // With a choice and no time limits, the engine may reserve the placement that comes free later.
                 case.flavors.truncate(1);
                 case.workers.truncate(1);
             }
@@ -177,7 +177,7 @@ fn with_exact_limits_or_none_the_first_booked_job_starts_as_soon_as_if_nothing_c
 }
 
 #[test]
-fn whatever_starts_in_the_end_without_bookings_does_with_them() {
+fn whatever_starts_in_the_end_without_backfill_does_with_it() {
     for_all(case(0.5), |case| {
         let mut plain = case.clone();
         plain.queues.iter_mut().for_each(|queue| queue.0 = None);
@@ -188,13 +188,13 @@ fn whatever_starts_in_the_end_without_bookings_does_with_them() {
 }
 
 #[test]
-fn no_booking_blocks_another_queue_within_its_nominal_quota_or_a_higher_priority_in_its_own() {
+fn no_reservation_blocks_another_queue_within_its_nominal_quota_or_a_higher_priority_in_its_own() {
     for_all(case(0.5), |mut case| {
         (case.nominal, case.inner_limit, case.workers) = (3, None, Vec::new());
         case.flavors.truncate(1);
         case.queues.iter_mut().for_each(|queue| queue.1 = false);
         case.jobs.iter_mut().for_each(|job| job.priority = i32::from(job.runs_for % 4 == 0));
-        let mut booked_moments = 0;
+        let mut reserved_moments = 0;
         case.play(|engine, starts, now| {
             let running = starts.1.iter().map(|(index, at)| (&case.jobs[*index], at));
             let running: Vec<_> = running.filter(|(job, at)| now.0 < at.0 + job.runs_for).collect();
@@ -208,8 +208,8 @@ fn no_booking_blocks_another_queue_within_its_nominal_quota_or_a_higher_priority
                 let waits = engine.why(&format!("{number:02}")).is_some();
                 assert!(!(waits && is_exempt && job.cpu <= free), "job {number} at {now:?}");
             }
-            booked_moments += usize::from(QUEUES.iter().any(|queue| engine.booking(queue).is_some()));
+            reserved_moments += usize::from(QUEUES.iter().any(|queue| engine.booking(queue).is_some()));
         });
-        booked_moments
+        reserved_moments
     });
 }

@@ -1,4 +1,4 @@
-//! What holds of every history on nodes, against a model that counts each node afresh.
+//! Properties of every random history on nodes, against a model that counts each node afresh.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use roadstead_engine::Preempts::{LowerPriority, Never};
 use roadstead_engine::*;
 
 use crate::properties::for_all;
-use crate::racks::*;
+use crate::tas::*;
 use crate::world::*;
 
 const HOSTS: [&str; 10] = ["a1-1", "a1-2", "a1-3", "a2-1", "a2-2", "b1-1", "b1-2", "b2-1", "b2-2", "b2-3"];
@@ -25,7 +25,7 @@ enum Step {
     Others(&'static str, Amount),
 }
 
-struct Site {
+struct Model {
     world: World,
     cpu: BTreeMap<&'static str, Amount>,
     down: BTreeSet<&'static str>,
@@ -67,7 +67,7 @@ fn histories() -> impl Strategy<Value = (Vec<Amount>, Vec<Step>)> {
     (vec(1..7_i128, HOSTS.len()), vec(step, 1..40))
 }
 
-/// The domain of this level that a host is in.
+/// Returns the domain of this level that a host is in.
 fn domain<'a>(host: &'a str, level: &str) -> &'a str {
     &host[..[1, 2, 4][LEVELS.iter().position(|it| *it == level).unwrap()]]
 }
@@ -85,19 +85,19 @@ fn slice(pod_set: &PodSet) -> Option<&Slice> {
     pod_set.closeness.as_ref().unwrap().slices.first()
 }
 
-impl Site {
-    /// Every placement is checked as it is made. `check` is called after each decision.
+impl Model {
+    /// Plays a history, checks each placement as it is made, and calls `check` after each decision.
     fn play((cpu, steps): (Vec<Amount>, Vec<Step>), mut check: impl FnMut(&Self)) -> Self {
         let cpu: BTreeMap<_, _> = HOSTS.into_iter().zip(cpu).collect();
         let (world, (down, others, leaving)) =
             (site(preempting(999, LowerPriority, Never), cpu.clone()), Default::default());
-        let mut site = Self { world, cpu, down, others, leaving };
+        let mut model = Self { world, cpu, down, others, leaving };
         for (number, step) in steps.into_iter().enumerate() {
-            site.take(step, &number.to_string());
-            assert!((0..20).any(|_| !site.decide()), "it never comes to rest");
-            check(&site);
+            model.take(step, &number.to_string());
+            assert!((0..20).any(|_| !model.decide()), "it never comes to rest");
+            check(&model);
         }
-        site
+        model
     }
 
     fn take(&mut self, step: Step, name: &str) {
@@ -136,7 +136,7 @@ impl Site {
         };
         let Some(place) = repair.place else {
             self.leaving.insert(name.clone());
-            self.world.report(name, |tenure| tenure.leaving = true);
+            self.world.report(name, |state| state.leaving = true);
             return;
         };
         let before = std::mem::replace(&mut self.world.given.get_mut(name).unwrap().place, place.clone());
@@ -151,7 +151,7 @@ impl Site {
         self.world.report(name, |_| ());
     }
 
-    /// Says whether it wants to decide again at once.
+    /// Decides, and returns whether the engine wants to decide again at once.
     fn decide(&mut self) -> bool {
         let Outcome { reservations, preemptions, wake_at, .. } = self.world.decide();
         for each in &reservations {
@@ -159,7 +159,7 @@ impl Site {
             self.world.report(&each.workload, |_| ());
         }
         for Preemption { victim, .. } in preemptions {
-            self.world.report(&victim, |tenure| tenure.leaving = true);
+            self.world.report(&victim, |state| state.leaving = true);
             self.leaving.insert(victim);
         }
         wake_at.is_some_and(|at| at.0 <= self.world.now)
@@ -170,15 +170,15 @@ impl Site {
     }
 
     fn free(&self, host: &str) -> Amount {
-        let taken = |(name, holding): (&Name, &Holding)| {
+        let taken = |(name, reserved): (&Name, &Holding)| {
             self.pod_set(name).request[0].1
-                * hosts(&holding.place).iter().filter(|it| **it == host).count() as Amount
+                * hosts(&reserved.place).iter().filter(|it| **it == host).count() as Amount
         };
         let whole = if self.down.contains(host) { 0 } else { self.cpu[host] };
         whole - self.others.get(host).unwrap_or(&0) - self.world.given.iter().map(taken).sum::<Amount>()
     }
 
-    /// It has just been given seats on the `new` hosts.
+    /// Checks a workload that has just been assigned the `new` hosts.
     fn assert_sound(&self, workload: &str, new: &[&str]) {
         let (pod_set, hosts) = (self.pod_set(workload), hosts(&self.world.given[workload].place));
         assert_eq!(hosts.len(), pod_set.count as usize);
@@ -191,7 +191,7 @@ impl Site {
         assert!(slice(pod_set).is_none_or(is_whole), "{workload} has a broken slice: {hosts:?}");
     }
 
-    fn has_room_for(&self, pod_set: &PodSet) -> bool {
+    fn fits(&self, pod_set: &PodSet) -> bool {
         let (unit, size) = slice(pod_set).map_or((HOSTNAME, 1), |it| (&it.level, it.size.into()));
         let (mut by_unit, mut by_domain) = (BTreeMap::<_, Amount>::new(), BTreeMap::<_, Amount>::new());
         for host in HOSTS {
@@ -207,38 +207,34 @@ impl Site {
 
 #[test]
 fn no_node_is_overcommitted_and_no_required_level_or_slice_is_broken() {
-    for_all(histories(), |history| Site::play(history, |_| ()).world.given.len());
+    for_all(histories(), |history| Model::play(history, |_| ()).world.given.len());
 }
 
 #[test]
 fn a_pod_set_waits_only_while_it_has_no_placement_or_victims_are_leaving() {
     for_all(histories(), |history| {
-        let mut proofs = 0;
-        Site::play(history, |site| {
-            let waiting = site.world.submitted.keys().filter(|name| !site.world.given.contains_key(*name));
-            for name in waiting.filter(|_| site.leaving.is_empty()) {
-                assert!(
-                    !site.has_room_for(site.pod_set(name)),
-                    "{name} waits: {:?}",
-                    site.world.engine.why(name)
-                );
-                proofs += 1;
+        let mut checks = 0;
+        Model::play(history, |model| {
+            let waiting = model.world.submitted.keys().filter(|name| !model.world.given.contains_key(*name));
+            for name in waiting.filter(|_| model.leaving.is_empty()) {
+                assert!(!model.fits(model.pod_set(name)), "{name} waits: {:?}", model.world.engine.why(name));
+                checks += 1;
             }
         });
-        proofs
+        checks
     });
 }
 
 #[test]
 fn evictions_stop_when_arrivals_do() {
     for_all(histories(), |history| {
-        let mut site = Site::play(history, |_| ());
-        let holds = site.world.engine.holds().count();
+        let mut model = Model::play(history, |_| ());
+        let deferred = model.world.engine.holds().count();
         for _ in 0..20 {
-            site.take(Step::Stop, "");
-            site.decide();
+            model.take(Step::Stop, "");
+            model.decide();
         }
-        assert_eq!((site.leaving.len(), site.world.engine.holds().count()), (0, 0));
-        holds + site.world.given.len()
+        assert_eq!((model.leaving.len(), model.world.engine.holds().count()), (0, 0));
+        deferred + model.world.given.len()
     });
 }

@@ -1,4 +1,4 @@
-//! Opportunistic queues: admitted last, evicted first, and of no account to anyone else.
+//! Opportunistic workloads: admitted last, evicted first, and disregarded by regular workloads.
 
 use std::collections::BTreeMap;
 
@@ -6,30 +6,28 @@ use proptest::prelude::*;
 use proptest::strategy::Strategy;
 use roadstead_engine::*;
 
-use crate::fleets::*;
+use crate::fleet_helpers::*;
 use crate::world::*;
 
 fn opportunistic(spec: QueueSpec) -> QueueSpec {
     QueueSpec { opportunistic: true, ..spec }
 }
 
-/// The owners `a` and `b` have 4 each, and never preempt. The guests of `z` have all 8.
-pub fn full_of_guests(settings: Settings) -> World {
+/// The regular queues `a` and `b` own 4 each, and never preempt. The opportunistic workloads of `z` use all 8.
+pub fn full_of_opportunistic(settings: Settings) -> World {
     let mut world = World::with(settings);
-    world
-        .declare("a", member("all", 4))
-        .declare("b", member("all", 4))
-        .declare("z", opportunistic(member("all", 0)));
-    for guest in 0..4 {
-        world.at(guest).submit(&format!("g{guest}"), ranked("z", 2, 1000)).decide();
+    world.declare("a", member("all", 4)).declare("b", member("all", 4));
+    world.declare("z", opportunistic(member("all", 0)));
+    for idle in 0..4 {
+        world.at(idle).submit(&format!("g{idle}"), ranked("z", 2, 1000)).decide();
     }
     world
 }
 
 #[test]
-fn an_owner_takes_the_youngest_guests_place_whatever_its_policy_and_even_to_borrow() {
+fn a_regular_job_displaces_the_youngest_opportunistic_job_whatever_its_policy_and_even_to_borrow() {
     for settings in [Settings::default(), fair_sharing()] {
-        let mut world = full_of_guests(settings);
+        let mut world = full_of_opportunistic(settings);
         assert_eq!(world.submit("big", shape("a", 6)).admitted(), "big>g3 big>g2 big>g1");
         assert_eq!(world.stop("g3 g2").admitted(), "", "what they free is not given back to them");
         assert_eq!(world.stop("g1").admitted(), "big");
@@ -39,14 +37,12 @@ fn an_owner_takes_the_youngest_guests_place_whatever_its_policy_and_even_to_borr
 }
 
 #[test]
-fn guests_go_before_any_other_victim_and_come_after_every_owner() {
+fn opportunistic_jobs_are_evicted_first_and_admitted_last() {
     for settings in [Settings::default(), fair_sharing()] {
         let mut world = World::with(settings);
         let reclaiming = || preempting(4, Preempts::LowerPriority, Preempts::Any);
-        world
-            .declare("a", reclaiming())
-            .declare("b", reclaiming())
-            .declare("z", opportunistic(member("all", 0)));
+        world.declare("a", reclaiming()).declare("b", reclaiming());
+        world.declare("z", opportunistic(member("all", 0)));
         world.submit_many("g", 2, ranked("z", 2, 1000)).submit_many("b", 3, shape("b", 2));
         assert_eq!(world.admitted(), "b0 b1 b2 g0");
         assert_eq!(world.submit("a0", shape("a", 2)).admitted(), "a0>g0");
@@ -55,22 +51,21 @@ fn guests_go_before_any_other_victim_and_come_after_every_owner() {
 }
 
 #[test]
-fn guests_fill_what_a_booking_gathers_and_leave_when_it_is_enough() {
+fn opportunistic_jobs_fill_what_a_backfill_reservation_gathers_and_leave_when_it_is_enough() {
     let mut world = World::default();
-    world
-        .declare("a", QueueSpec { books_after: Some(0), ..member("all", 4) })
-        .declare("z", opportunistic(member("all", 0)));
+    world.declare("a", QueueSpec { books_after: Some(0), ..member("all", 4) });
+    world.declare("z", opportunistic(member("all", 0)));
     assert_eq!(world.submit_for("first", shape("a", 2), 1000).admitted(), "first");
-    world.at(10).submit("big", shape("a", 4)).submit("small", shape("a", 2)).submit("guest", shape("z", 2));
-    assert_eq!(world.admitted(), "guest");
+    world.at(10).submit("big", shape("a", 4)).submit("small", shape("a", 2)).submit("idle", shape("z", 2));
+    assert_eq!(world.admitted(), "idle");
     assert_eq!(world.engine.booking_of("big").unwrap().starts_by, Some(Instant(1000)));
-    assert_eq!(world.at(1000).finish("first").admitted(), "big>guest");
-    assert_eq!(world.stop("guest").admitted(), "big");
+    assert_eq!(world.at(1000).finish("first").admitted(), "big>idle");
+    assert_eq!(world.stop("idle").admitted(), "big");
 }
 
 #[test]
-fn an_owner_keeps_the_worker_that_it_prefers_and_clears_it_of_another_trees_guests() {
-    let mut world = fleet(&[("own", seen(4)), ("cloud", seen(99))]);
+fn a_regular_job_keeps_its_preferred_worker_and_displaces_another_trees_jobs_there() {
+    let mut world = fleet(&[("own", visible(4)), ("cloud", visible(99))]);
     world.edit_fleet(|fleet| fleet.weights = Weights { most_free: 0, preferred_order: 1, ..fleet.weights });
     world.declare("z", opportunistic(to_fleet(queue(4))));
     assert_eq!(world.submit_many("g", 2, shape_in("z", 2, 0)).admitted(), "g0@own g1@own");
@@ -80,27 +75,27 @@ fn an_owner_keeps_the_worker_that_it_prefers_and_clears_it_of_another_trees_gues
 }
 
 #[test]
-fn a_guest_that_is_out_of_reach_or_slow_to_stop_is_not_waited_for() {
+fn an_opportunistic_job_that_is_unreachable_or_slow_to_stop_is_not_waited_for() {
     let mut world = World::default();
     world.declare("q", to_fleet(member("all", 4))).declare("z", opportunistic(to_fleet(member("all", 0))));
-    world.join(&[("east", seen(4)), ("west", seen(4))]);
+    world.join(&[("east", visible(4)), ("west", visible(4))]);
     assert_eq!(world.submit_many("g", 4, shape_in("z", 1, 0)).admitted(), "g0@east g1@west g2@east g3@west");
-    world.worker("east", ClusterSpec { connected: false, ..seen(4) });
+    world.worker("east", ClusterSpec { connected: false, ..visible(4) });
     assert_eq!(world.submit("large", job(3)).submit("small", job(1)).admitted(), "small>g1");
-    let late = |tenure: &mut Tenure| (tenure.leaving, tenure.overdue) = (true, true);
+    let late = |state: &mut Tenure| (state.leaving, state.overdue) = (true, true);
     assert_eq!(world.report("g1", late).admitted(), "small>g3");
 }
 
 #[test]
-fn an_owner_is_told_of_owners_only_and_a_guest_of_all() {
-    let mut world = full_of_guests(Settings::default());
+fn a_regular_job_is_told_of_regular_jobs_only_and_an_opportunistic_job_of_all() {
+    let mut world = full_of_opportunistic(Settings::default());
     world.submit("first", shape("a", 4)).decide();
     world.stop("g2 g3").submit("waits", shape("b", 6)).decide();
-    let stances = |job| {
+    let preemptibilities = |job| {
         Vec::from_iter(world.engine.diagnose(job, Instant(9)).unwrap().occupants.iter().map(|it| it.stance))
     };
-    assert_eq!(stances("waits"), [Stance::WithinQuota]);
-    assert_eq!(stances("g2"), [Stance::SameQueue, Stance::SameQueue, Stance::Owner]);
+    assert_eq!(preemptibilities("waits"), [Stance::WithinQuota]);
+    assert_eq!(preemptibilities("g2"), [Stance::SameQueue, Stance::SameQueue, Stance::Owner]);
     let misfits = world.engine.diagnose("waits", Instant(9)).unwrap().flavors.remove(0).misfits;
     assert_eq!(misfits, [Misfit::Short { resource: "cpu".into(), needed: 6, free: 4 }]);
 }
@@ -114,28 +109,28 @@ struct Arrival {
     millis: i64,
 }
 
-/// When and where each owner starts and stops.
-struct Story<'a> {
+/// Records when and where each regular workload starts and stops.
+struct Timeline<'a> {
     arrivals: &'a [Arrival],
     grace: i64,
-    told: BTreeMap<usize, Vec<(i64, String)>>,
+    log: BTreeMap<usize, Vec<(i64, String)>>,
     running: BTreeMap<usize, (Option<Name>, Amount)>,
 }
 
-impl Script<usize> for Story<'_> {
+impl Script<usize> for Timeline<'_> {
     fn started(&mut self, &job: &usize, given: &Reservation, _: Option<i64>, now: Instant) -> Option<i64> {
         self.running.insert(job, (given.place.cluster.clone(), self.arrivals[job].cpu));
         let there = self.running.values().filter(|(cluster, _)| *cluster == given.place.cluster);
         assert!(
             there.map(|(_, cpu)| cpu).sum::<Amount>() <= if given.place.cluster.is_some() { 6 } else { 10 }
         );
-        self.tell(job, format!("{:?}", given.place.cluster), now);
+        self.record(job, format!("{:?}", given.place.cluster), now);
         Some(self.arrivals[job].millis)
     }
 
     fn stopped(&mut self, &job: &usize, how: Stop, now: Instant) {
         self.running.remove(&job);
-        self.tell(job, format!("{how:?}"), now);
+        self.record(job, format!("{how:?}"), now);
     }
 
     fn grace(&self, &job: &usize) -> i64 {
@@ -143,33 +138,33 @@ impl Script<usize> for Story<'_> {
     }
 }
 
-impl Story<'_> {
-    fn tell(&mut self, job: usize, what: String, now: Instant) {
+impl Timeline<'_> {
+    fn record(&mut self, job: usize, what: String, now: Instant) {
         if self.arrivals[job].queue != "z" {
-            self.told.entry(job).or_default().push((now.0, what));
+            self.log.entry(job).or_default().push((now.0, what));
         }
     }
 }
 
-/// Whether there is fair sharing, a fleet, preemption between owners, and backfill.
+/// Whether there is fair sharing, a fleet, preemption between regular workloads, and backfill.
 type Rules = [bool; 4];
 
 fn play(
-    [fair, in_fleet, preempts, books]: Rules,
+    [fair, in_fleet, preempts, backfills]: Rules,
     arrivals: &[Arrival],
     grace: Option<i64>,
 ) -> BTreeMap<usize, Vec<(i64, String)>> {
     let mut world = World::with(if fair { fair_sharing() } else { Settings::default() });
     let policy =
         if preempts { preempting(5, Preempts::LowerPriority, Preempts::Any) } else { member("all", 5) };
-    let owner = QueueSpec { books_after: books.then_some(500), ..policy };
+    let owner = QueueSpec { books_after: backfills.then_some(500), ..policy };
     for (name, spec) in [("a", owner.clone()), ("b", owner), ("z", opportunistic(member("all", 0)))] {
         world.declare(name, if in_fleet { to_fleet(spec) } else { spec });
     }
-    world.join(&[("east", seen(6)), ("west", seen(6))]);
-    let (mut playback, mut story) = (
+    world.join(&[("east", visible(6)), ("west", visible(6))]);
+    let (mut playback, mut timeline) = (
         Playback::new(world.engine),
-        Story { arrivals, grace: grace.unwrap_or(0), told: BTreeMap::new(), running: BTreeMap::new() },
+        Timeline { arrivals, grace: grace.unwrap_or(0), log: BTreeMap::new(), running: BTreeMap::new() },
     );
     let mut coming =
         arrivals.iter().enumerate().filter(|(_, it)| grace.is_some() || it.queue != "z").peekable();
@@ -183,9 +178,9 @@ fn play(
             let shape = Shape { runs: Runs::Anywhere, ..ranked(queue, *cpu, *priority) };
             playback.submit(format!("{job:03}").into(), job, shape.into(), now, Some(*millis + 100));
         }
-        playback.advance(now, &mut story);
+        playback.advance(now, &mut timeline);
     }
-    story.told
+    timeline.log
 }
 
 fn arrivals(most: usize) -> impl Strategy<Value = Vec<Arrival>> {
@@ -207,22 +202,22 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(9), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn guests_that_stop_at_once_change_nothing_for_owners(rules: Rules, arrivals in arrivals(30)) {
-        // The end of any hold has a fleet's parked jobs judged again, which may find a share that has moved.
+    fn instant_opportunistic_exits_change_nothing_for_regular_jobs(rules: Rules, arrivals in arrivals(30)) {
+        // The end of any deferred admission requeues a fleet's inadmissible jobs, which may find a share that has moved.
         prop_assume!(rules[..3] != [true; 3]);
         prop_assert_eq!(play(rules, &arrivals, Some(0)), play(rules, &arrivals, None));
     }
 
     #[test]
-    fn an_owner_that_no_other_keeps_waiting_starts_within_one_grace_period(rules: Rules, mut arrivals in arrivals(40)) {
-        // All the owners together fit on one worker.
+    fn an_unblocked_regular_job_starts_within_one_grace_period(rules: Rules, mut arrivals in arrivals(40)) {
+        // All the regular workloads together fit on one worker.
         let mut left = 6;
         arrivals.retain(|it| {
             left -= if it.queue == "z" { 0 } else { it.cpu };
             it.queue == "z" || left >= 0
         });
-        for (job, told) in play(rules, &arrivals, Some(700)) {
-            prop_assert!(told[0].0 <= arrivals[job].at + 700 && told.len() == 2, "{job}: {told:?}");
+        for (job, log) in play(rules, &arrivals, Some(700)) {
+            prop_assert!(log[0].0 <= arrivals[job].at + 700 && log.len() == 2, "{job}: {log:?}");
         }
     }
 }

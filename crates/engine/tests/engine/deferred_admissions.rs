@@ -1,4 +1,4 @@
-//! What becomes of the quota that victims free, while they are stopping.
+//! Deferred admissions: what becomes of the quota that victims free, while other victims are still stopping.
 
 use roadstead_engine::Preempts::{Any, LowerPriority, Never};
 use roadstead_engine::*;
@@ -34,8 +34,8 @@ fn freed_quota_waits_for_the_preemptor_however_slowly_its_victims_stop() {
 }
 
 #[test]
-fn a_hold_ends_when_its_workload_goes_or_can_no_longer_fit() {
-    let stopped = LocalQueueSpec { stopped: true, ..feeding("owner") };
+fn a_deferred_admission_ends_when_its_workload_goes_or_can_no_longer_fit() {
+    let stopped = LocalQueueSpec { stopped: true, ..pointing_to("owner") };
     for (event, admitted) in [
         (Event::Workload("big".into(), None), "v0"),
         (Event::LocalQueue(local_queue("owner"), Some(stopped)), "v0"),
@@ -55,7 +55,7 @@ fn a_hold_ends_when_its_workload_goes_or_can_no_longer_fit() {
 }
 
 #[test]
-fn a_hold_passes_to_a_workload_that_could_preempt_its_holder() {
+fn a_deferred_admission_can_be_preempted_in_its_turn() {
     let mut world = half_freed(Settings::default());
     assert_eq!(world.submit("equal", shape("owner", 8)).admitted(), "");
     assert_eq!(world.submit("urgent", ranked("owner", 8, 1)).admitted(), "", "nobody more is evicted");
@@ -63,13 +63,13 @@ fn a_hold_passes_to_a_workload_that_could_preempt_its_holder() {
 }
 
 #[test]
-fn a_restarted_engine_rebuilds_a_hold_from_its_victims() {
+fn a_restarted_engine_restores_a_deferred_admission_from_its_victims() {
     let before = half_freed(Settings::default());
     let mut world = World::default();
     declare(&mut world).submit_many("v", 2, shape("borrower", 4)).submit("big", shape("owner", 8));
     world.given = before.given;
-    world.report("v1", |tenure| tenure.leaving = true);
-    // Without the hold, the owner would have to preempt again to get its quota, and it may not.
+    world.report("v1", |state| state.leaving = true);
+    // Without the deferred admission, `big` would have to preempt again to get its quota, and it may not.
     world.declare("owner", preempting(8, Never, Never));
     assert_eq!(world.apply(Event::Preempted { victim: "v1".into(), preemptor: "big".into() }).admitted(), "");
     assert_eq!(world.stop("v1").admitted(), "big");
@@ -93,7 +93,7 @@ fn what_a_large_victim_leaves_over_is_given_out_with_no_further_eviction() {
 }
 
 #[test]
-fn nothing_passes_a_held_head_in_a_strict_queue() {
+fn nothing_passes_a_deferred_head_in_a_strict_queue() {
     for (strict, passed) in [(false, "small"), (true, "")] {
         let mut world = World::default();
         world.declare("q", QueueSpec { strict, ..preempting(5, LowerPriority, Never) });
@@ -105,7 +105,7 @@ fn nothing_passes_a_held_head_in_a_strict_queue() {
 }
 
 #[test]
-fn a_held_workload_does_not_block_a_higher_priority_in_a_strict_queue() {
+fn a_deferred_workload_does_not_block_a_higher_priority_in_a_strict_queue() {
     let mut world = World::default();
     world.declare("q", QueueSpec { strict: true, ..preempting(6, LowerPriority, Never) });
     world.submit("low", shape("q", 4)).admitted();
@@ -121,10 +121,10 @@ fn nobody_waits_for_a_slow_victim_beside_a_flavor_that_is_free() {
     };
     let mut world = World::default();
     world.declare("owner", with(8, 0, preempting(0, Never, Any))).declare("borrower", member("all", 0));
-    world.declare("bystander", with(0, 4, member("all", 0))).submit("slow", shape("borrower", 8)).admitted();
-    world.submit("blocker", shape("bystander", 4)).admitted();
+    world.declare("neighbour", with(0, 4, member("all", 0))).submit("slow", shape("borrower", 8)).admitted();
+    world.submit("blocker", shape("neighbour", 4)).admitted();
     assert_eq!(
-        world.submit("back", shape("owner", 4)).submit("next", shape("bystander", 4)).admitted(),
+        world.submit("back", shape("owner", 4)).submit("next", shape("neighbour", 4)).admitted(),
         "back>slow"
     );
     assert_eq!(world.engine.why("next"), Some(&Why::Held));
@@ -135,12 +135,12 @@ fn nobody_waits_for_a_slow_victim_beside_a_flavor_that_is_free() {
 }
 
 #[test]
-fn a_rebuilt_hold_does_not_shrink_a_workload_that_had_more_victims_to_tell() {
+fn a_restored_admission_does_not_shrink_a_workload_that_had_more_victims_to_tell() {
     let mut world = World::default();
     declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted();
     let mut elastic = shape("owner", 1);
     (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (8, Some(2));
-    world.report("v0", |tenure| tenure.leaving = true).submit("big", elastic);
+    world.report("v0", |state| state.leaving = true).submit("big", elastic);
     assert_eq!(
         world.apply(Event::Preempted { victim: "v0".into(), preemptor: "big".into() }).admitted(),
         "big>v1"
@@ -148,7 +148,7 @@ fn a_rebuilt_hold_does_not_shrink_a_workload_that_had_more_victims_to_tell() {
 }
 
 #[test]
-fn what_a_held_workload_no_longer_asks_for_goes_to_others() {
+fn what_a_deferred_workload_no_longer_asks_for_goes_to_others() {
     let mut world = half_freed(Settings::default());
     assert_eq!(world.engine.awaited("big").map(|name| &**name).collect::<Vec<_>>(), ["v1"]);
     assert_eq!(world.submit("tiny", shape("third", 1)).admitted(), "");
@@ -157,12 +157,12 @@ fn what_a_held_workload_no_longer_asks_for_goes_to_others() {
 }
 
 #[test]
-fn the_order_in_which_victims_are_loaded_plays_no_part_in_a_rebuilt_hold() {
+fn the_order_in_which_victims_are_loaded_plays_no_part_in_a_restored_admission() {
     for order in [["v0", "v1"], ["v1", "v0"]] {
         let mut world = World::default();
         declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted();
         for victim in order {
-            world.report(victim, |tenure| tenure.leaving = true);
+            world.report(victim, |state| state.leaving = true);
             world.apply(Event::Preempted { victim: victim.into(), preemptor: "big".into() });
         }
         world.submit("big", shape("owner", 8)).decide();
@@ -171,7 +171,7 @@ fn the_order_in_which_victims_are_loaded_plays_no_part_in_a_rebuilt_hold() {
 }
 
 #[test]
-fn a_running_workload_may_grow_into_what_is_free_and_not_held() {
+fn a_running_workload_may_grow_into_what_is_free_and_not_set_aside() {
     let mut world = World::default();
     world.declare("owner", preempting(8, LowerPriority, Any));
     world.declare("borrower", member("all", 0)).declare("third", member("all", 3));
@@ -188,5 +188,5 @@ fn a_running_workload_may_grow_into_what_is_free_and_not_held() {
     assert_eq!(world.submit("big", shape("owner", 7)).admitted(), "big>v0 big>v1");
     assert_eq!(most(&mut world), Some(3), "what the victims still use is not free");
     assert_eq!(world.stop("v0").admitted(), "");
-    assert_eq!(most(&mut world), Some(4), "7 of the 11 are held");
+    assert_eq!(most(&mut world), Some(4), "7 of the 11 are set aside");
 }

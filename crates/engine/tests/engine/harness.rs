@@ -1,4 +1,4 @@
-//! Plays a history against the engine and the model together, and checks each decision as it is stored.
+//! Plays a history against the engine and the reference model together, and checks each decision as it is stored.
 
 use proptest::sample::Index;
 use roadstead_engine::Preempts::{Any, LowerOrNewer, LowerPriority, Never};
@@ -6,10 +6,10 @@ use roadstead_engine::*;
 
 use crate::history::{History, Job, Step};
 use crate::reference::*;
-use crate::world::{holding, ranked};
+use crate::world::{as_reserved, ranked};
 
 /// An engine, and the model of a cluster whose controller it is.
-pub struct Cluster {
+pub struct Harness {
     pub engine: Engine,
     pub model: Model,
     pub clock: i64,
@@ -21,38 +21,38 @@ pub fn loaded(settings: &Settings, events: impl IntoIterator<Item = Event>) -> E
     engine
 }
 
-impl Cluster {
+impl Harness {
     /// Plays a history, and calls `check` after each decision.
-    pub fn play(History { settings, nodes, batches }: History, check: impl Fn(&Self)) -> Self {
-        let model = Model { nodes: nodes.into_iter().enumerate().collect(), ..Model::default() };
+    pub fn play(History { settings, vertices, batches }: History, check: impl Fn(&Self)) -> Self {
+        let model = Model { vertices: vertices.into_iter().enumerate().collect(), ..Model::default() };
         let engine = loaded(&settings, model.events());
-        let mut cluster = Self { engine, model, clock: 0 };
+        let mut harness = Self { engine, model, clock: 0 };
         for batch in batches {
-            batch.into_iter().for_each(|step| cluster.take(step));
-            cluster.decide();
-            check(&cluster);
+            batch.into_iter().for_each(|step| harness.take(step));
+            harness.decide();
+            check(&harness);
         }
-        cluster
+        harness
     }
 
     pub fn take(&mut self, step: Step) {
         self.clock += 1;
-        let Model { nodes, workloads, running, .. } = &mut self.model;
+        let Model { vertices, workloads, running, .. } = &mut self.model;
         let pick = |index: Index, names: Vec<&Name>| {
             (!names.is_empty()).then(|| names[index.index(names.len())].clone())
         };
         let changed = match step {
-            Step::Edit(id, node) => {
-                nodes.remove(&id);
-                nodes.extend(node.or((id < COHORTS).then(Node::default)).map(|node| (id, node)));
+            Step::Edit(id, vertex) => {
+                vertices.remove(&id);
+                vertices.extend(vertex.or((id < COHORTS).then(Vertex::default)).map(|vertex| (id, vertex)));
                 return self.engine.apply(self.model.declaration(id));
             }
             Step::Restart => return self.engine = loaded(self.engine.settings(), self.model.events()),
-            Step::Submit(Job { queue, pods, least, priority }) => {
+            Step::Submit(Job { queue, pods, min_count, priority }) => {
                 let (name, mut shape) =
                     (Name::from(format!("w{}", self.clock)), ranked(&queue.to_string(), 1, priority));
                 (shape.pod_sets[0].count, shape.pod_sets[0].min_count) =
-                    (pods, least.map(|least| least.min(pods)));
+                    (pods, min_count.map(|min_count| min_count.min(pods)));
                 workloads
                     .insert(name.clone(), Waiting { shape, since: Instant(self.clock), time_limit: None });
                 Some(name)
@@ -63,7 +63,7 @@ impl Cluster {
             }),
             Step::Reprioritise(index, priority) => pick(index, workloads.keys().collect()).inspect(|name| {
                 workloads.get_mut(name).unwrap().shape.priority = priority;
-                running.entry(name.clone()).and_modify(|holding| holding.tenure.priority = priority);
+                running.entry(name.clone()).and_modify(|reserved| reserved.tenure.priority = priority);
             }),
             Step::Resize(index, pods) => {
                 pick(index, workloads.keys().filter(|name| !running.contains_key(*name)).collect()).inspect(
@@ -77,14 +77,14 @@ impl Cluster {
                 .inspect(|name| running.get_mut(name).unwrap().tenure.leaving = true),
             Step::Stop(index) => {
                 let leaving =
-                    running.iter().filter(|(_, holding)| holding.tenure.leaving).map(|(name, _)| name);
+                    running.iter().filter(|(_, reserved)| reserved.tenure.leaving).map(|(name, _)| name);
                 pick(index, leaving.collect()).inspect(|name| drop(running.remove(name)))
             }
         };
         changed.into_iter().for_each(|name| self.engine.apply(self.model.description(&name)));
     }
 
-    /// Returns the preemptions. Each start ends at once, which may allow the next.
+    /// Decides, and returns the preemptions. Each admitted workload is ready at once, which may unblock the next.
     pub fn decide(&mut self) -> Vec<Preemption> {
         let mut all = Vec::new();
         loop {
@@ -109,7 +109,7 @@ impl Cluster {
                 (asked.min_count.unwrap_or(asked.count).into()..=asked.count.into()).contains(&charge.cpu)
             );
             let before =
-                model.running.insert(name.clone(), holding(each.clone(), &model.workloads[name], now));
+                model.running.insert(name.clone(), as_reserved(each.clone(), &model.workloads[name], now));
             assert_eq!(before, None, "{name} was admitted twice");
             model.preempted_by.remove(name);
             self.engine.apply(model.description(name));
@@ -128,7 +128,7 @@ impl Cluster {
     pub fn settle(&mut self) -> usize {
         let mut evictions = 0;
         loop {
-            let leaving = self.model.running.extract_if(.., |_, holding| holding.tenure.leaving);
+            let leaving = self.model.running.extract_if(.., |_, reserved| reserved.tenure.leaving);
             let stopped: Vec<_> = leaving.map(|(name, _)| name).collect();
             if stopped.is_empty() {
                 return evictions;
@@ -149,8 +149,8 @@ fn assert_allowed(
     let [ours, theirs]: [usize; 2] = [queue, &victim.queue].map(|name| name.parse().unwrap());
     assert_eq!((model.root(ours), queue), (model.root(theirs), &shape.local_queue.name));
     assert_eq!(*grounds == Grounds::SameQueue, ours == theirs);
-    assert!(now.0 - victim.tenure.reserved_at.0 >= model.nodes[&theirs].preemption.min_runtime_millis);
-    let policy = model.nodes[&ours].preemption;
+    assert!(now.0 - victim.tenure.reserved_at.0 >= model.vertices[&theirs].preemption.min_runtime_millis);
+    let policy = model.vertices[&ours].preemption;
     assert!(match if ours == theirs { policy.within_queue } else { policy.reclaim } {
         Never => false,
         LowerPriority => victim.tenure.priority < shape.priority,

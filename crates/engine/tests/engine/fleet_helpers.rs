@@ -1,4 +1,4 @@
-//! A vocabulary for scenarios with workers. Each worker's LocalQueues all feed one ClusterQueue.
+//! Helpers for scenarios with workers. Each worker's LocalQueues all point to one ClusterQueue.
 
 use roadstead_engine::*;
 
@@ -20,20 +20,20 @@ pub fn hidden() -> ClusterSpec {
     ClusterSpec { connected: true, ..ClusterSpec::default() }
 }
 
-pub fn seen(cpu: Amount) -> ClusterSpec {
-    let seen = WorkerQueues {
+pub fn visible(cpu: Amount) -> ClusterSpec {
+    let queues = WorkerQueues {
         routes: ["q", "a", "b", "z"].map(|name| (local_queue(name), Some("shared".into()))).into(),
         aliases: [].into(),
         queues: [("shared".into(), queue(cpu))].into(),
         flavors: [("any".into(), FlavorSpec::default())].into(),
         topologies: [].into(),
     };
-    ClusterSpec { insight: Insight::Seen(seen), ..hidden() }
+    ClusterSpec { insight: Insight::Seen(queues), ..hidden() }
 }
 
 pub fn edited(mut worker: ClusterSpec, edit: impl FnOnce(&mut WorkerQueues)) -> ClusterSpec {
-    if let Insight::Seen(seen) = &mut worker.insight {
-        edit(seen);
+    if let Insight::Seen(queues) = &mut worker.insight {
+        edit(queues);
     }
     worker
 }
@@ -42,7 +42,7 @@ pub fn cpu_there(amount: Amount) -> Berths {
     [(Berth { pool: "shared".into(), flavor: "any".into(), resource: "cpu".into() }, amount)].into()
 }
 
-/// With a queue `q` that has quota to spare.
+/// Returns a world with these workers, and a queue `q` that has quota to spare.
 pub fn fleet(workers: &[(&str, ClusterSpec)]) -> World {
     let mut world = World::default();
     world.declare("q", to_fleet(queue(100))).join(workers);
@@ -69,32 +69,26 @@ impl World {
         ))
     }
 
-    /// Why each worker was.
-    pub fn passed_over(&self, workload: &str) -> Vec<Unavailable> {
+    /// Returns why each worker was unavailable.
+    pub fn unavailable(&self, workload: &str) -> Vec<Unavailable> {
         let why = self.engine.why(workload);
         let Some(Why::NoWorker(workers)) = why else { return vec![] };
         workers.iter().map(|(_, why)| why.clone()).collect()
     }
 
     fn offer(&self, workload: &str) -> Offer {
-        let place =
-            self.engine.hold(workload).map_or_else(|| &self.given[workload].place, |held| &held.place);
-        let shape = self.submitted[workload].shape.clone();
-        Offer {
-            workload: workload.into(),
-            cluster: place.cluster.clone().unwrap(),
-            shape,
-            trial: place.trial,
-        }
+        let deferred = self.engine.hold(workload);
+        let place = deferred.map_or_else(|| &self.given[workload].place, |deferred| &deferred.place);
+        let (shape, cluster) = (self.submitted[workload].shape.clone(), place.cluster.clone().unwrap());
+        Offer { workload: workload.into(), cluster, shape, trial: place.trial }
     }
 
-    /// Its worker admits it, and the manager stores that.
+    /// Has the worker admit a workload, and the manager store that.
     pub fn accept(&mut self, workload: &str) -> &mut Self {
         self.apply(Event::Accepted(self.offer(workload))).report(workload, |_| ())
     }
 
-    /// Its worker says no, and it goes back in line.
-    /// Whether the engine next wakes after so many milliseconds, plus jitter.
+    /// Returns whether the engine next wakes after this many milliseconds, plus jitter.
     pub fn is_paused_for(&mut self, millis: i64) -> bool {
         self.decide().wake_at.is_some_and(|Instant(at)| (millis..millis * 6 / 5).contains(&(at - self.now)))
     }
@@ -106,6 +100,7 @@ impl World {
         self
     }
 
+    /// Has the worker refuse a workload, which becomes pending again.
     pub fn refuse(&mut self, workload: &str, full: bool) -> &mut Self {
         let refusal = Refusal { reason: "says no".into(), full };
         self.apply(Event::Refused { offer: self.offer(workload), refusal, at: Instant(self.now) })
