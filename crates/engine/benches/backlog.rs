@@ -3,10 +3,14 @@
 //! There are 2,000 queues in 20 cohort trees or in one, four levels deep, with 3 resources in 2 flavors. Each
 //! queue has 500 waiting workloads of 8 shapes, and 25 running ones that fill the quota.
 
+mod common;
+
 use std::cell::RefCell;
 
 use divan::Bencher;
 use roadstead_engine::*;
+
+use self::common::*;
 
 const QUEUES: usize = 2_000;
 const SHAPES: usize = 8;
@@ -19,7 +23,7 @@ const POD: [(&str, Amount); 3] = [("cpu", 4_000), ("memory", 16 << 30), ("nvidia
 const RUNNING_PODS: u32 = 4;
 const NOW: Instant = Instant(1_000_000_000);
 
-/// In each, no waiting workload is entitled to a victim, so a queue that may preempt has to search in vain.
+/// Under each policy no pending workload is entitled to a victim, so a queue that may preempt searches in vain.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Policy {
     Plain,
@@ -64,7 +68,7 @@ fn local_queue(queue: usize) -> LocalQueueId {
     LocalQueueId { namespace: name("team", queue), name: "main".into() }
 }
 
-/// A division has 4 groups, each of 5 queues.
+/// Returns the cohorts and queues. A division has 4 groups, each of 5 queues.
 fn declarations(World { policy, trees }: World) -> impl Iterator<Item = Event> {
     let cohort = |name, parent| {
         Event::Cohort(name, Some(CohortSpec { parent: Some(parent), ..CohortSpec::default() }))
@@ -76,18 +80,16 @@ fn declarations(World { policy, trees }: World) -> impl Iterator<Item = Event> {
         .map(move |index| cohort(name("division", index), name("root", index * 20 * trees / QUEUES)));
     let groups = (0..QUEUES / 5).map(move |index| cohort(name("group", index), name("division", index / 4)));
     let queues = (0..QUEUES).flat_map(move |index| {
-        let feed =
-            LocalQueueSpec { cluster_queue: name("queue", index), stopped: false, weight: Weight::default() };
         [
             Event::Queue(name("queue", index), Some(queue(index, policy))),
-            Event::LocalQueue(local_queue(index), Some(feed)),
+            Event::LocalQueue(local_queue(index), pointing_to(name("queue", index))),
         ]
     });
     let flavors = FLAVORS.map(|flavor| Event::Flavor(flavor.into(), Some(FlavorSpec::default())));
     flavors.into_iter().chain(roots).chain(divisions).chain(groups).chain(queues)
 }
 
-/// For so many running workloads in each flavor.
+/// Returns the quota for this many running workloads in each flavor.
 fn quota(workloads: [Amount; 2]) -> Vec<ResourceGroup> {
     let flavor = |(flavor, workloads): (&str, Amount)| {
         let quota = |(_, each): (_, Amount)| Quota {
@@ -126,7 +128,7 @@ fn running(index: usize) -> Event {
         flavor: flavor.into(),
         amount: each * Amount::from(RUNNING_PODS),
     };
-    let holding = Holding {
+    let reserved = Holding {
         queue: name("queue", queue),
         local_queue: local_queue(queue),
         pod_sets: vec![Assignment {
@@ -137,38 +139,16 @@ fn running(index: usize) -> Event {
         place: Place::default(),
         tenure: Tenure { admitted_at: Some(Instant(0)), ..Tenure::default() },
     };
-    Event::Workload(name("running", index), Some(Workload::Holding(holding)))
+    Event::Workload(name("running", index), Some(Workload::Holding(reserved)))
 }
 
 fn waiting(index: usize, priority: i32) -> Event {
-    let pod_set = PodSet {
-        name: "main".into(),
-        count: (1 + index / QUEUES % SHAPES) as u32,
-        min_count: None,
-        uncharged: None,
-        request: POD.map(|(resource, each)| (resource.into(), each)).into(),
-        node_selector: Vec::new(),
-        node_affinity: Vec::new(),
-        preferred_nodes: Vec::new(),
-        tolerations: Vec::new(),
-        closeness: None,
-    };
-    let shape = Shape {
-        local_queue: local_queue(index % QUEUES),
-        priority,
-        pod_sets: vec![pod_set],
-        runs: Runs::Here,
-        kind: None,
-        wishes: None,
-        apart: None,
-        flaw: None,
-        may_preempt: true,
-        preemption_gated: false,
-    };
-    Event::Workload(
-        name("waiting", index),
-        Some(Workload::Waiting(Waiting { shape, since: Instant(index as i64), time_limit: None })),
-    )
+    let (count, request) =
+        ((1 + index / QUEUES % SHAPES) as u32, POD.map(|(name, amount)| (name.into(), amount)));
+    let pod_set = PodSet { name: "main".into(), count, request: request.into(), ..PodSet::default() };
+    let shape = Shape { priority, ..plain_shape(local_queue(index % QUEUES), pod_set, Runs::Here) };
+    let waiting = Waiting { shape, since: Instant(index as i64), time_limit: None };
+    Event::Workload(name("waiting", index), Some(Workload::Waiting(waiting)))
 }
 
 /// The time includes making the events, since a million of them made beforehand would fill the caches.
@@ -191,7 +171,7 @@ fn load_and_settle(world: World) -> Engine {
     settled(world, WAITING)
 }
 
-/// Each end is 101 queues on from the last, and lets something in.
+/// Each finished workload is 101 queues on from the last, and lets a pending workload in.
 #[divan::bench(args = worlds(&POLICIES), consts = [WAITING / 50, WAITING], sample_count = 100, sample_size = 1)]
 fn one_finish<const BACKLOG: usize>(bencher: Bencher, world: World) {
     let (mut engine, mut ended) = (settled(world, BACKLOG), (0..).map(|turn| turn * 101 % RUNNING));
@@ -212,7 +192,7 @@ fn one_arrival(bencher: Bencher, world: World) {
     });
 }
 
-/// It outranks all that runs. Its victims are in its own queue, or else are borrowers with a larger share.
+/// The arrival outranks all that runs. Its victims are in its own queue, or else are borrowers with a larger share.
 #[divan::bench(args = worlds(&POLICIES[1..]), sample_count = 100, sample_size = 1)]
 fn one_preempting_arrival(bencher: Bencher, world: World) {
     let mut arrivals = (0..).map(|turn| WAITING + turn * 101).filter(|index| !borrows(index % QUEUES));

@@ -1,9 +1,13 @@
-//! Placing 1,000 pods among many nodes, and hearing that one node has changed.
+//! Placing 1,000 pods among many nodes, and applying a change to one node.
 //!
 //! There are 20 nodes to a rack and 100 racks to a block. Each node has 8 GPUs, of which other pods take some.
 
+mod common;
+
 use divan::Bencher;
 use roadstead_engine::*;
+
+use self::common::*;
 
 const GPU: &str = "nvidia.com/gpu";
 const LEVELS: [&str; 3] = ["block", "rack", HOSTNAME];
@@ -11,14 +15,15 @@ const NODES: [usize; 2] = [2_000, 20_000];
 const NOW: Instant = Instant(0);
 
 #[derive(Clone, Copy, Debug)]
-enum Asks {
+enum Request {
     RequiredBlock,
     PreferredRack,
     Unconstrained,
     SlicesInRacks,
 }
 
-const ASKS: [Asks; 4] = [Asks::RequiredBlock, Asks::PreferredRack, Asks::Unconstrained, Asks::SlicesInRacks];
+const REQUESTS: [Request; 4] =
+    [Request::RequiredBlock, Request::PreferredRack, Request::Unconstrained, Request::SlicesInRacks];
 
 fn main() {
     divan::main();
@@ -50,7 +55,6 @@ fn loaded(nodes: usize) -> Engine {
         quotas: vec![Quota { nominal: 1 << 60, ..Quota::default() }; 3],
     };
     let groups = vec![ResourceGroup { resources, flavors: vec![flavor] }];
-    let feed = LocalQueueSpec { cluster_queue: "main".into(), stopped: false, weight: Weight::default() };
     let declarations = [
         Event::Topology("site".into(), Some(LEVELS.map(Name::from).into())),
         Event::Flavor(
@@ -61,7 +65,7 @@ fn loaded(nodes: usize) -> Engine {
             "main".into(),
             Some(QueueSpec { groups, namespaces: Some(Vec::new()), ..QueueSpec::default() }),
         ),
-        Event::LocalQueue(local_queue(), Some(feed)),
+        Event::LocalQueue(local_queue(), pointing_to("main".into())),
     ];
     let used = |index| Event::NodeUse(host(index), vec![(GPU.into(), (index * 7 % 11 % 9) as Amount)]);
     let mut engine = Engine::default();
@@ -71,12 +75,12 @@ fn loaded(nodes: usize) -> Engine {
     engine
 }
 
-fn job(pods: u32, cpu: Amount, asks: Asks) -> Event {
-    let (extent, slice) = match asks {
-        Asks::RequiredBlock => (Extent::Required("block".into()), None),
-        Asks::PreferredRack => (Extent::Preferred("rack".into()), None),
-        Asks::Unconstrained => (Extent::Unconstrained, None),
-        Asks::SlicesInRacks => {
+fn job(pods: u32, cpu: Amount, request_kind: Request) -> Event {
+    let (extent, slice) = match request_kind {
+        Request::RequiredBlock => (Extent::Required("block".into()), None),
+        Request::PreferredRack => (Extent::Preferred("rack".into()), None),
+        Request::Unconstrained => (Extent::Unconstrained, None),
+        Request::SlicesInRacks => {
             (Extent::Required("block".into()), Some(Slice { level: "rack".into(), size: 8 }))
         }
     };
@@ -87,38 +91,27 @@ fn job(pods: u32, cpu: Amount, asks: Asks) -> Event {
         closeness: Some(Closeness { extent, slices: Vec::from_iter(slice), ..Closeness::default() }.into()),
         ..PodSet::default()
     };
-    let shape = Shape {
-        local_queue: local_queue(),
-        priority: 0,
-        pod_sets: vec![pod_set],
-        runs: Runs::Here,
-        kind: None,
-        wishes: None,
-        apart: None,
-        flaw: None,
-        may_preempt: true,
-        preemption_gated: false,
-    };
+    let shape = plain_shape(local_queue(), pod_set, Runs::Here);
     Event::Workload("job".into(), Some(Workload::Waiting(Waiting { shape, since: NOW, time_limit: None })))
 }
 
 /// Each time the pods are of a size that has not been seen, so every node is counted. The job ends too.
-#[divan::bench(args = ASKS, sample_size = 1)]
-fn place_1000_pods_among_20000_nodes(bencher: Bencher, asks: Asks) {
+#[divan::bench(args = REQUESTS, sample_size = 1)]
+fn place_1000_pods_among_20000_nodes(bencher: Bencher, request_kind: Request) {
     let (mut engine, mut cpu) = (loaded(20_000), 8_000);
     bencher.bench_local(|| {
         cpu += 1;
-        engine.apply(job(1000, cpu, asks));
+        engine.apply(job(1000, cpu, request_kind));
         assert_eq!(engine.decide(NOW).reservations.len(), 1);
         engine.apply(Event::Workload("job".into(), None));
     });
 }
 
-/// A job waits for a larger block than there is, and is judged again each time.
+/// A job waits for a larger block than there is, and is evaluated again after each change.
 #[divan::bench(args = NODES)]
 fn change_one_node(bencher: Bencher, nodes: usize) {
     let (mut engine, mut gpus) = (loaded(nodes), 8);
-    engine.apply(job(4000, 8_000, Asks::RequiredBlock));
+    engine.apply(job(4000, 8_000, Request::RequiredBlock));
     engine.decide(NOW);
     bencher.bench_local(|| {
         gpus = 12 - gpus;

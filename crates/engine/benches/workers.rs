@@ -1,10 +1,14 @@
-//! Choosing among 100 workers, all of which have room and so have to be scored.
+//! Choosing among 100 workers, all of which have capacity and so have to be scored.
 //!
-//! Each has a queue of 3 resources in 2 flavors, which the jobs of 10 teams enter, and is partly in use. No two
-//! names share their memory, as none would that were read from different clusters.
+//! Each worker has a partly used queue of 3 resources in 2 flavors, which the jobs of 10 teams enter. No two names
+//! share their memory, as is the case for names that are read from different clusters.
+
+mod common;
 
 use divan::Bencher;
 use roadstead_engine::*;
+
+use self::common::*;
 
 const WORKERS: usize = 100;
 const TEAMS: usize = 10;
@@ -29,17 +33,17 @@ fn queue(pods: Amount) -> QueueSpec {
 }
 
 fn worker(name: &Name, in_use: Amount) -> [Event; 2] {
-    let seen = WorkerQueues {
+    let queues = WorkerQueues {
         routes: (0..TEAMS).map(|team| (local_queue(team), Some("shared".into()))).collect(),
         queues: [("shared".into(), queue(1_000))].into(),
         flavors: FLAVORS.map(|flavor| (flavor.into(), FlavorSpec::default())).into(),
         ..WorkerQueues::default()
     };
-    let berth = |(resource, each): (&str, Amount)| {
+    let used = |(resource, each): (&str, Amount)| {
         (Berth { pool: "shared".into(), flavor: FLAVORS[0].into(), resource: resource.into() }, each * in_use)
     };
-    let spec = ClusterSpec { connected: true, insight: Insight::Seen(seen), ..ClusterSpec::default() };
-    [Event::Cluster(name.clone(), Some(spec)), Event::Others(name.clone(), POD.map(berth).into())]
+    let spec = ClusterSpec { connected: true, insight: Insight::Seen(queues), ..ClusterSpec::default() };
+    [Event::Cluster(name.clone(), Some(spec)), Event::Others(name.clone(), POD.map(used).into())]
 }
 
 fn manager() -> Engine {
@@ -47,7 +51,6 @@ fn manager() -> Engine {
     let members = names.iter().map(|name| FleetMember { name: name.clone(), ..FleetMember::default() });
     let fleet = Some(FleetSpec { members: members.collect(), ..FleetSpec::default() });
     let checks = vec![CheckRule { check: "fleet".into(), only: None }];
-    let feed = LocalQueueSpec { cluster_queue: "all".into(), stopped: false, weight: Weight::default() };
     let events = [
         Event::Check("fleet".into(), Some(CheckSpec { active: true, fleet, provisions: false })),
         Event::Queue("all".into(), Some(QueueSpec { checks, ..queue(1_000_000) })),
@@ -55,29 +58,18 @@ fn manager() -> Engine {
     let mut engine = Engine::default();
     (events.into_iter())
         .chain(FLAVORS.map(|flavor| Event::Flavor(flavor.into(), Some(FlavorSpec::default()))))
-        .chain((0..TEAMS).map(|team| Event::LocalQueue(local_queue(team), Some(feed.clone()))))
+        .chain((0..TEAMS).map(|team| Event::LocalQueue(local_queue(team), pointing_to("all".into()))))
         .chain(names.iter().zip(1..).flat_map(|(name, index)| worker(name, 100 + index * 37 % 100)))
         .for_each(|event| engine.apply(event));
     engine.decide(NOW);
     engine
 }
 
-/// No two in a row are alike.
+/// Returns a shape that differs from the shape of the previous index.
 fn shape(index: usize) -> Shape {
     let request = POD.map(|(resource, each)| (resource.into(), each)).into();
     let pod_set = PodSet { name: "main".into(), count: 1 + index as u32 % 7, request, ..PodSet::default() };
-    Shape {
-        local_queue: local_queue(index % TEAMS),
-        priority: 0,
-        pod_sets: vec![pod_set],
-        runs: Runs::OnWorkers,
-        kind: None,
-        wishes: None,
-        apart: None,
-        flaw: None,
-        may_preempt: true,
-        preemption_gated: false,
-    }
+    plain_shape(local_queue(index % TEAMS), pod_set, Runs::OnWorkers)
 }
 
 #[divan::bench(sample_count = 1000, sample_size = 1)]
@@ -88,7 +80,7 @@ fn choose(bencher: Bencher) {
         .bench_local_refs(|shape| assert!(engine.has_room("all", shape)));
 }
 
-/// From its arrival until it has quota and a worker.
+/// Measures a job from its arrival until it has quota and a worker.
 #[divan::bench(sample_count = 1000, sample_size = 1)]
 fn admit(bencher: Bencher) {
     let (mut engine, mut turns) = (manager(), 0..);
