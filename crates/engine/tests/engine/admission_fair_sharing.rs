@@ -59,10 +59,8 @@ fn a_burst_is_interleaved_by_weight_before_any_sample_is_taken() {
         local_queue("y"),
         Some(LocalQueueSpec { weight: Weight(2.0), ..pointing_to("q") }),
     ));
-    assert_eq!(
-        world.submit_many("x", 6, shape("x", 1)).submit_many("y", 6, shape("y", 1)).admitted(),
-        "x0 y0 y1 x1 y2 y3"
-    );
+    world.submit_many("x", 6, shape("x", 1)).submit_many("y", 6, shape("y", 1));
+    assert_eq!(world.admitted(), "x0 y0 y1 x1 y2 y3");
 }
 
 #[test]

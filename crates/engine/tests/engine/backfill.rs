@@ -41,7 +41,7 @@ fn with_no_limits_whatever_comes_free_is_kept_once_it_has_waited() {
     assert_eq!(world.finish("a0").admitted(), "b0", "it is not due yet");
     assert_eq!(world.at(105).finish("a1").finish("a2").admitted(), "");
     assert_eq!(
-        (world.reserved("q"), world.engine.why("b1")),
+        (world.reserved("q"), world.reason("b1")),
         ("large".into(), Some(&Why::KeptFor("large".into())))
     );
     assert_eq!(world.submit_for("short", shape("q", 1), 1).admitted(), "", "nothing is known to be in time");
@@ -65,10 +65,8 @@ fn a_later_workload_starts_if_it_ends_in_time_or_takes_what_is_to_spare() {
 #[test]
 fn what_ends_in_time_leaves_the_spare_quota_to_others() {
     let mut world = with_reservation(queue(8));
-    assert_eq!(
-        world.submit_for("short", shape("q", 1), 9).submit("endless", shape("q", 1)).admitted(),
-        "short endless"
-    );
+    world.submit_for("short", shape("q", 1), 9).submit("endless", shape("q", 1));
+    assert_eq!(world.admitted(), "short endless");
 }
 
 #[test]
@@ -144,10 +142,8 @@ fn a_preemptor_that_borrows_takes_only_what_the_reservation_does_not_count_on() 
         };
         world.submit("large", shape("a", 6)).decide();
         assert_eq!(world.at(200).submit("wide", ranked("b", 3, 1)).admitted(), "");
-        assert_eq!(
-            world.submit_for("fills", shape("a", 2), 9).finish("wide").admitted(),
-            if limited { "fills" } else { "" }
-        );
+        world.submit_for("fills", shape("a", 2), 9).finish("wide");
+        assert_eq!(world.admitted(), if limited { "fills" } else { "" });
         assert_eq!(world.submit("even", ranked("b", 1, 1)).admitted(), expected);
     }
 }
@@ -167,7 +163,7 @@ fn a_workload_that_waits_for_victims_is_not_taken_to_end_in_time() {
 
     let mut world = with_victims(1, 4);
     assert_eq!(world.submit_for("heir", shape("a", 1), 700).admitted(), "urgent>b0");
-    assert_eq!(world.engine.why("heir"), Some(&Why::Held));
+    assert_eq!(world.reason("heir"), Some(&Why::Held));
     assert_eq!(world.at(400).finish("b0").admitted(), "urgent");
 }
 
@@ -223,10 +219,8 @@ fn on_workers(limits: [Option<i64>; 4], east: ClusterSpec) -> World {
 fn capacity_is_kept_on_the_one_worker_that_has_it_soonest() {
     let mut world = on_workers([Some(300), Some(400), Some(900), Some(800)], visible(4));
     assert_eq!(world.reserved("q"), "large@west by 800");
-    assert_eq!(
-        world.submit_many("b", 3, job(1)).submit_for("short", job(1), 600).admitted(),
-        "b0@east b1@east short@west"
-    );
+    world.submit_many("b", 3, job(1)).submit_for("short", job(1), 600);
+    assert_eq!(world.admitted(), "b0@east b1@east short@west");
     assert_eq!(world.worker("west", ClusterSpec { cordoned: true, ..visible(4) }).admitted(), "");
     assert_eq!(world.reserved("q"), "large@east");
 }

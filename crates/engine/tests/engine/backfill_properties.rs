@@ -52,16 +52,17 @@ fn case(limited: f64) -> impl Strategy<Value = Case> {
             time_limit: slack.map(|slack| runs_for + slack),
         });
     let queues = vec((option::weighted(0.7, 0..20_i64), any::<bool>(), limit(), any::<bool>()), 3);
-    (any::<bool>(), queues, limit(), vec(6..14 as Amount, 1..3), vec(4..10 as Amount, 0..3), vec(job, 1..50))
-        .prop_map(|(fair, queues, inner_limit, flavors, workers, jobs)| Case {
-            fair,
-            nominal: 0,
-            queues,
-            inner_limit,
-            flavors,
-            workers,
-            jobs,
-        })
+    let (flavors, workers) = (vec(6..14 as Amount, 1..3), vec(4..10 as Amount, 0..3));
+    let parts = (any::<bool>(), queues, limit(), flavors, workers, vec(job, 1..50));
+    parts.prop_map(|(fair, queues, inner_limit, flavors, workers, jobs)| Case {
+        fair,
+        nominal: 0,
+        queues,
+        inner_limit,
+        flavors,
+        workers,
+        jobs,
+    })
 }
 
 impl Case {

@@ -14,12 +14,10 @@ fn declare(world: &mut World) -> &mut World {
 fn half_freed(settings: Settings) -> World {
     let mut world = World::with(settings);
     assert_eq!(declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted(), "v0 v1");
-    assert_eq!(
-        world.submit("idle", shape("third", 4)).submit("big", shape("owner", 8)).admitted(),
-        "big>v0 big>v1"
-    );
+    world.submit("idle", shape("third", 4)).submit("big", shape("owner", 8));
+    assert_eq!(world.admitted(), "big>v0 big>v1");
     assert_eq!(world.stop("v0").admitted(), "");
-    assert_eq!(world.engine.why("big"), Some(&Why::Held));
+    assert_eq!(world.reason("big"), Some(&Why::Held));
     world
 }
 
@@ -50,7 +48,7 @@ fn a_deferred_admission_ends_when_its_workload_goes_or_can_no_longer_fit() {
         let mut world = half_freed(Settings::default());
         assert_eq!(world.apply(event.clone()).admitted(), admitted, "{event:?}");
         assert_eq!(world.engine.holds().count(), 0, "{event:?}");
-        assert_ne!(world.engine.why("big"), Some(&Why::Held));
+        assert_ne!(world.reason("big"), Some(&Why::Held));
     }
 }
 
@@ -123,11 +121,9 @@ fn nobody_waits_for_a_slow_victim_beside_a_flavor_that_is_free() {
     world.declare("owner", with(8, 0, preempting(0, Never, Any))).declare("borrower", member("all", 0));
     world.declare("neighbour", with(0, 4, member("all", 0))).submit("slow", shape("borrower", 8)).admitted();
     world.submit("blocker", shape("neighbour", 4)).admitted();
-    assert_eq!(
-        world.submit("back", shape("owner", 4)).submit("next", shape("neighbour", 4)).admitted(),
-        "back>slow"
-    );
-    assert_eq!(world.engine.why("next"), Some(&Why::Held));
+    world.submit("back", shape("owner", 4)).submit("next", shape("neighbour", 4));
+    assert_eq!(world.admitted(), "back>slow");
+    assert_eq!(world.reason("next"), Some(&Why::Held));
 
     assert_eq!(world.finish("blocker").admitted(), "back");
     assert_eq!(world.given["back"].pod_sets[0].grants[0].flavor, "other".into());
@@ -141,10 +137,8 @@ fn a_restored_admission_does_not_shrink_a_workload_that_had_more_victims_to_tell
     let mut elastic = shape("owner", 1);
     (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (8, Some(2));
     world.report("v0", |state| state.leaving = true).submit("big", elastic);
-    assert_eq!(
-        world.apply(Event::Preempted { victim: "v0".into(), preemptor: "big".into() }).admitted(),
-        "big>v1"
-    );
+    world.apply(Event::Preempted { victim: "v0".into(), preemptor: "big".into() });
+    assert_eq!(world.admitted(), "big>v1");
 }
 
 #[test]

@@ -46,10 +46,8 @@ fn borrowing_one_flavor_does_not_cancel_a_guarantee_in_another() {
     let with = |x, y| QueueSpec { groups: groups(&[("x", owning(x)), ("y", owning(y))]), ..weighing(1.0) };
     let mut world = World::with(fair_sharing());
     world.declare("a", with(4, 0)).declare("b", with(0, 0)).declare("lender", with(0, 20));
-    assert_eq!(
-        world.submit("b-on-x", shape("b", 4)).submit("a-on-y", shape("a", 20)).admitted(),
-        "b-on-x a-on-y"
-    );
+    world.submit("b-on-x", shape("b", 4)).submit("a-on-y", shape("a", 20));
+    assert_eq!(world.admitted(), "b-on-x a-on-y");
     assert!(world.engine.queue_share("a") > world.engine.queue_share("b"));
     assert_eq!(world.submit("a-on-x", shape("a", 4)).admitted(), "a-on-x>b-on-x");
 }

@@ -71,7 +71,7 @@ impl World {
 
     /// Returns why each worker was unavailable.
     pub fn unavailable(&self, workload: &str) -> Vec<Unavailable> {
-        let why = self.engine.why(workload);
+        let why = self.reason(workload);
         let Some(Why::NoWorker(workers)) = why else { return vec![] };
         workers.iter().map(|(_, why)| why.clone()).collect()
     }

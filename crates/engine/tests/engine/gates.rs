@@ -22,7 +22,7 @@ impl World {
     #[track_caller]
     fn block_then_open(&mut self, shape: Shape) -> String {
         assert_eq!(self.submit("job", gated(shape)).admitted(), "");
-        assert_eq!(self.engine.why("job"), Some(&Why::PreemptionGated));
+        assert_eq!(self.reason("job"), Some(&Why::PreemptionGated));
         self.set_gated("job", false).admitted()
     }
 }
@@ -36,12 +36,10 @@ fn with_low_job(quota: Amount) -> World {
 #[test]
 fn a_gated_job_is_blocked_only_if_it_has_victims_and_keeps_nobody_out() {
     let mut world = with_low_job(4);
-    assert_eq!(
-        world.submit("high", gated(ranked("q", 4, 5))).submit("peer", gated(shape("q", 4))).admitted(),
-        ""
-    );
-    assert_eq!(world.engine.why("high"), Some(&Why::PreemptionGated));
-    assert!(matches!(world.engine.why("peer"), Some(Why::NoFlavor { .. })));
+    world.submit("high", gated(ranked("q", 4, 5))).submit("peer", gated(shape("q", 4)));
+    assert_eq!(world.admitted(), "");
+    assert_eq!(world.reason("high"), Some(&Why::PreemptionGated));
+    assert!(matches!(world.reason("peer"), Some(Why::NoFlavor { .. })));
     assert_eq!(world.submit("small", gated(shape("q", 2))).admitted(), "small");
     assert_eq!(world.finish("low").finish("small").admitted(), "high");
 }
@@ -75,7 +73,7 @@ fn a_gated_job_displaces_no_opportunistic_job_and_starts_when_one_ends() {
     let mut world = full_of_opportunistic(Settings::default());
     assert_eq!(world.submit_many("job", 2, gated(shape("a", 2))).submit("g4", shape("z", 2)).admitted(), "");
     assert_eq!(world.finish("g0").admitted(), "job0");
-    assert_eq!(world.engine.why("job1"), Some(&Why::PreemptionGated));
+    assert_eq!(world.reason("job1"), Some(&Why::PreemptionGated));
 }
 
 #[test]
@@ -94,5 +92,5 @@ fn a_gate_that_closes_again_ends_the_deferred_admission() {
     assert_eq!(world.set_gated("job", true).admitted(), "");
     assert_eq!(world.engine.hold("job"), None);
     assert_eq!(world.report("low", |state| state.leaving = false).admitted(), "");
-    assert_eq!(world.engine.why("job"), Some(&Why::PreemptionGated));
+    assert_eq!(world.reason("job"), Some(&Why::PreemptionGated));
 }

@@ -63,22 +63,16 @@ fn vertex(id: usize) -> impl Strategy<Value = Vertex> {
     let parent =
         option::weighted(0.9, 0..COHORTS).prop_map(move |parent| parent.filter(|parent| *parent < id));
     let quotas = prop_oneof![3 => vec(quota.clone(), 1), 1 => vec(quota, 2)];
-    (
+    let weight = select(&[0.0, 0.5, 1.0, 1.0, 3.0]).prop_map(Weight);
+    let vertex = |(parent, quotas, strict, preemption, fungibility, weight)| Vertex {
         parent,
         quotas,
-        weighted(0.1),
+        strict,
         preemption,
         fungibility,
-        select(&[0.0, 0.5, 1.0, 1.0, 3.0]).prop_map(Weight),
-    )
-        .prop_map(|(parent, quotas, strict, preemption, fungibility, weight)| Vertex {
-            parent,
-            quotas,
-            strict,
-            preemption,
-            fungibility,
-            weight,
-        })
+        weight,
+    };
+    (parent, quotas, weighted(0.1), preemption, fungibility, weight).prop_map(vertex)
 }
 
 pub fn job() -> impl Strategy<Value = Job> {

@@ -185,16 +185,11 @@ fn play(
 
 fn arrivals(most: usize) -> impl Strategy<Value = Vec<Arrival>> {
     let one = (prop::sample::select(&["a", "b", "z", "z"][..]), 0..10_000_i64, 1..6_i64, 0..3, 100..4000_i64);
-    prop::collection::vec(one, 1..most).prop_map(|mut all| {
-        all.sort_by_key(|it| it.1);
-        let each = all.into_iter().map(|(queue, at, cpu, priority, millis)| Arrival {
-            queue,
-            at,
-            cpu: cpu.into(),
-            priority,
-            millis,
-        });
-        each.collect()
+    let arrival =
+        |(queue, at, cpu, priority, millis)| Arrival { queue, at, cpu: i64::into(cpu), priority, millis };
+    prop::collection::vec(one.prop_map(arrival), 1..most).prop_map(|mut all| {
+        all.sort_by_key(|arrival| arrival.at);
+        all
     })
 }
 

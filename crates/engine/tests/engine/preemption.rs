@@ -30,10 +30,8 @@ fn a_change_of_priority_on_either_side_is_acted_on() {
 fn an_older_workload_is_evaluated_though_its_shape_is_inadmissible() {
     let mut world = World::default();
     world.declare("q", preempting(1, LowerOrNewer, Never)).submit("oldest", shape("q", 1)).finish("oldest");
-    assert_eq!(
-        world.submit("running", shape("q", 1)).submit("youngest", shape("q", 1)).admitted(),
-        "running"
-    );
+    world.submit("running", shape("q", 1)).submit("youngest", shape("q", 1));
+    assert_eq!(world.admitted(), "running");
     assert_eq!(world.stop("oldest").admitted(), "oldest>running");
 }
 
@@ -49,10 +47,7 @@ fn a_minimum_runtime_protects_a_young_workload_until_it_is_over() {
 
     world.now = 700;
     assert_eq!(world.submit_many("back", 2, shape("owner", 1)).admitted(), "back0>old");
-    assert!(matches!(
-        world.engine.why("back1"),
-        Some(Why::NoFlavor { restraint: Some(Restraint::ShieldedUntil(Instant(1100))), .. })
-    ));
+    assert_eq!(world.preemption_blocked("back1"), Some(Restraint::ShieldedUntil(Instant(1100))));
     assert_eq!(world.decide().wake_at, Some(Instant(1100)));
     world.now = 1100;
     assert_eq!(world.admitted(), "back1>young");
@@ -63,11 +58,9 @@ fn a_workload_that_is_evicted_already_is_the_first_victim_whatever_its_priority(
     let mut world = World::default();
     world.declare("q", preempting(2, LowerPriority, Never));
     world.submit("low", shape("q", 1)).submit("top", ranked("q", 1, 9)).admitted();
-    assert_eq!(
-        world.report("top", |state| state.leaving = true).submit("mid", ranked("q", 1, 5)).admitted(),
-        ""
-    );
-    assert_eq!(world.engine.why("mid"), Some(&Why::Held));
+    world.report("top", |state| state.leaving = true).submit("mid", ranked("q", 1, 5));
+    assert_eq!(world.admitted(), "");
+    assert_eq!(world.reason("mid"), Some(&Why::Held));
     assert_eq!(world.finish("top").admitted(), "mid");
 }
 
@@ -90,10 +83,7 @@ fn a_preemptor_that_keeps_losing_its_quota_stops_evicting_until_something_arrive
         world.stop("high").report("low", |_| ());
     }
     assert_eq!(world.admitted(), "");
-    assert!(matches!(
-        world.engine.why("high"),
-        Some(Why::NoFlavor { restraint: Some(Restraint::OutOfRounds), .. })
-    ));
+    assert_eq!(world.preemption_blocked("high"), Some(Restraint::OutOfRounds));
     assert_eq!(world.submit("other", shape("q", 1)).admitted(), "high>low");
 }
 
@@ -111,10 +101,8 @@ fn asking_for_none_of_a_borrowed_resource_does_not_stand_in_the_way_of_reclaimin
     };
     let mut world = World::default();
     world.declare("a", with_gpus(preempting(1, Never, Any), 0)).declare("b", with_gpus(member("all", 0), 1));
-    assert_eq!(
-        world.submit("on-gpu", asking("a", 0, 1)).submit("on-cpu", shape("b", 1)).admitted(),
-        "on-gpu on-cpu"
-    );
+    world.submit("on-gpu", asking("a", 0, 1)).submit("on-cpu", shape("b", 1));
+    assert_eq!(world.admitted(), "on-gpu on-cpu");
     assert_eq!(world.submit("back", asking("a", 1, 0)).admitted(), "back>on-cpu");
 }
 
@@ -126,7 +114,7 @@ fn a_preemptor_stops_waiting_for_a_substitute_that_is_overdue() {
     world.report("stuck", |state| state.leaving = true).submit("mid", ranked("q", 1, 5)).admitted();
     assert_eq!(world.report("stuck", |state| state.overdue = true).admitted(), "mid>low");
     assert_eq!(world.report("low", |state| (state.leaving, state.overdue) = (true, true)).admitted(), "");
-    assert_eq!(world.engine.why("mid"), Some(&Why::Held), "its own victim may take as long as it likes");
+    assert_eq!(world.reason("mid"), Some(&Why::Held), "its own victim may take as long as it likes");
 }
 
 #[test]

@@ -18,16 +18,10 @@ fn only_a_strict_queue_is_blocked_by_its_head() {
         let mut world = World::default();
         world.declare("q", QueueSpec { strict, ..queue(3) }).submit("running", shape("q", 2)).admitted();
         assert_eq!(world.submit("large", shape("q", 3)).submit("small", shape("q", 1)).admitted(), passed);
-        assert_eq!(world.engine.why("small"), strict.then_some(&Why::Behind));
+        assert_eq!(world.reason("small"), strict.then_some(&Why::Behind));
         let short = Misfit::Short { resource: "cpu".into(), needed: 3, free: 1 };
-        assert_eq!(
-            world.engine.why("large"),
-            Some(&Why::NoFlavor {
-                pod_set: "main".into(),
-                flavors: vec![("any".into(), short)],
-                restraint: None
-            })
-        );
+        let (pod_set, flavors) = ("main".into(), vec![("any".into(), short)]);
+        assert_eq!(world.reason("large"), Some(&Why::NoFlavor { pod_set, flavors, restraint: None }));
         assert_eq!(world.finish("large").admitted(), if strict { "small" } else { "" });
     }
 }
@@ -38,10 +32,8 @@ fn a_lowered_quota_stops_nothing_and_admits_nothing_until_some_is_free() {
     world.declare("q", queue(4)).submit("a", shape("q", 1)).submit("b", shape("q", 1));
     world.submit("c", shape("q", 1));
     assert_eq!(world.admitted(), "a b c");
-    assert_eq!(
-        world.declare("q", queue(1)).submit("d", shape("q", 1)).finish("a").finish("b").admitted(),
-        ""
-    );
+    world.declare("q", queue(1)).submit("d", shape("q", 1)).finish("a").finish("b");
+    assert_eq!(world.admitted(), "");
     assert_eq!(world.finish("c").admitted(), "d");
 }
 
@@ -66,7 +58,7 @@ fn a_cycle_of_cohorts_stops_only_its_own_queues_until_it_is_undone() {
         world.cohort("a", Some("b"), 0).cohort("b", Some("a"), 0).declare("in", member("a", 1));
         world.declare("out", queue(1));
         assert_eq!(world.submit("stuck", shape("in", 1)).submit("free", shape("out", 1)).admitted(), "free");
-        assert!(matches!(world.engine.why("stuck"), Some(Why::Inactive(Inactive::CohortCycle(_)))));
+        assert!(matches!(world.reason("stuck"), Some(Why::Inactive(Inactive::CohortCycle(_)))));
         assert_eq!(world.cohort(mended, None, 0).admitted(), "stuck");
     }
 }
@@ -82,7 +74,7 @@ fn rejecting_one_namespace_does_not_block_another() {
     world.apply(Event::LocalQueue(outside.clone(), Some(pointing_to("q"))));
     world.submit("older", Shape { local_queue: outside, ..shape("q", 1) }).submit("younger", shape("q", 1));
     assert_eq!(world.admitted(), "younger");
-    assert_eq!(world.engine.why("older"), Some(&Why::NamespaceNotSelected));
+    assert_eq!(world.reason("older"), Some(&Why::NamespaceNotSelected));
     assert_eq!(world.apply(allowed("outside")).admitted(), "older");
 }
 
@@ -91,7 +83,7 @@ fn a_workload_is_reported_again_only_when_the_kind_of_reason_changes() {
     let mut world = World::default();
     let reexplained = |world: &mut World| world.decide().reexplained.iter().any(|name| &**name == "large");
     world.submit("large", shape("q", 4)).decide();
-    assert_eq!(world.engine.why("large"), Some(&Why::NoLocalQueue));
+    assert_eq!(world.reason("large"), Some(&Why::NoLocalQueue));
     assert!(reexplained(world.declare("q", queue(3)).submit("a", shape("q", 1)).submit("b", shape("q", 1))));
     assert!(reexplained(world.declare("q", queue(4))), "it is no longer too large, only short");
     assert!(!reexplained(world.finish("a").submit("c", shape("q", 2))), "only the free amount has moved");
@@ -136,7 +128,7 @@ fn an_invalid_workload_waits_and_blocks_only_a_strict_queue() {
         world.declare("q", QueueSpec { strict, ..queue(2) });
         world.submit("flawed", Shape { flaw: Some("too big".into()), ..shape("q", 1) });
         assert_eq!(world.submit("sound", shape("q", 1)).admitted(), passed);
-        assert_eq!(world.engine.why("flawed"), Some(&Why::Flawed("too big".into())));
+        assert_eq!(world.reason("flawed"), Some(&Why::Flawed("too big".into())));
     }
 }
 
@@ -146,8 +138,8 @@ fn block_admission_lets_each_tree_start_a_workload_in_turn() {
     world.declare("a", queue(9)).declare("b", queue(9)).submit("huge", shape("b", 10));
     world.submit_many("a", 2, shape("a", 1)).submit_many("b", 2, shape("b", 1));
     assert_eq!(world.admitted(), "a0");
-    assert_eq!(world.engine.why("b0"), Some(&Why::OthersStarting));
-    assert!(matches!(world.engine.why("huge"), Some(Why::NoFlavor { .. })), "it is log its real reason");
+    assert_eq!(world.reason("b0"), Some(&Why::OthersStarting));
+    assert!(matches!(world.reason("huge"), Some(Why::NoFlavor { .. })), "it is log its real reason");
     assert_eq!(world.report("a0", |state| state.starting = true).admitted(), "");
     assert_eq!(world.report("a0", |state| state.starting = false).admitted(), "b0");
     assert_eq!(world.finish("b0").admitted(), "a1");
@@ -184,14 +176,10 @@ fn a_workload_that_could_shrink_is_told_what_its_smallest_size_lacks() {
     let mut elastic = shape("q", 1);
     (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (20, Some(5));
     let mut world = World::default();
-    assert_eq!(
-        world.declare("q", queue(9)).submit("other", shape("q", 6)).submit("elastic", elastic).admitted(),
-        "other"
-    );
-    let Some(Why::NoFlavor { flavors, .. }) = world.engine.why("elastic") else {
-        panic!("it does not wait for quota")
-    };
-    assert_eq!(flavors[0].1, Misfit::Short { resource: "cpu".into(), needed: 5, free: 3 });
+    world.declare("q", queue(9)).submit("other", shape("q", 6)).submit("elastic", elastic);
+    assert_eq!(world.admitted(), "other");
+    let lacking = Misfit::Short { resource: "cpu".into(), needed: 5, free: 3 };
+    assert_eq!(*world.first_no_fit("elastic"), lacking);
 }
 
 #[test]

@@ -115,22 +115,14 @@ impl Model {
         };
         let cohort = parent.map(|parent| Name::from(parent.to_string()));
         let groups = groups(&FLAVORS.into_iter().zip(quotas).collect::<Vec<_>>());
-        match id {
-            ..COHORTS => Event::Cohort(name, Some(CohortSpec { parent: cohort, groups, weight })),
-            _ => Event::Queue(
-                name,
-                Some(QueueSpec {
-                    cohort,
-                    groups,
-                    strict,
-                    preemption,
-                    fungibility,
-                    weight,
-                    takes_turns: true,
-                    ..queue(0)
-                }),
-            ),
+        if id < COHORTS {
+            return Event::Cohort(name, Some(CohortSpec { parent: cohort, groups, weight }));
         }
+        let base = QueueSpec { takes_turns: true, ..queue(0) };
+        Event::Queue(
+            name,
+            Some(QueueSpec { cohort, groups, strict, preemption, fungibility, weight, ..base }),
+        )
     }
 
     pub fn description(&self, name: &Name) -> Event {

@@ -69,9 +69,7 @@ impl World {
     }
 
     fn no_fit(&self, workload: &str) -> Cramped {
-        let why = self.engine.why(workload);
-        let Some(Why::NoFlavor { flavors, .. }) = why else { panic!("{why:?}") };
-        let Misfit::Cramped(no_fit) = &flavors[0].1 else { panic!("{why:?}") };
+        let Misfit::Cramped(no_fit) = self.first_no_fit(workload) else { panic!("it lacks no nodes") };
         (**no_fit).clone()
     }
 
@@ -99,10 +97,8 @@ fn victims_free_one_rack_which_is_kept_for_their_preemptor() {
         site(preempting(99, LowerPriority, Never), ["a1-1", "a1-2", "a2-1", "a2-2"].map(|it| (it, 2)));
     world.submit("one", on("a1-1", 2, 0)).submit("other", on("a2-1", 2, 0));
     world.submit("kept", on("a2-2", 2, 9)).decide();
-    assert_eq!(
-        world.submit("wide", Shape { priority: 5, ..pods(2, 2, within("rack")) }).admitted(),
-        "wide>one"
-    );
+    world.submit("wide", Shape { priority: 5, ..pods(2, 2, within("rack")) });
+    assert_eq!(world.admitted(), "wide>one");
     assert_eq!(world.submit("late", shape("q", 2)).admitted(), "");
     assert_eq!((world.stop("one").admitted(), world.hosts("wide")), ("wide".into(), "a1-1 a1-2".into()));
 }
@@ -125,8 +121,7 @@ fn a_missing_level_or_label_is_named() {
     world.node("a1-1", Some(bare)).submit("any", shape("q", 1)).submit("row", pods(1, 1, within("row")));
     world.decide();
     assert_eq!(world.no_fit("any").unlabelled, Some(("a1-1".into(), "rack".into(), 1)));
-    let Some(Why::NoFlavor { flavors, .. }) = world.engine.why("row") else { panic!() };
-    assert_eq!(flavors[0].1, Misfit::Mismatch(Mismatch::NoLevel("row".into())));
+    assert_eq!(*world.first_no_fit("row"), Misfit::Mismatch(Mismatch::NoLevel("row".into())));
 }
 
 #[test]
@@ -147,10 +142,8 @@ fn a_leader_goes_with_its_workers() {
         ..shape.pod_sets[0].clone()
     };
     shape.pod_sets.insert(0, leader);
-    assert_eq!(
-        (world.submit("job", shape).admitted(), world.hosts("job")),
-        ("job".into(), "a2-2 a2-1 a2-1".into())
-    );
+    assert_eq!(world.submit("job", shape).admitted(), "job");
+    assert_eq!(world.hosts("job"), "a2-2 a2-1 a2-1");
 }
 
 #[test]
@@ -192,10 +185,8 @@ fn a_workload_with_provisioning_gets_its_quota_first_and_its_topology_assignment
     let mut world = site(QueueSpec { checks, ..queue(99) }, []);
     world.apply(Event::Check("grow".into(), Some(CheckSpec { active: true, fleet: None, provisions: true })));
     let shape = pods(2, 1, within("rack"));
-    assert_eq!(
-        (world.submit("job", shape.clone()).admitted(), world.hosts("job")),
-        ("job".into(), String::new())
-    );
+    assert_eq!(world.submit("job", shape.clone()).admitted(), "job");
+    assert_eq!(world.hosts("job"), "");
     assert!(world.engine.seat("job", &shape).is_err());
     assert_eq!(
         hosts(&world.node("a1-1", Some(node("a1-1", 2))).engine.seat("job", &shape).unwrap()),
@@ -258,14 +249,8 @@ fn pod_sets_that_have_nodes_keep_them_when_the_rest_get_theirs() {
 #[test]
 fn full_nodes_are_not_taken_for_a_lack_of_quota() {
     let mut world = site(queue(16), [("a1-1", 8)]);
-    assert_eq!(
-        world
-            .submit("one", shape("other", 8))
-            .submit("two", shape("q", 8))
-            .submit("three", shape("other", 8))
-            .admitted(),
-        "one"
-    );
+    world.submit("one", shape("other", 8)).submit("two", shape("q", 8)).submit("three", shape("other", 8));
+    assert_eq!(world.admitted(), "one");
     assert_eq!([world.no_fit("two").room, world.no_fit("three").room], [0, 0]);
 }
 
@@ -325,10 +310,8 @@ fn a_preference_for_nodes_counts_only_if_all_the_pods_fit_there() {
         let mut world = site(queue(99), [("a1-1", 1), ("a3-1", 3), ("b1-1", 4), ("b2-1", 2)]);
         let mut shape = pods(count, 1, within("rack"));
         shape.pod_sets[0].preferred_nodes = preferred;
-        assert_eq!(
-            (world.submit("job", shape).admitted(), world.hosts("job")),
-            ("job".into(), expected.into())
-        );
+        assert_eq!(world.submit("job", shape).admitted(), "job");
+        assert_eq!(world.hosts("job"), expected);
     }
 }
 

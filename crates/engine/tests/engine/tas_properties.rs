@@ -217,7 +217,7 @@ fn a_pod_set_waits_only_while_it_has_no_placement_or_victims_are_leaving() {
         Model::play(history, |model| {
             let waiting = model.world.submitted.keys().filter(|name| !model.world.given.contains_key(*name));
             for name in waiting.filter(|_| model.leaving.is_empty()) {
-                assert!(!model.fits(model.pod_set(name)), "{name} waits: {:?}", model.world.engine.why(name));
+                assert!(!model.fits(model.pod_set(name)), "{name} waits: {:?}", model.world.reason(name));
                 checks += 1;
             }
         });

@@ -34,7 +34,7 @@ fn preemptor_behind_a_terminating_pod() -> World {
     assert_eq!(world.submit("high", ranked("q", 4, 5)).admitted(), "high>victim");
     assert_eq!(world.terminating("a1-1", 4).admitted(), "");
     assert_eq!(world.stop("victim").admitted(), "");
-    assert_eq!(world.engine.why("high"), Some(&Why::Held));
+    assert_eq!(world.reason("high"), Some(&Why::Held));
     world
 }
 
@@ -75,7 +75,7 @@ fn a_preemptor_gets_its_deferred_admission_back_after_a_restart() {
     let mut world = two_nodes(preempting(8, LowerPriority, Never));
     world.submit("neighbour", on("a1-2", 4, 1)).decide();
     assert_eq!(world.terminating("a1-1", 4).submit("high", ranked("q", 4, 5)).admitted(), "");
-    assert_eq!(world.engine.why("high"), Some(&Why::Held));
+    assert_eq!(world.reason("high"), Some(&Why::Held));
     assert_eq!(world.terminating("a1-1", 0).admitted(), "high");
 }
 
@@ -86,7 +86,7 @@ fn a_regular_job_displaces_no_more_jobs_while_their_pods_terminate() {
     assert_eq!(world.submit_many("idle", 2, shape("other", 4)).admitted(), "idle0 idle1");
     assert_eq!(world.submit("owner", shape("q", 4)).admitted(), "owner>idle0");
     assert_eq!(world.terminating("a1-1", 4).stop("idle0").admitted(), "");
-    assert_eq!(world.engine.why("owner"), Some(&Why::Held));
+    assert_eq!(world.reason("owner"), Some(&Why::Held));
     assert_eq!(world.terminating("a1-1", 0).admitted(), "owner");
 }
 
@@ -220,7 +220,7 @@ fn no_job_starts_on_a_terminating_pod_no_gated_job_evicts_and_no_deferred_admiss
         let quota_left = 11 - running.keys().map(|name| model.cpu_of(name)).sum::<Amount>();
         let most = HOSTS.iter().map(|host| model.free(host)).max().unwrap().min(quota_left);
         for name in submitted.keys().filter(|name| !running.contains_key(*name)) {
-            assert!(model.cpu_of(name) > most, "{name} fits, but waits: {:?}", model.world.engine.why(name));
+            assert!(model.cpu_of(name) > most, "{name} fits, but waits: {:?}", model.world.reason(name));
         }
         deferred
     });

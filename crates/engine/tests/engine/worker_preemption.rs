@@ -68,14 +68,9 @@ fn quota_is_taken_back_from_several_workers_only_if_the_fleet_allows_it() {
     let mut world = borrowed(Settings::default(), 4, [visible(8), visible(8)]);
     world.declare("a", to_fleet(preempting(8, Never, Any))).declare("b", to_fleet(member("all", 0)));
     assert_eq!(world.submit("large", shape_in("a", 6, 0)).admitted(), "");
-    assert!(matches!(
-        world.engine.why("large"),
-        Some(Why::NoFlavor { restraint: Some(Restraint::OneCluster), .. })
-    ));
-    assert_eq!(
-        world.edit_fleet(|fleet| fleet.victims_anywhere = true).admitted(),
-        "large>b0 large>b1 large>b2"
-    );
+    assert_eq!(world.preemption_blocked("large"), Some(Restraint::OneCluster));
+    world.edit_fleet(|fleet| fleet.victims_anywhere = true);
+    assert_eq!(world.admitted(), "large>b0 large>b1 large>b2");
 }
 
 #[test]

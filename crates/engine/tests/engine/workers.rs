@@ -166,10 +166,8 @@ fn capacity_is_counted_by_flavor() {
     let mut world = fleet(&[("east", worker)]);
     let mut picky = job(3);
     picky.pod_sets[0].node_selector = is("gpu", "new");
-    assert_eq!(
-        world.submit("wide", job(5)).submit_many("p", 2, picky).submit("any", job(3)).admitted(),
-        "p0@east any@east"
-    );
+    world.submit("wide", job(5)).submit_many("p", 2, picky).submit("any", job(3));
+    assert_eq!(world.admitted(), "p0@east any@east");
 }
 
 #[test]
@@ -281,8 +279,8 @@ fn a_workload_that_cannot_run_where_its_queue_runs_is_not_admitted() {
     let mut world = fleet(&[("east", visible(9))]);
     world.declare("here", queue(1)).submit("local", shape("q", 1));
     assert_eq!(world.submit("remote", shape_in("here", 1, 0)).admitted(), "");
-    assert_eq!(world.engine.why("local"), Some(&Why::WrongQueue { queue_runs: Runs::OnWorkers }));
-    assert_eq!(world.engine.why("remote"), Some(&Why::WrongQueue { queue_runs: Runs::Here }));
+    assert_eq!(world.reason("local"), Some(&Why::WrongQueue { queue_runs: Runs::OnWorkers }));
+    assert_eq!(world.reason("remote"), Some(&Why::WrongQueue { queue_runs: Runs::Here }));
 }
 
 #[test]
@@ -303,10 +301,10 @@ fn a_job_that_no_worker_can_ever_fit_is_told_so_even_while_its_quota_is_in_use()
     world.submit("huge", job(7)).submit("large", job(5)).decide();
     let too_large = Misfit::TooLarge { resource: "cpu".into(), needed: 7, most: 6 };
     assert_eq!(world.unavailable("huge"), [Unavailable::NoFlavor("any".into(), too_large)]);
-    assert!(matches!(world.engine.why("large"), Some(Why::NoFlavor { .. })));
+    assert!(matches!(world.reason("large"), Some(Why::NoFlavor { .. })));
 
     world.worker("east", visible(20)).decide();
-    assert!(matches!(world.engine.why("huge"), Some(Why::NoFlavor { .. })));
+    assert!(matches!(world.reason("huge"), Some(Why::NoFlavor { .. })));
 }
 
 #[test]

@@ -88,14 +88,8 @@ pub fn as_reserved(
     now: Instant,
 ) -> Holding {
     let Waiting { shape, since, time_limit } = waiting.clone();
-    let tenure = Tenure {
-        priority: shape.priority,
-        since,
-        time_limit,
-        reserved_at: now,
-        admitted_at: Some(now),
-        ..Tenure::default()
-    };
+    let (priority, admitted_at) = (shape.priority, Some(now));
+    let tenure = Tenure { priority, since, time_limit, reserved_at: now, admitted_at, ..Tenure::default() };
     Holding { queue, local_queue: shape.local_queue, pod_sets, place, tenure }
 }
 
@@ -167,6 +161,21 @@ impl World {
 
     pub fn finish(&mut self, name: &str) -> &mut Self {
         self.apply(Event::Workload(name.into(), None))
+    }
+
+    pub fn reason(&self, workload: &str) -> Option<&Why> {
+        self.engine.why(workload)
+    }
+
+    pub fn preemption_blocked(&self, workload: &str) -> Option<Restraint> {
+        let Why::NoFlavor { restraint: blocked, .. } = self.reason(workload)? else { return None };
+        *blocked
+    }
+
+    /// Returns what is wrong with a workload's first flavor.
+    pub fn first_no_fit(&self, workload: &str) -> &Misfit {
+        let Some(Why::NoFlavor { flavors, .. }) = self.reason(workload) else { panic!("it lacks no flavor") };
+        &flavors[0].1
     }
 
     pub fn decide(&mut self) -> Outcome {
