@@ -155,7 +155,7 @@ impl Client {
         Err(ApiError::from_reply(head.status.as_u16(), retry_after, &self.read(body).await?))
     }
 
-    async fn request_bytes(&self, request: HttpRequest) -> Result<Bytes, ApiError> {
+    pub(super) async fn request_bytes(&self, request: HttpRequest) -> Result<Bytes, ApiError> {
         self.read(self.request_stream(request).await?).await
     }
 

@@ -10,7 +10,7 @@ use kube::core::NamespaceResourceScope;
 use kube::{Api, Resource};
 use roadstead_model::cluster::ApiError;
 
-use crate::client::Call;
+use crate::request::HttpRequest;
 use crate::{Client, describe};
 
 /// The media types other than plain JSON that `Api` sends or accepts.
@@ -49,12 +49,12 @@ impl Client {
             let given = head.headers.get(header)?;
             MEDIA_TYPES.into_iter().find(|known| given == known)
         };
-        let mut call = Call::get(head.uri.to_string());
+        let mut call = HttpRequest::get(head.uri.to_string());
         call.content_type = media_type(CONTENT_TYPE).unwrap_or(call.content_type);
         call.accept = media_type(ACCEPT).unwrap_or(call.accept);
         call.method = head.method;
         call.body = body.collect_bytes().await.map_err(from_kube)?.into();
-        Ok(Response::new(self.call(call).await?.into()))
+        Ok(Response::new(self.request_bytes(call).await?.into()))
     }
 }
 

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, WebhookClientConfig};
 use roadstead_api::visibility::{GROUP, VERSION};
 use roadstead_client::certificate::Certificate;
-use roadstead_client::{Holder, optional};
+use roadstead_client::{LeaseHolder, optional};
 use roadstead_controller::jobs::versions::Role;
 use roadstead_model::cluster::{Key, Kind, Object, Source};
 use roadstead_model::messages::excerpt;
@@ -43,7 +43,7 @@ impl Doctor<'_> {
     /// Reports who holds the leader's Lease. `webhook` is `None` if Roadstead has registered no webhooks.
     async fn check_leader(
         &mut self,
-        leader: Option<Holder>,
+        leader: Option<LeaseHolder>,
         webhook: Option<&WebhookClientConfig>,
     ) -> CheckResult {
         let namespace = self.config.namespace();
