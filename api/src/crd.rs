@@ -13,7 +13,6 @@ use crate::kueue::{
 };
 use crate::pilots::PilotPool;
 use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy, UsageRecord};
-pub use crate::v1beta1::OLD_CLASS_FIELDS;
 use crate::{kueue, v1beta1};
 
 /// The path of the controller's conversion webhook.

@@ -37,5 +37,3 @@ pub mod text;
 pub mod topology;
 pub mod usage;
 pub mod workload;
-
-pub use roadstead_api::v1beta1;

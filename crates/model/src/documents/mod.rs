@@ -8,7 +8,6 @@ use std::fmt::Display;
 use std::rc::Rc;
 
 use roadstead_api::validation::FieldError;
-pub use roadstead_api::validation::FieldError as Fault;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

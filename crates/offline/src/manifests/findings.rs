@@ -2,20 +2,25 @@
 
 use k8s_openapi::api::core;
 use roadstead_api::pod::PodTemplate;
-use roadstead_model::documents::{Fault, lenient};
+use roadstead_api::validation::FieldError;
+use roadstead_model::documents::lenient;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub(super) struct Findings {
     /// Whether the manifest was exported from a cluster.
     pub stored: bool,
-    pub errors: Vec<Fault>,
-    pub warnings: Vec<Fault>,
+    pub errors: Vec<FieldError>,
+    pub warnings: Vec<FieldError>,
 }
 
 impl Findings {
     /// Reads the part of a manifest at `path`, such as `spec.podSets[0].template`.
-    pub fn read<T: DeserializeOwned>(manifest: &mut Value, path: &str, strict: bool) -> Result<T, Fault> {
+    pub fn read<T: DeserializeOwned>(
+        manifest: &mut Value,
+        path: &str,
+        strict: bool,
+    ) -> Result<T, FieldError> {
         let steps = path.split(['.', '[', ']']).filter(|step| !step.is_empty());
         let pointer: String = steps.flat_map(|step| ["/", step]).collect();
         lenient::read(manifest.pointer_mut(&pointer).unwrap_or(&mut json!({})), path, strict)
@@ -39,7 +44,7 @@ impl Findings {
     }
 
     /// Records a validation error. For a stored object it is a warning, because the controller has to deal with it too.
-    pub fn add_invalid(&mut self, fault: Fault) {
+    pub fn add_invalid(&mut self, fault: FieldError) {
         if self.stored { &mut self.warnings } else { &mut self.errors }.push(fault);
     }
 
@@ -54,7 +59,7 @@ impl Findings {
         let problem =
             Self::read::<PodTemplate>(manifest, path, false).ok().and_then(|template| template.spec().err());
         if let Some((field, problem)) = problem.as_ref().and_then(|problem| problem.split_once(": ")) {
-            self.add_invalid(Fault::new(format!("{path}.{field}"), problem));
+            self.add_invalid(FieldError::new(format!("{path}.{field}"), problem));
         }
     }
 }

@@ -3,18 +3,17 @@
 use k8s_openapi::api::{batch, core, node, scheduling};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use roadstead_api::job_kind::JobKindSpec;
-use roadstead_api::keys;
 use roadstead_api::kueue::{self as api, ActiveStatus};
 use roadstead_api::pod_defaults::{LimitRangeSpec, Overhead};
 use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::quantity::ResourceList;
-use roadstead_api::validation::{FieldErrors, Validate};
+use roadstead_api::validation::{FieldError, FieldErrors, Validate};
+use roadstead_api::{keys, v1beta1};
 use roadstead_model::cluster::Kind;
-use roadstead_model::documents::Fault;
+use roadstead_model::ignored;
 use roadstead_model::ignored::Ignored;
 use roadstead_model::messages::excerpt;
 use roadstead_model::spelling::{advice, nearest};
-use roadstead_model::{ignored, v1beta1};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -97,9 +96,12 @@ pub fn is_generic_job(kind: Kind) -> bool {
     kind.plural.is_empty()
 }
 
-fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, Check)>, Fault> {
+fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, Check)>, FieldError> {
     let (Some(version), Some(name)) = (manifest["apiVersion"].as_str(), manifest["kind"].as_str()) else {
-        return Err(Fault::new("", "this is not a Kubernetes object: it needs an apiVersion and a kind"));
+        return Err(FieldError::new(
+            "",
+            "this is not a Kubernetes object: it needs an apiVersion and a kind",
+        ));
     };
     if Kind::POD.is(version, name) && manifest["spec"]["nodeName"].is_string() {
         return Ok(Some((Kind::POD_ON_NODE, |_, _| ())));
@@ -108,13 +110,13 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
     let is_kueue_group = group.ends_with(api::GROUP);
     let of_group = CHECKS.iter().filter(|(kind, _)| kind.group() == group);
     let wrong_version =
-        |kind: Kind| Fault::new("apiVersion", format!("unknown version: use {}", kind.api_version));
+        |kind: Kind| FieldError::new("apiVersion", format!("unknown version: use {}", kind.api_version));
     let has_queue_label = |part: &Value| part["metadata"]["labels"].get(keys::QUEUE_NAME).is_some();
     let is_queued = has_queue_label(manifest) || has_queue_label(&manifest["spec"]["jobTemplate"]);
     match of_group.clone().find(|(kind, _)| kind.name == name) {
         Some(&(kind, _)) if kind == Kind::JOB && !is_queued => {
             let warning = format!("skipped, since it has no {}", keys::QUEUE_NAME);
-            findings.warnings.extend((!findings.stored).then(|| Fault::new("metadata.labels", warning)));
+            findings.warnings.extend((!findings.stored).then(|| FieldError::new("metadata.labels", warning)));
             Ok(None)
         }
         Some(&(kind, check)) if version == kind.api_version => Ok(Some((kind, check))),
@@ -127,18 +129,18 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
             let suggestion = nearest(name, of_group.map(|(kind, _)| kind.name));
             let advice =
                 suggestion.map(|suggestion| format!(": did you mean {suggestion:?}?")).unwrap_or_default();
-            Err(Fault::new("kind", format!("{group} has no such kind{advice}")))
+            Err(FieldError::new("kind", format!("{group} has no such kind{advice}")))
         }
         None if let Some(suggestion) = misspelt(group, name) => {
             let field = if suggestion.name == name { "apiVersion" } else { "kind" };
             let advice =
                 format!("skipped: did you mean a {} of {}?", suggestion.name, suggestion.api_version);
-            findings.warnings.push(Fault::new(field, advice));
+            findings.warnings.push(FieldError::new(field, advice));
             Ok(None)
         }
         None if group.contains("kueue") && !group.starts_with("visibility.") => {
             let warning = format!("skipped, since {} is not read", excerpt(version));
-            findings.warnings.push(Fault::new("", warning));
+            findings.warnings.push(FieldError::new("", warning));
             Ok(None)
         }
         None if is_queued => Ok(Some((Kind::declared(version, name, ""), |_, _| ()))),
@@ -206,9 +208,11 @@ fn validated<S: DeserializeOwned + Validate + Ignored, T: DeserializeOwned>(
 ) {
     let Some(spec) = spec::<S, T>(manifest, findings) else { return };
     for error in spec.validate().err().iter().flat_map(FieldErrors::iter) {
-        findings.add_invalid(Fault::new(&error.field, &error.problem));
+        findings.add_invalid(FieldError::new(&error.field, &error.problem));
     }
-    findings.warnings.extend(ignored::sentence(&spec.ignored()).map(|sentence| Fault::new("", sentence)));
+    findings
+        .warnings
+        .extend(ignored::sentence(&spec.ignored()).map(|sentence| FieldError::new("", sentence)));
 }
 
 fn workload(manifest: &mut Value, findings: &mut Findings) {
@@ -225,11 +229,11 @@ fn job(manifest: &mut Value, findings: &mut Findings) {
     let spec = job.spec.unwrap_or_default();
     for (field, count) in [("spec.parallelism", spec.parallelism), ("spec.completions", spec.completions)] {
         if count.is_some_and(|count| count < 0) {
-            findings.add_invalid(Fault::new(field, "must be 0 or more"));
+            findings.add_invalid(FieldError::new(field, "must be 0 or more"));
         }
     }
     if spec.template.spec.is_none_or(|pod| pod.containers.is_empty()) {
-        findings.add_invalid(Fault::new("spec.template.spec.containers", "list at least one container"));
+        findings.add_invalid(FieldError::new("spec.template.spec.containers", "list at least one container"));
     }
     findings.check_quantities(manifest, "spec.template");
 }
@@ -242,7 +246,7 @@ fn node(manifest: &mut Value, findings: &mut Findings) {
         ("status.allocatable", &status["allocatable"]["pods"], "add pods: 110"),
     ];
     for (field, _, fix) in required.into_iter().filter(|(_, value, _)| value.is_null() && !findings.stored) {
-        findings.warnings.push(Fault::new(field, format!("as it is, the node takes no pods: {fix}")));
+        findings.warnings.push(FieldError::new(field, format!("as it is, the node takes no pods: {fix}")));
     }
 }
 

@@ -6,10 +6,10 @@ mod patches;
 
 use indexmap::IndexMap;
 use roadstead_api::config::Configuration;
-use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+use roadstead_api::validation::{FieldError, is_dns_label, is_dns_subdomain};
 use roadstead_model::cluster::{Key, Kind, Object, ObjectRef};
 use roadstead_model::config::{self, Loaded};
-use roadstead_model::documents::{self, Fault, Origin};
+use roadstead_model::documents::{self, Origin};
 use roadstead_model::messages::excerpt;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
@@ -109,7 +109,7 @@ impl Manifests {
             }
             _ => Ok(()),
         };
-        let describe = |Fault { field, problem }| origin.about(&field, problem);
+        let describe = |FieldError { field, problem }| origin.about(&field, problem);
         self.problems.errors.extend(findings.errors.into_iter().chain(read.err()).map(describe));
         self.problems.warnings.extend(findings.warnings.into_iter().map(describe));
     }
@@ -120,9 +120,9 @@ impl Manifests {
         mut value: Value,
         namespace: Option<&str>,
         origin: &Origin,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), FieldError> {
         let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) else {
-            return Err(Fault::new("", "it has no metadata.name: give it one"));
+            return Err(FieldError::new("", "it has no metadata.name: give it one"));
         };
         let text = |field: &str| metadata.get(field).and_then(Value::as_str).filter(|text| !text.is_empty());
         let generated = || Some(format!("{}{}", text("generateName")?, self.objects.len()));
@@ -130,11 +130,11 @@ impl Manifests {
         let namespace = namespace.map(|default| text("namespace").unwrap_or(default).to_owned());
         if !is_dns_subdomain(&name) {
             let problem = "must be 1 to 253 lower-case letters, digits, '-' or '.'";
-            return Err(Fault::new("metadata.name", problem));
+            return Err(FieldError::new("metadata.name", problem));
         }
         if namespace.as_deref().is_some_and(|namespace| !is_dns_label(namespace)) {
             let problem = "must be 1 to 63 lower-case letters, digits or '-'";
-            return Err(Fault::new("metadata.namespace", problem));
+            return Err(FieldError::new("metadata.namespace", problem));
         }
         let key =
             namespace.as_deref().map_or_else(|| Key::global(&name), |namespace| Key::new(namespace, &name));
@@ -145,7 +145,7 @@ impl Manifests {
         }
         let object = to_raw_value(&value)
             .and_then(Object::new)
-            .map_err(|error| Fault::new("metadata", error.to_string()))?;
+            .map_err(|error| FieldError::new("metadata", error.to_string()))?;
         self.objects.insert(object.meta.key.of(kind), Manifest { object, origin: origin.clone() });
         Ok(())
     }

@@ -5,10 +5,10 @@ mod generator;
 mod queues;
 
 use indexmap::IndexSet;
+use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::Name;
 use roadstead_model::cluster::Key;
-use roadstead_model::documents::Fault;
 use roadstead_model::resources::CPU;
 use roadstead_model::spelling::advice;
 
@@ -59,7 +59,7 @@ impl Jobs {
                 |field: &str, problem| vec![scenario.origin.about(&format!("{path}{field}"), problem)];
             jobs.templates.push(Template::new(&path, source));
             let added = match (Queues::new(source, cache), &source.trace) {
-                (Err(Fault { field, problem }), _) => Err(error(&field, problem)),
+                (Err(FieldError { field, problem }), _) => Err(error(&field, problem)),
                 (Ok(queues), Some(trace)) => match open(&trace.file) {
                     Ok(file) => jobs.replay(source, trace, file, &queues, &mut problems.warnings),
                     Err(problem) => Err(error(".trace.file", problem)),

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_model::cluster::Key;
-use roadstead_model::documents::Fault;
 use roadstead_model::messages::excerpt;
 use roadstead_model::spelling::advice;
 
@@ -23,7 +23,7 @@ fn normalize(name: &str) -> String {
 }
 
 impl Queues {
-    pub fn new(source: &Source, cache: &ConfigCache) -> Result<Self, Fault> {
+    pub fn new(source: &Source, cache: &ConfigCache) -> Result<Self, FieldError> {
         let all = || cache.local_queues.keys();
         let mut by_name = HashMap::<_, Vec<_>>::new();
         all().for_each(|key| by_name.entry(key.name()).or_default().push(key));
@@ -34,12 +34,12 @@ impl Queues {
         let find = |field: &str, name: &str| match (known.get(name), by_name.get(name)) {
             (Some(key), _) => Ok(key.clone()),
             (None, Some(keys)) => {
-                Err(Fault::new(field, format!("several have that name: write it as {}", keys[0])))
+                Err(FieldError::new(field, format!("several have that name: write it as {}", keys[0])))
             }
             (None, None) => {
                 let advice =
                     advice(name, by_name.keys().copied()).unwrap_or("add one to the manifests".into());
-                Err(Fault::new(field, format!("there is no LocalQueue {:?}: {advice}", excerpt(name))))
+                Err(FieldError::new(field, format!("there is no LocalQueue {:?}: {advice}", excerpt(name))))
             }
         };
         let only = all().next().filter(|_| cache.local_queues.len() == 1).cloned();

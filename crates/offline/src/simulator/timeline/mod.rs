@@ -6,9 +6,10 @@ mod workers;
 
 use std::collections::BTreeSet;
 
+use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::Settings;
-use roadstead_model::documents::{Fault, Origin};
+use roadstead_model::documents::Origin;
 use roadstead_model::settings::settings;
 use serde_json::Value;
 
@@ -78,7 +79,7 @@ impl State<'_> {
             match quota_changes::apply(change, &self.manifests, &mut self.workers) {
                 Ok(Some(patch)) => self.manifests.apply_patch(&patch, &self.origin.inside(&path), NAMESPACE),
                 Ok(None) => {}
-                Err(Fault { field, problem }) => {
+                Err(FieldError { field, problem }) => {
                     let error = self.origin.about(&format!("{path}.{field}"), problem);
                     self.manifests.problems.errors.push(error);
                 }

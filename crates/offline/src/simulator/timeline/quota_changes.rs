@@ -1,7 +1,7 @@
 //! Applies a scenario's `quotas`. Quotas are in lists, so a plain merge patch would have to repeat all the others.
 
+use roadstead_api::validation::FieldError;
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_model::documents::Fault;
 use roadstead_model::spelling::advice;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ pub fn apply(
     change: &QuotaChange,
     manifests: &Manifests,
     workers: &mut Workers,
-) -> Result<Option<Value>, Fault> {
+) -> Result<Option<Value>, FieldError> {
     let (field, kind, name) = match (&change.cluster_queue, &change.cohort, &change.worker) {
         (Some(name), ..) => ("clusterQueue", Kind::CLUSTER_QUEUE, name),
         (_, Some(name), _) => ("cohort", Kind::COHORT, name),
@@ -27,12 +27,12 @@ pub fn apply(
     let Some(mut patch) = manifest.and_then(|manifest| manifest.object.read::<Value>().ok()) else {
         let known = manifests.objects.keys().filter(|it| it.kind == kind).map(|it| it.key.name());
         let advice = advice(name, known).unwrap_or_else(|| "add one".into());
-        return Err(Fault::new(field, format!("there is no such {kind}: {advice}")));
+        return Err(FieldError::new(field, format!("there is no such {kind}: {advice}")));
     };
     let is_named = |flavor: &&mut Value| change.flavor.as_ref().is_none_or(|name| flavor["name"] == **name);
     let flavors = items(&mut patch, "/spec/resourceGroups").flat_map(|group| items(group, "/flavors"));
     let quotas = flavors.filter(is_named).flat_map(|flavor| items(flavor, "/resources"));
-    let error = |field, problem| Err(Fault::new(field, format!("{kind} {name:?} {problem}")));
+    let error = |field, problem| Err(FieldError::new(field, format!("{kind} {name:?} {problem}")));
     match &mut quotas.filter(|quota| quota["name"] == *change.resource).collect::<Vec<_>>()[..] {
         [quota] => quota["nominalQuota"] = json!(change.to),
         [] => return error("resource", "has no such quota: check the resource and the flavor"),

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 use roadstead_api::quantity::Quantity;
+use roadstead_api::validation::FieldError;
 use roadstead_api::{keys, kueue};
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{
     Amount, ClusterSpec, FlavorQuota, Insight, Name, QueueSpec, Quota, ResourceGroup, WorkerQueues,
 };
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_model::documents::{Fault, Origin};
+use roadstead_model::documents::Origin;
 use roadstead_model::queues::{labels, local_queue_id};
 use roadstead_model::resources::amount;
 use roadstead_model::spelling::advice;
@@ -72,12 +73,12 @@ impl Workers {
         Some(format!("there is no worker {name:?}: {advice}"))
     }
 
-    pub fn resize(&mut self, name: &str, resource: &str, to: Quantity) -> Result<(), Fault> {
+    pub fn resize(&mut self, name: &str, resource: &str, to: Quantity) -> Result<(), FieldError> {
         if let Some(problem) = self.no_such_worker(name) {
-            return Err(Fault::new("worker", problem));
+            return Err(FieldError::new("worker", problem));
         }
         if !self.resources().contains(resource) {
-            return Err(Fault::new("resource", "no worker lists that resource in its capacity"));
+            return Err(FieldError::new("resource", "no worker lists that resource in its capacity"));
         }
         self.by_name[name].capacity.insert(resource.into(), to);
         Ok(())

@@ -8,14 +8,14 @@ use roadstead_api::kueue::{
 };
 use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::validation::{FieldErrors, Validate};
-use roadstead_api::{admission_gates, crd, keys};
+use roadstead_api::{admission_gates, keys, v1beta1};
 use roadstead_controller::jobs;
 use roadstead_controller::pilots::Maker;
 use roadstead_controller::workloads::Workload;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Kind, Stored};
+use roadstead_model::ignored;
 use roadstead_model::ignored::Ignored;
-use roadstead_model::{ignored, v1beta1};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -124,7 +124,7 @@ fn workload(request: &Request) -> Verdict {
     let json = request.json()?;
     let mut errors = FieldErrors::default();
     // The mutating webhook has already converted these fields in a `v1beta1` request.
-    for field in crd::OLD_CLASS_FIELDS.into_iter().filter(|field| !json["spec"][field].is_null()) {
+    for field in v1beta1::OLD_CLASS_FIELDS.into_iter().filter(|field| !json["spec"][field].is_null()) {
         errors.add(format!("spec.{field}"), "is only for v1beta1: use spec.priorityClassRef");
     }
     // A Workload that was stored with an invalid spec can still be deactivated or finished.
