@@ -16,7 +16,7 @@ pub enum VersionError {
 
 /// Returns a cluster's version of Kubernetes, such as `1.34`, if that is new enough for a role.
 pub async fn check_kubernetes(client: &Client, role: Role) -> Result<String, VersionError> {
-    let version: Value = client.fetch("/version".into()).await?;
+    let version: Value = client.get_path("/version".into()).await?;
     let minor = version["gitVersion"].as_str().and_then(|text| text.split('.').nth(1)?.parse().ok());
     let minor = minor.ok_or_else(|| ApiError::unavailable("the API server does not report its version"))?;
     versions::check_kubernetes(minor, role).map_err(VersionError::TooOld)
@@ -26,7 +26,7 @@ pub async fn check_kubernetes(client: &Client, role: Role) -> Result<String, Ver
 pub async fn check_operators(client: &Client, role: Role) -> Result<Vec<(Kind, String)>, ApiError> {
     let mut problems = Vec::new();
     for kind in kinds::built_in() {
-        let Some(name) = kind.kind().definition() else { continue };
+        let Some(name) = kind.kind().crd_key() else { continue };
         let crd = client.get(&name.of(Kind::CRD)).await?.and_then(|object| object.read().ok());
         let problem = crd.and_then(|crd| versions::check_operator(kind, &crd, role));
         problems.extend(problem.map(|problem| (kind.kind(), problem)));

@@ -11,7 +11,7 @@ pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 /// Annotation on a Job: the fewest pods that it can start with.
 pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 /// Annotation on an Indexed Job: its `completions` shrink with its `parallelism`.
-pub const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
+pub const COMPLETIONS_EQUAL_PARALLELISM: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
 /// Annotation on a job: controllers that must agree before it is queued.
 pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 /// Annotation or label on a job: the Workload that it adopts instead of getting its own.
@@ -103,7 +103,7 @@ pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
 pub const ADOPTED: &str = "roadstead.dev/adopted";
 /// Annotation on a group's Workload: the pods that succeeded and were then deleted. Each is written as the index of its
 /// pod set, `=`, and the start of its UID.
-pub const DEPARTED: &str = "roadstead.dev/succeeded-pods";
+pub const SUCCEEDED_PODS: &str = "roadstead.dev/succeeded-pods";
 /// Annotation on a Workload: a whole number that is added to its priority.
 pub const PRIORITY_BOOST: &str = "kueue.x-k8s.io/priority-boost";
 /// Annotation on a Workload: the value that its WorkloadPriorityClass had when the priority was last copied from it.

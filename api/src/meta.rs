@@ -53,7 +53,7 @@ impl From<bool> for ConditionStatus {
 }
 
 impl Condition {
-    pub fn holds(&self) -> bool {
+    pub fn is_true(&self) -> bool {
         self.status == ConditionStatus::True
     }
 }
@@ -69,12 +69,12 @@ impl Conditions {
     }
 
     /// Returns the condition of this type, if its status is `True`.
-    pub fn holding(&self, type_: &str) -> Option<&Condition> {
-        self.get(type_).filter(|condition| condition.holds())
+    pub fn get_if_true(&self, type_: &str) -> Option<&Condition> {
+        self.get(type_).filter(|condition| condition.is_true())
     }
 
-    pub fn holds(&self, type_: &str) -> bool {
-        self.holding(type_).is_some()
+    pub fn is_true(&self, type_: &str) -> bool {
+        self.get_if_true(type_).is_some()
     }
 
     /// Adds or replaces a condition. Its transition time moves only if its status does.

@@ -15,7 +15,7 @@ use crate::time::{Duration, Time};
 use crate::validation::{FieldErrors, Validate, is_dns_subdomain, is_label_value, is_qualified_name};
 
 /// The longest name of a PilotPool. Its pilots' names are longer, and have to fit in a label.
-pub const LONGEST_NAME: usize = 40;
+pub const MAX_NAME_LENGTH: usize = 40;
 const MIN_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 
 /// The pilots to run, and the pool that they join.

@@ -72,11 +72,11 @@ impl FieldErrors {
     }
 
     /// Drops the problems with each field that already had a problem in `earlier`.
-    pub fn forgive(&mut self, earlier: &Self) {
+    pub fn ignore_existing(&mut self, earlier: &Self) {
         self.0.retain(|(error, _)| earlier.iter().all(|old| old.field != error.field));
     }
 
-    pub fn forgive_field(&mut self, field: &str) {
+    pub fn ignore_field(&mut self, field: &str) {
         self.0.retain(|(error, _)| error.field != field);
     }
 

@@ -6,11 +6,11 @@ use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use roadstead_api::config::Configuration;
 use roadstead_api::{crd, keys};
 use roadstead_client::{Client, optional};
-use roadstead_controller::coverage::{Coverage, Observed, only_gates};
+use roadstead_controller::coverage::{Coverage, ObservedPod, scheduling_gates_patch};
 use roadstead_model::cluster::{ApiError, Key, Kind, Object, ObjectRef, Source};
 use roadstead_runtime::server::visibility::api_services;
-use roadstead_runtime::server::webhook::{CONFIGURATIONS, RENAMED_CONFIGURATION};
-use roadstead_runtime::{CERTIFICATE, crds, onlooker};
+use roadstead_runtime::server::webhook::{CONFIGURATIONS, OBSOLETE_CONFIGURATION};
+use roadstead_runtime::{CERTIFICATE_SECRET, crds, lease_reader};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -34,11 +34,11 @@ impl Uninstaller<'_> {
     /// Waits until Roadstead does not lead, since a running controller would register everything again.
     /// Returns whether Kueue leads now.
     pub async fn wait_until_stopped(&self) -> Result<bool, ApiError> {
-        let election = onlooker(self.config, self.client.clone());
+        let election = lease_reader(self.config, self.client.clone());
         let (mut vacant_since, mut has_reported) = (Instant::now(), false);
         while vacant_since.elapsed() < LEASE_VACANCY {
             if let Some(leader) = election.holder().await? {
-                if leader.card.is_none() {
+                if leader.endpoints.is_none() {
                     return Ok(true);
                 }
                 if !has_reported {
@@ -53,7 +53,7 @@ impl Uninstaller<'_> {
 
     /// Deletes the webhook configurations, APIServices and certificate. APIServices that point at Kueue stay.
     pub async fn deregister(&self) -> Result<(), ApiError> {
-        for (kind, name) in CONFIGURATIONS.into_iter().chain([RENAMED_CONFIGURATION]) {
+        for (kind, name) in CONFIGURATIONS.into_iter().chain([OBSOLETE_CONFIGURATION]) {
             self.delete(Key::global(name).of(kind)).await?;
         }
         for name in api_services() {
@@ -62,7 +62,7 @@ impl Uninstaller<'_> {
                 self.delete(Key::global(&name).of(Kind::API_SERVICE)).await?;
             }
         }
-        self.delete(Key::new(self.config.namespace(), CERTIFICATE).of(Kind::SECRET)).await
+        self.delete(Key::new(self.config.namespace(), CERTIFICATE_SECRET).of(Kind::SECRET)).await
     }
 
     /// Switches off the conversion of each CRD that the controller converted.
@@ -99,8 +99,8 @@ impl Uninstaller<'_> {
     /// Removes the quota gate from every pod, since no other controller would.
     pub async fn remove_quota_gates(&self) -> Result<(), ApiError> {
         let removal = |pod: &Object| {
-            let gated = Observed::read(pod).ok()?.filter(Observed::is_gated)?;
-            Some(only_gates(&gated.other_gates()))
+            let gated = ObservedPod::read(pod).ok()?.filter(ObservedPod::is_gated)?;
+            Some(scheduling_gates_patch(&gated.other_gates()))
         };
         self.remove_from_all(Coverage::source(self.config), "quota gate", removal).await
     }

@@ -15,9 +15,9 @@ use http_body_util::{BodyExt, Limited};
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_api::visibility::{JobPods, LogOptions};
-use roadstead_client::describe;
+use roadstead_client::root_cause;
 use roadstead_controller::jobs::{Job, kinds};
-use roadstead_controller::workloads::OUT_OF_TIME;
+use roadstead_controller::workloads::EXECUTION_TIME_EXCEEDED;
 use roadstead_model::cluster::{Key, Kind, Object, Owner, Stored};
 use serde_json::{Value, json};
 
@@ -114,7 +114,7 @@ impl EntryPoint {
     async fn create(&self, job: Value, (kind, mut files): (Kind, Value)) -> Result<(), String> {
         let created = self.api.client.create(Kind::JOB, job).await.map_err(to_message)?;
         let meta = serde_json::from_value(created["metadata"].clone()).map_err(to_message)?;
-        files["metadata"]["ownerReferences"] = json!([Owner::new(Kind::JOB, &meta).shared()]);
+        files["metadata"]["ownerReferences"] = json!([Owner::new(Kind::JOB, &meta).non_controller()]);
         self.api.client.create(kind, files).await.map(drop).map_err(to_message)
     }
 
@@ -187,7 +187,7 @@ impl EntryPoint {
             return Ok(Observation::Unfinished(State::Idle));
         };
         let mut evictions = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
-        let is_out_of_time = evictions.any(|eviction| eviction.underlying_cause == OUT_OF_TIME);
+        let is_out_of_time = evictions.any(|eviction| eviction.underlying_cause == EXECUTION_TIME_EXCEEDED);
         Ok(match spec["active"] == false {
             true if is_out_of_time => {
                 Observation::Ended(Outcome::without_output(TERMINATED, "It ran out of time."))
@@ -210,7 +210,7 @@ impl EntryPoint {
                 Err(error) if matches!(error.code(), Some(400 | 404)) => continue,
                 body => body.map_err(to_message)?,
             };
-            let log = Limited::new(body, LOG_LIMIT).collect().await.map_err(|error| describe(&*error))?;
+            let log = Limited::new(body, LOG_LIMIT).collect().await.map_err(|error| root_cause(&*error))?;
             outcomes.extend(Outcome::read(&String::from_utf8_lossy(&log.to_bytes())));
         }
         // Prefer a pod that ended by itself, since any other pod was stopped and replaced.

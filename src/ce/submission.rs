@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use roadstead_api::keys;
 use roadstead_api::quantity::ResourceList;
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_model::pods::{literal, push, set_resource, time_to_stop};
+use roadstead_model::pods::{child_grace_seconds, escape_variables, push, set_resource};
 use serde_json::{Value, json};
 
 use super::config::{Config, InputKind};
@@ -51,12 +51,15 @@ impl Submission {
         let streams = streams.into_iter().filter_map(|(name, path)| Some((name.to_owned(), path?)));
         let outputs: Vec<_> = streams.chain(request.outputs()?).collect();
         let names = Vec::from_iter(outputs.iter().map(|(name, _)| name.as_str())).join("\n");
-        let numbers =
-            [FILES_LIMIT.to_string(), STREAM_LIMIT.to_string(), time_to_stop(&config.template).to_string()];
+        let numbers = [
+            FILES_LIMIT.to_string(),
+            STREAM_LIMIT.to_string(),
+            child_grace_seconds(&config.template).to_string(),
+        ];
         let wrapper =
             ["sh", "-c", include_str!("wrapper.sh"), "roadstead-ce", INPUT_FOLDER].map(String::from);
         let command = [&wrapper[..], &numbers, &[stderr_name.into(), names], &command].concat();
-        let command = command.iter().map(|word| literal(word));
+        let command = command.iter().map(|word| escape_variables(word));
 
         let is_secret = config.inputs_in == InputKind::Secret || request.proxy.is_some();
         let (name, items) = (key.name(), inputs.items());

@@ -8,10 +8,10 @@ use roadstead_client::Client;
 use roadstead_engine::{NodeSpec, Runs};
 use roadstead_model::cluster::{ApiError, Key, Kind, Object, Source, Stored};
 use roadstead_model::nodes::node;
-use roadstead_model::queues::{exactly, toleration};
-use roadstead_model::resources::{CPU, amount, pod_request, quantity, raise, sum};
+use roadstead_model::queues::{equality_requirements, toleration};
+use roadstead_model::resources::{CPU, amount, pod_request, quantity, raise_to, sum};
 use roadstead_model::workload::required_affinity;
-use roadstead_runtime::server::webhook::routes::{read_runs, read_spec};
+use roadstead_runtime::server::webhook::routes::{read_route, read_spec};
 use serde::de::IgnoredAny;
 
 use super::config::Config;
@@ -28,7 +28,7 @@ pub async fn size(
         Some(whole) => whole.clone(),
         None => smallest_node_size(&requested, queue, config, client).await.map_err(unknown)?,
     };
-    raise(&mut requested, &whole);
+    raise_to(&mut requested, &whole);
     Ok(requested)
 }
 
@@ -39,7 +39,7 @@ async fn smallest_node_size(
     config: &Config,
     client: &Client,
 ) -> Result<ResourceList> {
-    let runs = read_runs(queue, client).await?;
+    let runs = read_route(queue, client).await?;
     ensure!(runs != Some(Runs::OnWorkers), "its queue sends jobs to other clusters");
     let pod =
         PodTemplate::new(config.template.clone()).ok().and_then(|pod| pod.spec().ok()).unwrap_or_default();
@@ -82,7 +82,8 @@ async fn flavors_of(queue: &Key, client: &Client) -> Result<Vec<ResourceFlavorSp
 
 /// Returns whether a pod's node selector, affinity and tolerations allow a node, once a flavor's are added.
 fn is_schedulable(node: &NodeSpec, pod: &PodSpec, flavor: &ResourceFlavorSpec) -> bool {
-    let mut selector = exactly(&pod.node_selector).chain(exactly(&flavor.node_labels));
+    let mut selector =
+        equality_requirements(&pod.node_selector).chain(equality_requirements(&flavor.node_labels));
     let affinity = required_affinity(pod);
     let tolerations = || pod.tolerations.iter().chain(&flavor.tolerations).map(toleration);
     selector.all(|requirement| requirement.matches(&node.labels))

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use roadstead_api::config::Configuration;
 use roadstead_client::Client;
 use roadstead_model::messages::counted;
-use roadstead_runtime::server::webhook::Registration;
+use roadstead_runtime::server::webhook::WebhookConfigs;
 use roadstead_runtime::{cluster_id, stored_as_v1beta1};
 use serde_json::json;
 
@@ -70,7 +70,7 @@ pub async fn uninstall(Uninstall { keep_finalizers, installation }: Uninstall) -
     let uninstaller = Uninstaller { client: &client, config: &config, progress: &|line| drop(print(line)) };
     let kueue_leads = uninstaller.wait_until_stopped().await.context("cannot read the leader's Lease")?;
     // A controller may run without holding the Lease, but its webhooks still answer.
-    ensure!(Registration::confirm(&client).await.is_err(), "the controller is still running: stop it first");
+    ensure!(WebhookConfigs::probe(&client).await.is_err(), "the controller is still running: stop it first");
     uninstaller.deregister().await.context("cannot remove what the controller has registered")?;
     uninstaller.remove_quota_gates().await.context("cannot remove the pods' quota gates: run this again")?;
     // If conversion were switched off, objects stored as v1beta1 would lose the fields that v1beta2 renamed.

@@ -9,8 +9,8 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use http_body_util::BodyExt;
 use roadstead_api::visibility::{JobContainer, JobPod, JobPods, LogOptions};
-use roadstead_client::describe;
-use roadstead_model::spelling::advice;
+use roadstead_client::root_cause;
+use roadstead_model::spelling::suggestion;
 use tokio::time::sleep;
 
 use super::eprint;
@@ -114,7 +114,7 @@ impl Reader {
             (Some(name), _) => ("pod", name, pods.iter().map(|pod| &pod.name).collect()),
             _ => return Ok(logs),
         };
-        let advice = advice(name, known.into_iter().map(String::as_str)).unwrap_or_default();
+        let advice = suggestion(name, known.into_iter().map(String::as_str)).unwrap_or_default();
         bail!("the job has no {what} {name:?}: {advice}")
     }
 
@@ -184,7 +184,8 @@ impl Reader {
         let mut printer =
             LinePrinter { prefix: with_prefix.then(|| format!("[{name}] ")), partial: Vec::new() };
         while let Some(frame) = log.frame().await {
-            let frame = frame.map_err(|error| anyhow!("{name}: the log broke off: {}", describe(&error)))?;
+            let frame =
+                frame.map_err(|error| anyhow!("{name}: the log broke off: {}", root_cause(&error)))?;
             printer.write(&frame.into_data().unwrap_or_default())?;
         }
         Ok(printer.end_line()?)

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::{Command, CommandFactory};
 use roadstead_client::WriteMetrics;
-use roadstead_controller::metrics::described_metrics;
+use roadstead_controller::metrics::metric_descriptions;
 use roadstead_controller::views::GAUGES;
 use roadstead_model::supported_config;
 use serde_json::{Value, json};
@@ -66,7 +66,7 @@ fn metrics() {
         registry.gather().iter().map(|it| row(it.name(), "Gauge", &[], it.help())).collect();
     rows.extend(GAUGES.iter().map(|it| row(it.name, "Gauge", it.labels, it.help)));
     for it in
-        described_metrics().unwrap().iter().chain(&WriteMetrics::register(&registry).unwrap().described())
+        metric_descriptions().unwrap().iter().chain(&WriteMetrics::register(&registry).unwrap().descriptors())
     {
         let type_ = if it.fq_name.ends_with("_total") { "Counter" } else { "Histogram" };
         let labels = Vec::from_iter(it.variable_labels.iter().map(String::as_str));

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use roadstead_client::Pace;
 use roadstead_controller::jobs;
 use roadstead_model::config;
-use roadstead_model::config::Loaded;
+use roadstead_model::config::LoadedConfig;
 use roadstead_runtime::Controller;
-use roadstead_runtime::workers::Allowed;
+use roadstead_runtime::workers::Allowlist;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tracing_subscriber::EnvFilter;
@@ -75,14 +75,17 @@ async fn run_controller(args: Args, serving: Handle, pace: Pace) -> Result<()> {
     raise_open_file_limit();
     let controller = Controller {
         config: loaded.config,
-        written_config: loaded.written,
+        raw_config: loaded.written,
         kube: super::target::load_kubeconfig(args.kubeconfig.as_deref(), None)?,
         local: args.local,
         tunnel_address: args.tunnel_address,
         own_ip: args.own_ip,
-        serving,
+        server_runtime: serving,
         pace,
-        allowed: Allowed { programs: args.allow_kubeconfig_program, folders: args.allow_kubeconfig_folder },
+        allowlist: Allowlist {
+            programs: args.allow_kubeconfig_program,
+            folders: args.allow_kubeconfig_folder,
+        },
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %controller.kube.cluster_url, "starting");
     controller.run(super::shutdown_signal()?).await?;
@@ -112,7 +115,7 @@ fn start_logging(format: LogFormat) {
     }
 }
 
-fn read_config(path: &Path) -> Result<Loaded> {
+fn read_config(path: &Path) -> Result<LoadedConfig> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(config::SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes));
@@ -120,9 +123,9 @@ fn read_config(path: &Path) -> Result<Loaded> {
     config::parse(&path.display().to_string(), &bytes).map_err(anyhow::Error::msg)
 }
 
-fn report_ignored(Loaded { config, ignored, .. }: &Loaded) {
+fn report_ignored(LoadedConfig { config, ignored, .. }: &LoadedConfig) {
     for setting in ignored {
-        tracing::warn!(setting, "{}", config::ignoring(setting));
+        tracing::warn!(setting, "{}", config::ignored_warning(setting));
     }
     for framework in jobs::kinds::unknown_frameworks(config) {
         tracing::warn!(framework, "this framework is ignored: its jobs are not queued");

@@ -51,7 +51,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             Some(Format::Json) => print(to_json(&sandbox))?,
             None => print(instructions(&sandbox, &options))?,
         }
-        Err(sandbox.broken().await.into())
+        Err(sandbox.wait_for_failure().await.into())
     };
     let (mut input, mut sink) = (tokio::io::stdin(), tokio::io::sink());
     let serve_until_stdin_closes = async {

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use roadstead_model::messages::counted;
 use roadstead_offline::manifests::{Manifests, Problems};
 use roadstead_offline::simulator;
-use roadstead_offline::simulator::{NAMESPACE, Progress, Report, Results, Scenario, Sheet, Simulation};
+use roadstead_offline::simulator::{NAMESPACE, Progress, Report, ReportTable, Results, Scenario, Simulation};
 
 use super::files;
 use super::table::{STRONG, Table, escape_formula, paint, sanitize};
@@ -86,7 +86,7 @@ fn load(args: &Args) -> Result<Simulation> {
     let included: Vec<_> = scenario.spec.manifests.iter().map(|path| folder.join(path)).collect();
     let mut manifests = Manifests::default();
     files::read(&included, false, NAMESPACE, &mut manifests)
-        .map_err(|error| anyhow!(scenario.origin.about("spec.manifests", format!("{error:#}"))))?;
+        .map_err(|error| anyhow!(scenario.origin.message("spec.manifests", format!("{error:#}"))))?;
     manifests.read(&name, &bytes, NAMESPACE);
     let open = |file: &str| {
         let path = args.trace.clone().unwrap_or_else(|| folder.join(file));
@@ -141,7 +141,7 @@ fn log_progress(progress: &Progress, total: u64, is_running: impl Fn(Duration) -
 }
 
 fn tables(report: &Report) -> String {
-    let table = |Sheet { title, header, rows, .. }: Sheet| {
+    let table = |ReportTable { title, header, rows, .. }: ReportTable| {
         let table = Table::new([]).with_rows([header].into_iter().chain(rows));
         format!("{}\n{}", paint(&sanitize(&title), STRONG), table.text())
     };
@@ -155,7 +155,7 @@ fn tables(report: &Report) -> String {
     let opening = lines(report.description.lines().map(String::from).chain(report.notes.clone()).collect());
     let parts = opening
         .into_iter()
-        .chain(report.sheets().into_iter().map(table))
+        .chain(report.tables().into_iter().map(table))
         .chain(lines(expectations.collect()));
     parts.collect::<Vec<_>>().join("\n\n")
 }

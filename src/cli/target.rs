@@ -8,7 +8,7 @@ use kube::config::Kubeconfig;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_client::{Client, kubeconfig};
 use roadstead_model::cluster::Key;
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 
 use crate::visibility_client::{JobRef, Scope, VisibilityClient};
 
@@ -104,7 +104,7 @@ pub fn load_kubeconfig(path: Option<&Path>, context: Option<String>) -> Result<k
     let unusable = |problem: String| anyhow!("cannot use the kubeconfig{name}: {problem}");
     let file = match path {
         Some(path) => Some(Kubeconfig::read_from(path).map_err(|error| unusable(error.to_string()))?),
-        None => kubeconfig::usual().map_err(unusable)?,
+        None => kubeconfig::load_default().map_err(unusable)?,
     };
     let Some(file) = file else {
         let advice =
@@ -113,8 +113,8 @@ pub fn load_kubeconfig(path: Option<&Path>, context: Option<String>) -> Result<k
     };
     let known = || file.contexts.iter().map(|it| it.name.as_str());
     if let Some(name) = context.as_deref().filter(|name| known().all(|it| it != *name)) {
-        let advice = advice(name, known()).unwrap_or("it has none".into());
+        let advice = suggestion(name, known()).unwrap_or("it has none".into());
         return Err(unusable(format!("it has no context {name:?}: {advice}")));
     }
-    kubeconfig::settings(file, context).map_err(unusable)
+    kubeconfig::client_config(file, context).map_err(unusable)
 }

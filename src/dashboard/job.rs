@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 use roadstead_api::time::Time;
-use roadstead_api::visibility::{Explanation, Milestone, QuotaHolder};
+use roadstead_api::visibility::{Explanation, QuotaHolder, TimelineEntry};
 use roadstead_model::cluster::{Key, Kind, Object, Source};
 use roadstead_model::messages::counted;
-use roadstead_model::resources::figure;
+use roadstead_model::resources::format_amount;
 use serde::Deserialize;
 
 use super::Site;
@@ -74,7 +74,7 @@ fn holder(
         li {
             strong { (cluster_queue) } " has " (display::amount(resource, *amount))
             " in flavor " (flavor) ", for " (counted(*job_count, "job"))
-            @if borrowed.to_f64() > 0.0 { ", of which " (figure(resource, borrowed.to_f64())) " borrowed" }
+            @if borrowed.to_f64() > 0.0 { ", of which " (format_amount(resource, borrowed.to_f64())) " borrowed" }
             @for it in jobs {
                 div.faint {
                     (it.namespace) "/" (it.job.name) ": "
@@ -86,7 +86,7 @@ fn holder(
 }
 
 /// Returns the Workload's Events, if the user may list them. They cover earlier attempts, until they expire.
-async fn events(site: &Site, workload: &Key) -> Vec<Milestone> {
+async fn events(site: &Site, workload: &Key) -> Vec<TimelineEntry> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Event {
@@ -101,7 +101,7 @@ async fn events(site: &Site, workload: &Key) -> Vec<Milestone> {
     };
     let milestone = |object: Object| {
         let Event { last_timestamp: time, reason, message } = object.read().ok()?;
-        Some(Milestone { time, reason, message })
+        Some(TimelineEntry { time, reason, message })
     };
     let mut milestones = Vec::new();
     drop(site.api.client.list(&source, |object| milestones.extend(milestone(object))).await);
@@ -110,8 +110,8 @@ async fn events(site: &Site, workload: &Key) -> Vec<Milestone> {
 
 /// Merges Events into the timeline. Drops an Event that repeats a milestone, and any Event from before the first
 /// milestone, which belongs to an earlier Workload of the same name.
-fn merge_events(milestones: Vec<Milestone>, mut events: Vec<Milestone>) -> Vec<Milestone> {
-    let repeats = |event: &Milestone, milestone: &Milestone| {
+fn merge_events(milestones: Vec<TimelineEntry>, mut events: Vec<TimelineEntry>) -> Vec<TimelineEntry> {
+    let repeats = |event: &TimelineEntry, milestone: &TimelineEntry| {
         let delay = Timestamp::from(event.time).duration_since(milestone.time.into()).as_secs();
         (event.reason.starts_with(&milestone.reason) || event.message == milestone.message)
             && (0..=5).contains(&delay)
@@ -124,12 +124,12 @@ fn merge_events(milestones: Vec<Milestone>, mut events: Vec<Milestone>) -> Vec<M
     all
 }
 
-fn timeline(milestones: Vec<Milestone>) -> Markup {
+fn timeline(milestones: Vec<TimelineEntry>) -> Markup {
     html! {
         @if !milestones.is_empty() {
             h2 { "Timeline" }
             ol.timeline {
-                @for Milestone { time, reason, message } in milestones {
+                @for TimelineEntry { time, reason, message } in milestones {
                     li {
                         strong { (reason) } " "
                         time.faint datetime=(time) { (Timestamp::from(time).strftime("%Y-%m-%d %H:%M:%S UTC")) }

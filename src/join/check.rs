@@ -25,7 +25,7 @@ impl Join {
         let name = &self.settings.name;
         let cluster = self.stored_cluster().await?;
         let workloads = workloads_on(&self.manager, name).await?;
-        let active = cluster.filter(|cluster| cluster.status.conditions.holds(ACTIVE));
+        let active = cluster.filter(|cluster| cluster.status.conditions.is_true(ACTIVE));
         let kubeconfig = active.and_then(|cluster| cluster.spec.cluster_source.kube_config);
         let prefix = self.system_key(&self.connection_suffix());
         let is_same_connection = kubeconfig.is_none_or(|source| source.location.starts_with(prefix.name()));
@@ -53,7 +53,7 @@ impl Join {
                 status.conditions.get(ACTIVE).filter(|it| it.observed_generation == Some(meta.generation))
             });
             match active {
-                Some(active) if active.holds() => return Ok(()),
+                Some(active) if active.is_true() => return Ok(()),
                 _ if started.elapsed() < timeout => sleep(POLL_INTERVAL).await,
                 Some(active) => bail!("the worker cannot be used yet. {}", active.message),
                 None => {

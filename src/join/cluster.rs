@@ -57,7 +57,7 @@ impl Cluster {
         let unusable = |error| anyhow!("cannot use cluster {name:?}, at {}: {error}", config.cluster_url);
         let id = cluster_id(&client).await.map_err(unusable)?;
         let api_version = Kind::WORKLOAD.api_version;
-        let resources = client.served(api_version).await.map_err(unusable)?;
+        let resources = client.served_resources(api_version).await.map_err(unusable)?;
         ensure!(
             !resources.is_empty(),
             "cluster {name:?} does not serve {api_version}: run Roadstead there first"

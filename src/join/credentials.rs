@@ -9,8 +9,8 @@ use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
 use roadstead_client::certificate::Certificate;
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_runtime::server::tunnel::{ADDRESS, MANAGER_END, WORKER_END};
-use roadstead_runtime::workers::{RENEWED_TOKEN, TokenClaims};
+use roadstead_runtime::server::tunnel::{ADDRESS_KEY, MANAGER_END, WORKER_END};
+use roadstead_runtime::workers::{RENEWED_TOKEN_KEY, TokenClaims};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -67,7 +67,7 @@ impl Tunnel {
         let Certificate { authority, chain, key } = &self.certificate;
         let labels = json!({keys::TUNNEL_END: end});
         let metadata = json!({"name": self.name(), "namespace": self.secret.namespace(), "labels": labels});
-        let data = json!({"ca.crt": authority, "tls.crt": chain, "tls.key": key, ADDRESS: address});
+        let data = json!({"ca.crt": authority, "tls.crt": chain, "tls.key": key, ADDRESS_KEY: address});
         (Kind::SECRET, json!({"metadata": metadata, "stringData": data}))
     }
 }
@@ -125,7 +125,7 @@ impl Join {
             }
         }
         let spec = json!({"expirationSeconds": self.settings.token_lifetime.as_secs()});
-        let token = self.worker.client.token(&self.system_key(""), spec).await;
+        let token = self.worker.client.create_token(&self.system_key(""), spec).await;
         token.map(Some).map_err(self.worker.cannot("get a token"))
     }
 
@@ -145,9 +145,9 @@ impl Join {
         let secret = self.kubeconfig_secret();
         let kubeconfig = stored_kubeconfig(&self.manager, &secret).await?;
         let initial = kubeconfig["users"][0]["user"]["token"].as_str().unwrap_or_default();
-        let Some(TokenClaims { issued_at, .. }) = TokenClaims::of(initial) else { return Ok(None) };
-        let is_newer = |token: &String| TokenClaims::of(token).is_some_and(|it| it.issued_at >= issued_at);
-        let renewed = self.manager.secret_value(&secret, RENEWED_TOKEN).await?.filter(is_newer);
+        let Some(TokenClaims { issued_at, .. }) = TokenClaims::parse(initial) else { return Ok(None) };
+        let is_newer = |token: &String| TokenClaims::parse(token).is_some_and(|it| it.issued_at >= issued_at);
+        let renewed = self.manager.secret_value(&secret, RENEWED_TOKEN_KEY).await?.filter(is_newer);
         Ok(Some((initial.into(), renewed)))
     }
 

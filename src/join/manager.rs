@@ -6,7 +6,7 @@ use roadstead_api::time::Duration;
 use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::rbac;
 use roadstead_model::text::fingerprint;
-use roadstead_runtime::{SECRET_READER, USER};
+use roadstead_runtime::{LOCAL_USER, SECRET_READER_ROLE};
 use serde_json::{Value, json};
 
 use super::credentials::Tunnel;
@@ -67,13 +67,15 @@ impl Join {
         if self.settings.secret_namespaces.is_empty() {
             return Ok(Vec::new());
         }
-        let controller = self.manager.get_json(&Key::global(USER).of(Kind::CLUSTER_ROLE_BINDING)).await?;
-        let missing =
-            || format!("{} has no ClusterRoleBinding {USER:?} to say who its controller is", self.manager);
+        let controller =
+            self.manager.get_json(&Key::global(LOCAL_USER).of(Kind::CLUSTER_ROLE_BINDING)).await?;
+        let missing = || {
+            format!("{} has no ClusterRoleBinding {LOCAL_USER:?} to say who its controller is", self.manager)
+        };
         let subjects = &controller.with_context(missing)?["subjects"];
         let bindings = self.settings.secret_namespaces.iter().map(|namespace| {
             let metadata = json!({"name": format!("{}-secrets", self.id), "namespace": namespace});
-            rbac::binding(&metadata, Kind::CLUSTER_ROLE, &json!(SECRET_READER), subjects.clone())
+            rbac::binding(&metadata, Kind::CLUSTER_ROLE, &json!(SECRET_READER_ROLE), subjects.clone())
         });
         Ok(bindings.collect())
     }

@@ -15,8 +15,8 @@ use roadstead_api::quantity::ResourceList;
 use roadstead_client::optional;
 use roadstead_model::cluster::{Key, Kind, Object, ObjectRef, Stored};
 use roadstead_model::fleet;
-use roadstead_model::fleet::MOST_NAMESPACES;
-use roadstead_runtime::server::tunnel::ADDRESS;
+use roadstead_model::fleet::MAX_NAMESPACES;
+use roadstead_runtime::server::tunnel::ADDRESS_KEY;
 
 use super::admission_policy::allows_only;
 use super::credentials::stored_kubeconfig;
@@ -128,8 +128,8 @@ impl Settings {
         let is_system = |name: &&String| **name == self.system_namespace || name.starts_with("kube-");
         if let Some(name) = self.namespaces.iter().find(is_system) {
             bail!("a pod in namespace {name:?} could read the cluster's own Secrets: choose another with -n");
-        } else if self.namespaces.len() > MOST_NAMESPACES {
-            bail!("a worker can have {MOST_NAMESPACES} namespaces at most");
+        } else if self.namespaces.len() > MAX_NAMESPACES {
+            bail!("a worker can have {MAX_NAMESPACES} namespaces at most");
         } else if is_own_worker && self.tunnel.is_some() {
             bail!("a cluster needs no tunnel to itself: leave out --tunnel");
         } else if is_own_worker && self.remote_queue.is_none() {
@@ -174,7 +174,7 @@ async fn read_earlier(
         options.namespaces.insert(namespace.into());
     }
     for secret in of_kind(Kind::SECRET) {
-        options.tunnel = options.tunnel.or(worker.secret_value(&secret.key, ADDRESS).await?);
+        options.tunnel = options.tunnel.or(worker.secret_value(&secret.key, ADDRESS_KEY).await?);
     }
     if let Some(cluster) = cluster {
         add_connection(&mut options, cluster, manager).await?;
@@ -199,7 +199,7 @@ async fn add_connection(options: &mut Options, cluster: Object, manager: &Cluste
         let kubeconfig = stored_kubeconfig(manager, secret).await?;
         let address = |field: &str| kubeconfig["clusters"][0]["cluster"][field].as_str()?.parse().ok();
         // If the stored address does not work, the context's address is used.
-        options.server = address("server").filter(|_| status.conditions.holds(ACTIVE));
+        options.server = address("server").filter(|_| status.conditions.is_true(ACTIVE));
         options.proxy_url = address("proxy-url").map(Some);
     }
     Ok(())

@@ -26,7 +26,7 @@ struct Discovery {
 }
 
 async fn issuer(cluster: &Cluster) -> Result<String> {
-    let found = cluster.client.fetch::<Discovery>("/.well-known/openid-configuration".into()).await;
+    let found = cluster.client.get_path::<Discovery>("/.well-known/openid-configuration".into()).await;
     Ok(found.map_err(cluster.cannot("find the issuer of tokens"))?.issuer)
 }
 

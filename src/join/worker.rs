@@ -10,7 +10,7 @@ use roadstead_controller::multikueue::{lease_name, rbac};
 use roadstead_model::cluster::{Key, Kind, Object, Stored};
 use roadstead_model::dependencies::TOKEN_TYPE;
 use roadstead_model::nodes::node;
-use roadstead_model::rbac::{granted, only, over, rule, user};
+use roadstead_model::rbac::{role_and_binding, rule, rule_for, rule_for_names, user};
 use roadstead_model::resources::quantity;
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub const TOKEN_SUFFIX: &str = "-token";
 pub async fn dispatchable_kinds(worker: &Cluster) -> Result<Vec<KindRef>> {
     let custom_kind = |object: Object| {
         let Stored::<JobKindSpec, ActiveStatus> { meta, spec, status } = object.into_stored().ok()?;
-        status.conditions.holds(ACTIVE).then(|| kinds::declared(meta.key.name(), spec))
+        status.conditions.is_true(ACTIVE).then(|| kinds::declared(meta.key.name(), spec))
     };
     let mut all = kinds::built_in().to_vec();
     all.extend(worker.list(Kind::JOB_KIND, "", custom_kind).await?);
@@ -94,7 +94,7 @@ impl Join {
         let mut renewal = rule("", &["serviceaccounts/token"], "create");
         renewal["resourceNames"] = json!([self.id]);
         objects.extend(token_policy(token.name(), &self.manager_user(), self.settings.token_lifetime));
-        objects.extend(granted(&metadata, &[renewal], &user(&self.manager_user())));
+        objects.extend(role_and_binding(&metadata, &[renewal], &user(&self.manager_user())));
         objects
     }
 
@@ -103,17 +103,22 @@ impl Join {
         let subject = user(&self.manager_user());
         // RBAC cannot restrict `create` to one name, so the admission policy does that.
         let mut cluster_rules = vec![
-            only(Kind::MANAGER_LEASE, json!([lease.name()]), rbac::OVER_LEASES),
-            over(Kind::MANAGER_LEASE, "create"),
+            rule_for_names(Kind::MANAGER_LEASE, json!([lease.name()]), rbac::LEASE_VERBS),
+            rule_for(Kind::MANAGER_LEASE, "create"),
         ];
         if !self.settings.hide_capacity {
-            cluster_rules.extend(rbac::to_see_room());
+            cluster_rules.extend(rbac::capacity_rules());
         }
-        let mut objects = Vec::from_iter(granted(&json!({"name": self.id}), &cluster_rules, &subject));
+        let mut objects =
+            Vec::from_iter(role_and_binding(&json!({"name": self.id}), &cluster_rules, &subject));
         for namespace in &self.settings.namespaces {
             let with_secrets = self.settings.secret_namespaces.contains(namespace);
-            let rules = rbac::to_dispatch(job_kinds.iter().map(|job| job.kind()), with_secrets);
-            objects.extend(granted(&json!({"name": self.id, "namespace": namespace}), &rules, &subject));
+            let rules = rbac::dispatch_rules(job_kinds.iter().map(|job| job.kind()), with_secrets);
+            objects.extend(role_and_binding(
+                &json!({"name": self.id, "namespace": namespace}),
+                &rules,
+                &subject,
+            ));
         }
         objects
     }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use roadstead_api::kueue::condition::WORKER_UNREACHABLE;
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_api::time::Time;
-use roadstead_api::visibility::{Explanation, HoldingJob, JobState, QueuedJob, QuotaUse, Room};
-use roadstead_model::resources::{CPU, figure};
+use roadstead_api::visibility::{Explanation, JobState, JobUsage, QueuedJob, QuotaUse, WorkerQuota};
+use roadstead_model::resources::{CPU, format_amount};
 
 /// The usage of one resource in one flavor.
 pub struct QuotaBar<'a> {
@@ -25,8 +25,8 @@ impl<'a> From<&'a QuotaUse> for QuotaBar<'a> {
     }
 }
 
-impl<'a> From<&'a Room> for QuotaBar<'a> {
-    fn from(Room { flavor, resource, quota, ours, others }: &'a Room) -> Self {
+impl<'a> From<&'a WorkerQuota> for QuotaBar<'a> {
+    fn from(WorkerQuota { flavor, resource, quota, ours, others }: &'a WorkerQuota) -> Self {
         let [quota, ours, foreign] = [quota, ours, others].map(|it| it.to_f64());
         Self { flavor, resource, quota, used: ours + foreign, foreign, lent: 0.0 }
     }
@@ -44,14 +44,14 @@ impl QuotaBar<'_> {
     }
 
     pub fn used_of_quota(&self) -> String {
-        format!("{} of {}", figure(self.resource, self.used), figure(self.resource, self.quota))
+        format!("{} of {}", format_amount(self.resource, self.used), format_amount(self.resource, self.quota))
     }
 
     /// Describes the foreign and lent amounts. `foreign_label` is the word for the first, such as "borrowed".
     pub fn notes(&self, foreign_label: &str) -> Vec<String> {
         let parts = [(self.foreign, foreign_label), (self.lent, "lent")];
         let parts = parts.into_iter().filter(|(amount, _)| *amount > 0.0);
-        parts.map(|(amount, label)| format!("{} {label}", figure(self.resource, amount))).collect()
+        parts.map(|(amount, label)| format!("{} {label}", format_amount(self.resource, amount))).collect()
     }
 }
 
@@ -68,14 +68,14 @@ pub fn most_relevant<'a>(bars: impl IntoIterator<Item = impl Into<QuotaBar<'a>>>
 }
 
 pub fn amount(resource: &str, amount: Quantity) -> String {
-    format!("{} {resource}", figure(resource, amount.to_f64()))
+    format!("{} {resource}", format_amount(resource, amount.to_f64()))
 }
 
 pub fn requests(requests: &ResourceList) -> String {
     requests.iter().map(|(resource, total)| amount(resource, *total)).collect::<Vec<_>>().join(", ")
 }
 
-pub fn priority_and_cluster(HoldingJob { priority, cluster, .. }: &HoldingJob) -> String {
+pub fn priority_and_cluster(JobUsage { priority, cluster, .. }: &JobUsage) -> String {
     let location = cluster.as_ref().map(|cluster| format!(", on {cluster}")).unwrap_or_default();
     format!("priority {priority}{location}")
 }

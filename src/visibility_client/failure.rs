@@ -3,7 +3,7 @@
 use roadstead_api::visibility::{GROUP, VERSION};
 use roadstead_api::{keys, policy};
 use roadstead_model::cluster::{ApiError, Kind, ObjectRef};
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 use serde::de::IgnoredAny;
 
 use super::{JobRef, Scope, VisibilityClient};
@@ -55,11 +55,11 @@ impl VisibilityClient {
     /// Explains a failed patch. If the object does not exist, suggests a similar name.
     pub async fn diagnose_edit(&self, error: ApiError, ObjectRef { kind, key }: &ObjectRef) -> Failure {
         let known = match error.code() {
-            Some(404) => self.client.names(*kind, key.namespace()).await,
+            Some(404) => self.client.list_names(*kind, key.namespace()).await,
             _ => Err(error.clone()),
         };
         let Ok(known) = known else { return self.diagnose(error, &Scope::All).await };
-        let advice = advice(key.name(), known.iter().map(String::as_str));
+        let advice = suggestion(key.name(), known.iter().map(String::as_str));
         let advice =
             advice.unwrap_or_else(|| "there are none at all, so check --context and --namespace".into());
         let location =
@@ -89,14 +89,15 @@ impl VisibilityClient {
     }
 
     async fn is_reachable(&self) -> bool {
-        let reply = self.client.fetch::<IgnoredAny>("/version".into()).await;
+        let reply = self.client.get_path::<IgnoredAny>("/version".into()).await;
         matches!(reply, Ok(_) | Err(ApiError::Refused { .. }))
     }
 
     /// Returns `None` if the cluster does serve the visibility API.
     async fn why_no_visibility_api(&self) -> Option<String> {
-        let lacks =
-            async |version: &str| self.client.served(version).await.is_ok_and(|served| served.is_empty());
+        let lacks = async |version: &str| {
+            self.client.served_resources(version).await.is_ok_and(|served| served.is_empty())
+        };
         lacks(&format!("{GROUP}/{VERSION}")).await.then_some(())?;
         let advice = match lacks(Kind::QUEUE_POLICY.api_version).await {
             true => "does not have Roadstead: choose another with --context, or try `roadstead sandbox`",

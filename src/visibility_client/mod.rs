@@ -77,14 +77,14 @@ impl JobRef {
 
 impl VisibilityClient {
     async fn get<T: DeserializeOwned>(&self, path: String, scope: &Scope) -> Result<T> {
-        match self.client.fetch(path).await {
+        match self.client.get_path(path).await {
             Ok(reply) => Ok(reply),
             Err(error) => Err(self.diagnose(error, scope).await),
         }
     }
 
     async fn get_for_job<T: DeserializeOwned>(&self, job: &JobRef, subresource: &str) -> Result<T> {
-        match self.client.fetch(job.path(subresource, "")).await {
+        match self.client.get_path(job.path(subresource, "")).await {
             Ok(reply) => Ok(reply),
             Err(error) => Err(self.diagnose_job(error, job).await),
         }
@@ -101,7 +101,7 @@ impl VisibilityClient {
 
     /// Returns all namespaces if the user may see them, or else the context's namespace.
     pub async fn widest_scope(&self) -> Scope {
-        match self.client.fetch::<JobList>(path(&Scope::All, "queuedjobs", &[("limit", "1")])).await {
+        match self.client.get_path::<JobList>(path(&Scope::All, "queuedjobs", &[("limit", "1")])).await {
             Err(ApiError::Refused { code: 403, .. }) => {
                 Scope::Namespace(self.client.default_namespace().into())
             }

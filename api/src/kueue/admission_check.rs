@@ -60,7 +60,7 @@ impl AdmissionCheckSpec {
         self.controller_name == keys::MULTIKUEUE
     }
 
-    pub fn provisions(&self) -> bool {
+    pub fn is_provisioning(&self) -> bool {
         self.controller_name == keys::PROVISIONING
     }
 

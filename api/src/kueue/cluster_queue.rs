@@ -282,7 +282,7 @@ impl ClusterQueueSpec {
     }
 
     /// True if the queue's LocalQueues are served in order of their recent usage.
-    pub fn takes_turns(&self) -> bool {
+    pub fn is_usage_based(&self) -> bool {
         self.admission_scope
             .is_some_and(|scope| scope.admission_mode == AdmissionMode::UsageBasedAdmissionFairSharing)
     }

@@ -63,7 +63,7 @@ pub struct TopologySetting {
 
 /// What is wrong with a topology request.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TopologyFault {
+pub struct TopologyError {
     pub setting: TopologySetting,
     pub problem: String,
 }
@@ -81,28 +81,31 @@ const fn setting(field: &'static str, annotation: &'static str) -> TopologySetti
 }
 
 impl TopologySetting {
-    fn fault(self, problem: &str) -> TopologyFault {
-        TopologyFault { setting: self, problem: problem.into() }
+    fn fault(self, problem: &str) -> TopologyError {
+        TopologyError { setting: self, problem: problem.into() }
     }
 
-    fn require(self, is_met: bool, problem: &str) -> Result<(), TopologyFault> {
+    fn require(self, is_met: bool, problem: &str) -> Result<(), TopologyError> {
         if is_met { Ok(()) } else { Err(self.fault(problem)) }
     }
 
-    fn require_label(self, level: &str) -> Result<(), TopologyFault> {
+    fn require_label(self, level: &str) -> Result<(), TopologyError> {
         self.require(is_qualified_name(level), "must be the node label of a level, such as example.com/rack")
     }
 }
 
 impl TopologyRequest {
     /// True if a pod or a template with these annotations requests a topology.
-    pub fn is_in<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
+    pub fn is_in_annotations<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
         let settings = [REQUIRED, PREFERRED, UNCONSTRAINED, SLICE_LEVEL, LAYERS];
         settings.iter().any(|setting| annotation(setting.annotation).is_some())
     }
 
     /// Fills in the request from a pod template's annotations. The fields that rank the pods stay as they are.
-    pub fn annotated<'a>(self, annotation: impl Fn(&str) -> Option<&'a str>) -> Result<Self, TopologyFault> {
+    pub fn with_annotations<'a>(
+        self,
+        annotation: impl Fn(&str) -> Option<&'a str>,
+    ) -> Result<Self, TopologyError> {
         let text = |setting: TopologySetting| annotation(setting.annotation);
         let as_flag =
             |text: &str| text.to_lowercase().parse().or(Err(UNCONSTRAINED.fault("must be \"true\"")));
@@ -125,7 +128,7 @@ impl TopologyRequest {
     }
 
     /// True if any topology is requested. Kueue fills in the fields that rank the pods even if none is.
-    pub fn asks(&self) -> bool {
+    pub fn is_requested(&self) -> bool {
         self.level().is_some() || self.unconstrained.is_some() || self.slices().next().is_some()
     }
 
@@ -143,7 +146,7 @@ impl TopologyRequest {
         self.required.as_ref().or(self.preferred.as_ref())
     }
 
-    fn check(&self, count: i32) -> Result<(), TopologyFault> {
+    fn check(&self, count: i32) -> Result<(), TopologyError> {
         let only_one = "keep only one of required, preferred and unconstrained";
         PREFERRED.require(self.required.is_none() || self.preferred.is_none(), only_one)?;
         UNCONSTRAINED.require(self.unconstrained != Some(true) || self.level().is_none(), only_one)?;
@@ -155,7 +158,7 @@ impl TopologyRequest {
         self.check_slices(count)
     }
 
-    fn check_slices(&self, count: i32) -> Result<(), TopologyFault> {
+    fn check_slices(&self, count: i32) -> Result<(), TopologyError> {
         let (level, size) = (&self.pod_set_slice_required_topology, self.pod_set_slice_size);
         SLICE_SIZE.require(level.is_none() || size.is_some(), "say how many pods make a slice")?;
         SLICE_LEVEL.require(size.is_none() || level.is_some(), "name the level that holds each slice")?;
@@ -176,7 +179,7 @@ impl TopologyRequest {
     }
 
     /// Validates this pod set's group. `all` has the request and the count of every pod set of the workload.
-    fn check_group<'a>(&self, all: impl Iterator<Item = (&'a Self, i32)>) -> Result<(), TopologyFault> {
+    fn check_group<'a>(&self, all: impl Iterator<Item = (&'a Self, i32)>) -> Result<(), TopologyError> {
         let Some(name) = &self.pod_set_group_name else { return Ok(()) };
         let members: Vec<_> =
             all.filter(|(request, _)| request.pod_set_group_name.as_ref() == Some(name)).collect();
@@ -194,10 +197,10 @@ impl TopologyRequest {
 
 /// Returns the first invalid request among pod sets, with its index. Each request comes with its count of pods. Groups
 /// are checked only if the pod sets are all those of a workload.
-pub fn topology_fault<'a>(
+pub fn topology_error<'a>(
     pod_sets: impl Iterator<Item = (Option<&'a TopologyRequest>, i32)> + Clone,
     is_whole_workload: bool,
-) -> Option<(usize, TopologyFault)> {
+) -> Option<(usize, TopologyError)> {
     let requests = || pod_sets.clone().filter_map(|(request, count)| Some((request?, count)));
     pod_sets.clone().enumerate().find_map(|(index, (request, count))| {
         let request = request?;
@@ -213,7 +216,7 @@ mod tests {
     /// Each pod set is its count, and then annotations as `END-OF-KEY=VALUE`.
     fn fault(pod_sets: &[(i32, &[&str])]) -> Option<String> {
         let read = |written: &[&str]| {
-            TopologyRequest::default().annotated(|key| {
+            TopologyRequest::default().with_annotations(|key| {
                 let key = key.strip_prefix("kueue.x-k8s.io/podset-").unwrap();
                 written.iter().find_map(|entry| entry.strip_prefix(key)?.strip_prefix('='))
             })
@@ -221,7 +224,7 @@ mod tests {
         let all =
             pod_sets.iter().map(|(count, keys)| Ok((read(keys)?, *count))).collect::<Result<Vec<_>, _>>();
         let fault = match all {
-            Ok(all) => topology_fault(all.iter().map(|(request, count)| (Some(request), *count)), true)?.1,
+            Ok(all) => topology_error(all.iter().map(|(request, count)| (Some(request), *count)), true)?.1,
             Err(fault) => fault,
         };
         Some(format!("{}: {}", fault.setting.field, fault.problem))

@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::topology_request::{TopologyRequest, topology_fault};
+use super::topology_request::{TopologyRequest, topology_error};
 use super::workload_status::WorkloadStatus;
 use crate::pod::PodTemplate;
 use crate::schema;
@@ -130,9 +130,9 @@ impl PriorityClassRef {
 
 impl WorkloadSpec {
     /// Returns the first error in the pod sets' topology requests.
-    pub fn topology_fault(&self) -> Option<FieldError> {
+    pub fn topology_error(&self) -> Option<FieldError> {
         let requests = self.pod_sets.iter().map(|pod_set| (pod_set.topology_request.as_ref(), pod_set.count));
-        let (index, fault) = topology_fault(requests, true)?;
+        let (index, fault) = topology_error(requests, true)?;
         let field = format!("spec.podSets[{index}].topologyRequest.{}", fault.setting.field);
         Some(FieldError::new(field, fault.problem))
     }
@@ -182,7 +182,7 @@ impl Validate for WorkloadSpec {
             }
             pod_set.template.check_metadata(errors, &format!("{field}.template.metadata"));
         }
-        if let Some(FieldError { field, problem }) = self.topology_fault() {
+        if let Some(FieldError { field, problem }) = self.topology_error() {
             errors.add(field, problem);
         }
         if let Some(class) = &self.priority_class_ref {

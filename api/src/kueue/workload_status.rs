@@ -361,13 +361,13 @@ pub enum GatePosition {
 
 impl WorkloadStatus {
     pub fn is_finished(&self) -> bool {
-        self.conditions.holds(condition::FINISHED)
+        self.conditions.is_true(condition::FINISHED)
     }
 
     /// Returns the quota that is reserved now. A stale `admission` remains after the job ends, and after some
     /// evictions.
     pub fn reservation(&self) -> Option<&Admission> {
-        let is_reserved = self.conditions.holds(condition::QUOTA_RESERVED) && !self.is_finished();
+        let is_reserved = self.conditions.is_true(condition::QUOTA_RESERVED) && !self.is_finished();
         self.admission.as_ref().filter(|_| is_reserved)
     }
 
@@ -383,12 +383,12 @@ impl WorkloadStatus {
 
     /// True if the workload has reserved quota and passed its checks. It may have been evicted since.
     pub fn is_admitted(&self) -> bool {
-        self.reservation().is_some() && self.conditions.holds(condition::ADMITTED)
+        self.reservation().is_some() && self.conditions.is_true(condition::ADMITTED)
     }
 
     /// True if the workload has been told to stop since it last reserved quota.
     pub fn is_evicted(&self) -> bool {
-        self.conditions.holds(condition::EVICTED)
+        self.conditions.is_true(condition::EVICTED)
     }
 
     /// True if a preemption gate is open. A gate that has no entry is closed.

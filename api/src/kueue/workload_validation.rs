@@ -10,7 +10,7 @@ impl WorkloadStatus {
     pub fn check(&self, spec: &WorkloadSpec, errors: &mut FieldErrors) {
         self.conditions.check(errors, "status.conditions");
         self.admission.iter().for_each(|admission| check_admission_syntax(admission, errors));
-        if self.conditions.holds(QUOTA_RESERVED) {
+        if self.conditions.is_true(QUOTA_RESERVED) {
             match &self.admission {
                 Some(admission) => check_admission(admission, spec, errors),
                 None => errors.add("status.admission", "set it, or make the condition QuotaReserved false"),
@@ -34,7 +34,7 @@ impl WorkloadStatus {
         if old.admission.as_ref().zip(self.admission.as_ref()).is_some_and(|(old, new)| old != new) {
             errors.add("status.admission", "cannot change: remove it first");
         }
-        if old.conditions.holds(QUOTA_RESERVED) && self.conditions.holds(QUOTA_RESERVED) {
+        if old.conditions.is_true(QUOTA_RESERVED) && self.conditions.is_true(QUOTA_RESERVED) {
             for before in old.reclaimable_pods.iter().filter(|old| self.reclaimable(&old.name) < old.count) {
                 let problem = format!("cannot fall below {} while quota is reserved", before.count);
                 errors.add(format!("status.reclaimablePods[{}].count", before.name), problem);

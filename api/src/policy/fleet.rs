@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Followers, Override, Plugin, ReplicaRule};
+use super::{DependencyPolicy, Override, Plugin, ReplicaRule};
 use crate::kueue::ActiveStatus;
 use crate::meta::LabelSelector;
 use crate::pod::{Taint, TaintEffect};
@@ -73,7 +73,7 @@ pub struct FleetPolicySpec {
     pub keep_copies: Option<KeepCopies>,
     /// Which of the objects that a job's pods refer to are copied to its worker.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub followers: Option<Followers>,
+    pub followers: Option<DependencyPolicy>,
     /// Changes to the pods of the jobs that go to some workers. All that match are applied, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]

@@ -28,7 +28,7 @@ pub const CHARGED_FIELDS: [&str; 12] = [
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Followers {
+pub struct DependencyPolicy {
     /// Whether ConfigMaps are copied. The default is true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config_maps: Option<bool>,

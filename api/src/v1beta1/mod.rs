@@ -89,7 +89,7 @@ pub fn revert(kind: &str, object: &mut Value) {
 
 /// Restores the fields that an update in `v1beta1` has left out. Workloads are served unconverted, so an old client
 /// does not send back the fields that it does not know.
-pub fn keep_unsaid(workload: &mut Value, mut stored: Value) {
+pub fn restore_omitted_fields(workload: &mut Value, mut stored: Value) {
     revert("Workload", &mut stored);
     for (part, old, new) in [
         ("spec", "priorityClassName", "priorityClassRef"),

@@ -27,7 +27,7 @@ pub struct ClusterSummary {
     pub strays: Vec<Stray>,
     /// The quota of the worker's ClusterQueues that the fleet's jobs use, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub room: Option<Vec<Room>>,
+    pub room: Option<Vec<WorkerQuota>>,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -53,7 +53,7 @@ pub struct Stray {
 /// One resource in one flavor of a worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Room {
+pub struct WorkerQuota {
     pub flavor: String,
     pub resource: String,
     pub quota: Quantity,

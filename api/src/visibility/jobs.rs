@@ -146,7 +146,7 @@ pub struct Explanation {
     /// What would let the job start.
     pub remedies: Vec<String>,
     /// The latest time at which each kind of thing happened to the job, in order.
-    pub timeline: Vec<Milestone>,
+    pub timeline: Vec<TimelineEntry>,
 }
 
 /// Whether one pod set fits in one flavor.
@@ -179,13 +179,13 @@ pub struct QuotaHolder {
     pub borrowed: Quantity,
     pub job_count: usize,
     /// The largest of the queue's jobs that the caller may see.
-    pub jobs: Vec<HoldingJob>,
+    pub jobs: Vec<JobUsage>,
 }
 
 /// What one job uses of one resource in one flavor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct HoldingJob {
+pub struct JobUsage {
     pub namespace: String,
     #[serde(flatten)]
     pub job: JobName,
@@ -198,7 +198,7 @@ pub struct HoldingJob {
 /// Something that happened to a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Milestone {
+pub struct TimelineEntry {
     pub time: Time,
     pub reason: String,
     pub message: String,

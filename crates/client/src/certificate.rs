@@ -15,7 +15,7 @@ use rustls::server::{NoClientAuth, NoServerSessionStorage};
 use rustls::{RootCertStore, ServerConfig};
 use x509_cert::der::Decode;
 
-use crate::provider;
+use crate::crypto_provider;
 
 /// While an object has this annotation, cert-manager keeps overwriting its `caBundle` with Kueue's CA.
 pub const INJECT_CA_FROM: &str = "cert-manager.io/inject-ca-from";
@@ -93,7 +93,7 @@ impl Certificate {
         settings: &Tls,
     ) -> Result<RustlsConfig, String> {
         let (chain, key) = self.chain_and_key()?;
-        let mut provider = Arc::unwrap_or_clone(provider());
+        let mut provider = Arc::unwrap_or_clone(crypto_provider());
         let allows_tls_12 = settings.min_version == TlsVersion::VersionTLS12;
         provider.cipher_suites.retain(|suite| {
             suite.tls13().is_some() || allows_tls_12 && settings.cipher_suites.allow(suite.suite().into())
@@ -109,7 +109,7 @@ impl Certificate {
         Ok(RustlsConfig::from_config(config.into()))
     }
 
-    pub fn tls_for_anyone(&self) -> Result<RustlsConfig, String> {
+    pub fn tls_without_client_auth(&self) -> Result<RustlsConfig, String> {
         self.server_tls(Arc::new(NoClientAuth), &Tls::default())
     }
 

@@ -25,7 +25,7 @@ use super::kubeconfig::{plugin_advice, with_trimmed_token};
 use crate::error::from_transport;
 use crate::request::{FIELD_MANAGER, HttpRequest, JSON, with_type_meta};
 use crate::watch::list_page;
-use crate::{LeaderGuard, describe};
+use crate::{LeaderGuard, root_cause};
 
 /// The size limit of a response: a full page of the largest objects that etcd stores.
 pub(super) const MAX_RESPONSE_SIZE: usize = 384 << 20;
@@ -50,13 +50,13 @@ pub type Dialer = Arc<dyn Fn() -> BoxFuture<'static, std::io::Result<UnixStream>
 pub struct ConnectError(String);
 
 #[expect(deprecated, reason = "ring is what kube uses, and a second provider would double the build")]
-pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
 impl Client {
     pub fn new(config: &kube::Config, timeout: Duration) -> Result<Self, ConnectError> {
-        let connector = connector(config).map_err(|error| ConnectError(describe(&*error)))?;
+        let connector = connector(config).map_err(|error| ConnectError(root_cause(&*error)))?;
         Self::with_connector(config, timeout, connector)
     }
 
@@ -93,9 +93,9 @@ impl Client {
         C: Service<Uri, Response = S, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
         S: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin + 'static,
     {
-        let unusable = |error: kube::Error| ConnectError(describe(&error));
-        let unauthenticated = |error: kube::Error| ConnectError(describe(&error) + &plugin_advice(config));
-        let https = https_connector(config, connector).map_err(|error| ConnectError(describe(&*error)))?;
+        let unusable = |error: kube::Error| ConnectError(root_cause(&error));
+        let unauthenticated = |error: kube::Error| ConnectError(root_cause(&error) + &plugin_advice(config));
+        let https = https_connector(config, connector).map_err(|error| ConnectError(root_cause(&*error)))?;
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(Duration::from_secs(30))
@@ -169,7 +169,7 @@ impl Client {
 
     async fn read(&self, body: Body) -> Result<Bytes, ApiError> {
         let collected = self.with_timeout(Limited::new(body, MAX_RESPONSE_SIZE).collect()).await?;
-        Ok(collected.map_err(|error| ApiError::NoAnswer(describe(&*error)))?.to_bytes())
+        Ok(collected.map_err(|error| ApiError::NoAnswer(root_cause(&*error)))?.to_bytes())
     }
 
     async fn with_timeout<T>(&self, work: impl Future<Output = T>) -> Result<T, ApiError> {
@@ -182,8 +182,8 @@ impl Client {
     }
 
     /// Returns the plural names of the resources that a group version serves, by API discovery.
-    pub async fn served(&self, api_version: &str) -> Result<Vec<String>, ApiError> {
-        match self.fetch::<APIResourceList>(format!("/apis/{api_version}")).await {
+    pub async fn served_resources(&self, api_version: &str) -> Result<Vec<String>, ApiError> {
+        match self.get_path::<APIResourceList>(format!("/apis/{api_version}")).await {
             Ok(list) => Ok(list.resources.into_iter().map(|resource| resource.name).collect()),
             Err(error) if error.code() == Some(404) => Ok(Vec::new()),
             Err(error) => Err(error),
@@ -191,7 +191,7 @@ impl Client {
     }
 
     pub async fn get(&self, object: &ObjectRef) -> Result<Option<Object>, ApiError> {
-        match self.fetch(object.kind.path(&object.key)).await {
+        match self.get_path(object.kind.path(&object.key)).await {
             Ok(json) => Object::new(json).map(Some).map_err(ApiError::unreadable),
             Err(error) if proves_absence(&error, object.kind) => Ok(None),
             Err(error) => Err(error),
@@ -204,7 +204,7 @@ impl Client {
     }
 
     /// Gets any path, and parses the response. The caller has to escape the path's segments.
-    pub async fn fetch<T: DeserializeOwned>(&self, path: String) -> Result<T, ApiError> {
+    pub async fn get_path<T: DeserializeOwned>(&self, path: String) -> Result<T, ApiError> {
         self.request(HttpRequest::get(path)).await
     }
 
@@ -232,7 +232,7 @@ impl Client {
     }
 
     /// Returns the names of the first few hundred objects of a kind.
-    pub async fn names(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<String>, ApiError> {
+    pub async fn list_names(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<String>, ApiError> {
         let source = Source { namespace: namespace.map(String::from), ..Source::all(kind) };
         let page = list_page(&source, self, "").await?;
         let objects = page.items.into_iter().flatten().filter_map(|json| Object::new(json).ok());
@@ -270,7 +270,7 @@ impl Client {
     }
 
     /// Creates a token for a service account, by a TokenRequest with this `spec`.
-    pub async fn token(&self, account: &Key, spec: Value) -> Result<String, ApiError> {
+    pub async fn create_token(&self, account: &Key, spec: Value) -> Result<String, ApiError> {
         let path = format!("{}/token", Kind::SERVICE_ACCOUNT.path(account));
         let request = HttpRequest::with_body(Method::POST, path, JSON, &json!({"spec": spec}));
         let response: Value = self.request(request).await?;

@@ -25,7 +25,7 @@ use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use crate::{describe, provider};
+use crate::{crypto_provider, root_cause};
 
 /// The hosts that Go never reaches through `HTTPS_PROXY`.
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
@@ -66,7 +66,7 @@ pub fn connector(config: &kube::Config) -> Result<Connector, BoxError> {
     let proxy = proxy.ok_or("the proxy's address has to start with http://, https:// or socks5://")?;
     let address = proxy.uri().clone();
     let context = format!("through the proxy {}", address.to_string().trim_end_matches('/'));
-    let with_context = move |error: BoxError| BoxError::from(format!("{context}: {}", describe(&*error)));
+    let with_context = move |error: BoxError| BoxError::from(format!("{context}: {}", root_cause(&*error)));
     if address.scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
         let mut socks = SocksV5::new(address, tcp);
         if let Some((user, password)) = proxy.raw_auth() {
@@ -113,7 +113,7 @@ fn tls(config: &kube::Config) -> Result<ClientConfig, BoxError> {
     if let Some(chain) = chain {
         let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(&key.ok_or("its client certificate has no client-key")?)?;
-        let identity = CertifiedKey::new(chain, provider().key_provider.load_private_key(key)?);
+        let identity = CertifiedKey::new(chain, crypto_provider().key_provider.load_private_key(key)?);
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
     }
     Ok(tls)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use roadstead_model::cluster::{
-    Action, ApiError, Command, IoEvent, Kind, ObjectRef, Request, RequestSort, Source, WatchEvent, pruning,
+    Action, ApiError, Command, IoEvent, Kind, ObjectRef, Request, RequestType, Source, WatchEvent, pruning,
 };
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -94,11 +94,11 @@ impl Driver {
         let (client, sink, metrics) = (self.client.clone(), self.sink.clone(), self.metrics.clone());
         let in_flight = self.pace.start_write();
         self.requests.spawn(async move {
-            let result = match context.sort {
-                RequestSort::DryRun => dry_run(&client, action, &target, context.based_on).await.map(|()| 0),
+            let result = match context.request_type {
+                RequestType::DryRun => dry_run(&client, action, &target, context.based_on).await.map(|()| 0),
                 _ => send(&client, HttpRequest::for_action(action, &target, context.based_on)).await,
             };
-            if context.sort != RequestSort::Read {
+            if context.request_type != RequestType::Read {
                 metrics.record(context.lane, &result, in_flight.sent_at);
             }
             drop(in_flight);

@@ -18,8 +18,8 @@ pub(super) fn from_transport(error: &(dyn Error + 'static)) -> ApiError {
         cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
     };
     match causes(error).any(is_unsent) {
-        true => ApiError::unavailable(describe(error)),
-        false => ApiError::NoAnswer(describe(error)),
+        true => ApiError::unavailable(root_cause(error)),
+        false => ApiError::NoAnswer(root_cause(error)),
     }
 }
 
@@ -28,7 +28,7 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 }
 
 /// Returns the text of an error's innermost cause, which is the one that says what happened.
-pub fn describe(error: &(dyn Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let auth_error = causes(error).find_map(|cause| describe_credentials(cause.downcast_ref()?));
     auth_error.unwrap_or_else(|| causes(error).last().unwrap_or(error).to_string())
 }

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use crate::environment_proxy;
 
 /// Merges the files of `$KUBECONFIG` that exist, or else reads `~/.kube/config`. Returns `None` if there is no file.
-pub fn usual() -> Result<Option<Kubeconfig>, String> {
+pub fn load_default() -> Result<Option<Kubeconfig>, String> {
     let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let paths = match listed {
         Some(list) => Vec::from_iter(env::split_paths(&list)),
@@ -25,7 +25,7 @@ pub fn usual() -> Result<Option<Kubeconfig>, String> {
 }
 
 /// Returns the client configuration for `context`, or else for the current context.
-pub fn settings(mut kubeconfig: Kubeconfig, context: Option<String>) -> Result<kube::Config, String> {
+pub fn client_config(mut kubeconfig: Kubeconfig, context: Option<String>) -> Result<kube::Config, String> {
     let servers = kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()?.server.as_mut());
     servers.filter(|server| !server.contains("://")).for_each(|server| server.insert_str(0, "https://"));
     let has_own_proxy = proxy_url(&kubeconfig, context.as_ref()).is_some_and(|url| !url.is_empty());

@@ -40,7 +40,7 @@ pub struct LeaderElector {
 pub struct LeaseHolder {
     pub identity: String,
     /// The addresses that the holder passed to `acquire`. Kueue publishes none.
-    pub card: Option<Value>,
+    pub endpoints: Option<Value>,
 }
 
 /// Delays writes while this replica is not the leader.
@@ -82,7 +82,7 @@ fn holder_of(Lease { meta, spec, .. }: &Lease) -> Option<LeaseHolder> {
     let published: Option<Value> = annotation.and_then(|text| serde_json::from_str(text).ok());
     let identity = spec.holder_identity.clone();
     let endpoints = published.and_then(|published| published.get(&identity).cloned());
-    (!identity.is_empty()).then_some(LeaseHolder { identity, card: endpoints })
+    (!identity.is_empty()).then_some(LeaseHolder { identity, endpoints })
 }
 
 impl LeaderElector {

@@ -14,10 +14,10 @@ mod request;
 mod typed;
 mod watch;
 
-pub use client::{Client, ConnectError, Dialer, provider};
+pub use client::{Client, ConnectError, Dialer, crypto_provider};
 pub use connector::{Connector, Stream, connector, environment_proxy};
 pub use driver::{Driver, Sink};
-pub use error::{describe, retry_delay};
+pub use error::{retry_delay, root_cause};
 pub use leader_election::{LeaderElector, LeaderGuard, LeaseHolder, LeaseTiming};
 pub use metrics::WriteMetrics;
 pub use pace::Pace;

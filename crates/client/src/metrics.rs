@@ -24,7 +24,7 @@ impl WriteMetrics {
         Ok(Self { total, duration })
     }
 
-    pub fn described(&self) -> Vec<Desc> {
+    pub fn descriptors(&self) -> Vec<Desc> {
         [self.total.desc(), self.duration.desc()].concat().into_iter().cloned().collect()
     }
 

@@ -11,7 +11,7 @@ use kube::{Api, Resource};
 use roadstead_model::cluster::ApiError;
 
 use crate::request::HttpRequest;
-use crate::{Client, describe};
+use crate::{Client, root_cause};
 
 /// The media types other than plain JSON that `Api` sends or accepts.
 const MEDIA_TYPES: [&str; 6] = [
@@ -72,10 +72,10 @@ pub fn optional<K>(reply: kube::Result<K>) -> Result<Option<K>, ApiError> {
 fn from_kube(error: kube::Error) -> ApiError {
     match error {
         kube::Error::Service(cause) => {
-            cause.downcast_ref().cloned().unwrap_or_else(|| ApiError::NoAnswer(describe(&*cause)))
+            cause.downcast_ref().cloned().unwrap_or_else(|| ApiError::NoAnswer(root_cause(&*cause)))
         }
         kube::Error::BuildRequest(cause) => ApiError::Refused { code: 400, message: cause.to_string() },
-        other => ApiError::unreadable(describe(&other)),
+        other => ApiError::unreadable(root_cause(&other)),
     }
 }
 

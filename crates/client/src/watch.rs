@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::client::MAX_RESPONSE_SIZE;
 use crate::request::HttpRequest;
-use crate::{Client, Sink, describe, retry_delay};
+use crate::{Client, Sink, retry_delay, root_cause};
 
 const PAGE_SIZE: usize = 250;
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -116,7 +116,7 @@ impl Watch {
             Some(version) => version,
             None => self.list().await?,
         };
-        let seconds = self.source.renewal.as_secs();
+        let seconds = self.source.timeout.as_secs();
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let mut body = self.client.request_stream(collection_request(&self.source, &query, METADATA)).await?;
@@ -124,11 +124,11 @@ impl Watch {
         self.send(WatchEvent::Live(version)).await;
 
         let opened = Instant::now();
-        let limit = self.source.renewal + TIMEOUT_SLACK;
+        let limit = self.source.timeout + TIMEOUT_SLACK;
         let silent = |_| ApiError::NoAnswer(format!("the watch was silent for {} seconds", limit.as_secs()));
         let mut line = Vec::new();
         while let Some(frame) = timeout(limit, body.frame()).await.map_err(silent)? {
-            let frame = frame.map_err(|error| ApiError::NoAnswer(describe(&error)))?;
+            let frame = frame.map_err(|error| ApiError::NoAnswer(root_cause(&error)))?;
             let data = frame.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);
@@ -160,8 +160,8 @@ impl Watch {
                 self.reflector.take_bookmark(version);
                 return Ok(());
             }
-            "DELETED" => Change::Gone(object.meta.key),
-            _ => Change::Put(object.into()),
+            "DELETED" => Change::Deleted(object.meta.key),
+            _ => Change::Applied(object.into()),
         };
         let event = self.reflector.take_event(change, version);
         self.send(event).await;

@@ -25,7 +25,7 @@ pub fn condition(
 }
 
 /// Sets `Active`: true for `Ok`, and false for `Err`.
-pub fn active_condition(
+pub fn set_active_condition(
     conditions: &mut Conditions,
     state: Result<Reason, Reason>,
     meta: &Meta,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use roadstead_engine::{Forecast, Snapshot};
+use roadstead_engine::{EngineSnapshot, Forecast};
 use roadstead_model::cluster::{self, IoEvent, Key};
 use roadstead_model::messages::Reason;
 
@@ -35,7 +35,7 @@ pub enum Task {
     SyncDependencies(DependencySync),
     InspectPilot(Inspection),
     /// Estimates start times. No other forecast is asked for until this one has ended.
-    Forecast(Box<Snapshot>),
+    Forecast(Box<EngineSnapshot>),
 }
 
 pub enum Input {

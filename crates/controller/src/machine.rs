@@ -98,15 +98,19 @@ impl<'a> Machine<'a> {
             &mut self.reconcilers;
         match input {
             Input::Home(event) => self.handle_home(event, now),
-            Input::Worker(connection, event) => {
-                multikueue.receive(connection, event, ManagerView { scheduler, jobs }, now, work_queue)
-            }
+            Input::Worker(connection, event) => multikueue.handle_worker_event(
+                connection,
+                event,
+                ManagerView { scheduler, jobs },
+                now,
+                work_queue,
+            ),
             Input::Prefiltered(request, result) => multikueue.prefiltered(request, result, now, work_queue),
             Input::DependenciesSynced(sync, result) => {
                 multikueue.dependencies_synced(sync, result, now, work_queue)
             }
             Input::PilotInspected(inspection, text) => {
-                pilots.inspected(inspection, text, now.time, work_queue)
+                pilots.handle_inspection(inspection, text, now.time, work_queue)
             }
             Input::Forecasted(forecast, took) => queues.finish_forecast(forecast, took, scheduler, now.time),
             Input::Elected { catch_up } => self.become_leader(catch_up),
@@ -189,7 +193,7 @@ impl<'a> Machine<'a> {
             self.stage = Stage::ConnectingToWorkers { until: now.steady + WAIT_FOR_WORKERS };
         }
         if let Stage::ConnectingToWorkers { until } = self.stage
-            && (self.reconcilers.multikueue.connect(now) || until <= now.steady)
+            && (self.reconcilers.multikueue.connect_to_workers(now) || until <= now.steady)
         {
             self.reconcilers.start(now.time);
             self.stage = Stage::Running;

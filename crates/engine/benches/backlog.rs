@@ -115,7 +115,7 @@ fn queue(index: usize, policy: Policy) -> QueueSpec {
     QueueSpec {
         cohort: Some(name("group", index / 5)),
         groups: quota(if policy == Policy::Borrowing && borrows(index) { [7, 6] } else { [13, 12] }),
-        namespaces: Some(Vec::new()),
+        namespace_selector: Some(Vec::new()),
         preemption: PreemptionPolicy { within_queue, reclaim, ..Default::default() },
         ..QueueSpec::default()
     }
@@ -123,23 +123,23 @@ fn queue(index: usize, policy: Policy) -> QueueSpec {
 
 fn running(index: usize) -> Event {
     let (queue, flavor) = (index % QUEUES, FLAVORS[index / QUEUES % 2]);
-    let grant = |(resource, each): (&str, Amount)| Grant {
+    let grant = |(resource, each): (&str, Amount)| ResourceAssignment {
         resource: resource.into(),
         flavor: flavor.into(),
         amount: each * Amount::from(RUNNING_PODS),
     };
-    let reserved = Holding {
+    let reserved = ReservedWorkload {
         queue: name("queue", queue),
         local_queue: local_queue(queue),
-        pod_sets: vec![Assignment {
+        pod_sets: vec![PodSetAssignment {
             name: "main".into(),
             count: RUNNING_PODS,
-            grants: POD.map(grant).into(),
+            resources: POD.map(grant).into(),
         }],
-        place: Place::default(),
-        tenure: Tenure { admitted_at: Some(Instant(0)), ..Tenure::default() },
+        placement: Placement::default(),
+        state: ReservationState { admitted_at: Some(Instant(0)), ..ReservationState::default() },
     };
-    Event::Workload(name("running", index), Some(Workload::Holding(reserved)))
+    Event::Workload(name("running", index), Some(Workload::Reserved(reserved)))
 }
 
 fn waiting(index: usize, priority: i32) -> Event {
@@ -147,20 +147,21 @@ fn waiting(index: usize, priority: i32) -> Event {
         ((1 + index / QUEUES % SHAPES) as u32, POD.map(|(name, amount)| (name.into(), amount)));
     let pod_set = PodSet { name: "main".into(), count, request: request.into(), ..PodSet::default() };
     let shape = Shape { priority, ..plain_shape(local_queue(index % QUEUES), pod_set, Runs::Here) };
-    let waiting = Waiting { shape, since: Instant(index as i64), time_limit: None };
-    Event::Workload(name("waiting", index), Some(Workload::Waiting(waiting)))
+    let waiting = PendingWorkload { shape, queued_at: Instant(index as i64), time_limit: None };
+    Event::Workload(name("waiting", index), Some(Workload::Pending(waiting)))
 }
 
 /// The time includes making the events, since a million of them made beforehand would fill the caches.
 fn settled(world: World, backlog: usize) -> Engine {
-    let strategies = vec![Strategy::AtMostFinalShare, Strategy::BelowInitialShare];
+    let strategies =
+        vec![FairSharingStrategy::LessThanOrEqualToFinalShare, FairSharingStrategy::LessThanInitialShare];
     let fair_sharing = matches!(world.policy, Policy::FairSharing | Policy::Borrowing).then_some(strategies);
     let mut engine = Engine::new(Settings { fair_sharing, ..Settings::default() });
     let workloads = (0..RUNNING).map(running).chain((0..backlog).map(|index| waiting(index, 0)));
     declarations(world).chain(workloads).for_each(|event| engine.apply(event));
     let outcome = engine.decide(NOW);
     assert_eq!(
-        (outcome.reservations.len(), outcome.preemptions.len(), outcome.reexplained.len()),
+        (outcome.reservations.len(), outcome.preemptions.len(), outcome.reason_changed.len()),
         (0, 0, backlog)
     );
     engine
@@ -196,7 +197,11 @@ fn one_arrival(bencher: Bencher, world: World) {
 #[divan::bench(args = worlds(&POLICIES[1..]), sample_count = 100, sample_size = 1)]
 fn one_preempting_arrival(bencher: Bencher, world: World) {
     let mut arrivals = (0..).map(|turn| WAITING + turn * 101).filter(|index| !borrows(index % QUEUES));
-    let grounds = if world.policy == Policy::Borrowing { Grounds::FairShare } else { Grounds::SameQueue };
+    let grounds = if world.policy == Policy::Borrowing {
+        PreemptionReason::FairShare
+    } else {
+        PreemptionReason::InClusterQueue
+    };
     let (engine, victims) = (RefCell::new(settled(world, WAITING)), RefCell::new(Vec::new()));
     let next = || {
         for Preemption { victim, .. } in victims.take() {
@@ -208,6 +213,6 @@ fn one_preempting_arrival(bencher: Bencher, world: World) {
     bencher.with_inputs(next).bench_local_values(|event| {
         engine.borrow_mut().apply(event);
         victims.replace(engine.borrow_mut().decide(NOW).preemptions);
-        assert_eq!(victims.borrow().first().map(|first| first.grounds), Some(grounds));
+        assert_eq!(victims.borrow().first().map(|first| first.reason), Some(grounds));
     });
 }

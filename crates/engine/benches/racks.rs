@@ -63,11 +63,11 @@ fn loaded(nodes: usize) -> Engine {
         ),
         Event::Queue(
             "main".into(),
-            Some(QueueSpec { groups, namespaces: Some(Vec::new()), ..QueueSpec::default() }),
+            Some(QueueSpec { groups, namespace_selector: Some(Vec::new()), ..QueueSpec::default() }),
         ),
         Event::LocalQueue(local_queue(), pointing_to("main".into())),
     ];
-    let used = |index| Event::NodeUse(host(index), vec![(GPU.into(), (index * 7 % 11 % 9) as Amount)]);
+    let used = |index| Event::NonTasUsage(host(index), vec![(GPU.into(), (index * 7 % 11 % 9) as Amount)]);
     let mut engine = Engine::default();
     let each = (0..nodes).flat_map(|index| [node(index, 8), used(index)]);
     declarations.into_iter().chain(each).for_each(|event| engine.apply(event));
@@ -77,22 +77,28 @@ fn loaded(nodes: usize) -> Engine {
 
 fn job(pods: u32, cpu: Amount, request_kind: Request) -> Event {
     let (extent, slice) = match request_kind {
-        Request::RequiredBlock => (Extent::Required("block".into()), None),
-        Request::PreferredRack => (Extent::Preferred("rack".into()), None),
-        Request::Unconstrained => (Extent::Unconstrained, None),
+        Request::RequiredBlock => (TopologyMode::Required("block".into()), None),
+        Request::PreferredRack => (TopologyMode::Preferred("rack".into()), None),
+        Request::Unconstrained => (TopologyMode::Unconstrained, None),
         Request::SlicesInRacks => {
-            (Extent::Required("block".into()), Some(Slice { level: "rack".into(), size: 8 }))
+            (TopologyMode::Required("block".into()), Some(Slice { level: "rack".into(), size: 8 }))
         }
     };
     let pod_set = PodSet {
         name: "main".into(),
         count: pods,
         request: vec![("cpu".into(), cpu), ("memory".into(), 64 << 30), (GPU.into(), 4)],
-        closeness: Some(Closeness { extent, slices: Vec::from_iter(slice), ..Closeness::default() }.into()),
+        topology_request: Some(
+            TopologyRequest { mode: extent, slices: Vec::from_iter(slice), ..TopologyRequest::default() }
+                .into(),
+        ),
         ..PodSet::default()
     };
     let shape = plain_shape(local_queue(), pod_set, Runs::Here);
-    Event::Workload("job".into(), Some(Workload::Waiting(Waiting { shape, since: NOW, time_limit: None })))
+    Event::Workload(
+        "job".into(),
+        Some(Workload::Pending(PendingWorkload { shape, queued_at: NOW, time_limit: None })),
+    )
 }
 
 /// Each time the pods are of a size that has not been seen, so every node is counted. The job ends too.

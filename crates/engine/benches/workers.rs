@@ -29,7 +29,7 @@ fn queue(pods: Amount) -> QueueSpec {
     let quotas = POD.map(|(_, each)| Quota { nominal: each * pods, ..Quota::default() });
     let flavors = FLAVORS.map(|flavor| FlavorQuota { flavor: flavor.into(), quotas: quotas.into() }).into();
     let group = ResourceGroup { resources: POD.map(|(resource, _)| resource.into()).into(), flavors };
-    QueueSpec { groups: vec![group], namespaces: Some(Vec::new()), ..QueueSpec::default() }
+    QueueSpec { groups: vec![group], namespace_selector: Some(Vec::new()), ..QueueSpec::default() }
 }
 
 fn worker(name: &Name, in_use: Amount) -> [Event; 2] {
@@ -40,17 +40,24 @@ fn worker(name: &Name, in_use: Amount) -> [Event; 2] {
         ..WorkerQueues::default()
     };
     let used = |(resource, each): (&str, Amount)| {
-        (Berth { pool: "shared".into(), flavor: FLAVORS[0].into(), resource: resource.into() }, each * in_use)
+        (
+            CapacityKey { pool: "shared".into(), flavor: FLAVORS[0].into(), resource: resource.into() },
+            each * in_use,
+        )
     };
-    let spec = ClusterSpec { connected: true, insight: Insight::Seen(queues), ..ClusterSpec::default() };
-    [Event::Cluster(name.clone(), Some(spec)), Event::Others(name.clone(), POD.map(used).into())]
+    let spec = ClusterSpec {
+        connected: true,
+        quota_view: WorkerQuotaView::Visible(queues),
+        ..ClusterSpec::default()
+    };
+    [Event::Cluster(name.clone(), Some(spec)), Event::ExternalUsage(name.clone(), POD.map(used).into())]
 }
 
 fn manager() -> Engine {
     let names: Vec<Name> = (0..WORKERS).map(|index| format!("worker-{index}").into()).collect();
     let members = names.iter().map(|name| FleetMember { name: name.clone(), ..FleetMember::default() });
     let fleet = Some(FleetSpec { members: members.collect(), ..FleetSpec::default() });
-    let checks = vec![CheckRule { check: "fleet".into(), only: None }];
+    let checks = vec![CheckRule { check: "fleet".into(), on_flavors: None }];
     let events = [
         Event::Check("fleet".into(), Some(CheckSpec { active: true, fleet, provisions: false })),
         Event::Queue("all".into(), Some(QueueSpec { checks, ..queue(1_000_000) })),
@@ -77,7 +84,7 @@ fn choose(bencher: Bencher) {
     let (engine, mut turns) = (manager(), 0..);
     bencher
         .with_inputs(|| shape(turns.next().unwrap_or_default()))
-        .bench_local_refs(|shape| assert!(engine.has_room("all", shape)));
+        .bench_local_refs(|shape| assert!(engine.has_capacity("all", shape)));
 }
 
 /// Measures a job from its arrival until it has quota and a worker.
@@ -85,11 +92,11 @@ fn choose(bencher: Bencher) {
 fn admit(bencher: Bencher) {
     let (mut engine, mut turns) = (manager(), 0..);
     let arrival = |turn: usize| {
-        let waiting = Waiting { shape: shape(turn), since: NOW, time_limit: None };
-        Event::Workload(format!("job-{turn}").into(), Some(Workload::Waiting(waiting)))
+        let waiting = PendingWorkload { shape: shape(turn), queued_at: NOW, time_limit: None };
+        Event::Workload(format!("job-{turn}").into(), Some(Workload::Pending(waiting)))
     };
     bencher.with_inputs(|| arrival(turns.next().unwrap_or_default())).bench_local_values(|event| {
         engine.apply(event);
-        assert!(engine.decide(NOW).reservations.iter().any(|it| it.place.cluster.is_some()));
+        assert!(engine.decide(NOW).reservations.iter().any(|it| it.placement.cluster.is_some()));
     });
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{
-    Amount, Assignment, Berths, CheckSpec, ClusterSpec, CohortSpec, FlavorSpec, Instant, Labels,
-    LocalQueueId, LocalQueueSpec, Name, NodeSpec, Place, QueueSpec, Refusal, Sample, Shape, TerminatingPods,
-    Workload,
+    Amount, CapacityAmounts, CheckSpec, ClusterSpec, CohortSpec, FlavorSpec, Instant, Labels, LocalQueueId,
+    LocalQueueSpec, Name, NodeSpec, Placement, PodSetAssignment, QueueSpec, Refusal, Shape, TerminatingPods,
+    UsageSample, Workload,
 };
 
 /// The current state of one object. `None` means that the object is gone. Repeating a state changes nothing.
@@ -18,7 +18,7 @@ pub enum Event {
     /// A node of this cluster. An unschedulable node has nothing allocatable.
     Node(Name, Option<Arc<NodeSpec>>),
     /// What the pods that have no topology assignment use on a node.
-    NodeUse(Name, Vec<(Name, Amount)>),
+    NonTasUsage(Name, Vec<(Name, Amount)>),
     /// The terminating pods of a node, which are not part of its `NonTasUsage`.
     Terminating(Name, Option<TerminatingPods>),
     Cohort(Name, Option<CohortSpec>),
@@ -35,10 +35,10 @@ pub enum Event {
     },
     /// The average that an earlier engine had reached. The next decision forgets the average, unless the LocalQueue
     /// is under admission fair sharing by then.
-    RecentUsage(LocalQueueId, Sample),
+    RecentUsage(LocalQueueId, UsageSample),
     Cluster(Name, Option<ClusterSpec>),
     /// What workloads other than ours use on a worker cluster.
-    Others(Name, Berths),
+    ExternalUsage(Name, CapacityAmounts),
     Refused {
         offer: Offer,
         refusal: Refusal,
@@ -61,11 +61,11 @@ pub struct Offer {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
     /// The new quota reservations, in the order in which they were made.
-    pub reservations: Vec<Reservation>,
+    pub reservations: Vec<QuotaReservation>,
     /// The workloads to evict. Rarely, a victim is also among the `reservations`.
     pub preemptions: Vec<Preemption>,
     /// The workloads that are now pending for a different kind of reason.
-    pub reexplained: Vec<Name>,
+    pub reason_changed: Vec<Name>,
     /// The ClusterQueues whose report or active state may have changed.
     pub queues: BTreeSet<Name>,
     /// The cohorts whose share may have changed.
@@ -78,11 +78,11 @@ pub struct Outcome {
 
 /// The quota and the placement that a workload is given.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reservation {
+pub struct QuotaReservation {
     pub workload: Name,
     pub queue: Name,
-    pub pod_sets: Vec<Assignment>,
-    pub place: Place,
+    pub pod_sets: Vec<PodSetAssignment>,
+    pub placement: Placement,
 }
 
 /// The eviction of one workload for another.
@@ -92,14 +92,14 @@ pub struct Preemption {
     pub preemptor: Name,
     /// The preemptor's ClusterQueue.
     pub queue: Name,
-    pub grounds: Grounds,
+    pub reason: PreemptionReason,
 }
 
 /// What entitles a preemptor to its victim's quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Grounds {
+pub enum PreemptionReason {
     /// The preemptor outranks the victim in their common queue.
-    SameQueue,
+    InClusterQueue,
     /// The victim borrows quota that belongs to the preemptor's subtree.
     Reclaim,
     /// Both borrow, and the victim has the lower priority.

@@ -15,11 +15,11 @@ pub struct FleetSpec {
     /// The requirements on a worker's labels.
     pub selector: Vec<Requirement>,
     pub preferences: Vec<Preference>,
-    pub weights: Weights,
+    pub weights: ScoreWeights,
     /// Only workers that fence are used.
     pub fenced: bool,
     /// The first worker to admit a workload runs it. The engine only checks that some worker is eligible.
-    pub by_bidding: bool,
+    pub first_to_admit: bool,
     /// A preemptor may take quota from jobs on other workers, if the jobs on its own worker free too little.
     pub victims_anywhere: bool,
 }
@@ -45,14 +45,14 @@ pub struct Preference {
 
 /// The weight of each score. Every score runs from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Weights {
+pub struct ScoreWeights {
     pub most_free: u32,
     pub pack_tightly: u32,
     pub preferred_order: u32,
     pub affinity: u32,
 }
 
-impl Default for Weights {
+impl Default for ScoreWeights {
     fn default() -> Self {
         Self { most_free: 1, pack_tightly: 0, preferred_order: 0, affinity: 100 }
     }
@@ -60,16 +60,16 @@ impl Default for Weights {
 
 /// What one workload requires and prefers of its worker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Wishes {
+pub struct ClusterConstraints {
     pub selector: Vec<Requirement>,
     pub preference: Vec<Requirement>,
     pub tolerations: Vec<Toleration>,
     /// The workers on which the workload's pods could not be scheduled.
     pub avoided: Vec<Name>,
     /// Checks outside the engine have yet to answer, so no worker is eligible.
-    pub awaits_verdicts: bool,
+    pub prefilter_pending: bool,
     /// The workers that checks outside the engine have rejected.
-    pub bars: Vec<(Name, Bar)>,
+    pub rejections: Vec<(Name, FilterRejection)>,
     /// What is added to each worker's score, in thousandths.
     pub biases: Vec<(Name, i64)>,
     pub spread: Option<Spread>,
@@ -77,24 +77,24 @@ pub struct Wishes {
 
 /// Why a check outside the engine rules out a worker.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Bar {
+pub struct FilterRejection {
     /// A message that follows the worker's name.
     pub reason: Name,
     /// The rejection may end with nothing for anyone to fix.
-    pub is_passing: bool,
+    pub is_transient: bool,
 }
 
 /// How the workloads of one spread group, such as the replicas of a service, are divided among workers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
-    pub family: Name,
+    pub group: Name,
     /// The share of each worker. A worker that is not listed gets no workload.
-    pub portions: Vec<(Name, Portion)>,
+    pub shares: Vec<(Name, ReplicaShare)>,
 }
 
 /// One worker's part of a spread group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Portion {
+pub struct ReplicaShare {
     /// With no weight, scores decide.
     pub weight: Option<u32>,
     pub min: u32,
@@ -102,15 +102,15 @@ pub struct Portion {
 }
 
 impl Spread {
-    pub fn portion(&self, worker: &str) -> Portion {
-        lookup(&self.portions, worker).copied().unwrap_or(Portion { weight: None, min: 0, max: Some(0) })
+    pub fn share(&self, worker: &str) -> ReplicaShare {
+        lookup(&self.shares, worker).copied().unwrap_or(ReplicaShare { weight: None, min: 0, max: Some(0) })
     }
 }
 
-impl Portion {
+impl ReplicaShare {
     /// Returns the sort key of a worker that has `count` replicas. The worker with the lowest key gets the next
     /// replica. Minimums are filled first, and then each worker's count is kept as near to its weight as possible.
-    pub fn lateness(self, count: u32) -> i64 {
+    pub fn fill_order(self, count: u32) -> i64 {
         const LAST: i64 = 1 << 28;
         let odd = 2 * i64::from(count) + 1;
         match self.weight {
@@ -130,14 +130,14 @@ pub struct ClusterSpec {
     /// The worker stops our jobs by itself if it loses contact with the manager.
     pub fences: bool,
     /// The worker recently left an offer unanswered, so its free quota guarantees nothing.
-    pub silent: bool,
+    pub unresponsive: bool,
     pub labels: Labels,
     /// The kinds of job that the worker cannot be sent.
-    pub unserved: Vec<Name>,
+    pub unsupported_kinds: Vec<Name>,
     /// The namespaces that can be used on the worker. `None` means all.
     pub namespaces: Option<Vec<Name>>,
     pub outages: Vec<Outage>,
-    pub insight: Insight,
+    pub quota_view: WorkerQuotaView,
     /// Empty if the nodes are not known.
     pub nodes: Vec<Arc<NodeSpec>>,
 }
@@ -154,7 +154,7 @@ pub struct Outage {
 }
 
 impl Outage {
-    pub fn concerns(&self, namespace: &str, kind: Option<&Name>) -> bool {
+    pub fn affects(&self, namespace: &str, kind: Option<&Name>) -> bool {
         self.namespace.as_deref().is_none_or(|affected| affected == namespace)
             && self.kind.as_ref().is_none_or(|affected| Some(affected) == kind)
     }
@@ -162,17 +162,17 @@ impl Outage {
 
 /// What is known of a worker's quota.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Insight {
+pub enum WorkerQuotaView {
     #[default]
     Hidden,
-    Seen(WorkerQueues),
+    Visible(WorkerQueues),
     /// The worker is assumed to fit everything, as in a plan.
-    Assumed,
+    Unlimited,
 }
 
-impl Insight {
+impl WorkerQuotaView {
     pub(crate) fn visible(&self) -> Option<&WorkerQueues> {
-        if let Self::Seen(queues) = self { Some(queues) } else { None }
+        if let Self::Visible(queues) = self { Some(queues) } else { None }
     }
 }
 
@@ -193,12 +193,12 @@ pub struct WorkerQueues {
 
 impl WorkerQueues {
     /// Returns the worker's LocalQueue for one of the manager's.
-    pub fn entrance<'a>(&'a self, local_queue: &'a LocalQueueId) -> &'a LocalQueueId {
+    pub fn remote_queue<'a>(&'a self, local_queue: &'a LocalQueueId) -> &'a LocalQueueId {
         self.aliases.get(local_queue).unwrap_or(local_queue)
     }
 
     /// Returns the worker's ClusterQueue for one of the manager's LocalQueues.
     pub(crate) fn cluster_queue(&self, local_queue: &LocalQueueId) -> Option<&QueueSpec> {
-        self.queues.get(self.routes.get(self.entrance(local_queue))?.as_ref()?)
+        self.queues.get(self.routes.get(self.remote_queue(local_queue))?.as_ref()?)
     }
 }

@@ -7,7 +7,7 @@ use crate::config::Queue;
 use crate::quota::{Forest, Usage, VertexId};
 use crate::set_aside::{Charge, Headroom, SetAside};
 use crate::workloads::Footprint;
-use crate::{Amount, Place, Shape};
+use crate::{Amount, Placement, Shape};
 
 /// What is used of all quota and all physical capacity.
 #[derive(Clone, Default)]
@@ -62,7 +62,7 @@ impl Ledger<'_> {
     }
 
     /// Returns where a workload fits now, in both quota and capacity. An `earlier` placement is kept if still valid.
-    pub fn fit(&self, request: PlacementRequest, usage: &Usage, earlier: &Place) -> Option<Place> {
+    pub fn fit(&self, request: PlacementRequest, usage: &Usage, earlier: &Placement) -> Option<Placement> {
         self.quota().fits(request.queue.vertex, usage).then_some(())?;
         let provider = self.provider(request.queue);
         if provider.can_keep(request, earlier) { Some(earlier.clone()) } else { provider.find(request).ok() }
@@ -137,7 +137,7 @@ impl Ledger<'_> {
     }
 
     /// Counts an offer against the worker's offer limit, or takes it back if `sign` is -1. No rewind undoes this.
-    pub fn count_offer(&mut self, shape: &Shape, placement: &Place, sign: i64) {
+    pub fn count_offer(&mut self, shape: &Shape, placement: &Placement, sign: i64) {
         self.accounts.capacity.count_offer(shape, placement, sign);
     }
 

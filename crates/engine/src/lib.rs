@@ -44,23 +44,23 @@ mod topology;
 mod workload;
 mod workloads;
 
-pub use backfill::Booking;
+pub use backfill::BackfillReservation;
 pub use backoff::Backoff;
-pub use capacity::{Berth, Berths, Needs, Place, Repair};
+pub use capacity::{CapacityAmounts, CapacityKey, NodeReplacement, Placement, ReplacementRequest};
 pub use diagnosis::*;
-pub use engine::{CohortReport, Engine, Report, SlotReport};
+pub use engine::{CohortReport, Engine, Report, ResourceReport};
 pub use event::*;
 pub use fleet::*;
-pub use forecast::{Basis, Estimate, Forecast, PastRun, RunTimes, Snapshot};
+pub use forecast::{EngineSnapshot, Estimate, EstimateBasis, Forecast, PastRun, RunTimes};
 pub use labels::*;
 pub use policy::*;
-pub use quota::Share;
+pub use quota::DominantResourceShare;
 pub use reason::*;
 pub use simulator::*;
 pub use spec::*;
 pub use topology::*;
 pub use workload::*;
-pub use workloads::Sample;
+pub use workloads::UsageSample;
 
 /// The name of an object. A workload's name is `namespace/name`.
 pub type Name = std::sync::Arc<str>;

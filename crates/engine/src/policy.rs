@@ -8,25 +8,25 @@ use crate::Name;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     /// Turns on fair sharing between ClusterQueues, with these preemption strategies in order.
-    pub fair_sharing: Option<Vec<Strategy>>,
+    pub fair_sharing: Option<Vec<FairSharingStrategy>>,
     /// Turns on admission fair sharing between LocalQueues, in the ClusterQueues that ask for it.
-    pub recent_usage: Option<Decay>,
+    pub admission_fair_sharing: Option<AdmissionFairSharing>,
     /// No workload gets quota while the pods of any workload with quota are not ready.
-    pub one_at_a_time: bool,
+    pub block_admission: bool,
 }
 
 /// The test for preempting under fair sharing. The preemptor's share includes its new workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Strategy {
+pub enum FairSharingStrategy {
     /// The preemptor's share is at most the share that the victim's subtree is left with.
-    AtMostFinalShare,
+    LessThanOrEqualToFinalShare,
     /// The preemptor's share is below the share that the victim's subtree has now.
-    BelowInitialShare,
+    LessThanInitialShare,
 }
 
 /// How admission fair sharing averages usage over time.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Decay {
+pub struct AdmissionFairSharing {
     pub half_life_millis: i64,
     /// How often the averages of idle LocalQueues are updated.
     pub interval_millis: i64,
@@ -87,15 +87,15 @@ impl Preempts {
 
 /// When the flavor assigner tries the next flavor, though the current flavor is usable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fungibility {
-    pub looks_past_borrowing: bool,
-    pub looks_past_preempting: bool,
+pub struct FlavorFungibility {
+    pub next_if_borrowing: bool,
+    pub next_if_preempting: bool,
     /// A flavor that needs victims beats a flavor that needs more borrowing.
     pub prefers_preempting: bool,
 }
 
-impl Default for Fungibility {
+impl Default for FlavorFungibility {
     fn default() -> Self {
-        Self { looks_past_borrowing: false, looks_past_preempting: true, prefers_preempting: false }
+        Self { next_if_borrowing: false, next_if_preempting: true, prefers_preempting: false }
     }
 }

@@ -2,22 +2,22 @@
 
 use std::mem::discriminant;
 
-use crate::{Amount, Bar, Halt, Instant, Name, Runs, Slice, Taint};
+use crate::{Amount, DisabledReason, FilterRejection, Instant, Name, Runs, Slice, Taint};
 
 /// Why a workload is pending.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Why {
+pub enum PendingReason {
     NoLocalQueue,
     LocalQueueStopped,
     NoClusterQueue,
-    Inactive(Inactive),
+    Inactive(InactiveReason),
     NamespaceNotSelected,
     /// The queue runs its workloads where this workload cannot run.
     WrongQueue {
         queue_runs: Runs,
     },
     /// The shape is invalid, with this message.
-    Flawed(Name),
+    Invalid(Name),
     /// The queue has no quota of any flavor for this resource.
     Uncovered {
         pod_set: Name,
@@ -26,42 +26,42 @@ pub enum Why {
     /// The pod set fits none of these flavors.
     NoFlavor {
         pod_set: Name,
-        flavors: Vec<(Name, Misfit)>,
-        restraint: Option<Restraint>,
+        flavors: Vec<(Name, NoFitReason)>,
+        preemption: Option<PreemptionBlocked>,
     },
     /// The quota is available, but no worker cluster can take the workload now.
     NoWorker(Vec<(Name, Unavailable)>),
     /// An earlier workload blocks the queue.
-    Behind,
+    BehindHead,
     /// The workload would fit, but a workload of another queue was ahead of it for the same quota.
     Outranked,
     /// The workload would delay the backfill reservation of the named workload.
-    KeptFor(Name),
+    BackfillFor(Name),
     /// The workload has a deferred admission, which takes effect once evicted workloads have stopped.
-    Held,
+    Deferred,
     /// The workload would fit by preempting, but has a closed preemption gate.
     PreemptionGated,
     /// The workload would fit, but admission is blocked until another workload's pods are ready.
-    OthersStarting,
+    AdmissionBlocked,
 }
 
 /// What keeps a workload from preempting all that its queue's policy allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Restraint {
+pub enum PreemptionBlocked {
     /// Some candidates are within their minimum runtime. The first of those runtimes ends at this time.
-    ShieldedUntil(Instant),
+    MinRuntimeUntil(Instant),
     /// The workload has chosen victims as often as it may, until something changes in its cohort tree.
     OutOfRounds,
     /// The workload's shape forbids preemption.
     Forbidden,
     /// The workload would fit only with victims on other workers than the worker where it would run.
-    OneCluster,
+    VictimsElsewhere,
 }
 
 /// Why a ClusterQueue admits nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Inactive {
-    Halted(Halt),
+pub enum InactiveReason {
+    Disabled(DisabledReason),
     /// This cohort is its own ancestor.
     CohortCycle(Name),
     FlavorsNotFound(Vec<Name>),
@@ -76,7 +76,7 @@ pub enum Inactive {
 
 /// Why a pod set does not fit a flavor or a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum NoFitReason {
     Taint(Taint),
     /// The node selector or affinity rules out the value of this label.
     NodeLabel(Name),
@@ -84,21 +84,21 @@ pub enum Misfit {
     TooLarge {
         resource: Name,
         needed: Amount,
-        most: Amount,
+        max: Amount,
     },
     /// The request exceeds what is free now.
-    Short {
+    Insufficient {
         resource: Name,
         needed: Amount,
         free: Amount,
     },
-    Mismatch(Mismatch),
-    Cramped(Box<Cramped>),
+    Mismatch(TopologyMismatch),
+    Topology(Box<TopologyNoFit>),
 }
 
 /// Why a flavor cannot meet a pod set's topology request.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Mismatch {
+pub enum TopologyMismatch {
     NoTopology,
     /// The flavor has a topology, and so is only for pod sets that request one.
     NoRequest,
@@ -106,32 +106,32 @@ pub enum Mismatch {
     /// The level of a slice is above the level of the pod set or slice that contains it.
     SliceTooWide(Name),
     /// The pod set or its group already takes its nodes from this other flavor.
-    OtherNodes(Name),
+    OtherFlavor(Name),
     /// The pod set requests no resource of any flavor that has a topology.
     NoResource,
 }
 
 /// A flavor's nodes have too little free capacity for a pod set.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cramped {
+pub struct TopologyNoFit {
     /// The required level, if the pod set has one.
     pub level: Option<Name>,
     /// The widest slice, if the pod set has slices.
     pub slice: Option<Slice>,
     pub needed: u32,
     /// How many pods fit in the largest domain of the required level, or else on all the nodes together.
-    pub room: u32,
+    pub fitting: u32,
     /// The leader of the pod set's group has to fit in the domain too.
     pub has_leader: bool,
     /// The pods would not fit even with nothing running.
-    pub is_lasting: bool,
+    pub is_permanent: bool,
     pub has_nodes: bool,
     /// What is wrong with the node that comes closest, if no node fits even one pod.
-    pub closest: Option<Misfit>,
+    pub closest: Option<NoFitReason>,
     /// One node that lacks a level's label, that level, and the number of such nodes in the flavor.
     pub unlabelled: Option<(Name, Name, usize)>,
     /// One node that is cordoned or not ready, and the number of such nodes in the flavor.
-    pub closed: Option<(Name, usize)>,
+    pub unschedulable: Option<(Name, usize)>,
 }
 
 /// The quota limit that a request runs into.
@@ -159,22 +159,22 @@ pub enum Unavailable {
     /// The workload's pods could not be scheduled on the worker.
     Avoided,
     /// The worker cannot be sent jobs of this kind.
-    Unserved(Name),
+    UnsupportedKind(Name),
     /// The workload's namespace cannot be used on the worker.
     NoNamespace,
     /// The worker has no LocalQueue of this name in the workload's namespace.
     NoQueue(Name),
     QueueInactive(Name),
-    AwaitsVerdicts,
-    Barred(Bar),
+    PrefilterPending,
+    Rejected(FilterRejection),
     /// The worker already has this many workloads of the spread group, which is its maximum.
-    HasItsPortion(u32),
+    AtMaxReplicas(u32),
     /// What is wrong with the worker's node that comes closest.
-    NoNode(Misfit),
+    NoNode(NoFitReason),
     /// The worker's flavor that comes closest, and what is wrong with that flavor.
-    NoFlavor(Name, Misfit),
+    NoFlavor(Name, NoFitReason),
     /// The worker has yet to answer a trial offer of this shape.
-    OnTrial,
+    TrialPending,
     /// The worker recently refused a workload of this shape.
     Refused(Refusal),
 }
@@ -188,35 +188,35 @@ pub struct Refusal {
     pub full: bool,
 }
 
-impl Why {
+impl PendingReason {
     /// Returns whether the workload lacks quota or capacity that other jobs will free as they end.
-    pub fn is_crowding(&self) -> bool {
+    pub fn is_contention(&self) -> bool {
         match self {
-            Self::NoFlavor { flavors, .. } => flavors.iter().any(|(_, reason)| reason.is_crowding()),
-            Self::NoWorker(workers) => workers.iter().any(|(_, reason)| reason.is_crowding()),
+            Self::NoFlavor { flavors, .. } => flavors.iter().any(|(_, reason)| reason.is_contention()),
+            Self::NoWorker(workers) => workers.iter().any(|(_, reason)| reason.is_contention()),
             _ => false,
         }
     }
 
-    pub(crate) fn no_flavor(pod_set: &Name, flavors: Vec<(Name, Misfit)>) -> Self {
-        Self::NoFlavor { pod_set: pod_set.clone(), flavors, restraint: None }
+    pub(crate) fn no_flavor(pod_set: &Name, flavors: Vec<(Name, NoFitReason)>) -> Self {
+        Self::NoFlavor { pod_set: pod_set.clone(), flavors, preemption: None }
     }
 
     /// Returns whether two reasons differ only in amounts and wording that move as other workloads come and go.
     pub(crate) fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
             (
-                Self::NoFlavor { pod_set, flavors, restraint: preemption },
-                Self::NoFlavor { pod_set: other_set, flavors: others, restraint: other_preemption },
+                Self::NoFlavor { pod_set, flavors, preemption },
+                Self::NoFlavor { pod_set: other_set, flavors: others, preemption: other_preemption },
             ) => {
                 pod_set == other_set
                     && preemption.as_ref().map(discriminant) == other_preemption.as_ref().map(discriminant)
-                    && pairwise(flavors, others, Misfit::same_kind)
+                    && pairwise(flavors, others, NoFitReason::same_kind)
             }
             (Self::NoWorker(workers), Self::NoWorker(others)) => {
-                pairwise(workers, others, |a, b| a.is_crowding() && b.is_crowding() || a == b)
+                pairwise(workers, others, |a, b| a.is_contention() && b.is_contention() || a == b)
             }
-            (Self::KeptFor(_), Self::KeptFor(_)) => true,
+            (Self::BackfillFor(_), Self::BackfillFor(_)) => true,
             _ => self == other,
         }
     }
@@ -224,24 +224,24 @@ impl Why {
 
 impl Unavailable {
     /// Returns whether the reason ends as jobs come and go, with nothing for anyone to fix.
-    pub fn is_crowding(&self) -> bool {
-        matches!(self, Self::NoFlavor(_, Misfit::Short { .. }))
-            || matches!(self, Self::OnTrial | Self::Refused(Refusal { full: true, .. }))
+    pub fn is_contention(&self) -> bool {
+        matches!(self, Self::NoFlavor(_, NoFitReason::Insufficient { .. }))
+            || matches!(self, Self::TrialPending | Self::Refused(Refusal { full: true, .. }))
     }
 
     /// Returns whether the reason may end with no change to the workload, the fleet, or the worker's queues and nodes.
-    pub fn is_passing(&self) -> bool {
-        self.is_crowding()
-            || matches!(self, Self::Disconnected | Self::Cordoned | Self::Avoided | Self::AwaitsVerdicts)
-            || matches!(self, Self::HasItsPortion(1..))
-            || matches!(self, Self::Barred(rejection) if rejection.is_passing)
+    pub fn is_transient(&self) -> bool {
+        self.is_contention()
+            || matches!(self, Self::Disconnected | Self::Cordoned | Self::Avoided | Self::PrefilterPending)
+            || matches!(self, Self::AtMaxReplicas(1..))
+            || matches!(self, Self::Rejected(rejection) if rejection.is_transient)
     }
 }
 
-impl Misfit {
+impl NoFitReason {
     /// Returns whether the reason ends as other workloads end.
-    pub fn is_crowding(&self) -> bool {
-        matches!(self, Self::Short { .. }) || matches!(self, Self::Cramped(it) if !it.is_lasting)
+    pub fn is_contention(&self) -> bool {
+        matches!(self, Self::Insufficient { .. }) || matches!(self, Self::Topology(it) if !it.is_permanent)
     }
 
     /// Returns a key that is greater for a pod set that is nearer to fitting.
@@ -249,31 +249,31 @@ impl Misfit {
         match self {
             Self::NodeLabel(_) => (0, 0),
             Self::Taint(_) | Self::Mismatch(_) => (1, 0),
-            Self::Cramped(no_fit) => (2, no_fit.room.into()),
-            Self::TooLarge { most: max, .. } => (2, *max),
-            Self::Short { free, .. } => (3, *free),
+            Self::Topology(no_fit) => (2, no_fit.fitting.into()),
+            Self::TooLarge { max, .. } => (2, *max),
+            Self::Insufficient { free, .. } => (3, *free),
         }
     }
 
     pub(crate) fn too_large(resource: &Name, needed: Amount, max: Amount) -> Option<Self> {
-        (needed > max).then(|| Self::TooLarge { resource: resource.clone(), needed, most: max })
+        (needed > max).then(|| Self::TooLarge { resource: resource.clone(), needed, max })
     }
 
     pub(crate) fn insufficient(resource: &Name, needed: Amount, free: Amount) -> Option<Self> {
-        (needed > free).then(|| Self::Short { resource: resource.clone(), needed, free })
+        (needed > free).then(|| Self::Insufficient { resource: resource.clone(), needed, free })
     }
 
     pub(crate) fn resource(&self) -> Option<&Name> {
         match self {
-            Self::Short { resource, .. } | Self::TooLarge { resource, .. } => Some(resource),
-            Self::NodeLabel(_) | Self::Taint(_) | Self::Mismatch(_) | Self::Cramped(_) => None,
+            Self::Insufficient { resource, .. } | Self::TooLarge { resource, .. } => Some(resource),
+            Self::NodeLabel(_) | Self::Taint(_) | Self::Mismatch(_) | Self::Topology(_) => None,
         }
     }
 
     pub(crate) fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Short { .. }, Self::Short { .. }) => self.resource() == other.resource(),
-            (Self::Cramped(one), Self::Cramped(other)) if !one.is_lasting => !other.is_lasting,
+            (Self::Insufficient { .. }, Self::Insufficient { .. }) => self.resource() == other.resource(),
+            (Self::Topology(one), Self::Topology(other)) if !one.is_permanent => !other.is_permanent,
             _ => self == other,
         }
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use crate::config::Queue;
 use crate::quota::{FlavorResource, Usage, VertexId};
 use crate::workloads::Footprint;
-use crate::{Amount, Instant, Place};
+use crate::{Amount, Instant, Placement};
 
 #[derive(Clone, PartialEq)]
 pub struct SetAside {
@@ -36,7 +36,7 @@ pub struct Headroom {
     /// Each amount applies to one account alone, because lending limits keep a parent's amount from being a sum.
     pub quota: Vec<(VertexId, FlavorResource, Amount)>,
     /// A worker is not expected to borrow or preempt to get round this capacity.
-    pub capacity: Place,
+    pub capacity: Placement,
 }
 
 /// The workloads that have to fit beside a set-aside.
@@ -59,7 +59,7 @@ pub struct Subject {
 }
 
 impl SetAside {
-    pub fn usage(queue: &Queue, usage: Usage, placement: Place, binds: Binds) -> Self {
+    pub fn usage(queue: &Queue, usage: Usage, placement: Placement, binds: Binds) -> Self {
         let footprint = Footprint { usage, placement, pod_sets: Vec::new() };
         Self { charge: Charge::Usage(queue.vertex, Arc::new(footprint)), binds }
     }

@@ -8,25 +8,27 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::{
-    Engine, Event, Holding, Instant, Name, Offer, Outcome, Reservation, Shape, Tenure, Waiting, Workload,
+    Engine, Event, Instant, Name, Offer, Outcome, PendingWorkload, QuotaReservation, ReservationState,
+    ReservedWorkload, Shape, Workload,
 };
 
 /// How workloads behave outside the engine. Each workload is identified by a tag of type `T`.
-pub trait Script<T> {
+pub trait JobModel<T> {
     /// Returns how many milliseconds the workload would run, or `None` for ever. The time limit may cut the run short.
-    fn started(&mut self, tag: &T, given: &Reservation, limit: Option<i64>, now: Instant) -> Option<i64>;
+    fn started(&mut self, tag: &T, given: &QuotaReservation, limit: Option<i64>, now: Instant)
+    -> Option<i64>;
 
-    fn stopped(&mut self, tag: &T, reason: Stop, now: Instant);
+    fn stopped(&mut self, tag: &T, reason: StopReason, now: Instant);
 
     /// Returns how many milliseconds the workload goes on running once it is preempted.
-    fn grace(&self, _tag: &T) -> i64 {
+    fn grace_period(&self, _tag: &T) -> i64 {
         0
     }
 }
 
 /// Why a workload no longer runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum StopReason {
     Finished,
     OutOfTime,
     /// The workload is pending again.
@@ -34,7 +36,7 @@ pub enum Stop {
 }
 
 /// Carries out an engine's decisions in virtual time.
-pub struct Playback<T> {
+pub struct Simulator<T> {
     engine: Engine,
     jobs: HashMap<Name, Job<T>>,
     ends: BTreeSet<(Instant, Name)>,
@@ -48,10 +50,10 @@ struct Job<T> {
     queued_at: Instant,
     time_limit: Option<i64>,
     started_at: Instant,
-    end: Option<(Instant, Stop)>,
+    end: Option<(Instant, StopReason)>,
 }
 
-impl<T> Playback<T> {
+impl<T> Simulator<T> {
     /// Returns a simulator for an engine, which must not have `block_admission` set.
     pub fn new(engine: Engine) -> Self {
         Self { engine, jobs: HashMap::default(), ends: BTreeSet::new(), wake_at: None }
@@ -78,7 +80,7 @@ impl<T> Playback<T> {
         let (queued_at, started_at) = Default::default();
         let job = Job { tag, shape: None, queued_at, time_limit: None, started_at, end: None };
         self.jobs.insert(name.clone(), job);
-        self.set_end(&name, ends_at.map(|at| (at, Stop::Finished)));
+        self.set_end(&name, ends_at.map(|at| (at, StopReason::Finished)));
     }
 
     /// Stops a running workload's progress. The workload keeps its quota until it is requeued.
@@ -105,7 +107,7 @@ impl<T> Playback<T> {
     }
 
     /// Ends the workloads that are due, and carries out decisions until there are no more.
-    pub fn advance(&mut self, now: Instant, model: &mut impl Script<T>) {
+    pub fn advance(&mut self, now: Instant, model: &mut impl JobModel<T>) {
         loop {
             self.end_due_jobs(now, model);
             let Outcome { reservations, preemptions, wake_at, .. } = self.engine.decide(now);
@@ -118,7 +120,7 @@ impl<T> Playback<T> {
         }
     }
 
-    fn set_end(&mut self, name: &Name, end: Option<(Instant, Stop)>) {
+    fn set_end(&mut self, name: &Name, end: Option<(Instant, StopReason)>) {
         let Some(job) = self.jobs.get_mut(name) else { return };
         if let Some((at, _)) = std::mem::replace(&mut job.end, end) {
             self.ends.remove(&(at, name.clone()));
@@ -126,13 +128,13 @@ impl<T> Playback<T> {
         self.ends.extend(end.map(|(at, _)| (at, name.clone())));
     }
 
-    fn end_due_jobs(&mut self, now: Instant, model: &mut impl Script<T>) {
+    fn end_due_jobs(&mut self, now: Instant, model: &mut impl JobModel<T>) {
         while self.next_end().is_some_and(|at| at <= now)
             && let Some((_, name)) = self.ends.pop_first()
         {
             let Some(Job { tag, end: Some((_, reason)), .. }) = self.jobs.get(&name) else { continue };
             model.stopped(tag, *reason, now);
-            if *reason == Stop::Preempted {
+            if *reason == StopReason::Preempted {
                 self.requeue(&name, now);
             } else {
                 self.jobs.remove(&name);
@@ -142,38 +144,39 @@ impl<T> Playback<T> {
     }
 
     /// Starts a victim's grace period. A job that ends by itself within that period does not count as preempted.
-    fn evict(&mut self, name: &Name, now: Instant, model: &impl Script<T>) {
+    fn evict(&mut self, name: &Name, now: Instant, model: &impl JobModel<T>) {
         let Some(job) = self.jobs.get(name) else { return };
-        let stops_at = now.after(model.grace(&job.tag));
+        let stops_at = now.after(model.grace_period(&job.tag));
         if job.end.is_none_or(|(at, _)| stops_at < at) {
-            self.set_end(name, Some((stops_at, Stop::Preempted)));
+            self.set_end(name, Some((stops_at, StopReason::Preempted)));
         }
     }
 
-    fn start(&mut self, given: Reservation, now: Instant, model: &mut impl Script<T>) {
+    fn start(&mut self, given: QuotaReservation, now: Instant, model: &mut impl JobModel<T>) {
         let Some(job) = self.jobs.get_mut(&given.workload) else { return };
         let (time_limit, run_time) = (job.time_limit, model.started(&job.tag, &given, job.time_limit, now));
-        let ways_to_end = [(run_time, Stop::Finished), (time_limit, Stop::OutOfTime)];
+        let ways_to_end = [(run_time, StopReason::Finished), (time_limit, StopReason::OutOfTime)];
         let ends = ways_to_end.into_iter().filter_map(|(millis, reason)| Some((now.after(millis?), reason)));
         (job.started_at, job.end) = (now, ends.min_by_key(|(at, _)| *at));
         let Some(shape) = &job.shape else { return };
-        let Reservation { workload, queue, pod_sets, place: placement } = given;
+        let QuotaReservation { workload, queue, pod_sets, placement } = given;
         self.ends.extend(job.end.map(|(at, _)| (at, workload.clone())));
 
         if let Some(cluster) = placement.cluster.clone().filter(|_| placement.trial) {
             let (workload, shape) = (workload.clone(), Shape::clone(shape));
             self.engine.apply(Event::Accepted(Offer { workload, cluster, shape, trial: true }));
         }
-        let state = Tenure::new(shape.priority, job.queued_at, time_limit, now);
-        let (state, local_queue) = (Tenure { admitted_at: Some(now), ..state }, shape.local_queue.clone());
-        let reserved = Holding { queue, local_queue, pod_sets, place: placement, tenure: state };
-        self.engine.apply(Event::Workload(workload, Some(Workload::Holding(reserved))));
+        let state = ReservationState::new(shape.priority, job.queued_at, time_limit, now);
+        let (state, local_queue) =
+            (ReservationState { admitted_at: Some(now), ..state }, shape.local_queue.clone());
+        let reserved = ReservedWorkload { queue, local_queue, pod_sets, placement, state };
+        self.engine.apply(Event::Workload(workload, Some(Workload::Reserved(reserved))));
     }
 }
 
 impl<T> Job<T> {
     fn as_pending(&self) -> Option<Workload> {
         let (shape, Self { queued_at, time_limit, .. }) = (Shape::clone(self.shape.as_ref()?), self);
-        Some(Workload::Waiting(Waiting { shape, since: *queued_at, time_limit: *time_limit }))
+        Some(Workload::Pending(PendingWorkload { shape, queued_at: *queued_at, time_limit: *time_limit }))
     }
 }

@@ -1,8 +1,8 @@
 //! The objects that administrators declare: ClusterQueues, cohorts, flavors, admission checks and LocalQueues.
 
 use crate::{
-    Amount, FleetSpec, Fungibility, Labels, Misfit, Mismatch, Name, PodSet, PreemptionPolicy, Requirement,
-    Taint, Toleration, Weight,
+    Amount, FlavorFungibility, FleetSpec, Labels, Name, NoFitReason, PodSet, PreemptionPolicy, Requirement,
+    Taint, Toleration, TopologyMismatch, Weight,
 };
 
 /// The resource that counts pods, in queues that have quota for it.
@@ -14,27 +14,27 @@ pub struct QueueSpec {
     pub cohort: Option<Name>,
     pub groups: Vec<ResourceGroup>,
     /// A workload that does not fit blocks the workloads behind it.
-    pub strict: bool,
+    pub strict_fifo: bool,
     /// The first workload that has waited this many milliseconds gets a backfill reservation.
-    pub books_after: Option<i64>,
+    pub backfill_after: Option<i64>,
     /// The queue's workloads use only what regular workloads leave idle, and are evicted for any regular workload.
     pub opportunistic: bool,
     /// Resources that no group covers are not charged. Otherwise a workload that requests such a resource waits.
     pub ignores_uncovered: bool,
     /// `None` selects no namespace.
-    pub namespaces: Option<Vec<Requirement>>,
-    pub fungibility: Fungibility,
+    pub namespace_selector: Option<Vec<Requirement>>,
+    pub fungibility: FlavorFungibility,
     pub preemption: PreemptionPolicy,
     pub weight: Weight,
     /// Workloads are ordered by the recent usage of their LocalQueues, and only then by priority.
-    pub takes_turns: bool,
+    pub admission_fair_sharing: bool,
     pub checks: Vec<CheckRule>,
-    pub halt: Option<Halt>,
+    pub disabled: Option<DisabledReason>,
 }
 
 /// A reason, in a ClusterQueue's own object, to admit nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Halt {
+pub enum DisabledReason {
     Stopped,
     Terminating,
     Invalid(String),
@@ -84,7 +84,7 @@ pub struct FlavorSpec {
 pub struct CheckRule {
     pub check: Name,
     /// `None` means all the queue's flavors.
-    pub only: Option<Vec<Name>>,
+    pub on_flavors: Option<Vec<Name>>,
 }
 
 /// An AdmissionCheck.
@@ -134,11 +134,11 @@ impl QueueSpec {
 
 impl FlavorSpec {
     /// Returns the taint or label that keeps a pod set off the flavor's nodes.
-    pub(crate) fn node_mismatch(&self, pod_set: &PodSet) -> Option<Misfit> {
+    pub(crate) fn node_mismatch(&self, pod_set: &PodSet) -> Option<NoFitReason> {
         let tolerations = pod_set.tolerations.iter().chain(&self.tolerations);
         let taint = self.taints.iter().find(|taint| !taint.is_tolerated_by(tolerations.clone()));
         let label = || pod_set.label_mismatch(|requirement| requirement.contradicts(&self.labels));
-        taint.cloned().map(Misfit::Taint).or_else(label)
+        taint.cloned().map(NoFitReason::Taint).or_else(label)
     }
 
     /// Returns a reason if only one of the flavor and the pod set uses a topology. A topology request `is_implied` in
@@ -148,11 +148,11 @@ impl FlavorSpec {
         pod_set: &PodSet,
         resources: &[Name],
         is_implied: impl Fn() -> bool,
-    ) -> Option<Misfit> {
+    ) -> Option<NoFitReason> {
         let is_on_nodes = || pod_set.on_node().iter().any(|(resource, _)| resources.contains(resource));
-        match (&pod_set.closeness, &self.topology) {
-            (Some(_), None) if is_on_nodes() => Some(Misfit::Mismatch(Mismatch::NoTopology)),
-            (None, Some(_)) if !is_implied() => Some(Misfit::Mismatch(Mismatch::NoRequest)),
+        match (&pod_set.topology_request, &self.topology) {
+            (Some(_), None) if is_on_nodes() => Some(NoFitReason::Mismatch(TopologyMismatch::NoTopology)),
+            (None, Some(_)) if !is_implied() => Some(NoFitReason::Mismatch(TopologyMismatch::NoRequest)),
             _ => None,
         }
     }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Amount, Berth, Berths, Instant, Labels, Mismatch, Name, PODS, PodSet, Taint, bounded};
+use crate::{
+    Amount, CapacityAmounts, CapacityKey, Instant, Labels, Name, PODS, PodSet, Taint, TopologyMismatch,
+    bounded,
+};
 
 /// In a topology that ends in this level, each leaf domain is one node.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -26,8 +29,8 @@ pub struct TerminatingPods {
 
 /// How close together the pods of one set have to be. A level is named by its node label.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Closeness {
-    pub extent: Extent,
+pub struct TopologyRequest {
+    pub mode: TopologyMode,
     /// Ordered from the widest slice to the narrowest. Each size divides the size before it.
     pub slices: Vec<Slice>,
     /// The two pod sets that name the same group share a domain. One of the two, the leader, has a single pod.
@@ -38,7 +41,7 @@ pub struct Closeness {
 
 /// How far a pod set may spread.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Extent {
+pub enum TopologyMode {
     /// The pods fill the gaps that other workloads leave.
     #[default]
     Unconstrained,
@@ -56,24 +59,24 @@ pub struct Slice {
 
 /// Where the pods of one set go.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seating {
+pub struct TopologyAssignment {
     pub pod_set: Name,
     pub flavor: Name,
     /// The levels of the flavor's topology, or [`HOSTNAME`] alone if the topology ends in that level.
     pub levels: Vec<Name>,
     /// Ordered by the ranks of the pods.
-    pub seats: Vec<Seats>,
+    pub domains: Vec<DomainAssignment>,
 }
 
 /// A number of pods in one leaf domain.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seats {
+pub struct DomainAssignment {
     /// The domain's label value for each level.
     pub values: Vec<Name>,
     pub count: u32,
 }
 
-impl Extent {
+impl TopologyMode {
     pub fn level(&self) -> Option<&Name> {
         match self {
             Self::Unconstrained => None,
@@ -82,15 +85,15 @@ impl Extent {
     }
 }
 
-impl Closeness {
+impl TopologyRequest {
     /// Returns why no topology with these levels can meet the request.
-    pub(crate) fn mismatch(&self, levels: &[Name]) -> Option<Mismatch> {
+    pub(crate) fn mismatch(&self, levels: &[Name]) -> Option<TopologyMismatch> {
         let mut previous = 0;
-        for level in self.extent.level().into_iter().chain(self.slices.iter().map(|slice| &slice.level)) {
+        for level in self.mode.level().into_iter().chain(self.slices.iter().map(|slice| &slice.level)) {
             match levels.iter().position(|known| known == level) {
-                None => return Some(Mismatch::NoLevel(level.clone())),
+                None => return Some(TopologyMismatch::NoLevel(level.clone())),
                 Some(index) if index < previous => {
-                    return Some(Mismatch::SliceTooWide(level.clone()));
+                    return Some(TopologyMismatch::SliceTooWide(level.clone()));
                 }
                 Some(index) => previous = index,
             }
@@ -107,7 +110,7 @@ impl PodSet {
     }
 
     pub(crate) fn group(&self) -> Option<&Name> {
-        self.closeness.as_ref()?.group.as_ref()
+        self.topology_request.as_ref()?.group.as_ref()
     }
 
     pub(crate) fn is_grouped_with(&self, other: &Self) -> bool {
@@ -115,7 +118,7 @@ impl PodSet {
     }
 }
 
-impl Seating {
+impl TopologyAssignment {
     /// Returns whether each domain is one node.
     pub fn is_by_node(&self) -> bool {
         ends_in_nodes(&self.levels)
@@ -126,13 +129,13 @@ impl Seating {
     }
 
     /// Adds what the assigned pods use to a total.
-    pub(crate) fn add_usage(&self, pod_set: &PodSet, total: &mut Berths) {
+    pub(crate) fn add_usage(&self, pod_set: &PodSet, total: &mut CapacityAmounts) {
         let (flavor, per_pod) =
             (key_flavor(&self.flavor, &self.levels), Vec::from_iter(pod_set.node_usage()));
-        for Seats { values, count } in self.seats.iter().filter(|domain| domain.count > 0) {
+        for DomainAssignment { values, count } in self.domains.iter().filter(|domain| domain.count > 0) {
             let pool = leaf_name(values, &self.levels);
             for (resource, amount) in &per_pod {
-                let key = Berth::new(&pool, &flavor, resource);
+                let key = CapacityKey::new(&pool, &flavor, resource);
                 let sum = total.entry(key).or_default();
                 *sum = bounded(*sum + amount * Amount::from(*count));
             }

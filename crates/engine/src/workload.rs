@@ -2,21 +2,24 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::{Amount, Closeness, Instant, Misfit, Name, Place, Requirement, Toleration, Wishes};
+use crate::{
+    Amount, ClusterConstraints, Instant, Name, NoFitReason, Placement, Requirement, Toleration,
+    TopologyRequest,
+};
 
 /// A workload that wants quota, or has it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Workload {
-    Waiting(Waiting),
-    Holding(Holding),
+    Pending(PendingWorkload),
+    Reserved(ReservedWorkload),
 }
 
 /// A workload that wants quota.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Waiting {
+pub struct PendingWorkload {
     pub shape: Shape,
     /// The timestamp that orders the workload in its queue.
-    pub since: Instant,
+    pub queued_at: Instant,
     /// How many milliseconds the workload may run, if it declares a limit.
     pub time_limit: Option<i64>,
 }
@@ -30,11 +33,11 @@ pub struct Shape {
     pub runs: Runs,
     /// The kind of the job, if a worker may have to support that kind.
     pub kind: Option<Name>,
-    pub wishes: Option<Arc<Wishes>>,
+    pub constraints: Option<Arc<ClusterConstraints>>,
     /// The workload's own name, if workers refuse the workload for a reason that others of its shape do not share.
-    pub apart: Option<Name>,
+    pub unique_name: Option<Name>,
     /// A message that says why the pods cannot be created, whatever the quota.
-    pub flaw: Option<Name>,
+    pub invalid: Option<Name>,
     pub may_preempt: bool,
     /// A preemption gate is closed. The workload looks for victims, to report that it needs some, but evicts none.
     pub preemption_gated: bool,
@@ -66,7 +69,7 @@ pub struct PodSet {
     /// The quota that one pod is charged, by resource.
     pub request: Vec<(Name, Amount)>,
     /// What one pod requests of its node, if that differs from what the pod is charged.
-    pub uncharged: Option<Vec<(Name, Amount)>>,
+    pub node_request: Option<Vec<(Name, Amount)>>,
     /// A node must satisfy all these requirements.
     pub node_selector: Vec<Requirement>,
     /// A node must satisfy one of these terms, if there are any.
@@ -74,25 +77,25 @@ pub struct PodSet {
     /// A topology assignment applies each of these terms in turn, as long as all the pods still fit.
     pub preferred_nodes: Vec<Vec<Requirement>>,
     pub tolerations: Vec<Toleration>,
-    pub closeness: Option<Arc<Closeness>>,
+    pub topology_request: Option<Arc<TopologyRequest>>,
 }
 
 /// A workload that has a quota reservation.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Holding {
+pub struct ReservedWorkload {
     pub queue: Name,
     pub local_queue: LocalQueueId,
-    pub pod_sets: Vec<Assignment>,
-    pub place: Place,
-    pub tenure: Tenure,
+    pub pod_sets: Vec<PodSetAssignment>,
+    pub placement: Placement,
+    pub state: ReservationState,
 }
 
 /// The priority, times and flags of a workload that has a quota reservation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tenure {
+pub struct ReservationState {
     pub priority: i32,
     /// The timestamp that ordered the workload in its queue.
-    pub since: Instant,
+    pub queued_at: Instant,
     /// How many milliseconds the workload may run, if it declares a limit.
     pub time_limit: Option<i64>,
     pub reserved_at: Instant,
@@ -101,31 +104,31 @@ pub struct Tenure {
     /// The pods are not all ready.
     pub starting: bool,
     /// The workload has been told to stop, and will release its quota with no further prompting.
-    pub leaving: bool,
+    pub evicted: bool,
     /// The eviction has taken so long that only the workload's own preemptor should go on waiting for it.
     pub overdue: bool,
 }
 
 /// The flavors and the pod count that one pod set is given.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment {
+pub struct PodSetAssignment {
     pub name: Name,
     pub count: u32,
     /// Sorted by resource name.
-    pub grants: Vec<Grant>,
+    pub resources: Vec<ResourceAssignment>,
 }
 
 /// An amount of one resource in one flavor, for a whole pod set.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grant {
+pub struct ResourceAssignment {
     pub resource: Name,
     pub flavor: Name,
     pub amount: Amount,
 }
 
-impl Tenure {
+impl ReservationState {
     pub(crate) fn new(priority: i32, queued_at: Instant, time_limit: Option<i64>, now: Instant) -> Self {
-        Self { priority, since: queued_at, time_limit, reserved_at: now, ..Self::default() }
+        Self { priority, queued_at, time_limit, reserved_at: now, ..Self::default() }
     }
 
     /// Returns when the workload was admitted, or when it got quota if it is not admitted yet.
@@ -140,9 +143,9 @@ impl Tenure {
 }
 
 impl Shape {
-    pub(crate) fn constraints(&self) -> &Wishes {
-        static NONE: LazyLock<Wishes> = LazyLock::new(Wishes::default);
-        self.wishes.as_deref().unwrap_or(&NONE)
+    pub(crate) fn constraints(&self) -> &ClusterConstraints {
+        static NONE: LazyLock<ClusterConstraints> = LazyLock::new(ClusterConstraints::default);
+        self.constraints.as_deref().unwrap_or(&NONE)
     }
 
     /// Returns the most pods that partial admission may drop from one pod set.
@@ -158,14 +161,14 @@ impl Shape {
 impl PodSet {
     /// Returns what one pod requests of its node.
     pub(crate) fn on_node(&self) -> &[(Name, Amount)] {
-        self.uncharged.as_ref().unwrap_or(&self.request)
+        self.node_request.as_ref().unwrap_or(&self.request)
     }
 
     /// Returns a reason if the node selector, or every affinity term, has a requirement that `fails`.
-    pub(crate) fn label_mismatch(&self, fails: impl Fn(&Requirement) -> bool) -> Option<Misfit> {
+    pub(crate) fn label_mismatch(&self, fails: impl Fn(&Requirement) -> bool) -> Option<NoFitReason> {
         let failed_key = |term: &Vec<Requirement>| Some(term.iter().find(|it| fails(it))?.key.clone());
         let in_affinity = || self.node_affinity.iter().map(failed_key).collect::<Option<Vec<_>>>()?.pop();
-        failed_key(&self.node_selector).or_else(in_affinity).map(Misfit::NodeLabel)
+        failed_key(&self.node_selector).or_else(in_affinity).map(NoFitReason::NodeLabel)
     }
 
     /// Returns the pod count after partial admission has dropped up to `reduction` pods.
@@ -175,6 +178,6 @@ impl PodSet {
     }
 }
 
-pub(crate) fn pod_count(assignments: &[Assignment]) -> u64 {
+pub(crate) fn pod_count(assignments: &[PodSetAssignment]) -> u64 {
     assignments.iter().map(|assignment| u64::from(assignment.count)).sum()
 }

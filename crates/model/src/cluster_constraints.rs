@@ -2,7 +2,7 @@
 
 use roadstead_api::keys;
 use roadstead_api::validation::{FieldError, is_label_value, is_qualified_name};
-use roadstead_engine::{Name, Operator, Requirement, Toleration, Wishes};
+use roadstead_engine::{ClusterConstraints, Name, Operator, Requirement, Toleration};
 
 use super::messages::excerpt;
 use crate::cluster::Meta;
@@ -14,21 +14,21 @@ const SELECTOR_HINT: &str =
 const TOLERATIONS_HINT: &str = "write each taint as key or key=value, with commas between them";
 
 /// Returns the constraints in a job's annotations, or `None` if there are none.
-pub fn read(job: &Meta) -> Result<Option<Wishes>, FieldError> {
-    let constraints = Wishes {
+pub fn read(job: &Meta) -> Result<Option<ClusterConstraints>, FieldError> {
+    let constraints = ClusterConstraints {
         selector: parse_annotation(job, keys::CLUSTER_SELECTOR, requirement, SELECTOR_HINT)?,
         preference: parse_annotation(job, keys::CLUSTER_PREFERENCE, requirement, SELECTOR_HINT)?,
         tolerations: parse_annotation(job, keys::CLUSTER_TOLERATIONS, toleration, TOLERATIONS_HINT)?,
-        ..Wishes::default()
+        ..ClusterConstraints::default()
     };
-    Ok((constraints != Wishes::default()).then_some(constraints))
+    Ok((constraints != ClusterConstraints::default()).then_some(constraints))
 }
 
 /// Returns constraints that no cluster meets. They are for a job that got past the webhook with annotations that cannot
 /// be parsed, since such a job must not run just anywhere.
-pub fn unmeetable() -> Wishes {
+pub fn unsatisfiable() -> ClusterConstraints {
     let never = Requirement { key: keys::CLUSTER_SELECTOR.into(), operator: Operator::In(Vec::new()) };
-    Wishes { selector: vec![never], ..Wishes::default() }
+    ClusterConstraints { selector: vec![never], ..ClusterConstraints::default() }
 }
 
 /// Parses a label selector in kubectl's syntax.
@@ -100,7 +100,7 @@ mod tests {
 
     use super::*;
 
-    fn constraints(key: &str, text: &str) -> Result<Option<Wishes>, FieldError> {
+    fn constraints(key: &str, text: &str) -> Result<Option<ClusterConstraints>, FieldError> {
         read(&serde_json::from_value(json!({"annotations": {key: text}})).unwrap())
     }
 

@@ -11,11 +11,11 @@ use crate::documents::{self, Origin};
 /// The most bytes in a Configuration, which is far above any real file.
 pub const SIZE_LIMIT: usize = 1 << 20;
 /// The key of the Configuration in Kueue's ConfigMap.
-pub const KUEUES_KEY: &str = "controller_manager_config.yaml";
+pub const KUEUE_KEY: &str = "controller_manager_config.yaml";
 const CHART_KEY: &str = "config.yaml";
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Loaded {
+pub struct LoadedConfig {
     pub config: Configuration,
     /// The file as `v1beta2` JSON, ignored settings included.
     pub written: Value,
@@ -24,7 +24,7 @@ pub struct Loaded {
 }
 
 /// Reads YAML or JSON, which may be Kueue's whole ConfigMap. An error gives the file's `name`, the line and the field.
-pub fn parse(name: &str, bytes: &[u8]) -> Result<Loaded, String> {
+pub fn parse(name: &str, bytes: &[u8]) -> Result<LoadedConfig, String> {
     if bytes.len() > SIZE_LIMIT {
         return Err(format!("{name}: it is larger than {} MiB: is it the right file?", SIZE_LIMIT >> 20));
     }
@@ -40,23 +40,23 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Loaded, String> {
 }
 
 /// Reads the Configuration in Kueue's ConfigMap, or in that of our chart. Returns `None` for any other manifest.
-pub fn from_config_map(manifest: &Value, origin: &Origin) -> Option<Result<Loaded, String>> {
+pub fn from_config_map(manifest: &Value, origin: &Origin) -> Option<Result<LoadedConfig, String>> {
     let is_ours = manifest["metadata"]["name"] == "roadstead" && manifest["data"][CHART_KEY].is_string();
-    let key = if is_ours { CHART_KEY } else { KUEUES_KEY };
+    let key = if is_ours { CHART_KEY } else { KUEUE_KEY };
     let text = manifest["data"][key].as_str().filter(|_| manifest["kind"] == "ConfigMap")?;
-    Some(parse(&origin.about("data", key), text.as_bytes()))
+    Some(parse(&origin.message("data", key), text.as_bytes()))
 }
 
-pub fn read(mut written: Value, origin: &Origin) -> Result<Loaded, String> {
+pub fn read(mut written: Value, origin: &Origin) -> Result<LoadedConfig, String> {
     let is_v1beta1 = written["apiVersion"] == v1beta1::CONFIGURATION;
     let mut ignored = if is_v1beta1 { v1beta1::convert_configuration(&mut written) } else { Vec::new() };
     let config = origin.read(&mut written, "")?;
     find_ignored("", &written, &mut ignored);
-    Ok(Loaded { config, written, ignored })
+    Ok(LoadedConfig { config, written, ignored })
 }
 
 /// Returns the warning about a setting that has no effect.
-pub fn ignoring(path: &str) -> String {
+pub fn ignored_warning(path: &str) -> String {
     let meant = nearest(path, supported_config::PATHS.iter().copied());
     let meant = meant.map(|meant| format!(" Did you mean {meant}?"));
     format!("The setting {path} is ignored.{}", meant.unwrap_or_default())
@@ -101,7 +101,7 @@ multiKueue:
 
     #[test]
     fn settings_without_effect_are_listed() {
-        let Loaded { config, ignored, .. } = parse("c.yaml", CLEAN.as_bytes()).unwrap();
+        let LoadedConfig { config, ignored, .. } = parse("c.yaml", CLEAN.as_bytes()).unwrap();
         assert_eq!(config.namespace(), "batch");
         assert_eq!(config.multi_kueue.worker_lost_timeout().as_secs(), 20);
         assert_eq!(ignored, ["clientConnection", "featureGates.MultiKueue", "multiKueue.gcInterval"]);
@@ -116,7 +116,7 @@ multiKueue:
             format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
             format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
             format!("---\n# Ours.\n---\n{CLEAN}\n---\n").into_bytes(),
-            json!({"kind": "ConfigMap", "data": {KUEUES_KEY: CLEAN}}).to_string().into_bytes(),
+            json!({"kind": "ConfigMap", "data": {KUEUE_KEY: CLEAN}}).to_string().into_bytes(),
             json!({"kind": "ConfigMap", "metadata": {"name": "roadstead"}, "data": {CHART_KEY: CLEAN}})
                 .to_string()
                 .into_bytes(),
@@ -133,7 +133,7 @@ multiKueue:
             "featureGates: {gates}\nintegrations: {{frameworks: [kubeflow.org/mxjob, example.org/new]}}"
         );
         let ignored = parse("c.yaml", text.as_bytes()).unwrap().ignored;
-        let warnings: String = ignored.iter().map(|path| ignoring(path)).collect();
+        let warnings: String = ignored.iter().map(|path| ignored_warning(path)).collect();
         assert!(warnings.contains("featureGates.FromTheFuture is ignored."), "{warnings}");
         assert!(warnings.contains("Did you mean featureGates.DisableWaitForPodsReady?"), "{warnings}");
     }

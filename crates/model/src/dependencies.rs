@@ -71,7 +71,7 @@ pub fn in_policy(
     found.into_iter().map(|((kind, name), optional)| ObjectReference { kind, name, optional }).collect()
 }
 
-pub fn of(pod_sets: &[PodSet]) -> Vec<ObjectReference> {
+pub fn of_pod_sets(pod_sets: &[PodSet]) -> Vec<ObjectReference> {
     // Most jobs have no dependencies, and searching the text is cheaper than parsing it.
     let may_refer =
         |text: &&str| ["onfigMap", "ecret", "Claim", "AccountName"].iter().any(|part| text.contains(part));
@@ -128,7 +128,7 @@ mod tests {
         });
         let pod_set = serde_json::from_value(json!({"template": {"spec": spec}})).unwrap();
         let policy = serde_json::from_value(json!({"followers": {"secretNamespaces": ["n"]}})).unwrap();
-        let found = in_policy(of(&[pod_set]), "n", Some(&policy))
+        let found = in_policy(of_pod_sets(&[pod_set]), "n", Some(&policy))
             .into_iter()
             .map(|reference| format!("{} {} {}", reference.kind, reference.name, reference.optional));
         assert_eq!(

@@ -9,7 +9,7 @@ use roadstead_api::pod_defaults::{Limit, LimitRangeSpec, RuntimeClass};
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_engine::{Amount, Name};
 
-use super::resources::{amount, pod_request, raise, sum};
+use super::resources::{amount, pod_request, raise_to, sum};
 use crate::cluster::Key;
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl EffectiveRequests {
         let problem = container_problem(&pod, &for_containers)
             .or_else(|| above_limit(&pod.resources).map(|problem| format!("spec.resources: {problem}")))
             .or_else(|| self.limits(namespace, "Pod").find_map(check_range));
-        observed.into_iter().for_each(|observed| raise(&mut request, observed));
+        observed.into_iter().for_each(|observed| raise_to(&mut request, observed));
         let amounts = |list: &ResourceList| {
             list.iter().map(|(name, quantity)| (name.as_str().into(), amount(name, *quantity))).collect()
         };

@@ -11,8 +11,8 @@ use roadstead_api::policy::{ClusterAffinity, FleetPolicySpec, MIN_LEASE, OnWorke
 use roadstead_api::time::Duration;
 use roadstead_api::validation::is_dns_label;
 use roadstead_engine::{
-    Assignment, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Labels, LocalQueueId, Name,
-    Preference, Weights,
+    CapacityAmounts, CapacityKey, ClusterSpec, FleetMember, FleetSpec, Labels, LocalQueueId, Name,
+    PodSetAssignment, Preference, ScoreWeights, WorkerQuotaView,
 };
 
 use super::messages::{Reason, list};
@@ -22,7 +22,7 @@ use crate::cluster::Meta;
 use crate::dispatcher::DispatchStrategy;
 
 /// The most namespaces that a worker may be limited to. Each namespace costs a watch for every kind of job.
-pub const MOST_NAMESPACES: usize = 100;
+pub const MAX_NAMESPACES: usize = 100;
 const DEFAULT_KEEP_COPIES: SignedDuration = SignedDuration::from_hours(24);
 
 /// The settings of one fleet that affect dispatch, with their defaults filled in.
@@ -76,7 +76,7 @@ pub fn fleet(
         preferences: policy.affinity.iter().map(preference).collect(),
         weights: weights(policy.scoring.unwrap_or_default()),
         fenced: settings.on_lost == OnWorkerLost::Fence,
-        by_bidding: settings.dispatch.workers_compete(),
+        first_to_admit: settings.dispatch.workers_compete(),
         victims_anywhere: policy.preemption.unwrap_or_default().victims == Victims::AnyCluster,
     }
 }
@@ -131,10 +131,10 @@ fn member(name: &str, policy: &FleetPolicySpec) -> FleetMember {
     }
 }
 
-fn weights(Scoring { most_free, pack_tightly, preferred_order, affinity }: Scoring) -> Weights {
-    let default = Weights::default();
+fn weights(Scoring { most_free, pack_tightly, preferred_order, affinity }: Scoring) -> ScoreWeights {
+    let default = ScoreWeights::default();
     let overrides_most_free = pack_tightly.or(preferred_order).is_some();
-    Weights {
+    ScoreWeights {
         most_free: most_free.unwrap_or(if overrides_most_free { 0 } else { default.most_free }),
         pack_tightly: pack_tightly.unwrap_or(default.pack_tightly),
         preferred_order: preferred_order.unwrap_or(default.preferred_order),
@@ -145,7 +145,7 @@ fn weights(Scoring { most_free, pack_tightly, preferred_order, affinity }: Scori
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cordon {
     /// The worker gets no new jobs.
-    Closed,
+    Cordoned,
     /// The worker's jobs are evicted too.
     Draining,
     /// The worker's jobs are evicted even if the worker cannot be reached.
@@ -157,7 +157,7 @@ pub fn cordon(worker: &Meta) -> Option<Cordon> {
         "false" => None,
         keys::DRAIN => Some(Cordon::Draining),
         keys::LOST => Some(Cordon::Lost),
-        _ => Some(Cordon::Closed),
+        _ => Some(Cordon::Cordoned),
     }
 }
 
@@ -172,7 +172,7 @@ pub fn cluster(worker: &Meta) -> ClusterSpec {
 
 /// Sets the worker's LocalQueue that each LocalQueue of the manager maps to, if the worker's queues are visible.
 pub fn with_aliases(mut worker: ClusterSpec, aliases: BTreeMap<LocalQueueId, LocalQueueId>) -> ClusterSpec {
-    if let Insight::Seen(view) = &mut worker.insight {
+    if let WorkerQuotaView::Visible(view) = &mut worker.quota_view {
         view.aliases = aliases;
     }
     worker
@@ -182,13 +182,11 @@ pub fn with_aliases(mut worker: ClusterSpec, aliases: BTreeMap<LocalQueueId, Loc
 pub fn namespaces(worker: &Meta) -> Result<Vec<String>, String> {
     let Some(text) = worker.annotation(keys::NAMESPACES) else { return Ok(Vec::new()) };
     let names: BTreeSet<_> = text.split([',', ' ', '\r', '\n']).filter(|name| !name.is_empty()).collect();
-    if (1..=MOST_NAMESPACES).contains(&names.len()) && names.iter().all(|name| is_dns_label(name)) {
+    if (1..=MAX_NAMESPACES).contains(&names.len()) && names.iter().all(|name| is_dns_label(name)) {
         return Ok(names.into_iter().map(String::from).collect());
     }
     let key = keys::NAMESPACES;
-    Err(format!(
-        "Its annotation {key} must list 1 to {MOST_NAMESPACES} namespaces, with commas between them."
-    ))
+    Err(format!("Its annotation {key} must list 1 to {MAX_NAMESPACES} namespaces, with commas between them."))
 }
 
 /// Parses the lifetime of a token. Zero means that the token never expires.
@@ -207,10 +205,11 @@ pub fn token_lifetime(worker: &Meta) -> Result<Option<std::time::Duration>, Stri
 }
 
 /// Returns the capacity that a workload with these assignments uses in a worker's ClusterQueue.
-pub fn usage_by_key(queue: &Name, pod_sets: &[Assignment]) -> Berths {
-    let mut usage = Berths::new();
-    for used in pod_sets.iter().flat_map(|pod_set| &pod_set.grants).filter(|used| used.amount > 0) {
-        let key = Berth { pool: queue.clone(), flavor: used.flavor.clone(), resource: used.resource.clone() };
+pub fn usage_by_key(queue: &Name, pod_sets: &[PodSetAssignment]) -> CapacityAmounts {
+    let mut usage = CapacityAmounts::new();
+    for used in pod_sets.iter().flat_map(|pod_set| &pod_set.resources).filter(|used| used.amount > 0) {
+        let key =
+            CapacityKey { pool: queue.clone(), flavor: used.flavor.clone(), resource: used.resource.clone() };
         let total = usage.entry(key).or_default();
         *total = total.saturating_add(used.amount);
     }
@@ -218,13 +217,14 @@ pub fn usage_by_key(queue: &Name, pod_sets: &[Assignment]) -> Berths {
 }
 
 /// Returns the quota that the status of a worker's ClusterQueue reports as reserved.
-pub fn reserved(queue: &Name, status: &ClusterQueueStatus) -> Berths {
-    let mut reserved = Berths::new();
+pub fn reserved(queue: &Name, status: &ClusterQueueStatus) -> CapacityAmounts {
+    let mut reserved = CapacityAmounts::new();
     for flavor in &status.flavors_reservation {
         for used in &flavor.resources {
             let (flavor, resource) = (flavor.name.as_str().into(), used.name.as_str().into());
             let total = amount(&used.name, used.total);
-            reserved.extend((total > 0).then(|| (Berth { pool: queue.clone(), flavor, resource }, total)));
+            reserved
+                .extend((total > 0).then(|| (CapacityKey { pool: queue.clone(), flavor, resource }, total)));
         }
     }
     reserved

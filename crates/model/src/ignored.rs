@@ -31,7 +31,7 @@ impl Ignored for ClusterQueueSpec {
 }
 
 /// Returns the warning about ignored fields, if there are any.
-pub fn sentence(ignored: &[&str]) -> Option<String> {
+pub fn warning(ignored: &[&str]) -> Option<String> {
     let fields = ignored.join(", ");
     (!ignored.is_empty()).then(|| format!("This version of Roadstead does not act on {fields}."))
 }

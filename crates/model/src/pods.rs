@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 /// Escapes text, so that the kubelet does not expand `$(VARIABLE)` in it.
-pub fn literal(text: &str) -> String {
+pub fn escape_variables(text: &str) -> String {
     text.replace('$', "$$")
 }
 
@@ -35,7 +35,7 @@ pub fn set_resource(container: &mut Value, resource: &str, amount: Option<String
 }
 
 /// Returns how many seconds a pod's program may give its children to stop, leaving time to clean up after them.
-pub fn time_to_stop(template: &Value) -> i64 {
+pub fn child_grace_seconds(template: &Value) -> i64 {
     const DEFAULT_GRACE_SECONDS: i64 = 30;
     template["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or(DEFAULT_GRACE_SECONDS).max(0) / 3 * 2
 }

@@ -9,9 +9,9 @@ use roadstead_api::pod::{self, TaintEffect};
 use roadstead_api::policy::QueuePolicySpec;
 use roadstead_api::validation::Validate;
 use roadstead_engine::{
-    CheckRule, CohortSpec, FlavorQuota, FlavorSpec, Fungibility, Halt, Labels, LocalQueueId, LocalQueueSpec,
-    Name, Operator, PreemptionPolicy, Preempts, QueueSpec, Quota, Requirement, ResourceGroup, Taint,
-    Toleration, Weight,
+    CheckRule, CohortSpec, DisabledReason, FlavorFungibility, FlavorQuota, FlavorSpec, Labels, LocalQueueId,
+    LocalQueueSpec, Name, Operator, PreemptionPolicy, Preempts, QueueSpec, Quota, Requirement, ResourceGroup,
+    Taint, Toleration, Weight,
 };
 
 use super::resources::amount;
@@ -25,38 +25,41 @@ pub fn cluster_queue(
     terminating: bool,
 ) -> QueueSpec {
     let disabled_reason = if terminating {
-        Some(Halt::Terminating)
+        Some(DisabledReason::Terminating)
     } else if spec.stop_policy != StopPolicy::None {
-        Some(Halt::Stopped)
+        Some(DisabledReason::Stopped)
     } else {
-        spec.validate().err().map(|errors| Halt::Invalid(errors.to_string()))
+        spec.validate().err().map(|errors| DisabledReason::Invalid(errors.to_string()))
     };
     let rule = |rule: &api::AdmissionCheckRule| {
         let is_left_out = |flavor| !rule.on_flavors.iter().any(|on| on == flavor);
         let is_partial = !rule.on_flavors.is_empty() && spec.flavors().any(is_left_out);
-        CheckRule { check: rule.name.as_str().into(), only: is_partial.then(|| names(&rule.on_flavors)) }
+        CheckRule {
+            check: rule.name.as_str().into(),
+            on_flavors: is_partial.then(|| names(&rule.on_flavors)),
+        }
     };
     QueueSpec {
         cohort: spec.cohort_name.as_deref().map(Name::from),
         groups: spec.resource_groups.iter().map(group).collect(),
-        strict: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
-        books_after: policy.and_then(|policy| Some(millis(policy.backfill.as_ref()?.reserve_after.0))),
+        strict_fifo: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
+        backfill_after: policy.and_then(|policy| Some(millis(policy.backfill.as_ref()?.reserve_after.0))),
         opportunistic: policy.is_some_and(|policy| policy.opportunistic),
         ignores_uncovered: false,
-        namespaces: spec.namespace_selector.as_ref().map(selector),
+        namespace_selector: spec.namespace_selector.as_ref().map(selector),
         fungibility: fungibility(spec.flavor_fungibility),
         preemption: preemption(spec.preemption, policy),
         weight: weight(spec.fair_sharing.as_ref()),
-        takes_turns: spec.takes_turns(),
+        admission_fair_sharing: spec.is_usage_based(),
         checks: spec.checks().iter().map(rule).collect(),
-        halt: disabled_reason,
+        disabled: disabled_reason,
     }
 }
 
-fn fungibility(spec: api::FlavorFungibility) -> Fungibility {
-    Fungibility {
-        looks_past_borrowing: spec.when_can_borrow == FungibilityPolicy::TryNextFlavor,
-        looks_past_preempting: spec.when_can_preempt == FungibilityPolicy::TryNextFlavor,
+fn fungibility(spec: api::FlavorFungibility) -> FlavorFungibility {
+    FlavorFungibility {
+        next_if_borrowing: spec.when_can_borrow == FungibilityPolicy::TryNextFlavor,
+        next_if_preempting: spec.when_can_preempt == FungibilityPolicy::TryNextFlavor,
         prefers_preempting: spec.preference == Some(api::FungibilityPreference::PreemptionOverBorrowing),
     }
 }
@@ -111,7 +114,7 @@ pub fn local_queue(spec: &api::LocalQueueSpec) -> LocalQueueSpec {
 
 pub fn has_metrics(queue: &Meta, settings: &LocalQueueMetrics) -> bool {
     let requirements = settings.local_queue_selector.as_ref().map(selector).unwrap_or_default();
-    settings.enable != Some(false) && passes(queue, &requirements)
+    settings.enable != Some(false) && matches_labels(queue, &requirements)
 }
 
 /// Returns the value that an object gives to a custom label of its metrics.
@@ -121,7 +124,7 @@ pub fn custom_value<'a>(label: &CustomLabel, meta: &'a Meta) -> &'a str {
 }
 
 /// True if an object's labels meet all these requirements.
-pub fn passes(object: &Meta, requirements: &[Requirement]) -> bool {
+pub fn matches_labels(object: &Meta, requirements: &[Requirement]) -> bool {
     requirements.is_empty() || {
         let labels = labels(&object.labels);
         requirements.iter().all(|requirement| requirement.matches(&labels))
@@ -181,11 +184,11 @@ pub(super) fn selector(selector: &LabelSelector) -> Vec<Requirement> {
             LabelOperator::DoesNotExist => Operator::DoesNotExist,
         },
     });
-    exactly(&selector.match_labels).chain(expressions).collect()
+    equality_requirements(&selector.match_labels).chain(expressions).collect()
 }
 
 /// Returns the requirements that each of these labels has exactly its value.
-pub fn exactly(labels: &BTreeMap<String, String>) -> impl Iterator<Item = Requirement> {
+pub fn equality_requirements(labels: &BTreeMap<String, String>) -> impl Iterator<Item = Requirement> {
     let equals = |value: &String| Operator::In(vec![value.as_str().into()]);
     labels.iter().map(move |(key, value)| Requirement { key: key.as_str().into(), operator: equals(value) })
 }

@@ -9,13 +9,13 @@ pub fn rule(group: &str, resources: &[&str], verbs: &str) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs.split(' ').collect::<Vec<_>>()})
 }
 
-pub fn over(kind: Kind, verbs: &str) -> Value {
+pub fn rule_for(kind: Kind, verbs: &str) -> Value {
     rule(kind.group(), &[kind.plural], verbs)
 }
 
 /// Returns a rule for only the objects with these names.
-pub fn only(kind: Kind, names: Value, verbs: &str) -> Value {
-    let mut rule = over(kind, verbs);
+pub fn rule_for_names(kind: Kind, names: Value, verbs: &str) -> Value {
+    let mut rule = rule_for(kind, verbs);
     json_patch::merge(&mut rule, &json!({"resourceNames": names}));
     rule
 }
@@ -32,7 +32,7 @@ pub fn binding(metadata: &Value, role: Kind, role_name: &Value, subjects: Value)
 }
 
 /// Returns a role and its binding. They are namespaced if `metadata` names a namespace.
-pub fn granted(metadata: &Value, rules: &[Value], subject: &Value) -> [(Kind, Value); 2] {
+pub fn role_and_binding(metadata: &Value, rules: &[Value], subject: &Value) -> [(Kind, Value); 2] {
     let role = if metadata["namespace"].is_null() { Kind::CLUSTER_ROLE } else { Kind::ROLE };
     [
         (role, json!({"metadata": metadata, "rules": rules})),

@@ -29,7 +29,7 @@ pub fn quantity(resource: &str, amount: Amount) -> Quantity {
 }
 
 /// Formats an amount for people, with three decimals at most, or one for bytes.
-pub fn figure(resource: &str, amount: f64) -> String {
+pub fn format_amount(resource: &str, amount: f64) -> String {
     let suffixes = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
     let units = suffixes.into_iter().zip(0..).map(|(unit, power)| (unit, 1024_f64.powi(power)));
     let in_bytes = units.take_while(|(_, size)| *size <= amount).last().filter(|_| is_bytes(resource));
@@ -44,14 +44,14 @@ pub fn pod_request(pod: &PodSpec) -> ResourceList {
     let mut peak = ResourceList::new();
     for container in &pod.init_containers {
         let running = sum(sidecars.clone(), &requests(&container.resources));
-        raise(&mut peak, &running);
+        raise_to(&mut peak, &running);
         if container.restart_policy.as_deref() == Some("Always") {
             sidecars = running;
         }
     }
     let running =
         pod.containers.iter().fold(sidecars, |total, container| sum(total, &requests(&container.resources)));
-    raise(&mut peak, &running);
+    raise_to(&mut peak, &running);
     let pod_level = requests(&pod.resources).into_iter();
     peak.extend(pod_level.filter(|(resource, _)| resource == CPU || resource == "memory"));
     sum(peak, &pod.overhead)
@@ -71,7 +71,7 @@ pub fn sum(mut total: ResourceList, more: &ResourceList) -> ResourceList {
 }
 
 /// Raises each amount of `peak` to at least that of `other`.
-pub fn raise(peak: &mut ResourceList, other: &ResourceList) {
+pub fn raise_to(peak: &mut ResourceList, other: &ResourceList) {
     for (resource, amount) in other {
         let entry = peak.entry(resource.clone()).or_default();
         *entry = (*entry).max(*amount);
@@ -89,7 +89,7 @@ mod tests {
         let figures =
             [("cpu", 0.0), ("cpu", 0.25), ("cpu", 100.0), ("memory", 0.0), ("memory", 1.1 * 2_f64.powi(30))];
         assert_eq!(
-            figures.map(|(resource, amount)| figure(resource, amount)),
+            figures.map(|(resource, amount)| format_amount(resource, amount)),
             ["0", "0.25", "100", "0", "1.1Gi"]
         );
     }

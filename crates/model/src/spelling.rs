@@ -53,7 +53,7 @@ pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Opti
 }
 
 /// Returns what to add to a message that nothing has this name: the nearest name, or else the names that exist.
-pub fn advice<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<String> {
+pub fn suggestion<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<String> {
     let known: BTreeSet<_> = known.into_iter().collect();
     let all =
         || format!("there {} {}", if known.len() == 1 { "is only" } else { "are" }, list(known.iter(), ", "));
@@ -62,7 +62,7 @@ pub fn advice<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Optio
 }
 
 /// Returns a warning about a job's label or annotation that is nearly one of ours, or is in the wrong place.
-pub fn near_miss(job: &Meta) -> Option<String> {
+pub fn key_warning(job: &Meta) -> Option<String> {
     let place = |key| if JOB_LABELS.contains(&key) { "label" } else { "annotation" };
     let labels = job.labels.keys().map(|key| ("label", key));
     labels.chain(job.annotations.keys().map(|key| ("annotation", key))).find_map(|(found_as, key)| {
@@ -74,7 +74,7 @@ pub fn near_miss(job: &Meta) -> Option<String> {
 }
 
 /// Returns such a warning about a topology annotation, which belongs on a pod template or a pod.
-pub fn near_miss_of_topology<'a>(
+pub fn topology_key_warning<'a>(
     on_job: &[&str],
     on_pods: impl IntoIterator<Item = &'a str>,
 ) -> Option<String> {
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn a_key_that_is_misspelt_or_misplaced_is_named() {
         let warning =
-            |map: &str, key: &str| near_miss(&serde_json::from_value(json!({map: {key: "1"}})).unwrap());
+            |map: &str, key: &str| key_warning(&serde_json::from_value(json!({map: {key: "1"}})).unwrap());
         let advice = "has no effect: did you mean the annotation roadstead.dev/cluster-selector?";
         assert!(warning("annotations", "roadstead.dev/cluster-selecter").unwrap().ends_with(advice));
         assert!(warning("labels", keys::CLUSTER_SELECTOR).unwrap().ends_with(advice));

@@ -3,15 +3,15 @@
 use indexmap::IndexMap;
 use roadstead_api::kueue::{FlavorUsage, RecentUsage, ResourceUsage};
 use roadstead_api::quantity::Quantity;
-use roadstead_engine::{Amount, Sample, SlotReport};
+use roadstead_engine::{Amount, ResourceReport, UsageSample};
 
 use super::resources::{quantity, units_per_whole};
 use super::workload::{instant, timestamp};
 
 /// Lists one `figure` of each report, as a queue's status does. Only a ClusterQueue `shows_borrowed`.
 pub fn by_flavor(
-    reports: &[SlotReport],
-    figure: fn(&SlotReport) -> Amount,
+    reports: &[ResourceReport],
+    figure: fn(&ResourceReport) -> Amount,
     shows_borrowed: bool,
 ) -> Vec<FlavorUsage> {
     let mut flavors = IndexMap::<&str, Vec<ResourceUsage>>::new();
@@ -31,15 +31,15 @@ pub fn by_flavor(
 }
 
 /// Converts a LocalQueue's usage under admission fair sharing to the form that its status stores.
-pub fn recent(Sample { consumed, at }: &Sample) -> RecentUsage {
+pub fn to_status(UsageSample { consumed, at }: &UsageSample) -> RecentUsage {
     let entry = |name: &str, average: f64| (name.into(), Quantity::from_f64(average / units_per_whole(name)));
     let consumed_resources = consumed.iter().map(|(name, average)| entry(name, *average)).collect();
     RecentUsage { consumed_resources, last_update: timestamp(*at).into() }
 }
 
 /// Reads that usage back from a LocalQueue's status.
-pub fn sample(RecentUsage { consumed_resources, last_update }: &RecentUsage) -> Sample {
+pub fn from_status(RecentUsage { consumed_resources, last_update }: &RecentUsage) -> UsageSample {
     let entry = |name: &str, average: Quantity| (name.into(), average.to_f64() * units_per_whole(name));
     let consumed = consumed_resources.iter().map(|(name, average)| entry(name, *average)).collect();
-    Sample { consumed, at: instant(*last_update) }
+    UsageSample { consumed, at: instant(*last_update) }
 }

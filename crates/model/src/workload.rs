@@ -11,12 +11,12 @@ use roadstead_api::kueue::{
 };
 use roadstead_api::pod::PodSpec;
 use roadstead_engine::{
-    Amount, Assignment, Engine, Grant, Holding, Instant, Name, Operator, Place, PodSet, Requirement,
-    Reservation, Runs, Shape, Tenure,
+    Amount, Engine, Instant, Name, Operator, Placement, PodSet, PodSetAssignment, QuotaReservation,
+    Requirement, ReservationState, ReservedWorkload, ResourceAssignment, Runs, Shape,
 };
 
 use super::effective_requests::EffectiveRequests;
-use super::queues::{exactly, local_queue_id, names, toleration};
+use super::queues::{equality_requirements, local_queue_id, names, toleration};
 use super::resources::{amount, quantity};
 use super::topology;
 use crate::cluster::{Key, Stored};
@@ -69,7 +69,7 @@ impl<'a> WorkloadRequest<'a> {
 
     /// Returns the workload's shape. An error names the field that cannot be read.
     pub fn shape(&self, runs: Runs, effective_requests: &EffectiveRequests) -> Result<Shape, String> {
-        self.spec.topology_fault().map_or(Ok(()), |fault| Err(fault.to_string()))?;
+        self.spec.topology_error().map_or(Ok(()), |fault| Err(fault.to_string()))?;
         let mut pod_sets = Vec::new();
         let mut first_problem = None;
         for (index, asked) in self.spec.pod_sets.iter().enumerate() {
@@ -86,9 +86,9 @@ impl<'a> WorkloadRequest<'a> {
             pod_sets,
             runs,
             kind: None,
-            wishes: None,
-            apart: None,
-            flaw: first_problem,
+            constraints: None,
+            unique_name: None,
+            invalid: first_problem,
             may_preempt: true,
             preemption_gated: false,
         })
@@ -104,7 +104,7 @@ impl<'a> WorkloadRequest<'a> {
         let node_affinity = required_affinity(&pod);
         let preferred_nodes =
             if effective_requests.topology.respects_preferred_nodes { preferences(&pod) } else { Vec::new() };
-        let node_selector = exactly(&pod.node_selector).collect();
+        let node_selector = equality_requirements(&pod.node_selector).collect();
         let tolerations = pod.tolerations.iter().map(toleration).collect();
         let observed = self.observed.and_then(|seen| seen.pod_sets.get(&pod_set.name));
         let charge = effective_requests.charge(self.key.namespace().unwrap_or_default(), pod, observed);
@@ -114,12 +114,13 @@ impl<'a> WorkloadRequest<'a> {
             count: self.pods_needed(pod_set),
             min_count: pod_set.min_count.map(count),
             request: charge.request,
-            uncharged: charge.node_request,
+            node_request: charge.node_request,
             node_selector,
             node_affinity,
             preferred_nodes,
             tolerations,
-            closeness: topology.and_then(|request| topology::request(request, effective_requests.topology)),
+            topology_request: topology
+                .and_then(|request| topology::request(request, effective_requests.topology)),
         };
         Ok((converted, charge.problem))
     }
@@ -150,7 +151,7 @@ impl<'a> WorkloadRequest<'a> {
         status: &WorkloadStatus,
         effective_requests: &EffectiveRequests,
         has_topology: impl Fn(&str) -> bool,
-    ) -> Place {
+    ) -> Placement {
         let assigned = |stored: &api::PodSetAssignment| {
             let assignment = stored.topology_assignment.as_ref()?;
             let asked = self.spec.pod_sets.iter().find(|asked| asked.name == stored.name)?;
@@ -163,23 +164,28 @@ impl<'a> WorkloadRequest<'a> {
         };
         let (assignments, pod_sets): (Vec<_>, Vec<_>) =
             status.assignments().iter().filter_map(assigned).unzip();
-        Place::on_nodes(assignments.into_iter().zip(&pod_sets))
+        Placement::on_nodes(assignments.into_iter().zip(&pod_sets))
     }
 
     /// Returns the workload with its reserved quota, if the status says that it has any.
-    pub fn reserved(&self, status: &WorkloadStatus, target: Place, times: Tenure) -> Option<Holding> {
+    pub fn reserved(
+        &self,
+        status: &WorkloadStatus,
+        target: Placement,
+        times: ReservationState,
+    ) -> Option<ReservedWorkload> {
         let admission = status.reservation()?;
-        Some(Holding {
+        Some(ReservedWorkload {
             queue: admission.cluster_queue.as_str().into(),
             local_queue: local_queue_id(&self.key.sibling(&self.spec.queue_name)),
             pod_sets: admission.pod_set_assignments.iter().map(|stored| self.assignment(stored)).collect(),
-            place: target,
-            tenure: times,
+            placement: target,
+            state: times,
         })
     }
 
     /// Converts a stored assignment, and shrinks it in proportion if fewer pods are needed now.
-    pub fn assignment(&self, stored: &api::PodSetAssignment) -> Assignment {
+    pub fn assignment(&self, stored: &api::PodSetAssignment) -> PodSetAssignment {
         let asked = self.spec.pod_sets.iter().find(|pod_set| pod_set.name == stored.name);
         let admitted = count(stored.count.or(asked.map(|asked| asked.count)).unwrap_or_default());
         let remaining = asked.map_or(admitted, |asked| self.pods_needed(asked).min(admitted));
@@ -188,12 +194,12 @@ impl<'a> WorkloadRequest<'a> {
             let full = amount(resource, *used);
             let scaled = || full / Amount::from(admitted) * Amount::from(remaining);
             let amount = if remaining < admitted { scaled() } else { full };
-            Some(Grant { resource: resource.as_str().into(), flavor, amount })
+            Some(ResourceAssignment { resource: resource.as_str().into(), flavor, amount })
         };
-        Assignment {
+        PodSetAssignment {
             name: stored.name.as_str().into(),
             count: remaining,
-            grants: stored.resource_usage.iter().filter_map(resource_assignment).collect(),
+            resources: stored.resource_usage.iter().filter_map(resource_assignment).collect(),
         }
     }
 }
@@ -237,18 +243,19 @@ fn requirement(expression: &NodeSelectorRequirement) -> Requirement {
 }
 
 /// Converts the engine's decision to a Workload's `status.admission`.
-pub fn admission(reservation: &Reservation, engine: &Engine) -> Admission {
-    let assignment = |assigned: &Assignment| {
-        let resources = || assigned.grants.iter();
+pub fn admission(reservation: &QuotaReservation, engine: &Engine) -> Admission {
+    let assignment = |assigned: &PodSetAssignment| {
+        let resources = || assigned.resources.iter();
         let is_delayed = assigned.count > 0
-            && resources().any(|used| engine.awaits_nodes(&reservation.queue, &used.flavor));
-        let usage = |used: &Grant| (used.resource.to_string(), quantity(&used.resource, used.amount));
+            && resources().any(|used| engine.delays_topology(&reservation.queue, &used.flavor));
+        let usage =
+            |used: &ResourceAssignment| (used.resource.to_string(), quantity(&used.resource, used.amount));
         api::PodSetAssignment {
             name: assigned.name.to_string(),
             count: assigned.count.try_into().ok(),
             flavors: resources().map(|used| (used.resource.to_string(), used.flavor.to_string())).collect(),
             resource_usage: resources().map(usage).collect(),
-            topology_assignment: topology::assignment(&reservation.place, &assigned.name),
+            topology_assignment: topology::assignment(&reservation.placement, &assigned.name),
             delayed_topology_request: is_delayed.then_some(DelayedTopology::Pending),
         }
     };

@@ -25,7 +25,7 @@ use crate::local_install::LOCAL_SERVICE;
 use crate::server::webhook::conversion_service;
 
 /// The name of the Secret.
-pub const CERTIFICATE: &str = "roadstead-certificate";
+pub const CERTIFICATE_SECRET: &str = "roadstead-certificate";
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// A certificate is valid for three periods: one as the next certificate, one as the current, and one as a margin.
 const PERIOD: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -55,7 +55,7 @@ impl CertificateSource {
             Some(false) => Self::Folder(folder.into()),
             _ => Self::Shared {
                 client: client.clone(),
-                secret: Key::new(config.namespace(), CERTIFICATE),
+                secret: Key::new(config.namespace(), CERTIFICATE_SECRET),
                 hosts: [host(config.service_name()), host(&conversion_service(config.service_name()))],
             },
         }
@@ -76,7 +76,7 @@ impl CertificateSource {
                 .await
                 .map_err(|error| format!("Secret {secret}: {error}"))?,
         };
-        certificate.tls_for_anyone().map(|_| certificate)
+        certificate.tls_without_client_auth().map(|_| certificate)
     }
 
     /// Polls for a new certificate, and publishes it. After a failure, the last good certificate stays in use.
@@ -138,7 +138,7 @@ impl SecretData {
         let is_good = |certificate: &Certificate| {
             self.text("hosts") == hosts.join(",")
                 && Certificate::expiry(&certificate.chain).is_some_and(|end| now.duration_until(end) > PERIOD)
-                && certificate.tls_for_anyone().is_ok()
+                && certificate.tls_without_client_auth().is_ok()
         };
         let (current, next) = (self.certificate("tls"), self.certificate("next"));
         if is_good(&current) {

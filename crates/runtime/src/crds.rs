@@ -136,7 +136,7 @@ fn is_equivalent(left: Option<&Value>, right: Option<&Value>) -> bool {
 pub async fn unserved(client: &Client) -> Result<Vec<&'static Definition>, ApiError> {
     let mut served = Vec::new();
     for kind in [Kind::WORKLOAD, Kind::QUEUE_POLICY] {
-        let plurals = client.served(kind.api_version).await?;
+        let plurals = client.served_resources(kind.api_version).await?;
         served.extend(plurals.iter().map(|plural| format!("{plural}.{}", kind.group())));
     }
     Ok(ALL.iter().filter(|definition| !served.iter().any(|name| name == definition.name)).collect())

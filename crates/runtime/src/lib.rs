@@ -27,10 +27,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use roadstead_client::ConnectError;
 use roadstead_model::cluster::ApiError;
 
-pub use self::certificates::CERTIFICATE;
-pub use self::leader::election::onlooker;
-pub use self::leader::takeover::{KUEUES_WEBHOOKS, stored_as_v1beta1};
-pub use self::local_install::{SECRET_READER, USER};
+pub use self::certificates::CERTIFICATE_SECRET;
+pub use self::leader::election::lease_reader;
+pub use self::leader::takeover::{KUEUE_WEBHOOKS, stored_as_v1beta1};
+pub use self::local_install::{LOCAL_USER, SECRET_READER_ROLE};
 use self::server::ListenError;
 pub use self::server::metrics::registry;
 pub use self::startup::{Controller, cluster_id};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use roadstead_api::config::Configuration;
 use roadstead_client::Client;
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_model::rbac::{granted, rule, user};
+use roadstead_model::rbac::{role_and_binding, rule, user};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -14,9 +14,9 @@ use crate::server::visibility::AUTH_CONFIG_NAMESPACE;
 use crate::{Error, failed_to};
 
 /// The user that a `--local` controller impersonates. The webhooks recognise the controller's writes by this name.
-pub const USER: &str = "roadstead:controller";
+pub const LOCAL_USER: &str = "roadstead:controller";
 /// A role that is bound only in the namespaces whose Secrets may be copied to workers.
-pub const SECRET_READER: &str = "roadstead:secret-reader";
+pub const SECRET_READER_ROLE: &str = "roadstead:secret-reader";
 const DECLARED_KINDS_ROLE: &str = "roadstead:declared-kinds";
 /// The Service through which the API server reaches the visibility API on loopback.
 pub const LOCAL_SERVICE: &str = "roadstead-local";
@@ -65,7 +65,7 @@ pub fn rbac_for(kinds: &[Kind], config: &Configuration) -> [(Kind, Value); 2] {
             .map(|(part, verbs)| rule(kind.group(), &[&format!("{}{part}", kind.plural)], verbs))
     };
     let rules = Vec::from_iter(kinds.iter().flat_map(rules_for));
-    granted(&json!({"name": DECLARED_KINDS_ROLE}), &rules, &user(USER))
+    role_and_binding(&json!({"name": DECLARED_KINDS_ROLE}), &rules, &user(LOCAL_USER))
 }
 
 fn deletes_jobs(config: &Configuration) -> bool {
@@ -78,14 +78,16 @@ fn chart_rbac(config: &Configuration) -> Result<Vec<(Kind, Value)>, serde_saphyr
     cluster.extend(deleting.into_iter().filter(|_| deletes_jobs(config)));
     let grants = [
         (json!({"name": "roadstead:front-proxy", "namespace": AUTH_CONFIG_NAMESPACE}), front_proxy),
-        (json!({"name": USER}), cluster),
-        (json!({"name": USER, "namespace": config.namespace()}), namespace),
+        (json!({"name": LOCAL_USER}), cluster),
+        (json!({"name": LOCAL_USER, "namespace": config.namespace()}), namespace),
     ];
     let mut objects = Vec::new();
     for manifest in serde_saphyr::from_multiple::<Value>(ROLES)? {
         let is_role = manifest["roleRef"].is_null();
         objects.push((if is_role { Kind::CLUSTER_ROLE } else { Kind::CLUSTER_ROLE_BINDING }, manifest));
     }
-    objects.extend(grants.iter().flat_map(|(metadata, rules)| granted(metadata, rules, &user(USER))));
+    objects.extend(
+        grants.iter().flat_map(|(metadata, rules)| role_and_binding(metadata, rules, &user(LOCAL_USER))),
+    );
     Ok(objects)
 }

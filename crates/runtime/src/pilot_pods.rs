@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
-use roadstead_client::{Client, describe};
+use roadstead_client::{Client, root_cause};
 use roadstead_controller::pilots::{Inspection, InspectionKind};
 use roadstead_model::cluster::{ApiError, Key, Kind, Object, Source, escape};
 use roadstead_model::messages::excerpt;
@@ -25,7 +25,7 @@ pub async fn inspect(inspection: &Inspection, connector: &WorkerConnector) -> Re
 }
 
 async fn read(inspection: &Inspection, connector: &WorkerConnector) -> Result<String, ApiError> {
-    let (cluster, job) = &inspection.place;
+    let (cluster, job) = &inspection.location;
     let client =
         cluster.as_ref().map_or(Some(connector.home.clone()), |worker| connector.clients.client(worker));
     let client = client.ok_or_else(|| failure("its worker is not connected"))?;
@@ -53,7 +53,7 @@ async fn log(pod: &Object, client: &Client) -> Result<String, ApiError> {
     let container = escape(json["spec"]["containers"][0]["name"].as_str().unwrap_or_default());
     let path = format!("{}/log?container={container}&limitBytes={LOG_LIMIT}", Kind::POD.path(&pod.meta.key));
     let body = Limited::new(client.stream(path).await?, 2 * LOG_LIMIT).collect().await;
-    Ok(String::from_utf8_lossy(&body.map_err(|error| failure(&describe(&*error)))?.to_bytes()).into())
+    Ok(String::from_utf8_lossy(&body.map_err(|error| failure(&root_cause(&*error)))?.to_bytes()).into())
 }
 
 /// Returns why a Job's pod does not run, from the pod's status or else from Events. Only an Event says why a pod was

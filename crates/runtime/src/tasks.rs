@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use roadstead_controller::io::{Input, Task};
 use roadstead_controller::multikueue::tasks::PrefilterResult;
-use roadstead_engine::{Forecast, Snapshot};
+use roadstead_engine::{EngineSnapshot, Forecast};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::pilot_pods;
@@ -63,7 +63,7 @@ impl TaskRunner {
     }
 }
 
-async fn forecast(snapshot: Box<Snapshot>) -> Input {
+async fn forecast(snapshot: Box<EngineSnapshot>) -> Input {
     let forecasting = spawn_blocking(|| {
         let start = Instant::now();
         Input::Forecasted(snapshot.forecast(|| start.elapsed() < FORECAST_LIMIT), start.elapsed())

@@ -23,7 +23,7 @@ const CONTROLLERS: &str = "job,cronjob,ttl-after-finished,deployment,replicaset,
 /// The user as which the manager connects to its workers.
 pub(super) const DISPATCHER: &str = "roadstead:manager";
 
-pub struct Plane {
+pub struct ControlPlane {
     pub name: String,
     /// An administrator's kubeconfig for this cluster alone.
     pub kubeconfig: PathBuf,
@@ -45,14 +45,14 @@ pub struct Plane {
 
 /// Returns a kubeconfig with a context for each control plane. The first is the current context.
 pub(super) fn kubeconfig<'a>(
-    planes: impl IntoIterator<Item = &'a Plane>,
-    token: fn(&Plane) -> &str,
+    planes: impl IntoIterator<Item = &'a ControlPlane>,
+    token: fn(&ControlPlane) -> &str,
 ) -> String {
     let planes: Vec<_> = planes.into_iter().collect();
-    let each = |field: &str, value: &dyn Fn(&Plane) -> Value| -> Value {
+    let each = |field: &str, value: &dyn Fn(&ControlPlane) -> Value| -> Value {
         planes.iter().map(|plane| json!({"name": plane.name, field: value(plane)})).collect()
     };
-    let cluster = |Plane { port, authority, .. }: &Plane| {
+    let cluster = |ControlPlane { port, authority, .. }: &ControlPlane| {
         let server = url("https", *port);
         json!({"server": server, "certificate-authority-data": authority})
     };
@@ -76,7 +76,7 @@ fn token() -> Result<String, Error> {
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes.expose()))
 }
 
-impl Plane {
+impl ControlPlane {
     /// Creates the control plane's folder and credentials. Nothing runs yet.
     pub(super) fn new(name: &str, root: &Path, ports: &mut Ports) -> Result<Self, Error> {
         let (folder, port) = (root.join(name), ports.take()?);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use ring::digest::{SHA256, digest};
-use roadstead_client::provider;
+use roadstead_client::crypto_provider;
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -38,7 +38,7 @@ impl Releases {
             (os, arch) => return Err(format!("Kubernetes publishes no servers for {os} on {arch}")),
         };
         let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-        let tls = tls.unversioned_rustls_crypto_provider(provider());
+        let tls = tls.unversioned_rustls_crypto_provider(crypto_provider());
         let timeout = Some(Duration::from_secs(30));
         let config = Agent::config_builder().https_only(true).tls_config(tls.build());
         Ok(Self {

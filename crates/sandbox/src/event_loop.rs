@@ -46,7 +46,7 @@ pub async fn run(mut controller: impl SimulatedController, client: Client) {
                 if let Some(due) = controller.wake_at(&object, now).filter(|due| now < *due) {
                     work_queue.requeue_at(object.clone(), due);
                 }
-                connection.writer.consider(object, |object, _| controller.next_write(object, now));
+                connection.writer.schedule_if_needed(object, |object, _| controller.next_write(object, now));
             }
             connection.writer.flush(|object, _| controller.next_write(object, now));
         }

@@ -6,19 +6,19 @@ use roadstead_api::kueue::{self, ActiveStatus};
 use roadstead_api::meta::ACTIVE;
 use roadstead_client::Client;
 use roadstead_controller::jobs::kinds;
-use roadstead_controller::multikueue::rbac::{OVER_LEASES, to_dispatch, to_see_room};
+use roadstead_controller::multikueue::rbac::{LEASE_VERBS, capacity_rules, dispatch_rules};
 use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::rbac;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::control_plane::{DISPATCHER, Plane, kubeconfig};
+use super::control_plane::{ControlPlane, DISPATCHER, kubeconfig};
 use super::{Error, wait_until};
 
 /// The name of the AdmissionCheck, and of its MultiKueueConfig.
 const FLEET: &str = "fleet";
 
-pub async fn join(planes: &[Plane]) -> Result<(), Error> {
+pub async fn join(planes: &[ControlPlane]) -> Result<(), Error> {
     let [manager, workers @ ..] = planes else { return Ok(()) };
     if workers.is_empty() {
         return Ok(());
@@ -40,7 +40,7 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
             let Ok(Some(stored)) = manager.client.get(&object).await else { return false };
             stored
                 .into_stored::<IgnoredAny, ActiveStatus>()
-                .is_ok_and(|it| it.status.conditions.holds(ACTIVE))
+                .is_ok_and(|it| it.status.conditions.is_true(ACTIVE))
         };
         wait_until(&format!("{object} is active"), active).await?;
     }
@@ -49,17 +49,19 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
 
 /// Grants the manager the permissions that it needs on a worker, and no more.
 async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
-    let mut rules = to_dispatch(kinds::built_in().iter().map(|job| job.kind()), true);
-    rules.extend(to_see_room().into_iter().chain([rbac::over(Kind::MANAGER_LEASE, OVER_LEASES)]));
-    for (kind, manifest) in rbac::granted(&json!({"name": DISPATCHER}), &rules, &rbac::user(DISPATCHER)) {
+    let mut rules = dispatch_rules(kinds::built_in().iter().map(|job| job.kind()), true);
+    rules.extend(capacity_rules().into_iter().chain([rbac::rule_for(Kind::MANAGER_LEASE, LEASE_VERBS)]));
+    for (kind, manifest) in
+        rbac::role_and_binding(&json!({"name": DISPATCHER}), &rules, &rbac::user(DISPATCHER))
+    {
         worker.apply(kind, manifest).await?;
     }
     Ok(())
 }
 
-async fn register(manager: &Client, worker: &Plane) -> Result<(), Error> {
+async fn register(manager: &Client, worker: &ControlPlane) -> Result<(), Error> {
     let metadata = json!({"name": worker.name, "namespace": Configuration::default().namespace()});
-    let data = json!({"kubeconfig": kubeconfig([worker], Plane::dispatcher_token)});
+    let data = json!({"kubeconfig": kubeconfig([worker], ControlPlane::dispatcher_token)});
     manager.apply(Kind::SECRET, json!({"metadata": metadata, "stringData": data})).await?;
     let spec = json!({"clusterSource": {"kubeConfig": {"location": worker.name}}});
     let cluster = json!({"metadata": {"name": worker.name}, "spec": spec});

@@ -22,7 +22,7 @@ use indicatif::ProgressBar;
 use roadstead_model::cluster::ApiError;
 use tokio::task::JoinSet;
 
-pub use self::control_plane::Plane;
+pub use self::control_plane::ControlPlane;
 pub use self::nodes::NodePool;
 use self::ports::Ports;
 use self::processes::Processes;
@@ -44,7 +44,7 @@ pub struct Options {
 /// Dropping a sandbox ends all its processes and removes all its files. So does the death of this process.
 pub struct Sandbox {
     /// The manager comes first.
-    pub planes: Vec<Plane>,
+    pub planes: Vec<ControlPlane>,
     /// Has a context for each cluster. The manager's is the current context.
     pub kubeconfig: PathBuf,
     pub examples: PathBuf,
@@ -85,7 +85,7 @@ impl Sandbox {
         let spinner = spinner(format!("Starting {} Kubernetes control planes", names.len()));
 
         let mut ports = Ports::reserve()?;
-        let planes = names.iter().map(|name| Plane::new(name, processes.folder(), &mut ports));
+        let planes = names.iter().map(|name| ControlPlane::new(name, processes.folder(), &mut ports));
         let planes = planes.collect::<Result<Vec<_>, _>>()?;
         let start = async {
             let clusters = planes.iter().zip(&pools);
@@ -100,7 +100,7 @@ impl Sandbox {
         spinner.finish_and_clear();
 
         let mut tasks = JoinSet::new();
-        for plane @ Plane { client, .. } in &planes {
+        for plane @ ControlPlane { client, .. } in &planes {
             tasks.spawn(logs::server(plane)?);
             tasks.spawn(event_loop::run(kubelet::Kubelet::default(), client.clone()));
             if options.has_ray {
@@ -110,7 +110,7 @@ impl Sandbox {
 
         let [kubeconfig, examples, programs] =
             ["kubeconfig", "examples", "bin"].map(|name| processes.folder().join(name));
-        std::fs::write(&kubeconfig, control_plane::kubeconfig(&planes, Plane::admin_token))?;
+        std::fs::write(&kubeconfig, control_plane::kubeconfig(&planes, ControlPlane::admin_token))?;
         examples::write(&examples)?;
         link_programs(&programs, &tools.kubectl)?;
         let kubectl = tools.kubectl;
@@ -122,7 +122,7 @@ impl Sandbox {
     }
 
     /// Waits until one of the sandbox's processes exits, which is always an error.
-    pub async fn broken(&self) -> Error {
+    pub async fn wait_for_failure(&self) -> Error {
         self.processes.any_ended().await
     }
 }

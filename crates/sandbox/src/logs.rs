@@ -13,11 +13,11 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_client::Client;
 use roadstead_client::certificate::Certificate;
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_runtime::server::{Relay, serve_tls};
+use roadstead_runtime::server::{LeaderProxy, serve_tls};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Error, Plane, failed};
+use super::{ControlPlane, Error, failed};
 
 /// Annotation on a pod: text that replaces its whole log.
 const LOG: &str = "roadstead.dev/log";
@@ -42,13 +42,14 @@ struct Log {
     sent: Option<usize>,
 }
 
-pub fn server(plane: &Plane) -> Result<impl Future<Output = ()> + use<>, Error> {
+pub fn server(plane: &ControlPlane) -> Result<impl Future<Output = ()> + use<>, Error> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, plane.kubelet_port))?;
     listener.set_nonblocking(true)?;
-    let tls = Certificate::generate(&["127.0.0.1"]).map_err(failed)?.tls_for_anyone().map_err(failed)?;
+    let tls =
+        Certificate::generate(&["127.0.0.1"]).map_err(failed)?.tls_without_client_auth().map_err(failed)?;
     let routes = Router::new().route("/containerLogs/{namespace}/{pod}/{container}", get(open));
     let routes = routes.with_state(plane.client.clone());
-    Ok(async { drop(serve_tls(listener, tls, Relay::default(), routes).await) })
+    Ok(async { drop(serve_tls(listener, tls, LeaderProxy::default(), routes).await) })
 }
 
 async fn open(

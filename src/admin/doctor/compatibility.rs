@@ -22,17 +22,17 @@ impl Doctor<'_> {
         let source =
             Source { namespace: Some(self.config.namespace().into()), ..Source::all(Kind::CONFIG_MAP) };
         let config_file = |object: Object| {
-            let text = object.read::<ConfigMap>().ok()?.data?.remove(config::KUEUES_KEY)?;
+            let text = object.read::<ConfigMap>().ok()?.data?.remove(config::KUEUE_KEY)?;
             Some((object.meta.key.of(Kind::CONFIG_MAP), text))
         };
         for (subject, text) in list(self.client, &source, config_file).await? {
-            match config::parse(config::KUEUES_KEY, text.as_bytes()) {
+            match config::parse(config::KUEUE_KEY, text.as_bytes()) {
                 Err(error) => {
                     self.problem(&subject, format!("Roadstead would not start with it: {}.", excerpt(&error)))
                 }
                 Ok(loaded) => {
                     for setting in loaded.ignored {
-                        self.warn(&subject, config::ignoring(&setting));
+                        self.warn(&subject, config::ignored_warning(&setting));
                     }
                     for name in kinds::unknown_frameworks(&loaded.config) {
                         self.warn(&subject, format!("Jobs of the framework {name} are not queued."));

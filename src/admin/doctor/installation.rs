@@ -8,8 +8,8 @@ use roadstead_client::{LeaseHolder, optional};
 use roadstead_controller::jobs::versions::Role;
 use roadstead_model::cluster::{Key, Kind, Object, Source};
 use roadstead_model::messages::excerpt;
-use roadstead_runtime::server::webhook::{CONFIGURATIONS, Registration};
-use roadstead_runtime::{KUEUES_WEBHOOKS, USER, crds, onlooker};
+use roadstead_runtime::server::webhook::{CONFIGURATIONS, WebhookConfigs};
+use roadstead_runtime::{KUEUE_WEBHOOKS, LOCAL_USER, crds, lease_reader};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ const BOTH_REGISTERED: &str = "It is Kueue's, and Roadstead's webhooks are regis
 
 impl Doctor<'_> {
     pub(super) async fn check_installation(&mut self) -> CheckResult {
-        let leader = onlooker(self.config, self.client.clone()).holder().await?;
+        let leader = lease_reader(self.config, self.client.clone()).holder().await?;
         let api = self.client.api::<MutatingWebhookConfiguration>();
         let webhook = optional(api.get(CONFIGURATIONS[0].1).await)?
             .map(|found| found.webhooks.into_iter().flatten().next().unwrap_or_default().client_config);
@@ -51,9 +51,10 @@ impl Doctor<'_> {
             self.warn("Namespace", format!("There is no namespace {namespace:?}: give it with -n."));
         }
         let deployment = self.client.get(&Key::new(namespace, "roadstead").of(Kind::DEPLOYMENT)).await?;
-        let has_rbac = self.client.get(&Key::global(USER).of(Kind::CLUSTER_ROLE_BINDING)).await?.is_some();
+        let has_rbac =
+            self.client.get(&Key::global(LOCAL_USER).of(Kind::CLUSTER_ROLE_BINDING)).await?.is_some();
         // Kueue leaves no addresses in the Lease, which tells it from Roadstead.
-        match (leader.map(|leader| (leader.identity, leader.card.is_some())), webhook) {
+        match (leader.map(|leader| (leader.identity, leader.endpoints.is_some())), webhook) {
             (Some((name, true)), None) => {
                 self.problem("Leader", format!("{name} leads, and {STILL_STARTING}"))
             }
@@ -81,11 +82,11 @@ impl Doctor<'_> {
         for object in missing {
             self.problem(object, "It is missing: restart the controller.");
         }
-        match Registration::confirm(self.client).await {
+        match WebhookConfigs::probe(self.client).await {
             Ok(()) => self.ok("Webhooks", "The API server calls them."),
             Err(error) => self.problem("Webhooks", format!("They do not answer: {}.", excerpt(&error))),
         }
-        match self.client.served(&format!("{GROUP}/{VERSION}")).await {
+        match self.client.served_resources(&format!("{GROUP}/{VERSION}")).await {
             Ok(resources) if !resources.is_empty() => self.ok("Visibility API", "It answers."),
             _ => self.problem("Visibility API", NO_VISIBILITY_API),
         }
@@ -117,7 +118,7 @@ impl Doctor<'_> {
             for key in list(self.client, &Source::all(kind), key_if_kueues).await? {
                 if roadstead_has_run {
                     self.problem(key.of(kind), BOTH_REGISTERED);
-                } else if !KUEUES_WEBHOOKS.contains(&(kind, key.name())) {
+                } else if !KUEUE_WEBHOOKS.contains(&(kind, key.name())) {
                     self.warn(
                         key.of(kind),
                         "Roadstead will not remove it: delete it once Kueue has stopped.",

@@ -29,10 +29,10 @@ impl Doctor<'_> {
         let flavors = BTreeSet::from_iter(flavors.iter().map(|flavor| flavor.meta.key.name()));
         for Stored { meta, spec, status } in &queues {
             let subject = meta.key.of(Kind::CLUSTER_QUEUE);
-            if let Some(message) = ignored::sentence(&spec.ignored()) {
+            if let Some(message) = ignored::warning(&spec.ignored()) {
                 self.problem(&subject, message);
             }
-            if let Some(inactive) = status.conditions.get(ACTIVE).filter(|active| !active.holds()) {
+            if let Some(inactive) = status.conditions.get(ACTIVE).filter(|active| !active.is_true()) {
                 match &*inactive.reason {
                     "Stopped" => self.warn(&subject, &inactive.message),
                     _ => self.problem(&subject, &inactive.message),
@@ -63,7 +63,7 @@ impl Doctor<'_> {
                         "Roadstead does not act on clusterProfileRef: give it a kubeConfig.",
                     ),
                     None => self.warn(subject, "No controller has said whether it is active."),
-                    Some(active) if !active.holds() => self.problem(subject, &active.message),
+                    Some(active) if !active.is_true() => self.problem(subject, &active.message),
                     Some(active) if kind == Kind::MULTIKUEUE_CLUSTER => self.ok(subject, &active.message),
                     Some(_) => {}
                 }

@@ -83,7 +83,7 @@ impl History {
     }
 
     fn preemption_step(&mut self, job: &str, Workload { status, .. }: &Workload) -> Option<(Step, String)> {
-        let preempted = status.conditions.holding(PREEMPTED)?;
+        let preempted = status.conditions.get_if_true(PREEMPTED)?;
         if !self.reported.contains(&(job.into(), Step::Preempted, status.attempt().to_string())) {
             self.preemptions.push(preempted.reason.clone());
         }
@@ -136,7 +136,7 @@ fn pod_parent(meta: &Meta) -> Option<&str> {
 /// Describes the end of a Workload, unless it is a Job's, whose own status is reported instead.
 fn finish_step(Workload { meta, status, .. }: &Workload) -> Option<(Step, String)> {
     let is_of_a_job = meta.controller.as_ref().is_some_and(|owner| owner.is_a(Kind::JOB));
-    let finished = status.conditions.holding(FINISHED).filter(|_| !is_of_a_job)?;
+    let finished = status.conditions.get_if_true(FINISHED).filter(|_| !is_of_a_job)?;
     let step = if finished.reason == "Succeeded" { Step::Completed } else { Step::Failed };
     Some((step, format!("has ended: {}", finished.message)))
 }

@@ -19,7 +19,7 @@ pub async fn run() -> Result<()> {
         let sandbox = Sandbox::start(&options).await?;
         tokio::select! {
             result = run_scenes(&sandbox) => result,
-            error = sandbox.broken() => Err(error.into()),
+            error = sandbox.wait_for_failure() => Err(error.into()),
         }
     };
     super::until_signal(demo).await?.context("the demo was interrupted")

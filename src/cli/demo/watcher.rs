@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use roadstead_client::{Driver, Sink, WriteMetrics};
 use roadstead_model::cluster::{Change, Connection, IoEvent, Kind, Notification, Now, Source};
-use roadstead_sandbox::{MANAGER, Plane, Sandbox};
+use roadstead_sandbox::{ControlPlane, MANAGER, Sandbox};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -27,7 +27,7 @@ impl Watcher {
     pub fn start(sandbox: &Sandbox) -> Result<Self> {
         let (sender, events) = mpsc::channel(4096);
         let metrics = WriteMetrics::register(&prometheus::Registry::new())?;
-        let watch = |(index, plane): (usize, &Plane)| {
+        let watch = |(index, plane): (usize, &ControlPlane)| {
             let sink = Sink::new(sender.clone(), move |event| (index, Instant::now(), event));
             let mut connection =
                 Connection::open([Kind::JOB, Kind::WORKLOAD, Kind::POD].map(Source::all), Now::read());
@@ -53,8 +53,8 @@ impl Watcher {
                 continue;
             };
             let line = match change {
-                Change::Put(object) => self.history.observe(cluster, cluster == MANAGER, kind, *object),
-                Change::Gone(key) => self.history.observe_deletion(cluster, kind, &key),
+                Change::Applied(object) => self.history.observe(cluster, cluster == MANAGER, kind, *object),
+                Change::Deleted(key) => self.history.observe_deletion(cluster, kind, &key),
             };
             if let Some((job, message)) = line {
                 print(format!("{:5.1}s  {cluster:9} {job:11} {message}", (at - self.start).as_secs_f64()))?;

@@ -2,7 +2,7 @@
 
 use roadstead_api::visibility::{Explanation, JobState, QuotaHolder};
 use roadstead_model::messages::counted;
-use roadstead_model::resources::figure;
+use roadstead_model::resources::format_amount;
 use serde_json::json;
 
 use super::{Page, Printing, style_of};
@@ -66,7 +66,7 @@ fn holder_rows(holder: &QuotaHolder) -> Vec<Vec<String>> {
     let QuotaHolder { cluster_queue, flavor, resource, amount, borrowed, job_count, jobs } = holder;
     let mut totals = vec![format!("in flavor {flavor}"), counted(*job_count, "job")];
     totals.extend(
-        (borrowed.to_f64() > 0.0).then(|| format!("{} borrowed", figure(resource, borrowed.to_f64()))),
+        (borrowed.to_f64() > 0.0).then(|| format!("{} borrowed", format_amount(resource, borrowed.to_f64()))),
     );
     let name = format!("ClusterQueue {cluster_queue}");
     let mut rows = vec![vec![name, display::amount(resource, *amount), totals.join(", ")]];

@@ -77,7 +77,7 @@ async fn suggest_name(
     } else if !query.cluster.is_empty() {
         (&query.cluster, api.clusters(scope, "").await?.into_iter().map(|it| it.metadata.name).collect())
     } else if let Scope::Namespace(name) = scope {
-        (name, api.client.names(Kind::NAMESPACE, None).await.unwrap_or_default())
+        (name, api.client.list_names(Kind::NAMESPACE, None).await.unwrap_or_default())
     } else {
         return Ok(None);
     };

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow};
 use roadstead_api::keys;
 use roadstead_api::visibility::{QueuedKind, Snapshot};
 use roadstead_controller::config_cache::ConfigCache;
-use roadstead_controller::multikueue::described;
+use roadstead_controller::multikueue::parse_snapshot;
 use roadstead_controller::topology::Topology;
 use roadstead_model::cluster::{Kind, Object, Source};
 use roadstead_offline::manifests::Manifests;
@@ -24,7 +24,7 @@ pub async fn read(api: &VisibilityClient) -> Result<(Manifests, Workers)> {
     let mut manifests = Manifests { config: config.unwrap_or_default(), ..Manifests::default() };
     let kinds = job_kinds
         .iter()
-        .map(|QueuedKind { api_version, kind, plural }| Kind::declared(api_version, kind, plural));
+        .map(|QueuedKind { api_version, kind, plural }| Kind::dynamic(api_version, kind, plural));
     let jobs = kinds
         .filter(|kind| *kind != Kind::POD)
         .map(|kind| Source { labels: keys::QUEUE_NAME.into(), ..Source::all(kind) });
@@ -45,7 +45,7 @@ pub async fn read(api: &VisibilityClient) -> Result<(Manifests, Workers)> {
         manifests.read(&format!("the cluster's {plural}"), list.as_bytes(), "default");
     }
     let read = |(name, worker): (&String, _)| {
-        described(worker)
+        parse_snapshot(worker)
             .map(|spec| (name.clone(), spec))
             .map_err(|problem| anyhow!("cannot read worker {name:?}: {problem}"))
     };

@@ -19,11 +19,10 @@ pub fn json(plan: &Plan) -> Value {
         json_patch::merge(&mut entry, &json!({"cluster": cluster, "checks": checks}));
         entry
     };
-    let explanation =
-        |Explained { words, .. }: &Explained| json!({"reason": words.reason, "message": words.message});
+    let explanation = |Explained { reason: words, .. }: &Explained| json!({"reason": words.reason, "message": words.message});
     json!({
         "admitted": by_name(&plan.admitted, admitted),
-        "preempted": by_name(&plan.preempted, |entry| entry.words.reason.into()),
+        "preempted": by_name(&plan.preempted, |entry| entry.reason.reason.into()),
         "pending": plan.pending.keys().map(Key::to_string).collect::<Vec<_>>(),
         "explanations": by_name(plan.preempted.iter().chain(&plan.pending), explanation),
     })
@@ -46,7 +45,7 @@ fn by_name<'a, T: 'a>(
 
 pub fn tables(Plan { admitted, preempted, pending, running }: &Plan) -> String {
     let explained = |entries: &BTreeMap<Key, Explained>| {
-        let row = |(key, Explained { queue, words }): (&Key, &Explained)| {
+        let row = |(key, Explained { queue, reason: words }): (&Key, &Explained)| {
             let queue = queue.as_deref().unwrap_or("-");
             vec![key.to_string(), queue.into(), words.reason.into(), words.message.clone()]
         };

@@ -80,7 +80,7 @@ impl ConfigCache {
     }
 
     /// Returns the ClusterQueue in which a Workload has quota or has finished, or else the one that it is queued for.
-    pub fn queue_of<'a>(&'a self, workload: &'a Workload) -> Option<&'a str> {
+    pub fn cluster_queue_of<'a>(&'a self, workload: &'a Workload) -> Option<&'a str> {
         match current_or_final_admission(&workload.status) {
             Some(admission) => Some(&admission.cluster_queue),
             None => Some(&self.local_queues.get(&local_queue_key(workload))?.spec.cluster_queue),
@@ -104,7 +104,7 @@ impl ConfigCache {
         let rules = queue.spec.checks().iter().filter(|rule| {
             rule.on_flavors.is_empty()
                 || flavors.clone().any(|flavor| rule.on_flavors.contains(flavor))
-                || self.is_fleet_check(&rule.name)
+                || self.is_multikueue_check(&rule.name)
         });
         rules.map(|rule| rule.name.as_str()).collect()
     }

@@ -145,9 +145,9 @@ impl ConfigCache {
 
     fn check_event(&self, key: &Key) -> Event {
         let spec = self.checks.get(key).map(|Stored { spec, status, .. }| CheckSpec {
-            active: status.conditions.holds(ACTIVE),
+            active: status.conditions.is_true(ACTIVE),
             fleet: spec.is_multikueue().then(|| self.fleets.engine_spec(spec).unwrap_or_default()),
-            provisions: spec.provisions(),
+            provisions: spec.is_provisioning(),
         });
         Event::Check(key.0.clone(), spec)
     }
@@ -160,7 +160,7 @@ impl ConfigCache {
 
 fn recent_usage(queue: &Stored<LocalQueueSpec, LocalQueueStatus>) -> Option<Event> {
     let past = queue.status.fair_sharing.as_ref()?.admission_fair_sharing_status.as_ref()?;
-    Some(Event::RecentUsage(queues::local_queue_id(&queue.meta.key), usage::sample(past)))
+    Some(Event::RecentUsage(queues::local_queue_id(&queue.meta.key), usage::from_status(past)))
 }
 
 fn spec_in<'a, S, T>(store: &'a Store<S, T>, key: &Key) -> Option<&'a S> {
@@ -219,7 +219,11 @@ mod tests {
             (Kind::COHORT, put("a", &json!({"spec": {}})), vec![MetricSeries]),
             (Kind::LIMIT_RANGE, put("team/limits", &limits), vec![LimitRanges("team".into())]),
             (Kind::LIMIT_RANGE, put("team/limits", &limits), vec![]),
-            (Kind::CLUSTER_QUEUE, Change::Gone(Key::global("lab")), vec![QueueRoutes, Queues, MetricSeries]),
+            (
+                Kind::CLUSTER_QUEUE,
+                Change::Deleted(Key::global("lab")),
+                vec![QueueRoutes, Queues, MetricSeries],
+            ),
         ] {
             let (object, mut work_queue) = (change.key().of(kind), WorkQueue::default());
             cache.observe(kind, change, &mut work_queue).unwrap();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 use roadstead_api::kueue::{ClusterQueueSpec, WorkloadStatus};
 use roadstead_api::policy::OnWorkerLost;
-use roadstead_engine::{LocalQueueId, Reservation, Runs};
+use roadstead_engine::{LocalQueueId, QuotaReservation, Runs};
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 use roadstead_model::fleet::FleetSettings;
 use roadstead_model::queues::local_queue_id;
@@ -47,35 +47,36 @@ impl ConfigCache {
     }
 
     /// True if the admission check of this name sends workloads to worker clusters.
-    pub fn is_fleet_check(&self, name: &str) -> bool {
+    pub fn is_multikueue_check(&self, name: &str) -> bool {
         self.checks.get(name).is_some_and(|check| check.spec.is_multikueue())
     }
 
     /// Returns the name of the MultiKueueConfig to which a ClusterQueue sends its workloads.
-    pub fn fleet_name(&self, queue: &ClusterQueueSpec) -> Option<&str> {
+    pub fn fleet_of_cluster_queue(&self, queue: &ClusterQueueSpec) -> Option<&str> {
         let checks = queue.checks().iter().filter_map(|rule| self.checks.get(&*rule.name));
         checks.filter(|check| check.spec.is_multikueue()).find_map(|check| check.spec.multikueue_config())
     }
 
-    pub fn fleet_behind(&self, local_queue: &Key) -> Option<&str> {
-        self.fleet_name(self.cluster_queue_spec(local_queue)?)
+    pub fn fleet_of_local_queue(&self, local_queue: &Key) -> Option<&str> {
+        self.fleet_of_cluster_queue(self.cluster_queue_spec(local_queue)?)
     }
 
     /// Returns the fleet of the ClusterQueue in which a Workload has quota or is pending.
-    pub fn fleet_for(&self, workload: &Workload) -> Option<&str> {
-        self.fleet_name(&self.cluster_queues.get(self.queue_of(workload)?)?.spec)
+    pub fn fleet_of_workload(&self, workload: &Workload) -> Option<&str> {
+        self.fleet_of_cluster_queue(&self.cluster_queues.get(self.cluster_queue_of(workload)?)?.spec)
     }
 
     /// Returns the LocalQueue on a worker to which the jobs of a LocalQueue in this cluster are submitted.
     pub fn remote_queue(&self, local_queue: &Key, cluster: &str) -> Key {
-        let settings =
-            self.fleet_behind(local_queue).and_then(|fleet| self.fleets.cluster_settings(fleet, cluster));
+        let settings = self
+            .fleet_of_local_queue(local_queue)
+            .and_then(|fleet| self.fleets.cluster_settings(fleet, cluster));
         let remote_name = settings.and_then(|settings| settings.queue_for(local_queue.name()));
         remote_name.map_or_else(|| local_queue.clone(), |name| local_queue.sibling(name))
     }
 
     /// Maps LocalQueues in this cluster to their remote queues on a worker, where the names differ.
-    pub fn aliases_on(&self, cluster: &str) -> BTreeMap<LocalQueueId, LocalQueueId> {
+    pub fn remote_queues_on(&self, cluster: &str) -> BTreeMap<LocalQueueId, LocalQueueId> {
         let mut settings = self.fleets.policies.values().flat_map(|policy| &policy.spec.clusters);
         if !settings.any(|settings| settings.name == cluster && !settings.local_queues.is_empty()) {
             return BTreeMap::new();
@@ -86,19 +87,19 @@ impl ConfigCache {
     }
 
     /// Returns the settings of the fleet that placed a Workload, or else of its ClusterQueue's fleet.
-    pub fn settings_for(&self, workload @ Workload { status, .. }: &Workload) -> FleetSettings {
+    pub fn fleet_settings_for(&self, workload @ Workload { status, .. }: &Workload) -> FleetSettings {
         if let Some(cluster) = status.reservation().and(status.placed_on()) {
             // If the fleet has been deleted, nothing says that the job may run twice.
             let unknown = || FleetSettings { on_lost: OnWorkerLost::Wait, ..self.fleets.settings("") };
             return self.placed_by(status, cluster).map_or_else(unknown, |fleet| self.fleets.settings(fleet));
         }
-        self.fleets.settings(self.fleet_for(workload).unwrap_or_default())
+        self.fleets.settings(self.fleet_of_workload(workload).unwrap_or_default())
     }
 
     /// Returns until when the copy of a completed job stays on its worker, so that its logs can be read.
     pub fn copy_kept_until(&self, workload @ Workload { status, .. }: &Workload) -> Option<Timestamp> {
         let end = completion(status).filter(|_| status.placed_on().is_some())?;
-        let settings = self.settings_for(workload);
+        let settings = self.fleet_settings_for(workload);
         let kept = if end.reason == "Failed" { settings.keep_failed } else { settings.keep_succeeded };
         (!kept.is_zero()).then(|| after(end.last_transition_time, kept))
     }
@@ -113,10 +114,10 @@ impl ConfigCache {
 
     /// Returns the worker to which a preemptor is offered before it has quota. There is none if its ClusterQueue has
     /// other admission checks, since those have to pass first.
-    pub fn early_offer_worker<'h>(&self, deferred: &'h Reservation) -> Option<&'h str> {
+    pub fn early_offer_worker<'h>(&self, deferred: &'h QuotaReservation) -> Option<&'h str> {
         let has_no_other_check =
             self.cluster_queues.get(&*deferred.queue).is_some_and(|queue| queue.spec.checks().len() == 1);
-        deferred.place.cluster.as_deref().filter(|_| has_no_other_check)
+        deferred.placement.cluster.as_deref().filter(|_| has_no_other_check)
     }
 
     /// Returns the objects to reconcile when a fleet is edited, or a queue or check that leads to a fleet.
@@ -129,7 +130,10 @@ impl ConfigCache {
 
     /// Returns the ClusterQueues that send their workloads to a fleet.
     pub fn fleet_queues(&self) -> impl Iterator<Item = ObjectRef> {
-        let queues = self.cluster_queues.iter().filter(|(_, queue)| self.fleet_name(&queue.spec).is_some());
+        let queues = self
+            .cluster_queues
+            .iter()
+            .filter(|(_, queue)| self.fleet_of_cluster_queue(&queue.spec).is_some());
         queues.map(|(key, _)| key.of(Kind::CLUSTER_QUEUE))
     }
 }

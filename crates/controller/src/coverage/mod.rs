@@ -26,11 +26,11 @@ use roadstead_api::keys;
 use roadstead_model::cluster::{
     Change, Connection, Key, Kind, KubeEvent, Lane, Meta, ObjectRef, Source, WorkQueue, Write, Writer,
 };
-use roadstead_model::resources::raise;
+use roadstead_model::resources::raise_to;
 
 use self::child::Child;
 use self::pod::{Gated, Pod};
-pub use self::pod::{Observed, PodRequest, only_gates};
+pub use self::pod::{ObservedPod, PodRequest, scheduling_gates_patch};
 use self::pod_set::AdmissionView;
 pub use self::pod_set::Uncovered;
 use self::workload_pods::{Context, WorkloadPods};
@@ -68,7 +68,7 @@ impl Coverage {
     }
 
     /// Watches the kinds of children that the cluster has now.
-    pub fn follow_children(
+    pub fn watch_children(
         &mut self,
         connection: &mut Connection,
         catalog: &Catalog,
@@ -116,7 +116,7 @@ impl Coverage {
 
     fn observe_pod(&mut self, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let (key, object) = (change.key().clone(), change.into_object());
-        let new = object.as_ref().map(Observed::read).transpose()?.flatten();
+        let new = object.as_ref().map(ObservedPod::read).transpose()?.flatten();
         let new = object.map(|pod| pod.meta).zip(new);
         if let Some((meta, observed)) = &new
             && self.update_in_place(meta, observed)
@@ -135,7 +135,7 @@ impl Coverage {
     }
 
     /// Applies a change that does not affect quota, as most changes do not. Returns false for any other change.
-    fn update_in_place(&mut self, meta: &Meta, observed @ Observed { request, .. }: &Observed) -> bool {
+    fn update_in_place(&mut self, meta: &Meta, observed @ ObservedPod { request, .. }: &ObservedPod) -> bool {
         let Some(pod) = self.pods.get_mut(&meta.key) else { return false };
         let is_same_pod = *pod.uid == meta.uid && pod.workload == request.workload;
         let pods = self.workloads.get_mut(&request.workload).filter(|_| is_same_pod);
@@ -151,7 +151,7 @@ impl Coverage {
         }
     }
 
-    fn insert(&mut self, meta: Meta, observed: Observed) {
+    fn insert(&mut self, meta: Meta, observed: ObservedPod) {
         let PodRequest { workload, pod_set, is_enforced, .. } = &observed.request;
         // The pods of one Workload share one copy of its name.
         let workload = self.workloads.get_key_value(workload).map_or(workload, |(shared, _)| shared).clone();
@@ -168,7 +168,7 @@ impl Coverage {
                 Gated { other_gates: observed.other_gates(), request: observed.request, last_reason: None };
             pod_set.gated.insert(meta.key, gated);
         } else {
-            raise(&mut pod_set.largest, &observed.request.resources);
+            raise_to(&mut pod_set.largest, &observed.request.resources);
             pod_set.running.insert(meta.key);
         }
     }
@@ -209,7 +209,7 @@ impl Coverage {
     }
 
     /// Reconciles the pods of a Workload, and enqueues the pods and children that need a write.
-    pub fn review(
+    pub fn reconcile(
         &mut self,
         key: &Key,
         (scheduler, job): (&Scheduler, &JobReport),
@@ -266,6 +266,6 @@ impl Coverage {
             return Some(Write::delete(Lane::Lifecycle, &meta).with_events([event]));
         }
         let gated = pods.pod_sets.iter().find_map(|pod_set| pod_set.gated.get(pod_set.ungating.get(key)?))?;
-        Some(Write::merge(Lane::Lifecycle, &pod.meta(key), only_gates(&gated.other_gates)))
+        Some(Write::merge(Lane::Lifecycle, &pod.meta(key), scheduling_gates_patch(&gated.other_gates)))
     }
 }

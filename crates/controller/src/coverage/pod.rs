@@ -24,7 +24,7 @@ pub struct PodRequest {
 }
 
 /// A pod as a watch or the webhook shows it.
-pub struct Observed {
+pub struct ObservedPod {
     pub request: PodRequest,
     pub gates: Vec<String>,
 }
@@ -63,7 +63,7 @@ struct Gate {
     name: String,
 }
 
-impl Observed {
+impl ObservedPod {
     /// Returns `None` for a pod that is being deleted, that names no admission, or that is queued as a job of its own.
     pub fn read(pod: &Object) -> Result<Option<Self>, String> {
         let meta = &pod.meta;
@@ -98,6 +98,6 @@ impl Pod {
 }
 
 /// Returns a merge patch that leaves a pod with only these scheduling gates.
-pub fn only_gates(names: &[String]) -> Value {
+pub fn scheduling_gates_patch(names: &[String]) -> Value {
     json!({"spec": {"schedulingGates": Vec::from_iter(names.iter().map(|name| json!({"name": name})))}})
 }

@@ -9,7 +9,7 @@ use roadstead_model::messages::Reason;
 
 use super::pod::{Gated, PodRequest};
 use crate::config_cache::ConfigCache;
-use crate::workloads::{Allowance, JobReport, Workload};
+use crate::workloads::{JobReport, PodSetQuota, Workload};
 
 #[derive(Default)]
 pub struct PodSetPods {
@@ -32,7 +32,7 @@ pub enum Uncovered {
     NotAdmitted,
     DeviceClaims,
     Oversized,
-    Full,
+    PodSetFull,
 }
 
 impl PodSetPods {
@@ -63,7 +63,7 @@ impl<'a> AdmissionView<'a> {
     /// Checks that the Workload's admission covers one more pod, beside `used` others of the pod set.
     pub fn check(&self, pod: &PodRequest, used: usize) -> Result<(), Uncovered> {
         let is_managed = self.workload.is_some_and(|workload| !workload.status.is_finished())
-            && *self.job != JobReport::Foreign;
+            && *self.job != JobReport::Unmanaged;
         if !is_managed && !pod.is_enforced {
             return Ok(());
         }
@@ -71,7 +71,7 @@ impl<'a> AdmissionView<'a> {
             status.is_admitted() && !status.is_evicted() && !meta.deleting
         };
         let workload = self.workload.filter(lets_pods_start).ok_or(Uncovered::NotAdmitted)?;
-        let allowance = Allowance::of(workload, &pod.pod_set, self.cache).ok_or(Uncovered::NotAdmitted)?;
+        let allowance = PodSetQuota::of(workload, &pod.pod_set, self.cache).ok_or(Uncovered::NotAdmitted)?;
         // Only Kueue or an earlier release can have admitted a job that has resource claims.
         let was_admitted_with_claims = || {
             let mut pod_sets = workload.spec.pod_sets.iter();
@@ -80,7 +80,7 @@ impl<'a> AdmissionView<'a> {
         if pod.has_device_claims && !was_admitted_with_claims() {
             Err(Uncovered::DeviceClaims)
         } else if used >= allowance.pods {
-            Err(Uncovered::Full)
+            Err(Uncovered::PodSetFull)
         } else if !is_small_enough(pod, &allowance) {
             Err(Uncovered::Oversized)
         } else {
@@ -90,10 +90,10 @@ impl<'a> AdmissionView<'a> {
 }
 
 /// A pod that is not enforced may go on using the resources for which its queue has no quota.
-fn is_small_enough(pod: &PodRequest, allowance: &Allowance) -> bool {
+fn is_small_enough(pod: &PodRequest, allowance: &PodSetQuota) -> bool {
     match pod.is_enforced {
         true => allowance.covers(&pod.resources),
-        false => allowance.covers(&allowance.limited(&pod.resources)),
+        false => allowance.covers(&allowance.with_quota(&pod.resources)),
     }
 }
 
@@ -113,7 +113,7 @@ impl Uncovered {
                 "OversizedPod",
                 format!("The pod requests more than Workload {workload:?} was admitted with for each pod of {pod_set:?}. It starts once the queue has quota for the difference."),
             ),
-            Self::Full => (
+            Self::PodSetFull => (
                 "PodSetFull",
                 format!("Workload {workload:?} has no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."),
             ),

@@ -16,7 +16,7 @@ struct Fixture {
 }
 
 fn put(json: &Value) -> Change {
-    Change::Put(Object::new(to_raw_value(json).unwrap()).unwrap().into())
+    Change::Applied(Object::new(to_raw_value(json).unwrap()).unwrap().into())
 }
 
 fn metadata(name: &str, second: u8) -> Value {
@@ -59,7 +59,7 @@ impl Fixture {
             coverage.observe(kind, change, work_queue).unwrap();
         }
         let workload = Key::new("team", "job");
-        coverage.review(
+        coverage.reconcile(
             &workload,
             (scheduler, &JobReport::None),
             &mut connection.writer,
@@ -76,7 +76,7 @@ impl Fixture {
     }
 
     fn admit(&mut self, id: &str, earlier_id: &str) -> Result<(), Uncovered> {
-        let request = Observed::read(&put(&pod(id, 0)).into_object().unwrap()).unwrap().unwrap().request;
+        let request = ObservedPod::read(&put(&pod(id, 0)).into_object().unwrap()).unwrap().unwrap().request;
         let pod = NewPod { request, counted_as: Some(id.into()), earlier_id: Some(earlier_id.into()) };
         self.coverage.admit(pod, (&self.scheduler, &JobReport::None), self.now.time, &mut self.work_queue)
     }
@@ -88,7 +88,7 @@ fn only_the_excess_that_remains_at_the_end_of_a_list_is_deleted() {
     for (name, second) in [("a", 1), ("b", 2), ("c", 3), ("d", 4)] {
         assert_eq!(fixture.list(put(&pod(name, second))), [""; 0]);
     }
-    assert_eq!(fixture.list(Change::Gone(Key::new("team", "a"))), [""; 0]);
+    assert_eq!(fixture.list(Change::Deleted(Key::new("team", "a"))), [""; 0]);
     assert_eq!(fixture.receive(WatchEvent::Live(9)), ["d"]);
 }
 
@@ -98,5 +98,5 @@ fn each_new_pod_is_counted_once_however_often_the_webhook_is_called_and_whatever
     assert_eq!(fixture.admit("first", "forged"), Ok(()));
     assert_eq!(fixture.admit("first-again", "first"), Ok(()));
     assert_eq!(fixture.admit("second", "forged"), Ok(()));
-    assert_eq!(fixture.admit("third", "forged"), Err(Uncovered::Full));
+    assert_eq!(fixture.admit("third", "forged"), Err(Uncovered::PodSetFull));
 }

@@ -6,14 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::EVICTED;
 use roadstead_model::cluster::{Key, Kind, KubeEvent, MAX_OWNERS_NOTIFIED, Meta, ObjectRef, Writer};
 use roadstead_model::messages::{Reason, counted};
-use roadstead_model::resources::raise;
+use roadstead_model::resources::raise_to;
 
 use super::child::{Child, Readiness};
 use super::pod::Pod;
 use super::pod_set::{AdmissionView, PodSetPods, Uncovered};
 use crate::config_cache::ConfigCache;
 use crate::workloads::{
-    Allowance, JobReport, PodReport, STATUS_MANAGER, TIME_TO_STOP, Workload, after, forced_stop_at,
+    JobReport, PodReport, PodSetQuota, STATUS_MANAGER, STOP_TIMEOUT, Workload, after, forced_stop_at,
 };
 
 /// How long pods may outlive their job before they are reported or deleted. The garbage collector or the job's operator
@@ -102,8 +102,8 @@ impl WorkloadPods {
     fn stop_at(&self, admission: AdmissionView) -> Option<Timestamp> {
         let Some(workload) = admission.reserved() else { return self.unadmitted_since };
         let deadline =
-            forced_stop_at(workload).or(self.unadmitted_since.map(|since| after(since, TIME_TO_STOP)))?;
-        let evicted = workload.status.conditions.holding(EVICTED);
+            forced_stop_at(workload).or(self.unadmitted_since.map(|since| after(since, STOP_TIMEOUT)))?;
+        let evicted = workload.status.conditions.get_if_true(EVICTED);
         if let Some(evicted) = evicted.filter(|_| admission.job.ending().is_some()) {
             // No operator will stop a job that has ended or is deleted.
             return Some(evicted.last_transition_time.into());
@@ -115,7 +115,7 @@ impl WorkloadPods {
     /// Workload without quota stops only those that are enforced.
     fn choose_what_to_stop(&mut self, context @ Context { admission, pods, .. }: &Context, is_overdue: bool) {
         let has_reservation = admission.reserved().is_some();
-        let is_managed = *admission.job != JobReport::Foreign;
+        let is_managed = *admission.job != JobReport::Unmanaged;
         let has_to_stop = |is_enforced| is_managed && is_overdue && (has_reservation || is_enforced);
         let children = self.children.iter().filter(|(_, child)| has_to_stop(child.is_enforced));
         self.to_suspend = children.map(|(object, _)| object.clone()).collect();
@@ -147,12 +147,12 @@ impl WorkloadPods {
         let are_ready = worst == Some(Readiness::ReadyButForFailedIndexes);
         let mut report = PodReport { are_ready, ..PodReport::default() };
         for pod_set in &self.pod_sets {
-            let Some(allowance) = Allowance::of(workload, &pod_set.name, cache) else { continue };
+            let Some(allowance) = PodSetQuota::of(workload, &pod_set.name, cache) else { continue };
             let used = pod_set.used();
             if used > 0 {
                 report.running.insert(pod_set.name.clone(), used.try_into().unwrap_or(i32::MAX));
             }
-            if *job == JobReport::Foreign {
+            if *job == JobReport::Unmanaged {
                 continue;
             }
             report.has_gated |= !pod_set.gated.is_empty();
@@ -161,14 +161,14 @@ impl WorkloadPods {
             let startable = pod_set.gated.values().filter(|pod| !pod.request.has_device_claims);
             // A pod beyond the pod set's count is no reason to charge the other pods more.
             for pod in startable.take(allowance.pods.saturating_sub(used)) {
-                raise(&mut largest, &pod.request.resources);
+                raise_to(&mut largest, &pod.request.resources);
             }
             if !allowance.covers(&largest) {
                 report.oversized.insert(pod_set.name.clone(), allowance.chargeable(&largest));
             }
         }
         for ((_, pod_set), wanted) in self.wanted_by_children() {
-            if wanted > 0 && Allowance::of(workload, pod_set, cache).is_some() {
+            if wanted > 0 && PodSetQuota::of(workload, pod_set, cache).is_some() {
                 let running = report.running.entry(pod_set.into()).or_default();
                 *running = wanted.max(*running);
             }
@@ -196,7 +196,7 @@ fn ungate_covered(pod_set: &mut PodSetPods, admission: AdmissionView, writer: &W
     for (key, pod) in &pod_set.gated {
         match admission.check(&pod.request, pod_set.used()) {
             Ok(()) => drop(pod_set.ungating.insert(key.clone())),
-            Err(Uncovered::Full) => break,
+            Err(Uncovered::PodSetFull) => break,
             Err(_) => {}
         }
     }
@@ -230,7 +230,7 @@ fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Write
 fn excess(pod_set: &PodSetPods, Context { admission, pods, .. }: &Context) -> Vec<Key> {
     let Some(workload) = admission.reserved() else { return Vec::new() };
     let allowed =
-        Allowance::of(workload, &pod_set.name, admission.cache).map_or(0, |allowance| allowance.pods);
+        PodSetQuota::of(workload, &pod_set.name, admission.cache).map_or(0, |allowance| allowance.pods);
     if pod_set.running.len() <= allowed {
         return Vec::new();
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use roadstead_model::cluster::{
     Action, ApiError, Change, Command, IoEvent, Key, Kind, Object, ObjectRef, Reflector, Request,
-    RequestContext, RequestSort, Source, WatchEvent,
+    RequestContext, RequestType, Source, WatchEvent,
 };
 use serde_json::Value;
 use serde_json::value::to_raw_value;
@@ -68,7 +68,7 @@ pub struct SentRequest {
     object: ObjectRef,
     action: Action,
     based_on: Option<u64>,
-    sort: RequestSort,
+    sort: RequestType,
     /// How often the server had been restored when the request was sent.
     restores: u64,
 }
@@ -152,7 +152,7 @@ impl World<'_> {
         }
         let restores = self.servers[server].restores;
         let request =
-            SentRequest { object, action, based_on: context.based_on, sort: context.sort, restores };
+            SentRequest { object, action, based_on: context.based_on, sort: context.request_type, restores };
         let (fault, applied_after) = match fault {
             Some(fault) => (fault, Duration::ZERO),
             None if self.draw_network_fault() => self.draw_lost_request(client),
@@ -199,7 +199,7 @@ impl World<'_> {
         let is_cut_off = self.list_error(client, server, object.kind).is_some();
         let result = match sort {
             _ if restores != self.servers[server].restores => Err(no_answer()),
-            RequestSort::Write => self.write(server, &object, action, based_on),
+            RequestType::Write => self.write(server, &object, action, based_on),
             _ => self.servers[server].dry_run(&object, &action, based_on),
         };
         let (after, result) =
@@ -268,9 +268,9 @@ impl World<'_> {
             let watch = watches.get(&object.kind).filter(|_| *is_open && *server == cluster);
             if watch.is_some_and(|watch| watch.is_streaming && watch.selects(&object.key, value)) {
                 let change = if *is_deleted {
-                    Change::Gone(object.key.clone())
+                    Change::Deleted(object.key.clone())
                 } else {
-                    Change::Put(read(value).into())
+                    Change::Applied(read(value).into())
                 };
                 self.send_in_order(connection, object.kind, WatchMessage::Change(change, *version));
             }

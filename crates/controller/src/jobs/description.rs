@@ -34,7 +34,7 @@ impl Description {
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
         let api_version = format!("{group}/{}", spec.version);
         Self {
-            kind: Kind::declared(api_version.trim_start_matches('/'), &spec.kind, plural),
+            kind: Kind::dynamic(api_version.trim_start_matches('/'), &spec.kind, plural),
             framework: framework.unwrap_or_else(|| format!("{group}/{}", spec.kind.to_lowercase())),
             suspend: pointer(&spec.suspend.path),
             managed_by: spec.managed_by.as_ref().map(|managed_by| pointer(&managed_by.path)),

@@ -7,7 +7,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PriorityClassRef};
 use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::FieldError;
-use roadstead_engine::{Runs, Wishes};
+use roadstead_engine::{ClusterConstraints, Runs};
 use roadstead_model::cluster::{Key, KubeEvent, Meta, Object, ObjectRef};
 use roadstead_model::cluster_constraints;
 use serde::Deserialize;
@@ -39,7 +39,7 @@ pub struct Job {
     pub in_doubt: bool,
     pub runs: Runs,
     /// What the job asks of a worker cluster.
-    pub constraints: Option<Arc<Wishes>>,
+    pub constraints: Option<Arc<ClusterConstraints>>,
     pub ended: Option<Ending>,
     /// When the operator deletes the pods that it keeps after the job's end.
     pub(super) keeps_pods_until: Option<Timestamp>,
@@ -72,14 +72,14 @@ struct Body {
 }
 
 /// True if an object names a queue, or the webhook has labelled the object as managed.
-pub fn is_marked(meta: &Meta) -> bool {
+pub fn has_queue_labels(meta: &Meta) -> bool {
     meta.label(keys::QUEUE_NAME).or(meta.label(keys::MANAGED)).is_some()
 }
 
 impl Job {
     /// Reads a job. Returns `None` for an object that is not queued.
     pub fn read(kind: &KindRef, object: Object) -> Result<Option<Self>, String> {
-        if !is_marked(&object.meta) {
+        if !has_queue_labels(&object.meta) {
             return Ok(None);
         }
         let Body { kind: kind_name, spec, status } = object.read()?;
@@ -105,7 +105,7 @@ impl Job {
         let prebuilt = meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
         let workload = group.or(prebuilt).map_or_else(|| workload_name(kind.kind(), &meta), String::from);
         let constraints =
-            cluster_constraints::read(&meta).unwrap_or_else(|_| Some(cluster_constraints::unmeetable()));
+            cluster_constraints::read(&meta).unwrap_or_else(|_| Some(cluster_constraints::unsatisfiable()));
         let still_needed = |location: PodSetLocation| Some((location.name, location.still_needed?));
         Ok(Some(Self {
             kind: kind.clone(),
@@ -171,13 +171,13 @@ impl Job {
     }
 
     /// True if the job's label names another priority class than the Workload has.
-    pub fn is_relabelled(&self, workload: &Workload) -> bool {
+    pub fn has_new_priority_class(&self, workload: &Workload) -> bool {
         let class = self.meta.label(keys::PRIORITY_CLASS).map(PriorityClassRef::workload_class);
         class.is_some() && class != workload.spec.priority_class_ref
     }
 
     /// True if the job has ended, and no longer uses any node.
-    pub fn is_spent(&self) -> bool {
+    pub fn has_ended_without_pods(&self) -> bool {
         self.ended.is_some() && !(self.active && self.kind.leaves_pods(&self.document()))
     }
 
@@ -196,7 +196,7 @@ impl Job {
     }
 
     /// Returns the names of the pod sets whose templates are not in the job itself.
-    pub fn implied_pod_sets(&self) -> Vec<String> {
+    pub fn pod_sets_without_template(&self) -> Vec<String> {
         let document = self.document();
         let locations = self.kind.pod_sets(&document).unwrap_or_default().into_iter();
         locations.filter(|location| location.template(&document).is_none()).map(|it| it.name).collect()

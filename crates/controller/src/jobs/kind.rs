@@ -51,11 +51,11 @@ pub trait JobKind: Send + Sync {
 
     /// True if an operator may create other jobs, such as a JobSet's Jobs, that the parent's Workload counts.
     fn may_have_children(&self) -> bool {
-        self.kind().definition().is_some()
+        self.kind().crd_key().is_some()
     }
 
     /// True if a Job that the operator creates while the parent is being deleted is there to clean up.
-    fn cleans_up_with_a_job(&self) -> bool {
+    fn has_cleanup_job(&self) -> bool {
         false
     }
 

@@ -40,23 +40,23 @@ use roadstead_api::config::{Configuration, CustomLabel, SourceKind};
 use roadstead_api::keys;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{
-    Access, Change, Failure, Key, Kind, Meta, ObjectRef, Owner, Source, WorkQueue,
+    Access, Change, Key, Kind, Meta, ObjectRef, Owner, Source, WorkQueue, WriteFailure,
 };
 use roadstead_model::messages::Reason;
 
-pub use self::catalog::{Catalog, WatchDiff, check_name};
-pub use self::job::{Job, is_marked};
+pub use self::catalog::{Catalog, WatchDiff, validate_job_kind_name};
+pub use self::job::{Job, has_queue_labels};
 pub use self::kind::KindRef;
 use self::pod_group::PodGroupState;
-pub use self::podset_info::as_admitted;
+pub use self::podset_info::admitted_template;
 use self::priority::Priorities;
-pub use self::reconciler::Remote;
+pub use self::reconciler::RemoteJob;
 pub use self::scope::{
     DEPLOYMENTS, PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces,
 };
 use self::start_checks::StartChecks;
 use self::stateful_sets::StatefulSets;
-pub use self::stateful_sets::group_name;
+pub use self::stateful_sets::stateful_set_group_name;
 pub use self::store::JobStore;
 use self::warnings::Warnings;
 use crate::workloads::{Scheduler, Workload};
@@ -160,7 +160,7 @@ impl Jobs {
     }
 
     /// Records a failed write. While the write may still take effect, the job does not count as stopped.
-    pub fn write_failed(&mut self, failure: &Failure, scheduler: &Scheduler) {
+    pub fn write_failed(&mut self, failure: &WriteFailure, scheduler: &Scheduler) {
         self.store.set_in_doubt(&failure.object, failure.in_doubt);
         if let Some(job) = self.store.get(&failure.object) {
             self.start_checks.write_failed(job, failure, scheduler.workload(&job.workload));
@@ -200,7 +200,7 @@ impl Jobs {
     }
 
     /// Returns the jobs of any kind that have this namespace and name.
-    pub fn named(&self, key: &Key) -> impl Iterator<Item = &Job> {
+    pub fn with_name(&self, key: &Key) -> impl Iterator<Item = &Job> {
         self.catalog.listed().filter_map(move |kind| self.get(&key.of(kind)))
     }
 
@@ -211,7 +211,7 @@ impl Jobs {
     }
 
     /// Returns why the kind of a Workload's job cannot be listed now, if it cannot.
-    pub fn why_unseen(&self, workload: &Workload) -> Option<Reason> {
+    pub fn unlisted_reason(&self, workload: &Workload) -> Option<Reason> {
         self.catalog.unlisted_reason(owner_references(&workload.meta).next()?)
     }
 

@@ -12,7 +12,7 @@ use roadstead_model::cluster::{Key, Kind, WorkQueue, Write, Writer};
 use super::pod_group::{EvaluatedGroup, PodGroup};
 use super::reconciler::JobReconciler;
 use super::warnings::Warnings;
-use super::{Job, Jobs, Remote, is_from_manager};
+use super::{Job, Jobs, RemoteJob, is_from_manager};
 use crate::workloads::{JobReport, Scheduler, Workload, after};
 
 /// Kueue's importer labels a pod and then creates its Workload, and the two watches may show that in either order.
@@ -34,7 +34,7 @@ type Boxed<'a> = Box<dyn WorkloadOwner + 'a>;
 
 impl Jobs {
     /// Pairs a Workload with its job, evaluates its pod group, and warns the jobs that cannot be queued.
-    pub fn review(
+    pub fn reconcile(
         &mut self,
         key: &Key,
         scheduler: &Scheduler,
@@ -84,12 +84,14 @@ impl Jobs {
         };
         let is_known_group = || self.groups.contains_key(&meta.key) && self.catalog.has_listed(Kind::POD);
         match &meta.controller {
-            Some(owner) if awaits_pod() || self.catalog.is_external(owner) => JobReport::Foreign,
-            Some(owner) if self.catalog.is_listed(owner) || self.catalog.lacks_crd(owner) => JobReport::Gone,
-            Some(_) => JobReport::Foreign,
-            None if meta.annotation_is_true(keys::IS_GROUP) && !is_known_group() => JobReport::Foreign,
+            Some(owner) if awaits_pod() || self.catalog.is_external(owner) => JobReport::Unmanaged,
+            Some(owner) if self.catalog.is_listed(owner) || self.catalog.lacks_crd(owner) => {
+                JobReport::Deleted
+            }
+            Some(_) => JobReport::Unmanaged,
+            None if meta.annotation_is_true(keys::IS_GROUP) && !is_known_group() => JobReport::Unmanaged,
             // Deleting a job with --cascade=orphan removes the owner reference, and leaves the label.
-            None if meta.label(keys::JOB_UID).is_some() => JobReport::Gone,
+            None if meta.label(keys::JOB_UID).is_some() => JobReport::Deleted,
             None => JobReport::None,
         }
     }
@@ -105,12 +107,12 @@ impl Jobs {
         &'a self,
         job: &'a Job,
         scheduler: &'a Scheduler,
-        remote: Remote<'a>,
+        remote: RemoteJob<'a>,
         now: Timestamp,
     ) -> impl Iterator<Item = Write> + 'a {
         let is_evaluated = !job.shares_workload() || self.groups.contains_key(&job.workload);
-        let nomination = scheduler.engine().hold(&job.workload.0);
-        let preempts_here = nomination.is_some_and(|nomination| nomination.place.cluster.is_none());
+        let nomination = scheduler.engine().deferred_admission(&job.workload.0);
+        let preempts_here = nomination.is_some_and(|nomination| nomination.placement.cluster.is_none());
         let reconciler = is_evaluated.then(|| self.reconciler(job, scheduler));
         reconciler.into_iter().flat_map(move |reconciler| reconciler.job_writes(remote, preempts_here, now))
     }

@@ -27,7 +27,7 @@ impl Jobs {
         self.awaiting_job.remove(&owner.uid);
         let is_external = self.catalog.is_external(owner) && !status.is_finished();
         let Some(job) = self.controller_of(workload).filter(|_| self.catalog.is_listed(owner)) else {
-            if is_external && scheduler.cache().fleet_for(workload).is_some() {
+            if is_external && scheduler.cache().fleet_of_workload(workload).is_some() {
                 self.awaiting_job.insert(owner.uid.clone(), key.clone());
             }
             return None;

@@ -9,7 +9,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PodSetUpdate};
 use roadstead_api::pod::Toleration;
 use roadstead_api::validation::is_label_value;
-use roadstead_model::resources::raise;
+use roadstead_model::resources::raise_to;
 use roadstead_model::workload::WorkloadRequest;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ use super::templates::{
 };
 use super::{Job, is_from_manager};
 use crate::config_cache::ConfigCache;
-use crate::workloads::{Allowance, Ending, Workload};
+use crate::workloads::{Ending, PodSetQuota, Workload};
 
 /// Adds the pod set info to each template. An error says which two values conflict.
 pub fn apply(
@@ -107,7 +107,11 @@ pub fn conflict(job: &Job, workload: &Workload, cache: &ConfigCache) -> Option<E
 }
 
 /// Returns a pod set's template, with what its flavors and admission checks have asked for so far.
-pub fn as_admitted(pod_set: &PodSet, workload: &Workload, cache: &ConfigCache) -> Result<Value, String> {
+pub fn admitted_template(
+    pod_set: &PodSet,
+    workload: &Workload,
+    cache: &ConfigCache,
+) -> Result<Value, String> {
     let mut template = serde_json::from_str(pod_set.template.json()).map_err(|error| error.to_string())?;
     updates(&pod_set.name, workload, cache).iter().try_for_each(|update| merge(&mut template, update))?;
     Ok(template)
@@ -166,11 +170,11 @@ fn admitted_requests(name: &str, workload: &Workload, cache: &ConfigCache) -> Op
     let namespace = workload.meta.key.namespace().unwrap_or_default();
     let mut request = cache.effective_requests.request(namespace, template.spec().ok()?);
     if let Some(observed) = WorkloadRequest::of(workload).observed.and_then(|all| all.pod_sets.get(name)) {
-        raise(&mut request, observed);
+        raise_to(&mut request, observed);
     }
     let mut entries =
         BTreeMap::from_iter(request.iter().map(|(resource, amount)| (resource.as_str(), amount.to_string())));
-    let allowance = Allowance::of(workload, name, cache)?;
+    let allowance = PodSetQuota::of(workload, name, cache)?;
     entries.extend(allowance.uncharged().map(|resource| (resource, String::new())));
     Some(Vec::from_iter(entries.iter().map(|(resource, amount)| format!("{resource}={amount}"))).join(","))
 }

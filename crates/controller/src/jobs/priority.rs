@@ -40,8 +40,8 @@ impl Priorities {
             if kind == Kind::WORKLOAD_PRIORITY { &mut self.workload_classes } else { &mut self.pod_classes };
         let key = change.key().clone();
         let old = match change {
-            Change::Put(object) => classes.insert(key.clone(), object.read()?),
-            Change::Gone(_) => classes.remove(&key),
+            Change::Applied(object) => classes.insert(key.clone(), object.read()?),
+            Change::Deleted(_) => classes.remove(&key),
         };
         if kind == Kind::WORKLOAD_PRIORITY
             && classes.get(&key).map(|new| new.value) != old.map(|old| old.value)
@@ -55,7 +55,7 @@ impl Priorities {
     }
 
     /// Enqueues the Workloads whose class has a new value.
-    pub fn refresh(
+    pub fn enqueue_outdated(
         &mut self,
         changed_classes: &BTreeSet<Key>,
         scheduler: &Scheduler,
@@ -64,7 +64,7 @@ impl Priorities {
         for workload in scheduler.workloads() {
             let class = workload_priority_class(&workload.spec);
             if class.is_some_and(|name| changed_classes.contains(name))
-                && self.other_value(workload).is_some()
+                && self.pending_class_value(workload).is_some()
             {
                 self.outdated.insert(workload.meta.key.clone());
                 work_queue.enqueue(workload.meta.key.of(Kind::WORKLOAD));
@@ -75,20 +75,21 @@ impl Priorities {
     /// Forgets a Workload that has its class's value by now, or that is deleted.
     pub fn reconcile(&mut self, key: &Key, scheduler: &Scheduler) {
         if self.outdated.contains(key)
-            && scheduler.workload(key).and_then(|workload| self.other_value(workload)).is_none()
+            && scheduler.workload(key).and_then(|workload| self.pending_class_value(workload)).is_none()
         {
             self.outdated.remove(key);
         }
     }
 
     pub fn workload_write(&self, workload: &Workload) -> Option<Write> {
-        let value = self.outdated.contains(&workload.meta.key).then(|| self.other_value(workload))??;
+        let value =
+            self.outdated.contains(&workload.meta.key).then(|| self.pending_class_value(workload))??;
         let patch = json!({"metadata": class_value_patch(value), "spec": {"priority": value}});
         Some(Write::merge(Lane::Intake, &workload.meta, patch))
     }
 
     /// Returns the value of a Workload's class, if the Workload has yet to get it. An offer keeps its manager's value.
-    pub fn other_value(&self, Workload { meta, spec, status }: &Workload) -> Option<i32> {
+    pub fn pending_class_value(&self, Workload { meta, spec, status }: &Workload) -> Option<i32> {
         let value = self.workload_classes.get(workload_priority_class(spec)?)?.value;
         let follows_class = !status.is_finished() && !meta.deleting && !is_from_manager(meta);
         let is_new = meta.annotation(keys::CLASS_VALUE) != Some(&value.to_string());

@@ -35,7 +35,7 @@ impl Job {
     }
 
     /// Returns the fields that are set in the job's spec.
-    pub fn fields(&self) -> Fields {
+    pub fn spec_fields(&self) -> Fields {
         fields_of(&self.document())
     }
 
@@ -61,7 +61,7 @@ impl Job {
         is_same(keys::HOME_WORKLOAD) && is_same(keys::ATTEMPT)
     }
 
-    pub fn works_in_parts(&self) -> bool {
+    pub fn keeps_progress(&self) -> bool {
         self.kind.keeps_progress(&self.document())
     }
 
@@ -73,11 +73,12 @@ impl Job {
 
     /// True if the copy lacks progress that it was sent with, or that was too long to send.
     pub fn is_ahead_of(&self, copy: &Self) -> bool {
-        copy.resumed_status().is_some() || self.checkpoint().is_none() && copy.status_after(self).is_some()
+        copy.resumed_status().is_some()
+            || self.checkpoint().is_none() && copy.status_with_progress_of(self).is_some()
     }
 
     /// Returns this job's status with the progress of `copy`, or `None` if this job has come that far already.
-    pub fn status_after(&self, copy: &Self) -> Option<Value> {
+    pub fn status_with_progress_of(&self, copy: &Self) -> Option<Value> {
         self.kind.resumed_status(&self.document(), &copy.kind.checkpoint(&copy.document())?)
     }
 

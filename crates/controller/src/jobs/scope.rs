@@ -36,17 +36,17 @@ pub struct Scope {
     /// The kinds that are queued as jobs, including those whose CRD the cluster does not have yet.
     pub kinds: Vec<KindRef>,
     /// The kinds for which the chart grants no RBAC: those of JobKinds, and those that other controllers queue.
-    pub declared: Vec<Kind>,
+    pub custom_kinds: Vec<Kind>,
     pub parents: Vec<(Kind, &'static str)>,
     /// True if a pod with none of those parents is queued.
     pub plain_pods: bool,
     /// The namespaces that have a LocalQueue named `default`.
     pub with_default_queue: BTreeSet<String>,
     /// True if a job that has no queue is suspended all the same.
-    pub holds_all: bool,
+    pub manage_jobs_without_queue_name: bool,
     /// The namespaces in which the two fields above apply.
-    pub selector: LabelSelector,
-    pub exempt: Vec<String>,
+    pub namespace_selector: LabelSelector,
+    pub exempt_namespaces: Vec<String>,
     /// The prefixes of the resources that are never charged.
     pub excluded_resources: Vec<String>,
     /// The kinds that other controllers queue through Workloads.
@@ -65,24 +65,24 @@ impl Scope {
         let declared = catalog.declared().chain(catalog.external()).map(|kind| kind.kind());
         Self {
             kinds: catalog.kinds().filter(is_queued).cloned().collect(),
-            declared: declared.chain(external.iter().copied()).collect(),
+            custom_kinds: declared.chain(external.iter().copied()).collect(),
             parents,
             plain_pods,
             with_default_queue: defaults.filter_map(|key| key.namespace()).map(String::from).collect(),
-            holds_all: config.manage_jobs_without_queue_name,
-            selector: config.managed_jobs_namespace_selector.clone().unwrap_or_default(),
-            exempt: exempt_namespaces(config).map(String::from).into(),
+            manage_jobs_without_queue_name: config.manage_jobs_without_queue_name,
+            namespace_selector: config.managed_jobs_namespace_selector.clone().unwrap_or_default(),
+            exempt_namespaces: exempt_namespaces(config).map(String::from).into(),
             excluded_resources: config.resources.exclude_resource_prefixes.clone(),
             external,
         }
     }
 
-    pub fn queued(&self) -> impl Iterator<Item = Kind> {
+    pub fn queued_kinds(&self) -> impl Iterator<Item = Kind> {
         self.kinds.iter().map(|kind| kind.kind()).chain(self.parents.iter().map(|(kind, _)| *kind))
     }
 
     /// Returns the kinds whose operators create pods through other objects, which are then children of a queued job.
-    pub fn operated(&self) -> impl Iterator<Item = Kind> {
+    pub fn kinds_with_children(&self) -> impl Iterator<Item = Kind> {
         let parents = self.kinds.iter().chain(kinds::built_in()).filter(|kind| kind.may_have_children());
         BTreeSet::from_iter(parents.map(|kind| kind.kind())).into_iter()
     }
@@ -91,7 +91,9 @@ impl Scope {
     pub fn unsupported(&self) -> impl Iterator<Item = Unsupported> {
         let is_queued = |kind: Kind| match kind {
             Kind::POD => self.plain_pods,
-            _ => self.queued().any(|own| own.api_version == kind.api_version && own.plural == kind.plural),
+            _ => self
+                .queued_kinds()
+                .any(|own| own.api_version == kind.api_version && own.plural == kind.plural),
         };
         Unsupported::all().filter(move |it| !is_queued(it.kind) && !self.external.contains(&it.kind))
     }
@@ -101,9 +103,14 @@ impl Scope {
     pub fn source(&self, kind: Kind) -> Source {
         let label = match kind {
             Kind::POD => keys::MANAGED,
-            _ if self.holds_all => "",
+            _ if self.manage_jobs_without_queue_name => "",
             _ => keys::QUEUE_NAME,
         };
-        Source { labels: label.into(), fields: outside(&self.exempt), optional: true, ..Source::all(kind) }
+        Source {
+            labels: label.into(),
+            fields: outside(&self.exempt_namespaces),
+            optional: true,
+            ..Source::all(kind)
+        }
     }
 }

@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use roadstead_model::cluster::{Failure, Key, ObjectRef, WorkQueue};
+use roadstead_model::cluster::{Key, ObjectRef, WorkQueue, WriteFailure};
 use roadstead_model::messages::{Reason, excerpt};
 
 use super::Job;
@@ -33,7 +33,7 @@ impl StartChecks {
         self.results.insert(job.object(), (job.meta.generation, None));
     }
 
-    pub fn write_failed(&mut self, job: &Job, failure: &Failure, workload: Option<&Workload>) {
+    pub fn write_failed(&mut self, job: &Job, failure: &WriteFailure, workload: Option<&Workload>) {
         let was_start = failure.commits_quota || failure.is_dry_run;
         if let Some(fields) = failure.error.unknown_fields() {
             self.unknown_fields.insert(job.object(), (job.meta.generation, excerpt(fields)));
@@ -57,7 +57,7 @@ impl StartChecks {
 
     /// Enqueues the jobs that have waited for this CRD to change.
     pub fn retry_jobs_of_crd(&mut self, crd: &Key, work_queue: &mut WorkQueue) {
-        let retried = self.unknown_fields.extract_if(|job, _| job.kind.definition().as_ref() == Some(crd));
+        let retried = self.unknown_fields.extract_if(|job, _| job.kind.crd_key().as_ref() == Some(crd));
         work_queue.extend(retried.map(|(job, _)| job));
     }
 
@@ -72,7 +72,7 @@ impl StartChecks {
     /// Returns why the API server would refuse to start a job, if that is known.
     pub fn blocker(&self, job: &Job) -> Option<Reason> {
         let message = if let Some(fields) = current(&self.unknown_fields, job)
-            && let Some(crd) = job.kind.kind().definition()
+            && let Some(crd) = job.kind.kind().crd_key()
         {
             format!(
                 "The job cannot be started, since the CRD {crd} would drop what ties its pods to their admission \

@@ -30,7 +30,7 @@ struct Spec {
 }
 
 /// Returns the name of a StatefulSet's pod group, which is also the name of its Workload.
-pub fn group_name(set: &Meta) -> String {
+pub fn stateful_set_group_name(set: &Meta) -> String {
     let prebuilt = set.annotation_or_label(keys::PREBUILT_WORKLOAD);
     prebuilt.map_or_else(|| workload_name(Kind::STATEFUL_SET, set), String::from)
 }
@@ -46,7 +46,7 @@ impl StatefulSets {
         let new: Option<Stored<Spec>> = change.into_object().map(Object::into_stored).transpose()?;
         let old = self.workload_of.remove(&key).and_then(|workload| self.sets.remove(&workload));
         if let Some(Stored { meta, spec, .. }) = new {
-            let workload = key.sibling(&group_name(&meta));
+            let workload = key.sibling(&stateful_set_group_name(&meta));
             let gated_by = meta.annotation(keys::ADMISSION_GATED_BY).map(String::from);
             let set = StatefulSet { replicas: spec.replicas.unwrap_or(1), gated_by };
             work_queue.extend((old.as_ref() != Some(&set)).then(|| workload.of(Kind::WORKLOAD)));

@@ -5,7 +5,7 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::workloads::{OUT_OF_SYNC, OWNER_GONE};
+use crate::workloads::{OUT_OF_SYNC, OWNER_NOT_FOUND};
 
 const TIME: &str = "2026-01-01T00:00:00Z";
 
@@ -56,17 +56,17 @@ fn reconcile(
     jobs.refresh_kinds(work_queue);
     jobs.set_access(kind, &Ok(()), &scheduler, work_queue);
     for manifest in manifests {
-        jobs.observe(kind, Change::Put(object(manifest).into()), work_queue).unwrap();
+        jobs.observe(kind, Change::Applied(object(manifest).into()), work_queue).unwrap();
     }
     scheduler.observe_workload(key.clone(), workload.map(|json| object(json).into_stored().unwrap()));
-    jobs.review(key, &scheduler, &mut writer, now.time, work_queue);
+    jobs.reconcile(key, &scheduler, &mut writer, now.time, work_queue);
     (jobs, scheduler, writer)
 }
 
 /// Returns an object as a write leaves it, or `"deleted"`.
 fn apply(write: Write, mut stored: Value) -> Value {
     let mut connection = Connection::open([], Now::read());
-    connection.writer.consider(Key::new("team", "any").of(Kind::JOB), |_, _| Some(write.clone()));
+    connection.writer.schedule_if_needed(Key::new("team", "any").of(Kind::JOB), |_, _| Some(write.clone()));
     connection.writer.flush(|_, _| Some(write.clone()));
     let Command::Send(request) = connection.take_commands().remove(0) else { panic!("nothing was sent") };
     match request.action {
@@ -132,7 +132,7 @@ fn a_job_and_its_workload_get_the_next_write_of_their_life_cycle() {
         let (jobs, scheduler, writer) =
             reconcile(kind, std::slice::from_ref(&manifest), &key, stored.as_ref());
         let job = jobs.referring_to(&key).next().unwrap();
-        let remote = if status == Some(&placed) { Remote::Copy(&copy) } else { Remote::Unknown };
+        let remote = if status == Some(&placed) { RemoteJob::Copy(&copy) } else { RemoteJob::Unknown };
         let to_job = jobs.job_writes(job, &scheduler, remote, Now::read().time).next();
         let to_workload = jobs.workload_write(&key, &scheduler, &writer);
         assert_eq!(to_job.iter().chain(&to_workload).count(), expected.iter().count(), "{case}");
@@ -179,13 +179,13 @@ fn each_pod_of_a_group_has_a_membership_and_the_group_ends_when_its_pods_do() {
         (&["Succeeded", "Failed final"], "Retained Retained", Some("Failed")),
         (&["Succeeded", "Succeeded"], "Retained Retained", Some("Succeeded")),
         (&[""], "-", Some(OUT_OF_SYNC)),
-        (&["deleting", "deleting"], "- -", Some(OWNER_GONE)),
+        (&["deleting", "deleting"], "- -", Some(OWNER_NOT_FOUND)),
     ] {
         let manifests =
             Vec::from_iter(["a", "b", "c"].iter().zip(pods).map(|(name, pod)| group_pod(name, pod)));
         let metas = Vec::from_iter(manifests.iter().map(|pod| object(pod).meta));
         let owners = metas.iter().zip(pods).filter(|(_, traits)| !traits.contains("new"));
-        let owners = Vec::from_iter(owners.map(|(meta, _)| Owner::new(Kind::POD, meta).shared()));
+        let owners = Vec::from_iter(owners.map(|(meta, _)| Owner::new(Kind::POD, meta).non_controller()));
         let group = json!({"annotations": {keys::IS_GROUP: "true"}, "ownerReferences": owners});
         let (key, stored) =
             (Key::new("team", "duet"), with(workload("duet", 2, group), &[&reserved(&["Admitted"])]));

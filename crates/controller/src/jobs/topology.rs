@@ -1,9 +1,9 @@
 //! Reads the topology requests in a job's templates, and gates the pods until each has its topology domain.
 
 use roadstead_api::keys;
-use roadstead_api::kueue::{TopologyFault, TopologyRequest, topology_fault};
+use roadstead_api::kueue::{TopologyError, TopologyRequest, topology_error};
 use roadstead_api::validation::FieldError;
-use roadstead_model::spelling::near_miss_of_topology;
+use roadstead_model::spelling::topology_key_warning;
 use serde_json::{Value, json};
 
 use super::Job;
@@ -16,21 +16,21 @@ use crate::workloads::Workload;
 
 /// Returns one request for each pod set.
 pub fn requests(job: &Value, locations: &[PodSetLocation]) -> Result<Vec<TopologyRequest>, FieldError> {
-    let to_error = |location: &PodSetLocation, TopologyFault { setting, problem }| {
+    let to_error = |location: &PodSetLocation, TopologyError { setting, problem }| {
         let annotations = field_name(&format!("{}{ANNOTATIONS}", location.template_path));
         FieldError::new(format!("{annotations}[{}]", setting.annotation), problem)
     };
     let read = |location: &PodSetLocation| {
         let templates = || location.effective.iter().chain(location.template(job));
         let find = |key: &str| templates().find_map(|template| annotation(template, key));
-        let request = location.topology.clone().annotated(find);
+        let request = location.topology.clone().with_annotations(find);
         request.map_err(|fault| to_error(location, fault))
     };
     let requests = locations.iter().map(read).collect::<Result<Vec<_>, _>>()?;
     // A pod is only a part of its pod set and of its group, so those are validated on the Workload.
     let is_pod = locations.iter().any(|location| location.template_path.is_empty());
     let counts = locations.iter().map(|location| if is_pod { 0 } else { location.count });
-    let fault = topology_fault(requests.iter().map(Some).zip(counts), !is_pod);
+    let fault = topology_error(requests.iter().map(Some).zip(counts), !is_pod);
     fault.and_then(|(index, fault)| Some(to_error(locations.get(index)?, fault))).map_or(Ok(requests), Err)
 }
 
@@ -38,11 +38,11 @@ pub fn requests(job: &Value, locations: &[PodSetLocation]) -> Result<Vec<Topolog
 pub fn near_miss(job: &Job) -> Option<String> {
     let own = Vec::from_iter(job.meta.annotations.keys().map(String::as_str));
     if !job.kind.creates_pods() {
-        return near_miss_of_topology(&[], own);
+        return topology_key_warning(&[], own);
     }
     let templates = Vec::from_iter(job.pod_sets.iter().map(templates::to_json));
     let annotations = templates.iter().filter_map(|template| template.pointer(ANNOTATIONS)?.as_object());
-    near_miss_of_topology(&own, annotations.flat_map(|map| map.keys()).map(String::as_str))
+    topology_key_warning(&own, annotations.flat_map(|map| map.keys()).map(String::as_str))
 }
 
 /// Gates each pod set that has a topology assignment. Its pods are recognised by a topology annotation.
@@ -51,7 +51,8 @@ pub fn add_gates(kind: &dyn JobKind, job: &mut Value, Workload { status, .. }: &
     let locations = assigned().next().map(|_| templates::locations(kind, job)).unwrap_or_default();
     for location in locations.iter().filter(|location| assigned().any(|it| it.name == location.name)) {
         let Some(template) = job.pointer_mut(&location.template_path) else { continue };
-        let has_request = |template: &Value| TopologyRequest::is_in(|key| annotation(template, key));
+        let has_request =
+            |template: &Value| TopologyRequest::is_in_annotations(|key| annotation(template, key));
         if !location.effective.iter().chain([&*template]).any(has_request) {
             set(template, &entry(ANNOTATIONS, keys::UNCONSTRAINED_TOPOLOGY), "true");
         }

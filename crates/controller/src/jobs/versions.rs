@@ -38,7 +38,7 @@ fn oldest_release(kind: Kind, role: Role) -> String {
 }
 
 /// Returns the release that a cluster needs in order to send jobs of this kind to workers.
-pub fn for_a_manager(kind: Kind) -> String {
+pub fn oldest_for_manager(kind: Kind) -> String {
     oldest_release(kind, Role::Manager)
 }
 
@@ -64,11 +64,11 @@ pub fn check_operator(kind: &KindRef, crd: &Value, role: Role) -> Option<String>
 
 fn missing_from_crd(kind: &KindRef, crd: &Value, role: Role) -> Option<String> {
     let spec = &kind.description().spec;
-    let Some(version) = schemas::served(crd).find(|served| served["name"] == spec.version) else {
+    let Some(version) = schemas::served_versions(crd).find(|served| served["name"] == spec.version) else {
         return Some(format!("version {}", spec.version));
     };
     let managed_by = spec.managed_by.iter().filter(|_| role == Role::Manager).map(|field| &*field.path.0);
     let patches = kind.has_runtime().then_some("spec.runtimePatches");
     let mut needed = [&*spec.suspend.path.0].into_iter().chain(managed_by).chain(patches);
-    needed.find(|path| !schemas::keeps(version, path)).map(|path| format!("field {path}"))
+    needed.find(|path| !schemas::stores_field(version, path)).map(|path| format!("field {path}"))
 }

@@ -78,7 +78,7 @@ impl Jobs {
 
     /// Gives a Workload the priority class that its job now names.
     pub(super) fn update_priority_class(&self, job: &Job, workload: &Workload) -> Option<Write> {
-        let is_due = job.is_relabelled(workload) && !workload.status.is_finished();
+        let is_due = job.has_new_priority_class(workload) && !workload.status.is_finished();
         let (class, priority) = is_due.then(|| self.priorities.of(job))?.ok()?;
         let spec = json!({"priorityClassRef": class, "priority": priority});
         Some(update(job, workload, json!({"metadata": class_value_patch(priority), "spec": spec})))

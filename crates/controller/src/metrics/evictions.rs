@@ -53,8 +53,9 @@ impl Evictions {
                 self.after_ready.with_label_values(&[queue, reason, cause]).observe(seconds);
             }
         }
-        let is_released = old.status.reservation().is_some() && !new.status.conditions.holds(QUOTA_RESERVED);
-        if let Some(evicted) = old.status.conditions.holding(EVICTED).filter(|_| is_released) {
+        let is_released =
+            old.status.reservation().is_some() && !new.status.conditions.is_true(QUOTA_RESERVED);
+        if let Some(evicted) = old.status.conditions.get_if_true(EVICTED).filter(|_| is_released) {
             let reason = evicted.reason.split("DueTo").next().unwrap_or_default();
             let seconds = update.seconds_since(evicted.last_transition_time);
             self.until_released.with_label_values(&[queue, reason]).observe(seconds);

@@ -40,8 +40,9 @@ impl Latencies {
     }
 
     pub fn record_gate_removal(&self, workload: &Workload, gate: &str, cache: &ConfigCache, now: Timestamp) {
-        let queue = cache.queue_of(workload).filter(|queue| cache.cluster_queues.contains_key(*queue));
-        if let Some((queue, admitted)) = queue.zip(workload.status.conditions.holding(ADMITTED)) {
+        let queue =
+            cache.cluster_queue_of(workload).filter(|queue| cache.cluster_queues.contains_key(*queue));
+        if let Some((queue, admitted)) = queue.zip(workload.status.conditions.get_if_true(ADMITTED)) {
             let labels = [gate, queue, &workload.meta.annotation_is_true(keys::IS_GROUP).to_string()];
             self.gate_removal.with_label_values(&labels).observe(seconds(admitted.last_transition_time, now));
         }

@@ -93,7 +93,7 @@ impl Metrics {
     }
 
     /// Records an update to a Workload. A missing queue gets no series, since nothing would ever delete them.
-    pub fn count(
+    pub fn record_update(
         &self,
         old: &Workload,
         new: &Workload,
@@ -101,7 +101,7 @@ impl Metrics {
         engine: &Engine,
         now: Timestamp,
     ) {
-        let queue = cache.queue_of(old).filter(|queue| cache.cluster_queues.contains_key(*queue));
+        let queue = cache.cluster_queue_of(old).filter(|queue| cache.cluster_queues.contains_key(*queue));
         let Some(queue) = queue else { return };
         let update = Update { old, new, now };
         let class = new.spec.priority_class_ref.as_ref().map_or("", |class| &class.name);
@@ -155,6 +155,6 @@ impl Metrics {
 }
 
 /// Describes every counter and histogram, for the manual's reference.
-pub fn described_metrics() -> prometheus::Result<Vec<prometheus::core::Desc>> {
+pub fn metric_descriptions() -> prometheus::Result<Vec<prometheus::core::Desc>> {
     Ok(Metrics::register(&Registry::new(), &Configuration::default())?.families.descriptions)
 }

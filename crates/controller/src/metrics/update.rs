@@ -15,12 +15,12 @@ pub struct Update<'a> {
 
 impl Update<'_> {
     pub fn became_true(&self, type_: &str) -> Option<&Condition> {
-        self.new.status.conditions.holding(type_).filter(|_| !self.old.status.conditions.holds(type_))
+        self.new.status.conditions.get_if_true(type_).filter(|_| !self.old.status.conditions.is_true(type_))
     }
 
     /// Returns for how many seconds a condition has been true, if it is true in this version.
     pub fn true_for(&self, version: &Workload, type_: &str) -> Option<f64> {
-        Some(self.seconds_since(version.status.conditions.holding(type_)?.last_transition_time))
+        Some(self.seconds_since(version.status.conditions.get_if_true(type_)?.last_transition_time))
     }
 
     /// Returns whole seconds, since stored times have no fractions.

@@ -79,7 +79,7 @@ impl MultiKueue {
         if !spec.active || meta.deleting || status.is_finished() || status.placed_on().is_some() {
             return None;
         }
-        let fleet = cache.fleets.configs.get(cache.fleet_for(workload)?)?;
+        let fleet = cache.fleets.configs.get(cache.fleet_of_workload(workload)?)?;
         // A backup may contain a job that had no Workload yet, so the job's age counts.
         let owners = home.jobs.owners(workload).map(|job| &job.meta);
         let oldest = owners.min_by_key(|job| job.created).unwrap_or(meta);

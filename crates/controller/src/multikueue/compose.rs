@@ -11,7 +11,7 @@ use roadstead_model::queues::selects;
 use serde_json::{Value, json};
 
 use super::copies::Copies;
-use super::identity::{Marks, lease_name};
+use super::identity::{RemoteMeta, lease_name};
 use super::offer_updates::priority_text;
 use super::worker::suffixed_name;
 use crate::jobs::Job;
@@ -51,7 +51,7 @@ impl<'a> Copies<'a, '_> {
         let (key, Target { local_queue, is_renamed, .. }) = (&workload.meta.key, self.target(workload));
         let (offer_key, queue) = match offer {
             Some(offer) => (self.worker.remote_name(key.of(Kind::WORKLOAD)), offer.spec.queue_name.as_str()),
-            None => (self.assign_name(key, is_renamed, &mut Marks::default()), local_queue.name()),
+            None => (self.assign_name(key, is_renamed, &mut RemoteMeta::default()), local_queue.name()),
         };
         let mut metadata = self.identity.metadata_for(&job.meta, workload, self.cluster);
         metadata.annotate(keys::HOME_JOB, &job.meta.uid);
@@ -83,14 +83,14 @@ impl<'a> Copies<'a, '_> {
         let local_queue = cache.remote_queue(&home_queue, self.cluster.name());
         let at_home = [&home_queue, &local_queue].map(|key| cache.local_queues.get(key));
         let is_home = at_home.iter().flatten().any(|queue| self.worker.cache.has_local_queue(&queue.meta));
-        let fleet = cache.fleet_for(workload);
+        let fleet = cache.fleet_of_workload(workload);
         let settings = fleet.and_then(|fleet| cache.fleets.cluster_settings(fleet, self.cluster.name()));
         let is_renamed = is_home || settings.is_some_and(|settings| settings.rename_copies);
         Target { local_queue, is_home, is_renamed }
     }
 
     /// Returns an object's name on the worker. If the name differs from the original, `metadata` records the original.
-    fn assign_name(&self, original: &Key, is_renamed: bool, metadata: &mut Marks) -> Key {
+    fn assign_name(&self, original: &Key, is_renamed: bool, metadata: &mut RemoteMeta) -> Key {
         if !is_renamed {
             return original.clone();
         }
@@ -112,7 +112,7 @@ impl<'a> Copies<'a, '_> {
         if !rules.is_empty() {
             // The worker compares the offer with the copy, so a pod set without a template in the job is not changed.
             let job = self.home.jobs.owners(workload).next();
-            let implied = job.map(Job::implied_pod_sets).unwrap_or_default();
+            let implied = job.map(Job::pod_sets_without_template).unwrap_or_default();
             for pod_set in spec.pod_sets.iter_mut().filter(|pod_set| !implied.contains(&pod_set.name)) {
                 pod_set.template = overridden(&pod_set.template, &rules).unwrap_or(pod_set.template.clone());
             }
@@ -123,7 +123,7 @@ impl<'a> Copies<'a, '_> {
     fn overrides(&self, workload: &Workload) -> Vec<&'a Override> {
         let (cache, engine) = (self.home.scheduler.cache(), self.home.scheduler.engine());
         let Some(worker) = engine.worker(self.cluster.name()) else { return Vec::new() };
-        let policy = cache.fleet_for(workload).and_then(|fleet| cache.fleets.policy(fleet));
+        let policy = cache.fleet_of_workload(workload).and_then(|fleet| cache.fleets.policy(fleet));
         let rules = policy.into_iter().flat_map(|policy| &policy.overrides);
         rules.filter(|rule| selects(rule.cluster_selector.as_ref(), &worker.labels)).collect()
     }

@@ -18,8 +18,8 @@ use crate::workloads::Workload;
 pub fn dependencies_of(workload: &Workload, home: ManagerView) -> Vec<ObjectReference> {
     let cache = home.scheduler.cache();
     let of_pods = home.jobs.owners(workload).flat_map(Job::own_dependencies);
-    let all = dependencies::of(&workload.spec.pod_sets).into_iter().chain(of_pods.cloned());
-    let policy = cache.fleet_for(workload).and_then(|fleet| cache.fleets.policy(fleet));
+    let all = dependencies::of_pod_sets(&workload.spec.pod_sets).into_iter().chain(of_pods.cloned());
+    let policy = cache.fleet_of_workload(workload).and_then(|fleet| cache.fleets.policy(fleet));
     dependencies::in_policy(all, workload.meta.key.namespace().unwrap_or_default(), policy)
 }
 
@@ -41,7 +41,7 @@ impl MultiKueue {
         if has_started || !awaits_placement || !offer.status.is_admitted() {
             return None;
         }
-        let mut owner = Owner::new(Kind::WORKLOAD, &offer.meta).shared();
+        let mut owner = Owner::new(Kind::WORKLOAD, &offer.meta).non_controller();
         owner.name = worker.remote_name(key.of(Kind::WORKLOAD)).name().into();
         Some(DependencySync {
             identity: self.registry.identity.clone(),

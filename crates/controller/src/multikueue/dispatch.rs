@@ -18,7 +18,7 @@ use crate::workloads::{AttemptState, JobReport, OfferOutcome, OfferRef, Schedule
 impl MultiKueue {
     /// Evaluates a Workload's attempts, and enqueues its offers and copies on their workers. Returns the workers' new
     /// answers, for the engine.
-    pub fn review_attempts(
+    pub fn reconcile_attempts(
         &mut self,
         (key, job): (&Key, &JobReport),
         home: ManagerView,
@@ -85,7 +85,7 @@ impl MultiKueue {
         now: Now,
     ) -> Option<(Option<Feedback>, Option<Instant>)> {
         let workload = home.scheduler.workload(offer.workload)?;
-        let settings = home.scheduler.cache().settings_for(workload);
+        let settings = home.scheduler.cache().fleet_settings_for(workload);
         let limits = self.limits(offer, workload, &settings, home, now);
         let check = |worker| self.migrations.check(offer, worker, home.scheduler, &settings, now.steady);
         let MigrationCheck { scheduler_message, recheck_at } =
@@ -125,12 +125,13 @@ impl MultiKueue {
         let ineligible = match &fencing {
             _ if cordon.is_some() => Some("is cordoned"),
             Some(Some(Err(_))) => Some("cannot fence its jobs"),
-            _ => (is_unchecked && !home.scheduler.may_bid(offer)).then_some("could not take the job"),
+            _ => (is_unchecked && !home.scheduler.is_eligible_worker(offer))
+                .then_some("could not take the job"),
         };
         Limits {
             ineligible,
             defers_placement: fencing == Some(None) || self.blocker(workload).is_some(),
-            is_trial: home.scheduler.is_on_trial(offer.workload),
+            is_trial: home.scheduler.is_trial_offer(offer.workload),
             draining: matches!(cordon, Some(Cordon::Draining | Cordon::Lost)),
             given_up: cordon == Some(Cordon::Lost),
             ..limits
@@ -159,7 +160,7 @@ impl MultiKueue {
         if unlisted.is_some() && !is_crd_deleted || !worker.can_use_namespace_of(key) {
             return Observation::CannotList;
         }
-        let outage = || worker.rejections.outages().find(|outage| outage.concerns(namespace, kind.as_ref()));
+        let outage = || worker.rejections.outages().find(|outage| outage.affects(namespace, kind.as_ref()));
         let refusal = worker.rejections.refusal(key).cloned().map(Rejection::OfJob);
         let leaving = copies.jobs_with_copies(workload).take_while(|_| is_leaving(workload));
         let since_last_answer = worker.liveness.last_answer.map(|at| now.steady - at);
@@ -198,7 +199,7 @@ impl MultiKueue {
                     worker.liveness.unresponsive_since = Some(now.steady);
                     worker.sync_at = Some(now.steady);
                 }
-                Some(OfferOutcome::Refused { refusal, alone: only_this_workload })
+                Some(OfferOutcome::Refused { refusal, is_specific: only_this_workload })
             }
         }
     }
@@ -228,9 +229,9 @@ impl MultiKueue {
 fn progress((job, copy): (&Job, &Job)) -> Progress {
     if !copy.kind.can_be_suspended_again() || copy.ended.is_some() || copy.meta.deleting {
         Progress::Saved
-    } else if job.status_after(copy).is_some() {
+    } else if job.status_with_progress_of(copy).is_some() {
         Progress::Unsaved
-    } else if (!copy.is_suspended() || copy.active) && job.works_in_parts() {
+    } else if (!copy.is_suspended() || copy.active) && job.keeps_progress() {
         Progress::Growing
     } else {
         Progress::Saved

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use roadstead_engine::{Bar, Name, PreemptionPolicy};
+use roadstead_engine::{FilterRejection, Name, PreemptionPolicy};
 use roadstead_model::cluster::{Key, Kind, Now, ObjectRef, WorkQueue};
 use roadstead_model::queues::local_queue_id;
 
@@ -18,15 +18,17 @@ use crate::workloads::Workload;
 fn may_evict_on(cluster: &str, worker: &Worker, workload: &Workload, home: ManagerView) -> bool {
     let (Workload { meta, spec, .. }, cache) = (workload, home.scheduler.cache());
     let is_in_fleet =
-        || cache.fleet_for(workload).is_some_and(|fleet| cache.fleets.has_worker(fleet, cluster));
+        || cache.fleet_of_workload(workload).is_some_and(|fleet| cache.fleets.has_worker(fleet, cluster));
     // The capacity that the worker shows may be out of date, so only its preemption policy rules evictions out.
     let may_preempt = || {
         let local_queue = local_queue_id(&cache.remote_queue(&meta.key.sibling(&spec.queue_name), cluster));
         let queue = worker.cache.cluster_queues_behind(&[local_queue]).next();
         queue.is_none_or(|queue| queue.preemption != PreemptionPolicy::default())
     };
-    match home.scheduler.engine().hold(&meta.key.0) {
-        Some(deferred) => deferred.place.cluster.as_deref().map_or_else(is_in_fleet, |name| name == cluster),
+    match home.scheduler.engine().deferred_admission(&meta.key.0) {
+        Some(deferred) => {
+            deferred.placement.cluster.as_deref().map_or_else(is_in_fleet, |name| name == cluster)
+        }
         None => is_offered_to(cluster, workload) && may_preempt(),
     }
 }
@@ -63,7 +65,7 @@ impl MultiKueue {
                 let mut roles = HashSet::new();
                 let samples =
                     built_in.filter(|job| roles.insert(job.pod_sets.first().map(|role| &role.name)));
-                let fields = samples.map(|job| (job.object(), job.fields()));
+                let fields = samples.map(|job| (job.object(), job.spec_fields()));
                 worker.rejections.require_dry_run_for_new_fields(workload, fields, now.steady);
             }
             if let Some(job) = first_job.filter(|_| may_evict_on(cluster.name(), worker, workload, home)) {
@@ -73,17 +75,17 @@ impl MultiKueue {
     }
 
     /// Returns the workers that refuse a Workload's job, each with its reason.
-    pub(super) fn refusals(&self, workload: &Key) -> impl Iterator<Item = (Name, Bar)> {
+    pub(super) fn refusals(&self, workload: &Key) -> impl Iterator<Item = (Name, FilterRejection)> {
         self.registry.workers.iter().filter_map(move |(cluster, worker)| {
             let reason = worker.rejections.refusal(workload)?.clone();
-            Some((cluster.0.clone(), Bar { reason, is_passing: false }))
+            Some((cluster.0.clone(), FilterRejection { reason, is_transient: false }))
         })
     }
 
     /// True if a dry run has passed on the worker that a preemptor is nominated for, or on any if none is chosen.
     pub(super) fn has_passed_dry_run(&self, workload: &Key, home: ManagerView) -> bool {
-        let deferred = home.scheduler.engine().hold(&workload.0);
-        let chosen = deferred.and_then(|deferred| deferred.place.cluster.as_ref());
+        let deferred = home.scheduler.engine().deferred_admission(&workload.0);
+        let chosen = deferred.and_then(|deferred| deferred.placement.cluster.as_ref());
         self.registry.workers.iter().any(|(cluster, worker)| {
             chosen.is_none_or(|name| *name == cluster.0) && worker.rejections.has_passed(workload)
         })

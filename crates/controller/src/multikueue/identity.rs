@@ -16,7 +16,7 @@ const NOT_COPIED: [&str; 18] = [
     keys::STOPPING,
     keys::EXPLANATION,
     keys::ADOPTED,
-    keys::DEPARTED,
+    keys::SUCCEEDED_PODS,
     keys::LEASE,
     keys::LEASE_SECONDS,
     keys::AWAITS_VICTIMS,
@@ -42,12 +42,12 @@ pub struct Identity {
 
 /// The metadata of an object that is created on a worker.
 #[derive(Default, Serialize)]
-pub struct Marks {
+pub struct RemoteMeta {
     pub labels: SmallMap,
     pub annotations: SmallMap,
 }
 
-impl Marks {
+impl RemoteMeta {
     pub fn label(&mut self, key: &str, value: impl ToString) {
         self.labels.insert(key.into(), value.to_string());
     }
@@ -107,22 +107,22 @@ impl Identity {
         remote.annotation(keys::HOME_CLUSTER).is_none_or(|home| home == self.home)
     }
 
-    pub fn sign(&self, mut metadata: Marks) -> Marks {
+    pub fn with_origin(&self, mut metadata: RemoteMeta) -> RemoteMeta {
         metadata.label(keys::ORIGIN, &self.origin);
         metadata.annotate(keys::HOME_CLUSTER, &self.home);
         metadata
     }
 
     /// Returns the metadata for the offer or the copy of `original`.
-    pub(super) fn metadata_for(&self, original: &Meta, workload: &Workload, cluster: &Key) -> Marks {
+    pub(super) fn metadata_for(&self, original: &Meta, workload: &Workload, cluster: &Key) -> RemoteMeta {
         let mut metadata =
-            Marks { labels: original.labels.clone(), annotations: original.annotations.clone() };
+            RemoteMeta { labels: original.labels.clone(), annotations: original.annotations.clone() };
         metadata.labels.retain(|key, _| key != keys::JOB_UID && key != TEMPLATE_HASH);
         metadata.annotations.retain(|key, _| !NOT_COPIED.contains(&key.as_str()));
         let AttemptId { uid, number } = AttemptId::latest_of(workload);
         metadata.annotate(keys::HOME_WORKLOAD, uid);
         metadata.annotate(keys::ATTEMPT, number);
         metadata.annotate(keys::WORKER, cluster);
-        self.sign(metadata)
+        self.with_origin(metadata)
     }
 }

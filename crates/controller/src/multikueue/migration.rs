@@ -55,7 +55,8 @@ impl Migrations {
         if worker.view()?.copies_under(offer.workload).any(Job::has_made_progress) {
             return None;
         }
-        let may_go = || !self.is_underway(workload, scheduler, now) && scheduler.has_room_elsewhere(offer);
+        let may_go =
+            || !self.is_underway(workload, scheduler, now) && scheduler.has_capacity_elsewhere(offer);
         Some(MigrationCheck {
             scheduler_message: (due <= now && may_go()).then_some(pod.message.as_str()),
             recheck_at: Some(if now < due { due } else { now + RECHECK_INTERVAL }),

@@ -72,7 +72,7 @@ use self::strays::DeletedWorkloads;
 #[cfg(test)]
 pub use self::worker::UNBOUND_POD;
 use self::worker::Worker;
-pub use self::worker::{Described, described};
+pub use self::worker::{ParsedSnapshot, parse_snapshot};
 use self::worker_sync::WorkerSummary;
 use crate::io::{Command, Task};
 use crate::jobs::{Job, Jobs, KindRef};
@@ -128,14 +128,14 @@ impl MultiKueue {
     }
 
     /// Watches the workers for copies of a kind of job, if that kind can run on workers.
-    pub fn follow(&mut self, kind: &KindRef, work_queue: &mut WorkQueue) {
+    pub fn watch_job_kind(&mut self, kind: &KindRef, work_queue: &mut WorkQueue) {
         if kind.can_run_on_workers() {
             self.registry.watch_kind(kind, work_queue);
         }
     }
 
     /// Connects to every worker. Returns true once every first connection has succeeded or failed.
-    pub fn connect(&mut self, now: Now) -> bool {
+    pub fn connect_to_workers(&mut self, now: Now) -> bool {
         for cluster in Vec::from_iter(self.registry.clusters.keys().cloned()) {
             self.registry.sync_connection(&cluster, now);
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::attempt::WritePolicy;
 use super::copies::Copies;
-use crate::workloads::{Allowance, Workload};
+use crate::workloads::{PodSetQuota, Workload};
 
 impl Copies<'_, '_> {
     pub(super) fn update_offer(&self, offer: &Workload, policy: WritePolicy) -> Option<Write> {
@@ -30,7 +30,7 @@ impl Copies<'_, '_> {
         if !home.meta.annotation_is_true(keys::GROUP_SERVING) {
             return None;
         }
-        let replicas = Allowance::of(home, &pod_set.name, self.home.scheduler.cache())?.pods.to_string();
+        let replicas = PodSetQuota::of(home, &pod_set.name, self.home.scheduler.cache())?.pods.to_string();
         let offered = || offer.spec.pod_sets.first().map(|pod_set| pod_set.count.to_string());
         let sent = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;
         (sent != replicas).then(|| json!({"metadata": {"annotations": {keys::REPLICAS: replicas}}}))

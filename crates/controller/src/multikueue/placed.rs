@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::PODS_READY;
 use roadstead_api::policy::OnWorkerLost;
-use roadstead_engine::Berths;
+use roadstead_engine::CapacityAmounts;
 use roadstead_model::cluster::Key;
 use roadstead_model::fleet::Cordon;
 use roadstead_model::workload::WorkloadRequest;
@@ -15,9 +15,9 @@ use super::adoption::Search;
 use super::attempt::{Attempt, Limits};
 use super::identity::was_created_for;
 use super::{ManagerView, MultiKueue};
-use crate::jobs::{Job, Remote};
+use crate::jobs::{Job, RemoteJob};
 use crate::workloads::{
-    Allowance, AttemptState, CopyReport, Ending, JobReport, PodReport, Workload, has_just_started,
+    AttemptState, CopyReport, Ending, JobReport, PodReport, PodSetQuota, Workload, has_just_started,
 };
 
 impl MultiKueue {
@@ -31,13 +31,13 @@ impl MultiKueue {
             };
         };
         // Deleting both a job and its worker's MultiKueueCluster gives the copy up.
-        let is_unwanted = meta.deleting || status.is_finished() || *job == JobReport::Gone;
+        let is_unwanted = meta.deleting || status.is_finished() || *job == JobReport::Deleted;
         if is_unwanted && !self.registry.clusters.contains_key(&cluster) {
             return CopyReport::None;
         }
         match (self.only_attempt(&meta.key), self.registry.live(&cluster)) {
-            (Some(attempt), _) if attempt.state == Some(AttemptState::Vacated) => CopyReport::None,
-            (Some(attempt), _) if attempt.is_unreachable => CopyReport::OutOfReach(
+            (Some(attempt), _) if attempt.state == Some(AttemptState::CopyRemoved) => CopyReport::None,
+            (Some(attempt), _) if attempt.is_unreachable => CopyReport::Unreachable(
                 attempt.is_reported_unreachable.then(|| unreachable_message(attempt, workload, home)),
             ),
             (Some(_), _) => CopyReport::Present,
@@ -52,7 +52,7 @@ impl MultiKueue {
                 }
             }
             (None, None) if self.registry.cordon(&cluster) == Some(Cordon::Lost) => CopyReport::None,
-            (None, None) => CopyReport::OutOfReach(None),
+            (None, None) => CopyReport::Unreachable(None),
         }
     }
 
@@ -62,14 +62,14 @@ impl MultiKueue {
         let offer = self.placed_offer(workload, home)?;
         let observed = WorkloadRequest::of(offer).observed.into_iter().flat_map(|pods| &pods.pod_sets);
         let oversized = BTreeMap::from_iter(observed.filter_map(|(pod_set, request)| {
-            let allowance = Allowance::of(workload, pod_set, home.scheduler.cache())?;
-            let limited = allowance.limited(request);
+            let allowance = PodSetQuota::of(workload, pod_set, home.scheduler.cache())?;
+            let limited = allowance.with_quota(request);
             (!allowance.covers(&limited)).then(|| (pod_set.clone(), limited))
         }));
         Some(PodReport {
             oversized_are_running: !oversized.is_empty() && !has_just_started(&workload.status, now),
             oversized,
-            are_ready: offer.status.conditions.holds(PODS_READY) || self.is_copy_ready(workload, home),
+            are_ready: offer.status.conditions.is_true(PODS_READY) || self.is_copy_ready(workload, home),
             ..PodReport::default()
         })
     }
@@ -77,7 +77,7 @@ impl MultiKueue {
     /// True if the job's only copy is ready, which the job at home may not show yet.
     fn is_copy_ready(&self, workload: &Workload, home: ManagerView) -> bool {
         let job = home.jobs.owners(workload).next().filter(|_| workload.meta.controller.is_some());
-        let Some(Remote::Copy(copy)) = job.map(|job| self.remote(job, home)) else { return false };
+        let Some(RemoteJob::Copy(copy)) = job.map(|job| self.remote_copy(job, home)) else { return false };
         copy.ended.is_some() || copy.ready && !copy.is_suspended()
     }
 
@@ -93,7 +93,7 @@ impl MultiKueue {
     }
 
     /// Returns the quota that a Workload's worker has reserved for its offer.
-    pub fn remote_usage(&self, workload: &Workload, home: ManagerView) -> Option<Berths> {
+    pub fn remote_usage(&self, workload: &Workload, home: ManagerView) -> Option<CapacityAmounts> {
         let cluster = &self.only_attempt(&workload.meta.key)?.cluster;
         let worker = self.registry.workers.get(cluster)?.last_view();
         self.copies(cluster, worker, home).current_offer(workload)?;
@@ -101,28 +101,28 @@ impl MultiKueue {
     }
 
     /// Returns what is known about the copy of a home job.
-    pub fn remote<'a>(&'a self, job: &Job, home: ManagerView<'a>) -> Remote<'a> {
+    pub fn remote_copy<'a>(&'a self, job: &Job, home: ManagerView<'a>) -> RemoteJob<'a> {
         let Some(workload) = home.scheduler.workload(&job.workload).filter(|workload| job.owns(workload))
         else {
-            return Remote::Nothing;
+            return RemoteJob::NoCopy;
         };
         let attempt = self.attempts.get(&job.workload).and_then(|attempts| attempts.first());
         let Some(Attempt { cluster, state, .. }) = workload.status.reservation().and(attempt) else {
-            return self.late_result(job, workload, home).map_or(Remote::Nothing, Remote::Copy);
+            return self.late_result(job, workload, home).map_or(RemoteJob::NoCopy, RemoteJob::Copy);
         };
         let copies = self.registry.live(cluster).map(|worker| self.copies(cluster, worker, home));
         match copies.and_then(|copies| copies.current_copy(job, workload)) {
-            _ if *state == Some(AttemptState::Vacated) => Remote::Nothing,
+            _ if *state == Some(AttemptState::CopyRemoved) => RemoteJob::NoCopy,
             // Deleting a copy's pods may make the copy fail, which is not the job's result.
-            Some(copy) if !copy.meta.deleting => Remote::Copy(copy),
-            _ => Remote::Unknown,
+            Some(copy) if !copy.meta.deleting => RemoteJob::Copy(copy),
+            _ => RemoteJob::Unknown,
         }
     }
 
     /// Returns the result of a job whose kind another controller queues. The job's status at home does not show it.
     pub(super) fn external_result(&self, workload: &Workload, home: ManagerView) -> Option<Ending> {
         let job = home.jobs.owners(workload).next().filter(|job| job.kind.is_external())?;
-        if let Remote::Copy(copy) = self.remote(job, home) { copy.ended.clone() } else { None }
+        if let RemoteJob::Copy(copy) = self.remote_copy(job, home) { copy.ended.clone() } else { None }
     }
 
     /// Returns the ended copy of a job that has not ended. A restore may leave a Workload finished, and its job not.
@@ -135,7 +135,7 @@ impl MultiKueue {
 }
 
 fn unreachable_message(attempt: &Attempt, workload: &Workload, home: ManagerView) -> String {
-    let (settings, cluster) = (home.scheduler.cache().settings_for(workload), attempt.cluster.name());
+    let (settings, cluster) = (home.scheduler.cache().fleet_settings_for(workload), attempt.cluster.name());
     let limits = Limits::new(workload, &settings, home.jobs.may_run_twice(workload));
     let give_up = format!(
         "If the worker is gone for good, an administrator can run `roadstead cordon {cluster} --lost`"

@@ -24,7 +24,7 @@ const CONDITION: &str = "MultiKueueManagerQuotaAutomation";
 /// Returns the next write to a ClusterQueue's quotas, or to the condition that reports on them.
 pub fn next_write(registry: &WorkerRegistry, cache: &ConfigCache, queue: &Key, now: Now) -> Option<Write> {
     let Stored { meta, spec, status: stored } = cache.cluster_queues.get(queue)?;
-    let fleet = cache.fleet_name(spec).and_then(|name| cache.fleets.configs.get(name));
+    let fleet = cache.fleet_of_cluster_queue(spec).and_then(|name| cache.fleets.configs.get(name));
     let wanted = fleet.and_then(|fleet| {
         let sum = |()| WorkerQuotas::collect(registry, cache, queue, &fleet.spec.clusters).apply_to(spec);
         Some(automation(meta, spec, fleet)?.and_then(sum))
@@ -110,7 +110,7 @@ impl<'a> WorkerQuotas<'a> {
         let at_home = cache.local_queues.iter().filter(|(_, local)| local.spec.cluster_queue == queue.name());
         let at_home: Vec<_> = at_home.map(|(key, _)| key).collect();
         let is_readable =
-            |worker: &Worker| WorkerCache::QUOTA_KINDS.iter().all(|kind| worker.connection.lists(*kind));
+            |worker: &Worker| WorkerCache::QUOTA_KINDS.iter().all(|kind| worker.connection.can_list(*kind));
         let (mut queues, mut unknown) = (Vec::new(), Vec::new());
         for name in clusters {
             let worker = registry.workers.get(name.as_str());

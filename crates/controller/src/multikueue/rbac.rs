@@ -1,29 +1,29 @@
 //! The RBAC rules that a manager needs on a worker.
 
 use roadstead_model::cluster::Kind;
-use roadstead_model::rbac::{over, rule};
+use roadstead_model::rbac::{rule, rule_for};
 use serde_json::Value;
 
 /// Returns the rules for dispatching these kinds of job. They are needed in each namespace that the manager uses.
-pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> Vec<Value> {
-    let copied = jobs.into_iter().map(|kind| over(kind, "create delete list watch"));
-    let copied = [over(Kind::WORKLOAD, "create delete list watch patch")].into_iter().chain(copied);
+pub fn dispatch_rules(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> Vec<Value> {
+    let copied = jobs.into_iter().map(|kind| rule_for(kind, "create delete list watch"));
+    let copied = [rule_for(Kind::WORKLOAD, "create delete list watch patch")].into_iter().chain(copied);
     let dependencies = [Kind::CONFIG_MAP].into_iter().chain(with_secrets.then_some(Kind::SECRET));
     // Some clusters let only those who may delete an object change its owners.
-    let dependencies = dependencies.map(|kind| over(kind, "create delete get patch"));
+    let dependencies = dependencies.map(|kind| rule_for(kind, "create delete get patch"));
     let reading = [
-        over(Kind::VOLUME_CLAIM, "get"),
-        over(Kind::SERVICE_ACCOUNT, "get"),
+        rule_for(Kind::VOLUME_CLAIM, "get"),
+        rule_for(Kind::SERVICE_ACCOUNT, "get"),
         rule("", &["pods/log"], "get"),
-        over(Kind::EVENT, "list"),
-        over(Kind::LOCAL_QUEUE, "list watch"),
+        rule_for(Kind::EVENT, "list"),
+        rule_for(Kind::LOCAL_QUEUE, "list watch"),
     ];
     copied.chain(dependencies).chain(reading).collect()
 }
 
 /// Returns the cluster-wide rules for watching a worker's quota and nodes.
-pub fn to_see_room() -> [Value; 4] {
-    [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE].map(|kind| over(kind, "list watch"))
+pub fn capacity_rules() -> [Value; 4] {
+    [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE].map(|kind| rule_for(kind, "list watch"))
 }
 
-pub const OVER_LEASES: &str = "create delete list watch patch";
+pub const LEASE_VERBS: &str = "create delete list watch patch";

@@ -203,7 +203,7 @@ impl WorkerRegistry {
     pub fn fencing(&self, cluster: &Key, now: Now) -> ConditionState {
         let worker =
             self.workers.get(cluster).filter(|worker| worker.lease.is_wanted() && worker.is_live())?;
-        if worker.connection.lists(Kind::MANAGER_LEASE) {
+        if worker.connection.can_list(Kind::MANAGER_LEASE) {
             return worker.lease.state(now);
         }
         let message = "The manager cannot list ManagerLeases there: the worker does not run Roadstead, or \

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
-use roadstead_engine::{Name, Portion, Spread};
+use roadstead_engine::{Name, ReplicaShare, Spread};
 use roadstead_model::cluster::{Key, Kind, Lane, Write};
 use roadstead_model::queues::{labels, selects};
 use serde_json::json;
@@ -21,15 +21,15 @@ pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub fn spread(workload: &Workload, home: ManagerView) -> Option<Spread> {
     workload.meta.controller.as_ref().filter(|owner| owner.is_a(Kind::POD))?;
     let cache = home.scheduler.cache();
-    let rules = &cache.fleets.policy(cache.fleet_for(workload)?)?.replicas;
+    let rules = &cache.fleets.policy(cache.fleet_of_workload(workload)?)?.replicas;
     let pod = &home.jobs.owners(workload).next()?.meta;
     let replica_set = pod.controller.as_ref().filter(|owner| owner.is_a(Kind::REPLICA_SET))?;
     let rule = rules.iter().find(|rule| selects(rule.pod_selector.as_ref(), &labels(&pod.labels)))?;
     let shares = rule.clusters.iter().map(|share| {
-        (share.name.as_str().into(), Portion { weight: share.weight, min: share.min, max: share.max })
+        (share.name.as_str().into(), ReplicaShare { weight: share.weight, min: share.min, max: share.max })
     });
     // The group is the ReplicaSet. Counted with the old pods of a rollout, the new pods would stay skewed.
-    Some(Spread { family: pod.key.sibling(&replica_set.name).0, portions: shares.collect() })
+    Some(Spread { group: pod.key.sibling(&replica_set.name).0, shares: shares.collect() })
 }
 
 /// A spread group, and a worker.
@@ -48,7 +48,7 @@ impl DeletionCosts {
     pub fn update(&mut self, key: &Key, spread: Option<&Spread>, home: ManagerView) -> Option<Key> {
         let status = home.scheduler.workload(key).map(|workload| &workload.status);
         let cluster = status.and_then(|status| status.reservation().and(status.placed_on()));
-        let group = spread.zip(cluster).map(|(spread, cluster)| (spread.family.clone(), cluster.into()));
+        let group = spread.zip(cluster).map(|(spread, cluster)| (spread.group.clone(), cluster.into()));
         if self.group_of.get(key) == group.as_ref() {
             return None;
         }
@@ -75,9 +75,9 @@ impl DeletionCosts {
     pub fn next_write(&self, pod: &Job, home: ManagerView) -> Option<Write> {
         let group @ (_, cluster) = self.group_of.get(&pod.workload).filter(|_| !pod.meta.deleting)?;
         let index = self.workloads.get(group)?.get_index_of(&pod.workload)?.try_into().ok()?;
-        let share = spread(home.scheduler.workload(&pod.workload)?, home)?.portion(cluster);
+        let share = spread(home.scheduler.workload(&pod.workload)?, home)?.share(cluster);
         let is_excess = share.max.is_some_and(|max| index >= max);
-        let cost = i32::try_from(-share.lateness(index)).unwrap_or(i32::MAX);
+        let cost = i32::try_from(-share.fill_order(index)).unwrap_or(i32::MAX);
         let cost = if is_excess { i32::MIN + 1 } else { cost }.to_string();
         let patch = || json!({"metadata": {"annotations": {DELETION_COST: cost}}});
         (pod.meta.annotation(DELETION_COST).unwrap_or("0") != cost)

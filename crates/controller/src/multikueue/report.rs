@@ -37,7 +37,7 @@ pub struct JobCounts {
 }
 
 impl MultiKueue {
-    pub fn reports(&self, home: ManagerView, now: Now) -> impl Iterator<Item = WorkerReport<'_>> {
+    pub fn worker_reports(&self, home: ManagerView, now: Now) -> impl Iterator<Item = WorkerReport<'_>> {
         let counts = self.job_counts(home);
         let clusters = BTreeSet::from_iter(self.registry.clusters.keys().chain(counts.keys().copied()));
         clusters.into_iter().map(move |cluster| {
@@ -84,12 +84,12 @@ impl MultiKueue {
         }
     }
 
-    pub fn is_cut_off(&self, cluster: &Key) -> bool {
+    pub fn is_unreachable(&self, cluster: &Key) -> bool {
         matches!(self.registry.reachability(cluster), Some(Err(_)))
     }
 
     /// True if the worker on which a Workload was placed still has its offer or a copy, or is unreachable.
-    pub fn may_be_on_its_worker(&self, workload: &Workload, home: ManagerView) -> bool {
+    pub fn may_be_on_worker(&self, workload: &Workload, home: ManagerView) -> bool {
         let Some(cluster) = workload.status.placed_on().map(Key::global) else { return false };
         let Some(worker) = self.registry.live(&cluster) else {
             return self.registry.workers.contains_key(&cluster);
@@ -124,7 +124,7 @@ impl MultiKueue {
     pub fn snapshots(&self, home: ManagerView, now: Now) -> BTreeMap<String, WorkerSnapshot> {
         let snapshots = self.registry.workers.iter().filter_map(|(cluster, worker)| {
             let spec = home.scheduler.engine().worker(cluster.name())?;
-            let (_, external) = home.scheduler.engine().use_of_worker(cluster.name());
+            let (_, external) = home.scheduler.engine().worker_usage(cluster.name());
             let ours = self.attempts.iter().filter_map(|(key, attempts)| {
                 attempts.iter().find(|attempt| attempt.cluster == *cluster)?;
                 let usage = self.remote_usage(home.scheduler.workload(key)?, home)?;
@@ -133,8 +133,8 @@ impl MultiKueue {
             let snapshot = WorkerSnapshot {
                 connected: spec.connected,
                 unfenced: matches!(self.registry.fencing(cluster, now), Some(Err(_))),
-                unserved: spec.unserved.iter().map(ToString::to_string).collect(),
-                objects: worker.cache.manifests(|kind| worker.connection.knows(kind)),
+                unserved: spec.unsupported_kinds.iter().map(ToString::to_string).collect(),
+                objects: worker.cache.manifests(|kind| worker.connection.has_synced(kind)),
                 ours: ours.collect(),
                 others: usage_to_api(&external),
             };

@@ -12,7 +12,7 @@ use super::prefilter::Prefilter;
 use super::registry::{ConditionState, WorkerRegistry};
 use super::report::JobCounts;
 use super::worker::{Worker, WorkerCache};
-use crate::conditions::{active_condition, condition};
+use crate::conditions::{condition, set_active_condition};
 use crate::config_cache::ConfigCache;
 
 /// The condition of a MultiKueueCluster that gets no new jobs.
@@ -50,7 +50,7 @@ pub fn cluster_write(
     let is_unreachable = matches!(reachability, Some(Err(_)));
     let of_all_jobs = problem.as_ref().filter(|problem| problem.affects_all_jobs);
     if let Some(state) = of_all_jobs.map(|problem| Err(problem.reason.clone())).or(reachability) {
-        active_condition(&mut status.conditions, state, meta, now.time);
+        set_active_condition(&mut status.conditions, state, meta, now.time);
     }
     let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
     set(CORDONED, registry.cordon(cluster).map(|cordon| Ok(cordon_reason(cordon, cluster, jobs))));
@@ -75,7 +75,7 @@ pub fn stray_advice(cluster: &str, count: usize) -> String {
 }
 
 pub fn cordon_reason(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts) -> Reason {
-    if cordon == Cordon::Closed {
+    if cordon == Cordon::Cordoned {
         return Reason::new(CORDONED, "The worker gets no new jobs.");
     }
     let JobCounts { offered, placed, unreachable } = jobs();
@@ -119,7 +119,7 @@ fn active_write<S>(
     now: Now,
 ) -> Option<Write> {
     let mut status = stored.status.clone();
-    active_condition(&mut status.conditions, state, &stored.meta, now.time);
+    set_active_condition(&mut status.conditions, state, &stored.meta, now.time);
     (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
 }
 

@@ -15,7 +15,7 @@ use super::MultiKueue;
 use super::copies::Copies;
 use super::identity::{AttemptId, was_created_for};
 use crate::jobs::Job;
-use crate::workloads::{OWNER_GONE, Workload, job_name, job_state};
+use crate::workloads::{OWNER_NOT_FOUND, Workload, job_name, job_state};
 
 const MAX_DELETED_WORKLOADS: usize = 50_000;
 const STRAY_ID_LENGTH: usize = 13;
@@ -43,7 +43,8 @@ pub fn is_marked_for_deletion(offer: &Meta, cluster: &Meta) -> bool {
 
 /// True if a job on the worker owns the offer, and still exists.
 pub fn has_job(Workload { meta, status, .. }: &Workload) -> bool {
-    let is_owner_gone = status.conditions.holding(FINISHED).is_some_and(|end| end.reason == OWNER_GONE);
+    let is_owner_gone =
+        status.conditions.get_if_true(FINISHED).is_some_and(|end| end.reason == OWNER_NOT_FOUND);
     (meta.controller.is_some() || !meta.co_owners.is_empty()) && !is_owner_gone && !meta.deleting
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use roadstead_api::policy::Plugin;
-use roadstead_engine::{Bar, Name};
+use roadstead_engine::{FilterRejection, Name};
 use roadstead_model::cluster::{Key, Owner};
 use roadstead_model::dependencies::ObjectReference;
 use serde_json::Value;
@@ -47,11 +47,11 @@ pub struct CandidateWorker {
 
 #[derive(Default, PartialEq)]
 pub struct PrefilterResult {
-    pub rejections: Vec<(Name, Bar)>,
+    pub rejections: Vec<(Name, FilterRejection)>,
     /// What the plug-ins add to each worker's score, in thousandths.
     pub scores: Vec<(Name, i64)>,
     /// Each plug-in that was called, with its error if the call failed.
-    pub failures: Vec<(String, Option<String>)>,
+    pub plugin_errors: Vec<(String, Option<String>)>,
 }
 
 /// The objects that have to be on a worker before a job is placed there.

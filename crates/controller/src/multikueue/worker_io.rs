@@ -1,6 +1,6 @@
 //! Handles the events that come from the connections to workers, and gives those connections their writes.
 
-use roadstead_model::cluster::{Failure, Key, Kind, Notification, Now, ObjectRef, WorkQueue};
+use roadstead_model::cluster::{Key, Kind, Notification, Now, ObjectRef, WorkQueue, WriteFailure};
 use roadstead_model::messages::excerpt;
 
 use super::attempt::{Attempt, WritePolicy};
@@ -13,7 +13,7 @@ use crate::jobs::Jobs;
 
 impl MultiKueue {
     /// Handles an event from a worker's connection, unless that connection has been replaced.
-    pub fn receive(
+    pub fn handle_worker_event(
         &mut self,
         WorkerConnection { cluster, id }: WorkerConnection,
         event: WorkerEvent,
@@ -51,8 +51,8 @@ impl MultiKueue {
         work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
     }
 
-    fn write_failed(&mut self, cluster: &Key, failure: &Failure, home: ManagerView, now: Now) {
-        let Failure { object, error, .. } = failure;
+    fn write_failed(&mut self, cluster: &Key, failure: &WriteFailure, home: ManagerView, now: Now) {
+        let WriteFailure { object, error, .. } = failure;
         tracing::warn!(%cluster, %object, %error, "a write to a worker failed");
         let worker_count = self.registry.workers.len();
         let Some(worker) = self.registry.workers.get_mut(cluster) else { return };
@@ -74,7 +74,7 @@ impl MultiKueue {
 
     /// Enqueues the workers that are due for a sync, and the Workloads whose writes to workers have been seen or may be
     /// retried.
-    pub fn release(&mut self, jobs: &Jobs, now: Now, work_queue: &mut WorkQueue) {
+    pub fn enqueue_due(&mut self, jobs: &Jobs, now: Now, work_queue: &mut WorkQueue) {
         for (cluster, worker) in &mut self.registry.workers {
             if worker.sync_at.take_if(|at| *at <= now.steady).is_some() {
                 work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));

@@ -107,13 +107,13 @@ impl MultiKueue {
             spec: ClusterSpec {
                 connected: worker.is_synced(),
                 fences: matches!(fencing, Some(Ok(_))),
-                silent: worker.liveness.last_resort_until(now).is_some(),
+                unresponsive: worker.liveness.last_resort_until(now).is_some(),
                 outages: worker.rejections.outages().collect(),
-                unserved: worker.unlisted_kinds(None).map(|(kind, _)| kind).collect(),
+                unsupported_kinds: worker.unlisted_kinds(None).map(|(kind, _)| kind).collect(),
                 namespaces: worker.namespaces(),
                 ..fleet::cluster(&stored.meta)
             },
-            aliases: cache.aliases_on(cluster.name()),
+            aliases: cache.remote_queues_on(cluster.name()),
             reachability: self.registry.reachability(cluster),
             fencing,
             cordon: self.registry.cordon(cluster),
@@ -156,9 +156,12 @@ impl WorkerSummary {
     }
 
     fn spec_event(&self, cluster: &Key, Worker { cache, connection, .. }: &Worker) -> Event {
-        let knows = |kind| connection.knows(kind);
-        let spec =
-            ClusterSpec { insight: cache.quota_view(knows), nodes: cache.nodes(knows), ..self.spec.clone() };
+        let knows = |kind| connection.has_synced(kind);
+        let spec = ClusterSpec {
+            quota_view: cache.quota_view(knows),
+            nodes: cache.nodes(knows),
+            ..self.spec.clone()
+        };
         Event::Cluster(cluster.0.clone(), Some(fleet::with_aliases(spec, self.aliases.clone())))
     }
 
@@ -168,6 +171,6 @@ impl WorkerSummary {
         if old.is_none_or(|old| !old.spec.connected) {
             usage.reset();
         }
-        Some(Event::Others(cluster.0.clone(), usage.take_update(now)?))
+        Some(Event::ExternalUsage(cluster.0.clone(), usage.take_update(now)?))
     }
 }

@@ -6,7 +6,7 @@ pub struct Inspection {
     pub pool: Key,
     pub job: Key,
     /// The worker cluster that runs the Job, if any, and the Job's name there.
-    pub place: (Option<Key>, Key),
+    pub location: (Option<Key>, Key),
     pub subject: InspectionKind,
 }
 

@@ -3,12 +3,12 @@
 
 use json_patch::merge;
 use roadstead_api::keys;
-use roadstead_api::pilots::{LONGEST_NAME, Mode, PilotPoolSpec};
+use roadstead_api::pilots::{MAX_NAME_LENGTH, Mode, PilotPoolSpec};
 use roadstead_api::pod::Resources;
 use roadstead_api::validation::Validate;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Kind, Meta, Object, Owner};
-use roadstead_model::pods::{literal, push, set_resource, time_to_stop};
+use roadstead_model::pods::{child_grace_seconds, escape_variables, push, set_resource};
 use roadstead_model::text::fingerprint;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
@@ -26,19 +26,19 @@ const SECRET_FOLDER: &str = "/var/run/roadstead/secret";
 const TOKEN_FOLDER: &str = "/var/run/roadstead/tokens";
 
 #[derive(Clone, Copy)]
-pub struct Maker<'a> {
+pub struct PilotJobBuilder<'a> {
     pub meta: &'a Meta,
     pub spec: &'a PilotPoolSpec,
     pub runs: Runs,
 }
 
-impl Maker<'_> {
+impl PilotJobBuilder<'_> {
     /// Validates the PilotPool, and returns a sample pilot. The controller's own writes bypass the webhook, so the
     /// pilot is checked here as the webhook checks any user's Job.
     pub fn check(self) -> Result<Value, String> {
         self.spec.validate().map_err(|errors| errors.to_string())?;
-        if self.meta.key.name().len() > LONGEST_NAME {
-            return Err(format!("metadata.name: must have {LONGEST_NAME} characters at most"));
+        if self.meta.key.name().len() > MAX_NAME_LENGTH {
+            return Err(format!("metadata.name: must have {MAX_NAME_LENGTH} characters at most"));
         }
         let pod = self.spec.template.spec().map_err(|problem| format!("spec.template.{problem}"))?;
         let Resources { requests, limits } = pod.containers.into_iter().next().unwrap_or_default().resources;
@@ -52,7 +52,7 @@ impl Maker<'_> {
         let pilot = self.pilot(self.meta.key.name(), size);
         let object = to_raw_value(&pilot).and_then(Object::new).map_err(|error| error.to_string())?;
         let job = kinds::named(Kind::JOB.name).map(|kind| Job::read(kind, object)).transpose()?.flatten();
-        job.map(|job| webhook::check(&job, None)).transpose().map_err(|errors| errors.to_string())?;
+        job.map(|job| webhook::validate(&job, None)).transpose().map_err(|errors| errors.to_string())?;
         Ok(pilot)
     }
 
@@ -78,7 +78,7 @@ impl Maker<'_> {
         }
         let variables = [
             environment::of_pool(&self.spec.pool),
-            environment::of_slot(self.spec, size, time_to_stop(&template)),
+            environment::of_slot(self.spec, size, child_grace_seconds(&template)),
             environment::of_identity(&self.meta.uid, name),
         ];
         variables.iter().flatten().for_each(|(name, value)| default_env(&mut container, name, value));
@@ -99,7 +99,7 @@ impl Maker<'_> {
         let mut container = pick(&pilot, &fields);
         container["name"] = PROBE.into();
         container["command"] =
-            probe::command(self.spec, &self.meta.uid).iter().map(|word| literal(word)).collect();
+            probe::command(self.spec, &self.meta.uid).iter().map(|word| escape_variables(word)).collect();
         container["resources"] =
             json!({"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "500m", "memory": "256Mi"}});
         default_env(&mut container, "_CONDOR_COLLECTOR_HOST", &self.spec.pool.address);
@@ -152,7 +152,10 @@ impl Maker<'_> {
         job["metadata"]["annotations"][keys::PILOT_EDITION] = self.spec_hash().into();
         job["metadata"]["labels"][keys::QUEUE_NAME] = self.spec.queue_name.as_str().into();
         // This fails only for a kind that cannot be sent to workers, and a Job can be.
-        drop(kinds::named(Kind::JOB.name).map(|kind| webhook::hold(kind, &mut job, Some(self.runs))));
+        drop(
+            kinds::named(Kind::JOB.name)
+                .map(|kind| webhook::suspend_new_job(kind, &mut job, Some(self.runs))),
+        );
         job
     }
 }
@@ -165,7 +168,7 @@ fn pick(object: &Value, fields: &[&str]) -> Value {
 /// Sets an environment variable, unless the template sets it.
 fn default_env(container: &mut Value, name: &str, value: &str) {
     if container["env"].as_array().into_iter().flatten().all(|variable| variable["name"] != name) {
-        push(container, "env", json!({"name": name, "value": literal(value)}));
+        push(container, "env", json!({"name": name, "value": escape_variables(value)}));
     }
 }
 

@@ -21,11 +21,11 @@ use std::collections::{BTreeMap, HashMap};
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use roadstead_api::pilots::PilotPoolStatus;
-use roadstead_model::cluster::{Change, Failure, Key, Kind, Lane, ObjectRef, Source, WorkQueue, Write};
+use roadstead_model::cluster::{Change, Key, Kind, Lane, ObjectRef, Source, WorkQueue, Write, WriteFailure};
 use roadstead_model::messages::excerpt;
 
 pub use self::inspection::{Inspection, InspectionKind};
-pub use self::manifests::Maker;
+pub use self::manifests::PilotJobBuilder;
 use self::pool::{Context, PilotPool, Pool};
 use self::size::Size;
 use crate::config_cache::ConfigCache;
@@ -79,12 +79,12 @@ impl Pilots {
     }
 
     /// Enqueues every PilotPool, since any may depend on a queue that was edited.
-    pub fn refresh(&self, work_queue: &mut WorkQueue) {
+    pub fn enqueue_all(&self, work_queue: &mut WorkQueue) {
         work_queue.extend(self.pools.keys().map(|pool| pool.of(Kind::PILOT_POOL)));
     }
 
     /// Reconciles the PilotPools that are in the batch, or whose Jobs are. Adds the objects to write to the batch.
-    pub fn review(
+    pub fn reconcile(
         &mut self,
         batch: &mut IndexSet<ObjectRef>,
         (home, fleet): (ManagerView, &MultiKueue),
@@ -146,8 +146,8 @@ impl Pilots {
     }
 
     /// Counts a Job that the API server refused to create as a failed pilot or a failed probe.
-    pub fn write_failed(&mut self, failure: &Failure, now: Timestamp, work_queue: &mut WorkQueue) {
-        let Failure { object, error, .. } = failure;
+    pub fn write_failed(&mut self, failure: &WriteFailure, now: Timestamp, work_queue: &mut WorkQueue) {
+        let WriteFailure { object, error, .. } = failure;
         let key = self.pool_of.get(&object.key).filter(|_| failure.is_final() && object.kind == Kind::JOB);
         let Some(pool) = key.and_then(|key| self.pools.get_mut(key)) else { return };
         let Some(size) = pool.planned.remove(&object.key) else { return };
@@ -165,7 +165,7 @@ impl Pilots {
         self.inspections.drain(..).map(|inspection| Command::Run(Task::InspectPilot(inspection)))
     }
 
-    pub fn inspected(
+    pub fn handle_inspection(
         &mut self,
         inspection: Inspection,
         text: Result<String, String>,

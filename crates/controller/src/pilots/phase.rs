@@ -35,7 +35,8 @@ impl Phase {
         let Some(workload @ Workload { status, .. }) = workload else {
             return if job.ended.is_some() { Self::Ended(now, Outcome::Preempted) } else { Self::Waiting };
         };
-        let at = |type_| status.conditions.holding(type_).map(|it| Timestamp::from(it.last_transition_time));
+        let at =
+            |type_| status.conditions.get_if_true(type_).map(|it| Timestamp::from(it.last_transition_time));
         let eviction = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions).next();
         let is_failure = |reason: &str| FAILURE_REASONS.contains(&reason);
         match (job_state::state_of(workload), eviction) {

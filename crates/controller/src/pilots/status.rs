@@ -7,7 +7,7 @@ use roadstead_model::messages::{Reason, counted};
 
 use super::pool::{PendingReason, Pool};
 use super::supply::max_pilots;
-use crate::conditions::{active_condition, condition};
+use crate::conditions::{condition, set_active_condition};
 use crate::config_cache::ConfigCache;
 
 const POOL_REACHABLE: &str = "PoolReachable";
@@ -16,7 +16,7 @@ impl Pool {
     pub fn status(&self, cache: &ConfigCache, now: Timestamp) -> PilotPoolStatus {
         let Stored { meta, spec, status } = &self.stored;
         let mut conditions = status.conditions.clone();
-        active_condition(&mut conditions, self.active_state(cache), meta, now);
+        set_active_condition(&mut conditions, self.active_state(cache), meta, now);
         if let Some(state @ (Ok(Reason { reason, message }) | Err(Reason { reason, message }))) =
             &self.probes.reachable
         {

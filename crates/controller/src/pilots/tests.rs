@@ -5,7 +5,7 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::Meta;
 use serde_json::{Value, json};
 
-use super::Maker;
+use super::PilotJobBuilder;
 
 /// Returns a spec with these changes. Its pilots have 4 CPUs and 8Gi.
 pub fn spec(changes: Value) -> PilotPoolSpec {
@@ -20,8 +20,8 @@ pub fn spec(changes: Value) -> PilotPoolSpec {
     serde_json::from_str(&spec.to_string()).unwrap()
 }
 
-fn with_builder<T>(changes: Value, build: impl Fn(Maker) -> T) -> T {
-    build(Maker { meta: &Meta::named("pool"), spec: &spec(changes), runs: Runs::OnWorkers })
+fn with_builder<T>(changes: Value, build: impl Fn(PilotJobBuilder) -> T) -> T {
+    build(PilotJobBuilder { meta: &Meta::named("pool"), spec: &spec(changes), runs: Runs::OnWorkers })
 }
 
 #[test]

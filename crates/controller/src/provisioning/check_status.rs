@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::request::WorkloadCheck;
-use crate::workloads::CheckAnswer;
+use crate::workloads::CheckUpdate;
 
 /// The pod annotations by which the autoscaler gives pods the nodes that it has provisioned for a request.
 const REQUEST_ANNOTATION: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
@@ -48,13 +48,13 @@ struct Condition {
 }
 
 impl WorkloadCheck<'_> {
-    pub fn answer(&self, state: CheckState, message: String) -> CheckAnswer {
+    pub fn answer(&self, state: CheckState, message: String) -> CheckUpdate {
         let check = self.check.name.clone();
-        CheckAnswer { check, state, message, requeue_after_seconds: None, pod_set_updates: Vec::new() }
+        CheckUpdate { check, state, message, requeue_after_seconds: None, pod_set_updates: Vec::new() }
     }
 
     /// Returns `None` if the check keeps its state. `BookingExpired` is ignored once the Workload is admitted.
-    pub fn answer_for(&self, request: &StoredObject) -> Option<CheckAnswer> {
+    pub fn answer_for(&self, request: &StoredObject) -> Option<CheckUpdate> {
         let (name, conditions) = (request.meta.key.name(), &request.status.conditions);
         let condition = |type_: &str| conditions.iter().find(|condition| condition.r#type == type_);
         let is_true = |type_| condition(type_).is_some_and(|condition| condition.status == "True");
@@ -72,16 +72,16 @@ impl WorkloadCheck<'_> {
             None
         } else if is_true("Provisioned") {
             let ready = self.answer(CheckState::Ready, message("has its nodes", "Provisioned"));
-            Some(CheckAnswer { pod_set_updates: self.pod_set_updates(request), ..ready })
+            Some(CheckUpdate { pod_set_updates: self.pod_set_updates(request), ..ready })
         } else {
             Some(self.answer(CheckState::Pending, message("waits for the autoscaler", "Provisioned")))
         }
     }
 
-    fn retry_or_reject(&self, message: String) -> CheckAnswer {
+    fn retry_or_reject(&self, message: String) -> CheckUpdate {
         let backoff = self.config.retry_strategy.pause_after(self.attempt());
         let state = if backoff.is_some() { CheckState::Retry } else { CheckState::Rejected };
-        CheckAnswer { requeue_after_seconds: backoff, ..self.answer(state, message) }
+        CheckUpdate { requeue_after_seconds: backoff, ..self.answer(state, message) }
     }
 
     fn pod_set_updates(&self, StoredObject { meta, spec, status }: &StoredObject) -> Vec<PodSetUpdate> {

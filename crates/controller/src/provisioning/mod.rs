@@ -11,15 +11,15 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::AdmissionCheckSpec;
 use roadstead_model::cluster::{
-    Access, Change, Connection, Failure, Key, Kind, Lane, ObjectRef, Source, WorkQueue, Write,
+    Access, Change, Connection, Key, Kind, Lane, ObjectRef, Source, WorkQueue, Write, WriteFailure,
 };
 use roadstead_model::messages::{Reason, excerpt};
 
 use self::check_status::StoredObject;
 use self::state::WorkloadState;
-use crate::conditions::active_condition;
+use crate::conditions::set_active_condition;
 use crate::config_cache::ConfigCache;
-use crate::workloads::{CheckAnswer, Scheduler};
+use crate::workloads::{CheckUpdate, Scheduler};
 
 #[derive(Default)]
 pub struct Provisioning {
@@ -41,7 +41,7 @@ impl Provisioning {
         scheduler: &Scheduler,
         work_queue: &mut WorkQueue,
     ) {
-        let checks = || scheduler.cache().checks.values().filter(|check| check.spec.provisions());
+        let checks = || scheduler.cache().checks.values().filter(|check| check.spec.is_provisioning());
         if !self.is_watching && checks().next().is_some() {
             self.is_watching = true;
             for kind in Self::KINDS {
@@ -49,8 +49,9 @@ impl Provisioning {
                 connection.watch(Source { labels, metadata_only, optional: true, ..Source::all(kind) });
             }
         }
-        let access_to =
-            |kind| if connection.knows(kind) { Some(Ok(())) } else { connection.access_to(kind).cloned() };
+        let access_to = |kind| {
+            if connection.has_synced(kind) { Some(Ok(())) } else { connection.access_to(kind).cloned() }
+        };
         let access = Self::KINDS.into_iter().map(access_to).collect();
         if self.access != access {
             self.access = access;
@@ -85,7 +86,7 @@ impl Provisioning {
     }
 
     /// Reconciles a Workload's checks, and enqueues the requests and templates that may have to be created or deleted.
-    pub fn review(&mut self, key: &Key, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
+    pub fn reconcile(&mut self, key: &Key, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
         if self.access != Some(Ok(())) {
             return;
         }
@@ -107,7 +108,7 @@ impl Provisioning {
         self.workloads.contains_key(workload)
     }
 
-    pub fn answers(&self, workload: &Key) -> Vec<CheckAnswer> {
+    pub fn answers(&self, workload: &Key) -> Vec<CheckUpdate> {
         self.workloads.get(workload).map(|state| state.answers.clone()).unwrap_or_default()
     }
 
@@ -116,9 +117,14 @@ impl Provisioning {
         if object.kind != Kind::ADMISSION_CHECK {
             return self.workloads.get(self.workload_of.get(object)?)?.next_write(object);
         }
-        let check = cache.checks.get(&object.key).filter(|check| check.spec.provisions())?;
+        let check = cache.checks.get(&object.key).filter(|check| check.spec.is_provisioning())?;
         let mut status = check.status.clone();
-        active_condition(&mut status.conditions, self.active_state(&check.spec, cache)?, &check.meta, now);
+        set_active_condition(
+            &mut status.conditions,
+            self.active_state(&check.spec, cache)?,
+            &check.meta,
+            now,
+        );
         (status != check.status).then(|| Write::replace_status(Lane::Status, &check.meta, status))
     }
 
@@ -147,8 +153,8 @@ impl Provisioning {
     }
 
     /// Records that the API server refused a request or a template, so that the check's message can say why.
-    pub fn write_failed(&mut self, failure: &Failure, work_queue: &mut WorkQueue) {
-        let Failure { object, error, .. } = failure;
+    pub fn write_failed(&mut self, failure: &WriteFailure, work_queue: &mut WorkQueue) {
+        let WriteFailure { object, error, .. } = failure;
         if failure.is_final()
             && let Some(workload) = self.workload_of.get(object)
             && let Some(state) = self.workloads.get_mut(workload)

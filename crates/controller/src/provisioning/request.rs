@@ -10,7 +10,7 @@ use roadstead_model::resources::pod_request;
 use serde_json::{Value, json};
 
 use crate::config_cache::ConfigCache;
-use crate::jobs::as_admitted;
+use crate::jobs::admitted_template;
 use crate::workloads::Workload;
 
 const MAX_NAME_LENGTH: usize = 253;
@@ -129,7 +129,7 @@ impl<'a> WorkloadCheck<'a> {
 
     /// Fills in missing requests from the limits. The API server does that for a pod, but not for a PodTemplate.
     fn pod_template(&self, pod_set: &PodSet) -> Result<Value, String> {
-        let mut template = as_admitted(pod_set, self.workload, self.cache)?;
+        let mut template = admitted_template(pod_set, self.workload, self.cache)?;
         for list in ["/spec/containers", "/spec/initContainers"] {
             for container in template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
                 let mut requests = container["resources"]["limits"].as_object().cloned().unwrap_or_default();

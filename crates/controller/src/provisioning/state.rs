@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::check_status::StoredObject;
 use super::request::{WorkloadCheck, evictions};
 use crate::config_cache::ConfigCache;
-use crate::workloads::{CheckAnswer, Workload};
+use crate::workloads::{CheckUpdate, Workload};
 
 #[derive(Default)]
 pub struct WorkloadState {
@@ -19,7 +19,7 @@ pub struct WorkloadState {
     pub planned: BTreeMap<ObjectRef, Value>,
     /// Why the API server refused to create a planned object.
     pub refusals: BTreeMap<ObjectRef, String>,
-    pub answers: Vec<CheckAnswer>,
+    pub answers: Vec<CheckUpdate>,
     /// The existing objects to keep. The others are deleted.
     needed: BTreeSet<ObjectRef>,
 }
@@ -28,7 +28,7 @@ pub struct WorkloadState {
 fn checks<'a>(Workload { status, .. }: &'a Workload, cache: &'a ConfigCache) -> Vec<&'a CheckStatus> {
     let admission = status.reservation().filter(|_| !status.is_evicted());
     let applies = |name: &str| {
-        cache.checks.get(name).is_some_and(|check| check.spec.provisions())
+        cache.checks.get(name).is_some_and(|check| check.spec.is_provisioning())
             && admission.is_some_and(|admission| cache.checks_for(admission).contains(&name))
     };
     status.admission_checks.iter().filter(|check| applies(&check.name)).collect()

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
-use roadstead_engine::{Engine, Estimate, Forecast, Instant, Name, PastRun, RunTimes, Snapshot, Why};
+use roadstead_engine::{
+    Engine, EngineSnapshot, Estimate, Forecast, Instant, Name, PastRun, PendingReason, RunTimes,
+};
 use roadstead_model::workload::{WorkloadRequest, instant, time_limit, timestamp};
 
 use crate::workloads::Workload;
@@ -42,7 +44,7 @@ impl Estimates {
     }
 
     fn record_run(&mut self, Workload { meta, spec, status }: &Workload) -> Option<()> {
-        let started_at = instant(status.conditions.holding(ADMITTED)?.last_transition_time);
+        let started_at = instant(status.conditions.get_if_true(ADMITTED)?.last_transition_time);
         let ended_at = instant(completion(status)?.last_transition_time);
         let millis = (ended_at.0 - started_at.0).max(0);
         let run = PastRun { ended_at, millis, time_limit: time_limit(spec, status) };
@@ -69,10 +71,10 @@ impl Estimates {
     }
 
     /// Returns the snapshot for the next forecast, if a forecast is due.
-    pub fn begin(&mut self, engine: &Engine, now: Timestamp) -> Option<Snapshot> {
+    pub fn begin(&mut self, engine: &Engine, now: Timestamp) -> Option<EngineSnapshot> {
         self.wake_at().filter(|due| *due <= now)?;
         self.due_at = None;
-        if !engine.has_waiting() {
+        if !engine.has_pending() {
             self.latest = Forecast::new();
             return None;
         }
@@ -101,13 +103,19 @@ impl Estimates {
 
     /// Returns `None` if the Workload does not wait for other jobs, and `Some(None)` if it has yet to be estimated.
     pub fn of(&self, Workload { meta, status, .. }: &Workload, engine: &Engine) -> Option<Option<Estimate>> {
-        let reason = engine.why(&meta.key.0)?;
-        let is_contending = matches!(reason, Why::Behind | Why::Outranked | Why::KeptFor(_) | Why::Held);
+        let reason = engine.pending_reason(&meta.key.0)?;
+        let is_contending = matches!(
+            reason,
+            PendingReason::BehindHead
+                | PendingReason::Outranked
+                | PendingReason::BackfillFor(_)
+                | PendingReason::Deferred
+        );
         let pending_since =
             status.conditions.get(QUOTA_RESERVED).map(|reserved| reserved.last_transition_time);
         let was_in_snapshot = pending_since.is_some_and(|last| after(last, MIN_DELAY) < self.as_of);
         let known = self.latest.get(&meta.key.0).copied();
-        (is_contending || reason.is_crowding())
+        (is_contending || reason.is_contention())
             .then(|| known.or(was_in_snapshot.then_some(Estimate::TooFarAhead)))
     }
 }
@@ -128,7 +136,7 @@ fn is_close(old: &Estimate, new: &Estimate, now: Instant) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use roadstead_engine::Basis;
+    use roadstead_engine::EstimateBasis;
 
     use super::*;
 
@@ -137,7 +145,7 @@ mod tests {
         let minutes = |count| after(Timestamp::UNIX_EPOCH, SignedDuration::from_mins(count));
         let next_forecast = |starts: &[i64]| {
             let at = |start: &i64| {
-                (start.to_string().into(), Estimate::At(instant(minutes(*start)), Basis::default()))
+                (start.to_string().into(), Estimate::At(instant(minutes(*start)), EstimateBasis::default()))
             };
             let forecast = starts.iter().map(at).chain([("last".into(), Estimate::NoBasis)]).collect();
             let mut estimates = Estimates::default();

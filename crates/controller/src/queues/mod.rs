@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use roadstead_api::visibility::StartEstimate;
-use roadstead_engine::{Engine, Forecast, Outcome, Snapshot};
+use roadstead_engine::{Engine, EngineSnapshot, Forecast, Outcome};
 use roadstead_model::cluster::{Key, Kind, Lane, ObjectRef, WorkQueue, Write, Writer};
 use roadstead_model::messages::{self, Reason};
 
@@ -37,7 +37,7 @@ impl Queues {
     }
 
     /// Schedules a write for each status that a decision may have changed.
-    pub fn follow_decision(
+    pub fn schedule_writes(
         &mut self,
         outcome: Outcome,
         scheduler: &Scheduler,
@@ -68,7 +68,7 @@ impl Queues {
     }
 
     /// Returns the snapshot from which to forecast start times, if a forecast is due.
-    pub fn begin_forecast(&mut self, engine: &Engine, now: Timestamp) -> Option<Snapshot> {
+    pub fn begin_forecast(&mut self, engine: &Engine, now: Timestamp) -> Option<EngineSnapshot> {
         self.estimates.begin(engine, now)
     }
 
@@ -80,7 +80,7 @@ impl Queues {
         now: Timestamp,
     ) {
         for workload in self.estimates.finish(forecast, took, now) {
-            if let Some(queue) = scheduler.engine().waits_in(&workload) {
+            if let Some(queue) = scheduler.engine().queue_of(&workload) {
                 self.refreshes.schedule(queue, scheduler.engine(), scheduler.cache(), now);
             }
         }

@@ -6,7 +6,7 @@ use roadstead_api::kueue::{
     LocalQueueSpec, LocalQueueStatus, StopPolicy,
 };
 use roadstead_api::meta::{Conditions, SETTINGS_IGNORED};
-use roadstead_engine::{Engine, Share};
+use roadstead_engine::{DominantResourceShare, Engine};
 use roadstead_model::cluster::{Key, Kind, Lane, Meta, ObjectRef, Stored, Write};
 use roadstead_model::ignored::Ignored;
 use roadstead_model::messages::{Reason, no_such_queue};
@@ -15,18 +15,18 @@ use roadstead_model::usage::by_flavor;
 use roadstead_model::{ignored, messages, usage};
 
 use super::summary::Summaries;
-use crate::conditions::{active_condition, condition, in_use_finalizer};
+use crate::conditions::{condition, in_use_finalizer, set_active_condition};
 use crate::config_cache::ConfigCache;
 
 /// Sets `SettingsIgnored` if any settings are ignored, and removes the condition if none are.
 fn set_ignored_condition(conditions: &mut Conditions, ignored: &[&str], meta: &Meta, now: Timestamp) {
-    let Some(message) = ignored::sentence(ignored) else {
+    let Some(message) = ignored::warning(ignored) else {
         return conditions.retain(|type_| type_ != SETTINGS_IGNORED);
     };
     conditions.set(condition(SETTINGS_IGNORED, true, "NotSupported", &message, meta, now));
 }
 
-fn share_status(share: Share) -> FairSharingStatus {
+fn share_status(share: DominantResourceShare) -> FairSharingStatus {
     FairSharingStatus { weighted_share: share.rounded() }
 }
 
@@ -63,14 +63,14 @@ impl Statuses<'_> {
             pending_workloads: count(report.pending),
             reserving_workloads: count(report.reserving),
             admitted_workloads: count(report.admitted),
-            flavors_reservation: by_flavor(&report.slots, |entry| entry.reserved, true),
-            flavors_usage: by_flavor(&report.slots, |entry| entry.admitted, true),
+            flavors_reservation: by_flavor(&report.resources, |entry| entry.reserved, true),
+            flavors_usage: by_flavor(&report.resources, |entry| entry.admitted, true),
             fair_sharing: self.engine.queue_share(key.name()).map(share_status),
             summary: self.summaries.cluster_queue(key.name(), &report),
         };
         let ready = Reason::new("Ready", "The ClusterQueue admits workloads.");
-        let state = self.engine.inactive(key.name()).map(messages::inactive).map_or(Ok(ready), Err);
-        active_condition(&mut status.conditions, state, meta, self.now);
+        let state = self.engine.inactive_reason(key.name()).map(messages::inactive).map_or(Ok(ready), Err);
+        set_active_condition(&mut status.conditions, state, meta, self.now);
         set_ignored_condition(&mut status.conditions, &self.ignored_settings(spec), meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
@@ -80,7 +80,7 @@ impl Statuses<'_> {
         if spec.fair_sharing.is_some() && settings.fair_sharing.is_none() {
             ignored.push("spec.fairSharing unless its Configuration has fairSharing");
         }
-        if spec.takes_turns() && settings.recent_usage.is_none() {
+        if spec.is_usage_based() && settings.admission_fair_sharing.is_none() {
             ignored.push("spec.admissionScope unless its Configuration has admissionFairSharing");
         }
         ignored
@@ -90,8 +90,8 @@ impl Statuses<'_> {
         let Stored { meta, spec, status: stored } = self.cache.local_queues.get(key)?;
         let id = local_queue_id(key);
         let report = self.engine.local_queue_report(&id);
-        let fair_sharing = self.engine.recent_usage(&id).map(usage::recent).map(|mut recent| {
-            for entry in &report.slots {
+        let fair_sharing = self.engine.recent_usage(&id).map(usage::to_status).map(|mut recent| {
+            for entry in &report.resources {
                 recent.consumed_resources.entry(entry.resource.to_string()).or_default();
             }
             LocalFairSharingStatus { weighted_share: 0, admission_fair_sharing_status: Some(recent) }
@@ -101,13 +101,13 @@ impl Statuses<'_> {
             pending_workloads: count(report.pending),
             reserving_workloads: count(report.reserving),
             admitted_workloads: count(report.admitted),
-            flavors_reservation: by_flavor(&report.slots, |entry| entry.reserved, false),
-            flavors_usage: by_flavor(&report.slots, |entry| entry.admitted, false),
+            flavors_reservation: by_flavor(&report.resources, |entry| entry.reserved, false),
+            flavors_usage: by_flavor(&report.resources, |entry| entry.admitted, false),
             summary: self.summaries.local_queue(&id, &spec.cluster_queue, &report),
             fair_sharing,
         };
         let state = local_queue_state(spec, self.cache, self.engine);
-        active_condition(&mut status.conditions, state, meta, self.now);
+        set_active_condition(&mut status.conditions, state, meta, self.now);
         let is_weight_unused = spec.fair_sharing.is_some() && status.fair_sharing.is_none();
         let ignored = is_weight_unused
             .then_some("spec.fairSharing unless its ClusterQueue uses admission fair sharing");
@@ -128,7 +128,7 @@ impl Statuses<'_> {
             false => Err(no_such_queue(key.name())),
         };
         let mut status = stored.clone();
-        active_condition(&mut status.conditions, state, meta, self.now);
+        set_active_condition(&mut status.conditions, state, meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 }
@@ -144,7 +144,7 @@ pub fn local_queue_state(
         Err(Reason::new("Stopped", "The LocalQueue is stopped by its spec.stopPolicy."))
     } else if !cache.cluster_queues.contains_key(queue) {
         Err(no_such_queue(queue))
-    } else if let Some(cause) = engine.inactive(queue) {
+    } else if let Some(cause) = engine.inactive_reason(queue) {
         let message = format!("ClusterQueue {queue:?} is inactive. {}", messages::inactive(cause).message);
         Err(Reason::new("ClusterQueueIsInactive", message))
     } else {

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::Summary;
 use roadstead_engine::{Engine, LocalQueueId, Name, Report};
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
-use roadstead_model::messages::{Reason, cut, totals};
+use roadstead_model::messages::{Reason, totals, truncate};
 
 use super::Queues;
 use crate::config_cache::ConfigCache;
@@ -33,20 +33,21 @@ impl Summaries<'_> {
         let with_namespace = |workload: &Key, job: &str| workload.sibling(job).to_string();
         unless_empty(Summary {
             fair_share: engine.queue_share(queue).map(|share| totals::share("It", share.rounded())),
-            quota: report.slots.iter().take(MAX_QUOTAS).map(|entry| totals::quota(entry, None)).collect(),
-            waiting: self.pending_jobs(engine.line(queue), report.pending, with_namespace),
+            quota: report.resources.iter().take(MAX_QUOTAS).map(|entry| totals::quota(entry, None)).collect(),
+            waiting: self.pending_jobs(engine.pending_in(queue), report.pending, with_namespace),
         })
     }
 
     /// Summarizes a LocalQueue. Other namespaces show only in the totals of its ClusterQueue.
     pub fn local_queue(&self, id: &LocalQueueId, queue: &str, report: &Report) -> Option<Summary> {
         let engine = self.scheduler.engine();
-        let (share, of_queue) = (engine.queue_share(queue), engine.queue_report(queue).slots);
-        let resources = of_queue.iter().zip(&report.slots).take(MAX_QUOTAS);
+        let (share, of_queue) = (engine.queue_share(queue), engine.queue_report(queue).resources);
+        let resources = of_queue.iter().zip(&report.resources).take(MAX_QUOTAS);
         unless_empty(Summary {
             fair_share: share.map(|share| totals::share("Its ClusterQueue", share.rounded())),
             quota: resources.map(|(total, own)| totals::quota(total, Some(own.reserved))).collect(),
-            waiting: self.pending_jobs(engine.local_line(id), report.pending, |_, job| job.into()),
+            waiting: self
+                .pending_jobs(engine.pending_in_local_queue(id), report.pending, |_, job| job.into()),
         })
     }
 
@@ -63,7 +64,7 @@ impl Summaries<'_> {
             let mut line =
                 format!("{position}. {} {}", job.kind, display_name(&workload.meta.key, &job.name));
             if let Some(Reason { reason, message }) = (self.pending_reason)(workload) {
-                line += &format!(" ({reason}): {}", cut(&message, 400));
+                line += &format!(" ({reason}): {}", truncate(&message, 400));
             }
             if let Some(estimate) = self.queues.estimate(workload, self.scheduler.engine()) {
                 line += &format!(" {}", estimate.message);
@@ -91,7 +92,7 @@ pub struct SummaryRefreshes {
 
 impl SummaryRefreshes {
     pub fn schedule(&mut self, changed: &str, engine: &Engine, cache: &ConfigCache, now: Timestamp) {
-        let Some(first) = engine.neighbours(changed).first() else { return };
+        let Some(first) = engine.queues_in_tree(changed).first() else { return };
         self.due.entry(first.clone()).or_insert_with(|| {
             let count = statuses_in_tree(first, engine, cache).count().try_into().unwrap_or(i32::MAX);
             self.busy_until = after(self.busy_until.max(now), DELAY_PER_STATUS.saturating_mul(count));
@@ -114,7 +115,7 @@ fn statuses_in_tree<'a>(
     engine: &'a Engine,
     cache: &'a ConfigCache,
 ) -> impl Iterator<Item = ObjectRef> + use<'a> {
-    engine.neighbours(queue).iter().flat_map(|queue| {
+    engine.queues_in_tree(queue).iter().flat_map(|queue| {
         let local = cache.local_queues_of(queue).map(|key| key.of(Kind::LOCAL_QUEUE));
         local.chain([Key(queue.clone()).of(Kind::CLUSTER_QUEUE)])
     })

@@ -15,7 +15,7 @@ impl Reconcilers<'_> {
             let (diff, scope) = (self.jobs.refresh_kinds(&mut self.work_queue), self.scope());
             diff.dropped.into_iter().for_each(|kind| connection.stop_watching(kind));
             diff.added.iter().for_each(|kind| connection.watch(scope.source(kind.kind())));
-            self.coverage.follow_children(connection, &self.jobs.catalog, self.config, &mut self.work_queue);
+            self.coverage.watch_children(connection, &self.jobs.catalog, self.config, &mut self.work_queue);
             self.work_queue.invalidate(Invalidation::WebhookScope);
         }
         let node_events =
@@ -58,8 +58,8 @@ impl Reconcilers<'_> {
                     affects_workloads = true;
                     work_queue.extend(scheduler.cache().objects_with_status());
                     self.queues.forget_deleted(scheduler.cache());
-                    self.multikueue.refresh(scheduler, work_queue);
-                    self.pilots.refresh(work_queue);
+                    self.multikueue.fleets_changed(scheduler, work_queue);
+                    self.pilots.enqueue_all(work_queue);
                 }
                 Invalidation::LimitRanges(_) | Invalidation::RuntimeClasses => affects_workloads = true,
                 Invalidation::PriorityClass(class) => _ = revalued.insert(class.clone()),
@@ -74,10 +74,10 @@ impl Reconcilers<'_> {
             self.work_queue.extend(self.scheduler.affected_by(changes));
         }
         if has_edited_nodes {
-            self.topology.enqueue_unsettled(&mut self.work_queue);
+            self.topology.enqueue_node_dependents(&mut self.work_queue);
         }
         if !revalued.is_empty() {
-            self.jobs.priorities.refresh(&revalued, &self.scheduler, &mut self.work_queue);
+            self.jobs.priorities.enqueue_outdated(&revalued, &self.scheduler, &mut self.work_queue);
         }
     }
 

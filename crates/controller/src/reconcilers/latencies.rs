@@ -8,33 +8,38 @@ use super::Reconcilers;
 use crate::jobs::Job;
 
 /// A step whose latency is measured.
-pub(super) enum Step {
+pub(super) enum MeasuredStep {
     WorkloadCreation,
     GateRemoval,
 }
 
 impl Reconcilers<'_> {
     /// Returns the measured step that an object has yet to take, if any.
-    pub(super) fn awaited_step(&self, object: &ObjectRef) -> Option<Step> {
+    pub(super) fn awaited_step(&self, object: &ObjectRef) -> Option<MeasuredStep> {
         match object.kind {
             Kind::WORKLOAD => {
-                self.scheduler.workload(&object.key).is_none().then_some(Step::WorkloadCreation)
+                self.scheduler.workload(&object.key).is_none().then_some(MeasuredStep::WorkloadCreation)
             }
-            _ => self.gate(object).filter(|(.., is_gated)| *is_gated).map(|_| Step::GateRemoval),
+            _ => self.gate(object).filter(|(.., is_gated)| *is_gated).map(|_| MeasuredStep::GateRemoval),
         }
     }
 
     /// Records the latency of a step, if the latest change to the object has completed that step.
-    pub(super) fn time_step(&self, step: Step, object: &ObjectRef, now: Timestamp) -> Option<()> {
+    pub(super) fn record_latency(
+        &self,
+        step: MeasuredStep,
+        object: &ObjectRef,
+        now: Timestamp,
+    ) -> Option<()> {
         let (scheduler, latencies) = (&self.scheduler, &self.metrics.latencies);
         match step {
-            Step::WorkloadCreation => {
+            MeasuredStep::WorkloadCreation => {
                 // An edited job may get a new Workload long after the job's own creation.
                 let is_new = |job: &&Job| job.meta.generation <= 1 && !job.is_prebuilt();
                 let job = self.jobs.referring_to(&object.key).next().filter(is_new)?;
                 latencies.record_creation(scheduler.workload(&object.key)?, job);
             }
-            Step::GateRemoval => {
+            MeasuredStep::GateRemoval => {
                 let (gate, workload, _) = self.gate(object).filter(|(.., is_gated)| !is_gated)?;
                 latencies.record_gate_removal(scheduler.workload(workload)?, gate, scheduler.cache(), now);
             }

@@ -10,7 +10,7 @@ mod writes;
 use jiff::Timestamp;
 use roadstead_api::config::Configuration;
 use roadstead_model::cluster::{
-    Access, Change, Failure, Invalidation, Kind, Now, ObjectRef, Source, WorkQueue, Writer,
+    Access, Change, Invalidation, Kind, Now, ObjectRef, Source, WorkQueue, WriteFailure, Writer,
 };
 
 use crate::config_cache::ConfigCache;
@@ -23,7 +23,7 @@ use crate::pilots::Pilots;
 use crate::provisioning::Provisioning;
 use crate::queues::Queues;
 use crate::topology::Topology;
-use crate::usage::Meter;
+use crate::usage::UsageMeter;
 use crate::workloads::{Scheduler, Workload};
 
 pub struct Reconcilers<'a> {
@@ -37,7 +37,7 @@ pub struct Reconcilers<'a> {
     pub pilots: Pilots,
     pub scheduler: Scheduler,
     pub queues: Queues,
-    pub usage: Meter,
+    pub usage: UsageMeter,
     pub metrics: Metrics,
     commands: Vec<Command>,
 }
@@ -90,7 +90,7 @@ impl<'a> Reconcilers<'a> {
             _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, work_queue),
             _ => {
                 work_queue.enqueue(object.clone());
-                if matches!(change, Change::Gone(_)) {
+                if matches!(change, Change::Deleted(_)) {
                     work_queue.cancel(object.clone());
                 }
                 match kind {
@@ -101,7 +101,7 @@ impl<'a> Reconcilers<'a> {
             }
         };
         if let Some(step) = awaited {
-            self.time_step(step, &object, now);
+            self.record_latency(step, &object, now);
         }
         if kind == Kind::JOB {
             self.pilots.job_changed(&object.key, &self.jobs, &mut self.work_queue);
@@ -117,11 +117,11 @@ impl<'a> Reconcilers<'a> {
         let parsed: Option<Workload> = change.into_object().map(|object| object.into_stored()).transpose()?;
         // Most of the memory of a parsed Workload is spare capacity in its lists, which a clone does not have.
         let (old, new) = (scheduler.workload(&key), parsed.as_ref().cloned());
-        self.usage.follow(old, new.as_ref(), now);
+        self.usage.observe_workload(old, new.as_ref(), now);
         match (old, &new) {
             (Some(old), None) => self.multikueue.workload_deleted(old),
             (Some(old), Some(new)) if scheduler.has_started() && old.meta.uid == new.meta.uid => {
-                self.metrics.count(old, new, scheduler.cache(), scheduler.engine(), now);
+                self.metrics.record_update(old, new, scheduler.cache(), scheduler.engine(), now);
             }
             _ => {}
         }
@@ -137,13 +137,13 @@ impl<'a> Reconcilers<'a> {
         self.jobs.set_access(kind, access, &self.scheduler, &mut self.work_queue);
         let is_queued = !access.as_ref().is_err_and(|error| error.is_denial());
         if let Some(kind) = self.jobs.catalog.watched(kind).filter(|_| is_queued) {
-            self.multikueue.follow(kind, &mut self.work_queue);
+            self.multikueue.watch_job_kind(kind, &mut self.work_queue);
         }
     }
 
     pub fn write_failed(
         &mut self,
-        failure @ Failure { object, error, failures, .. }: &Failure,
+        failure @ WriteFailure { object, error, failures, .. }: &WriteFailure,
         writer: &mut Writer,
         now: Timestamp,
     ) {
@@ -163,7 +163,7 @@ impl<'a> Reconcilers<'a> {
                     job.event("WriteRefused", &format!("Cannot write {object}: {error}")).warning(),
                 );
             }
-            self.topology.refusal(failure).into_iter().for_each(|event| writer.record_event(event));
+            self.topology.refusal_event(failure).into_iter().for_each(|event| writer.record_event(event));
         }
     }
 

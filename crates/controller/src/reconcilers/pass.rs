@@ -33,7 +33,7 @@ impl Reconcilers<'_> {
     /// Step 1: collects the objects that have changed, whose timers are due, or whose last write has been seen.
     fn take_batch(&mut self, writer: &mut Writer, now: Now) -> Batch {
         self.work_queue.extend(writer.take_released(now));
-        self.multikueue.release(&self.jobs, now, &mut self.work_queue);
+        self.multikueue.enqueue_due(&self.jobs, now, &mut self.work_queue);
         self.invalidate_as_leader(now);
         self.work_queue.take(now.time)
     }
@@ -55,7 +55,7 @@ impl Reconcilers<'_> {
         batch.extend(Vec::from_iter(jobs.map(|job| job.workload.of(Kind::WORKLOAD))));
         let workloads = keys_of(batch, Kind::WORKLOAD);
         for key in &workloads {
-            self.jobs.review(key, &self.scheduler, writer, now.time, &mut self.work_queue);
+            self.jobs.reconcile(key, &self.scheduler, writer, now.time, &mut self.work_queue);
             batch.extend(self.jobs.referring_to(key).map(Job::object));
             self.sync_workload(key, writer, now);
         }
@@ -67,11 +67,11 @@ impl Reconcilers<'_> {
         let (scheduler, work_queue) = (&self.scheduler, &mut self.work_queue);
         let home = ManagerView { scheduler, jobs: &self.jobs };
 
-        self.coverage.review(key, (scheduler, &job), writer, now.time, work_queue);
+        self.coverage.reconcile(key, (scheduler, &job), writer, now.time, work_queue);
         self.multikueue.prefilter(key, &job, home, now, work_queue);
         let job = self.multikueue.with_prefilter_results(key, job, home);
-        let outcomes = self.multikueue.review_attempts((key, &job), home, writer, now, work_queue);
-        self.provisioning.review(key, scheduler, work_queue);
+        let outcomes = self.multikueue.reconcile_attempts((key, &job), home, writer, now, work_queue);
+        self.provisioning.reconcile(key, scheduler, work_queue);
 
         let Some(reports) =
             scheduler.workload(key).map(|workload| self.reports_with(workload, job, now.time))
@@ -91,7 +91,7 @@ impl Reconcilers<'_> {
         for key in workloads {
             self.topology.count_unassigned_pods(key, self.scheduler.workload(key), &mut self.work_queue);
             self.invalidate_as_leader(now);
-            if self.topology.review(
+            if self.topology.reconcile(
                 key,
                 &mut self.scheduler.assignment_solver(),
                 now.time,
@@ -105,7 +105,7 @@ impl Reconcilers<'_> {
     /// Step 5: plans which pilots to create or delete. Once created, a pilot is a Job like any other.
     fn scale_pilots(&mut self, batch: &mut Batch, now: Now) {
         let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
-        self.pilots.review(batch, (home, &self.multikueue), now.time, &mut self.work_queue);
+        self.pilots.reconcile(batch, (home, &self.multikueue), now.time, &mut self.work_queue);
     }
 
     /// Step 6: runs the engine, which reserves quota, chooses workers and nodes, and preempts.
@@ -113,10 +113,10 @@ impl Reconcilers<'_> {
         let mut outcome =
             self.metrics.record_decision(|| self.scheduler.decide(now, &mut self.work_queue)).outcome;
         // Very many Workloads may wait for a new reason, so nothing is worked out for them until the writer has room.
-        for workload in std::mem::take(&mut outcome.reexplained) {
+        for workload in std::mem::take(&mut outcome.reason_changed) {
             writer.schedule(Key(workload).of(Kind::WORKLOAD), Lane::Explanation);
         }
-        self.queues.follow_decision(outcome, &self.scheduler, writer, now, &mut self.work_queue);
+        self.queues.schedule_writes(outcome, &self.scheduler, writer, now, &mut self.work_queue);
         self.work_queue.extend(self.usage.save_due(now));
         let snapshot = self.queues.begin_forecast(self.scheduler.engine(), now);
         self.commands.extend(snapshot.map(|snapshot| Command::Run(Task::Forecast(snapshot.into()))));
@@ -127,10 +127,10 @@ impl Reconcilers<'_> {
         batch.extend(self.work_queue.take_ready());
         let next_write = |object: &ObjectRef, writer: &Writer| self.next_write(object, writer, now);
         for object in batch {
-            connection.writer.consider(object, next_write);
+            connection.writer.schedule_if_needed(object, next_write);
         }
         connection.writer.flush(next_write);
-        self.topology.settle(&mut self.work_queue);
+        self.topology.mark_synced(&mut self.work_queue);
 
         // After a broken connection, one watch may show a restored store before another watch has detected the restore.
         // So until all required watches are back, only leases are written to workers.

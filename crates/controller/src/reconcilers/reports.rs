@@ -25,12 +25,13 @@ impl Reconcilers<'_> {
 
     pub(super) fn reports_with(&self, workload: &Workload, job: JobReport, now: Timestamp) -> Reports {
         let (key, multikueue, home) = (&workload.meta.key, &self.multikueue, self.home());
-        let (unseen, copy) = (self.jobs.why_unseen(workload), multikueue.copy_report(workload, &job, home));
+        let (unseen, copy) =
+            (self.jobs.unlisted_reason(workload), multikueue.copy_report(workload, &job, home));
         let on_worker = multikueue.pod_report(workload, home, now);
         Reports {
             pods: on_worker.unwrap_or_else(|| self.coverage.report(workload, &job, &self.scheduler)),
             job,
-            is_stale: unseen.is_some() || matches!(copy, CopyReport::OutOfReach(_)),
+            is_stale: unseen.is_some() || matches!(copy, CopyReport::Unreachable(_)),
             blocker: unseen.or_else(|| multikueue.blocker(workload)),
             copy,
             attempt: multikueue.attempt_state(workload),
@@ -44,6 +45,6 @@ impl Reconcilers<'_> {
     pub fn pending_reason(&self, workload: &Workload, writer: &Writer, now: Timestamp) -> Option<Reason> {
         self.scheduler
             .reconciler(&workload.meta.key, &self.reports(workload, writer, now), now)?
-            .explanation()
+            .pending_reason()
     }
 }

@@ -32,7 +32,7 @@ impl Reconcilers<'_> {
                 Some(write)
             }
             _ if let Some(job) = jobs.get(object) => {
-                let mut writes = jobs.job_writes(job, scheduler, multikueue.remote(job, home), now.time);
+                let mut writes = jobs.job_writes(job, scheduler, multikueue.remote_copy(job, home), now.time);
                 writes.find(is_due).or_else(|| multikueue.job_write(job, home))
             }
             _ => multikueue.config_write(object, home, now).filter(is_due).or_else(|| {

@@ -11,7 +11,8 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::{SignedDuration, Timestamp};
 use roadstead_engine::{Event, Name};
 use roadstead_model::cluster::{
-    Change, Connection, Failure, Invalidation, Key, Kind, KubeEvent, NodeChange, Source, WorkQueue, Write,
+    Change, Connection, Invalidation, Key, Kind, KubeEvent, NodeChange, Source, WorkQueue, Write,
+    WriteFailure,
 };
 
 pub use self::node_usage::NodeUsage;
@@ -73,7 +74,7 @@ impl Topology {
                 Self::KINDS.into_iter().for_each(|kind| connection.stop_watching(kind));
                 return std::mem::take(self).node_usage.retractions();
             }
-            (SyncState::Listing, _) if Self::KINDS.iter().all(|kind| connection.knows(*kind)) => {
+            (SyncState::Listing, _) if Self::KINDS.iter().all(|kind| connection.has_synced(*kind)) => {
                 work_queue.take_invalidations(|change| matches!(change, Invalidation::Node(..)));
                 work_queue.extend(self.workloads.keys().map(|workload| workload.of(Kind::WORKLOAD)));
                 self.sync_state = SyncState::SentToEngine;
@@ -90,14 +91,14 @@ impl Topology {
     }
 
     /// Records that the engine has run a cycle, and so knows the domains of the nodes that were sent to it.
-    pub fn settle(&mut self, work_queue: &mut WorkQueue) {
+    pub fn mark_synced(&mut self, work_queue: &mut WorkQueue) {
         if self.sync_state == SyncState::SentToEngine {
             self.sync_state = SyncState::Synced;
-            self.enqueue_unsettled(work_queue);
+            self.enqueue_node_dependents(work_queue);
         }
     }
 
-    pub fn enqueue_unsettled(&self, work_queue: &mut WorkQueue) {
+    pub fn enqueue_node_dependents(&self, work_queue: &mut WorkQueue) {
         work_queue.extend(self.node_dependents.iter().map(|workload| workload.of(Kind::WORKLOAD)));
     }
 
@@ -144,7 +145,7 @@ impl Topology {
     }
 
     /// Reconciles the topology assignments and pods of a Workload. Returns whether its report has changed.
-    pub fn review(
+    pub fn reconcile(
         &mut self,
         key: &Key,
         solver: &mut AssignmentSolver,
@@ -165,7 +166,7 @@ impl Topology {
 
         let to_write = state.pods.iter().filter(|(_, pod)| pod.action.is_some());
         work_queue.extend(to_write.map(|(pod, _)| pod.of(Kind::POD_ON_NODE)));
-        if matches!(state.report, Some(TopologyReport::Awaited(_) | TopologyReport::Unhealthy(_)))
+        if matches!(state.report, Some(TopologyReport::WaitingForNodes(_) | TopologyReport::Unhealthy(_)))
             && let Ok(at) = now.checked_add(RETRY_INTERVAL)
         {
             work_queue.requeue_at(key.of(Kind::WORKLOAD), at);
@@ -201,7 +202,7 @@ impl Topology {
     }
 
     /// Returns the event that tells a pod's owner of a refused write to the pod.
-    pub fn refusal(&self, Failure { object, error, .. }: &Failure) -> Option<KubeEvent> {
+    pub fn refusal_event(&self, WriteFailure { object, error, .. }: &WriteFailure) -> Option<KubeEvent> {
         let pod = self.pod(&object.key).filter(|_| object.kind == Kind::POD_ON_NODE)?;
         let message = format!("Cannot send the pod to its topology domain: {error}");
         Some(pod.event("WriteRefused", &message).warning())

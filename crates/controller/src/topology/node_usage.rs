@@ -142,7 +142,7 @@ impl NodeUsage {
     pub fn event(&self, change: NodeChange, node: &Name) -> Event {
         match change {
             NodeChange::Usage => {
-                Event::NodeUse(node.clone(), self.used.get(node).cloned().into_iter().flatten().collect())
+                Event::NonTasUsage(node.clone(), self.used.get(node).cloned().into_iter().flatten().collect())
             }
             NodeChange::TerminatingPods => Event::Terminating(node.clone(), self.terminating_pods(node)),
             NodeChange::Spec => Event::Node(node.clone(), self.nodes.get(node).cloned()),
@@ -197,7 +197,7 @@ mod tests {
         let node = Name::from("node");
         let pods = |count: Amount| [("cpu".into(), 2000 * count), (PODS.into(), count)];
         let usage =
-            |count| Event::NodeUse(node.clone(), pods(count).into_iter().filter(|_| count > 0).collect());
+            |count| Event::NonTasUsage(node.clone(), pods(count).into_iter().filter(|_| count > 0).collect());
         let terminating = |count, seconds: i64| {
             let pods = TerminatingPods { used: pods(count).into(), overdue_at: Instant(seconds * 1000) };
             Event::Terminating(node.clone(), (count > 0).then_some(pods))

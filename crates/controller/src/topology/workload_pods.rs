@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
-use roadstead_engine::{Name, Needs, Place, Repair};
+use roadstead_engine::{Name, NodeReplacement, Placement, ReplacementRequest};
 use roadstead_model::cluster::{Key, Kind, WorkQueue};
-use roadstead_model::messages::nodes::{awaited, lost};
+use roadstead_model::messages::nodes::{awaiting_provisioning, nodes_failed};
 use roadstead_model::topology::assignment;
 
 use super::node_usage::NodeUsage;
@@ -48,7 +48,7 @@ fn replaces_every_pod(Workload { meta, status, .. }: &Workload) -> bool {
 }
 
 /// Whether the status has all the topology assignments of this placement.
-fn is_stored(placement: &Place, status: &WorkloadStatus) -> bool {
+fn is_stored(placement: &Placement, status: &WorkloadStatus) -> bool {
     let is_unchanged = |assigned: &PodSetAssignment| {
         assignment(placement, &assigned.name).is_none_or(|found| Some(found) == assigned.topology_assignment)
     };
@@ -74,7 +74,7 @@ impl WorkloadPods {
             self.report = None;
             return self.pods.values_mut().for_each(|pod| pod.action = None);
         };
-        if matches!(&self.report, Some(TopologyReport::Found(placement, _)) if !is_stored(placement, status))
+        if matches!(&self.report, Some(TopologyReport::Assigned(placement, _)) if !is_stored(placement, status))
         {
             return;
         }
@@ -82,9 +82,9 @@ impl WorkloadPods {
         let has_passed_checks = status.admission_checks.iter().all(|check| check.state == CheckState::Ready);
         let has_unhealthy_nodes = !status.unhealthy_nodes.is_empty();
         if has_delayed_topology(status) && has_passed_checks {
-            self.report = solver.find(key, now).map(|found| match found {
-                Ok(placement) => TopologyReport::Found(placement.into(), None),
-                Err(reason) => TopologyReport::Awaited(awaited(&reason)),
+            self.report = solver.assign(key, now).map(|found| match found {
+                Ok(placement) => TopologyReport::Assigned(placement.into(), None),
+                Err(reason) => TopologyReport::WaitingForNodes(awaiting_provisioning(&reason)),
             });
         } else if status.is_admitted() && (self.depends_on_nodes(status) || has_unhealthy_nodes) {
             let recovered = has_unhealthy_nodes.then(|| TopologyReport::Unhealthy(Vec::new()));
@@ -111,11 +111,15 @@ impl WorkloadPods {
         let old_actions: HashMap<_, _> =
             gated.filter_map(|(key, pod)| Some((key.clone(), pod.action.clone()?))).collect();
         // Until a pod waits, usage that seems to overfill a node may be this job's own pod, without TAS annotations.
-        let needs = Needs { running, wanted: &|_| None, minds_outsiders: self.has_waiting_pods() };
-        let replacement = solver.repair(key, needs, now);
+        let needs = ReplacementRequest {
+            running,
+            wanted: &|_| None,
+            includes_overcommitted: self.has_waiting_pods(),
+        };
+        let replacement = solver.replace_nodes(key, needs, now);
         let unplaced =
             self.assign_domains(solver.workload(key)?, replacement.as_ref().map_or(&[], |it| &it.nodes));
-        let Repair { nodes, place } = replacement?;
+        let NodeReplacement { nodes, placement: place } = replacement?;
         let needs_replacement = self.has_waiting_pods() || replaces_every_pod(solver.workload(key)?);
         if unplaced.is_empty() && !(place.is_some() && needs_replacement) {
             return Some(TopologyReport::Unhealthy(nodes.into_iter().take(MAX_UNHEALTHY_NODES).collect()));
@@ -126,10 +130,14 @@ impl WorkloadPods {
             pod.action = None;
         }
         let wanted = &|pod_set: &str| Some(unplaced.get(pod_set).copied().unwrap_or(0));
-        Some(match place.or_else(|| solver.repair(key, Needs { wanted, ..needs }, now)?.place) {
-            Some(place) => TopologyReport::Found(Arc::new(place), Some(lost(&nodes, true))),
-            None => TopologyReport::Lost(lost(&nodes, false)),
-        })
+        Some(
+            match place
+                .or_else(|| solver.replace_nodes(key, ReplacementRequest { wanted, ..needs }, now)?.placement)
+            {
+                Some(place) => TopologyReport::Assigned(Arc::new(place), Some(nodes_failed(&nodes, true))),
+                None => TopologyReport::NodeLost(nodes_failed(&nodes, false)),
+            },
+        )
     }
 
     /// Runs the ungater for each pod set. Returns the pod sets with pods left without a domain, and how many.

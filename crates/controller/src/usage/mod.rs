@@ -38,7 +38,7 @@ const MAX_SAVE_DELAY: SignedDuration = SignedDuration::from_mins(5);
 const RETENTION: SignedDuration = SignedDuration::from_hours(400 * 24);
 
 #[derive(Default)]
-pub struct Meter {
+pub struct UsageMeter {
     has_started: bool,
     stored: Store<Month>,
     /// The records that have changed in memory, until the change is seen to be stored.
@@ -60,12 +60,12 @@ struct OpenAccount {
 /// Returns an admitted or finished Workload's ClusterQueue, and the CPUs and extended resources that it was given.
 fn rates_of(workload @ Workload { meta, status, .. }: &Workload) -> Option<(Name, Rates)> {
     // On a manager that is its own worker, only the original Workload counts, and not its offer.
-    let is_counted = status.conditions.holds(ADMITTED) && !meta.annotation_is_true(keys::AT_HOME);
+    let is_counted = status.conditions.is_true(ADMITTED) && !meta.annotation_is_true(keys::AT_HOME);
     let admission = status.admission.as_ref().filter(|_| is_counted)?;
     let request = WorkloadRequest::of(workload);
     let (cluster, mut rates) = (status.placed_on().map(Name::from), Rates::new());
     for pod_set in &admission.pod_set_assignments {
-        let assigned = request.assignment(pod_set).grants.into_iter().filter(|entry| entry.amount > 0);
+        let assigned = request.assignment(pod_set).resources.into_iter().filter(|entry| entry.amount > 0);
         for entry in assigned.filter(|entry| &*entry.resource == CPU || entry.resource.contains('/')) {
             add(&mut rates, &[((cluster.clone(), entry.resource), entry.amount)].into(), 1);
         }
@@ -84,7 +84,7 @@ fn record_name(queue: &str, date: Date) -> Key {
     Key::global(&format!("{}{hash}.{month}", &queue[..queue.floor_char_boundary(MAX_QUEUE_NAME)]))
 }
 
-impl Meter {
+impl UsageMeter {
     pub fn observe(&mut self, change: Change) -> Result<(), String> {
         let key = change.key().clone();
         let Some(object) = change.into_object() else {
@@ -108,8 +108,9 @@ impl Meter {
 
     /// Counts what a Workload used before this process started, except for the time that a record already covers.
     fn catch_up(&mut self, workload: &Workload, now: Timestamp) {
-        let since =
-            |type_| Some(Timestamp::from(workload.status.conditions.holding(type_)?.last_transition_time));
+        let since = |type_| {
+            Some(Timestamp::from(workload.status.conditions.get_if_true(type_)?.last_transition_time))
+        };
         let Some(((queue, rates), admitted)) = rates_of(workload).zip(since(ADMITTED)) else { return };
         let (from, until) = (admitted.max(after(now, -RETENTION)), since(FINISHED).unwrap_or(now).min(now));
         let mut past = Account::default();
@@ -125,7 +126,7 @@ impl Meter {
     }
 
     /// Updates the accounts for a change to a stored Workload.
-    pub fn follow(&mut self, old: Option<&Workload>, new: Option<&Workload>, now: Timestamp) {
+    pub fn observe_workload(&mut self, old: Option<&Workload>, new: Option<&Workload>, now: Timestamp) {
         let is_counted = |workload: &&Workload| self.has_started && workload.status.is_admitted();
         let [old, new] = [old, new].map(|workload| workload.filter(is_counted).and_then(rates_of));
         if old == new {
@@ -235,7 +236,7 @@ impl Meter {
     }
 
     /// Returns what each of the `wanted` queues has used, from the day `since` until now.
-    pub fn read(&self, wanted: impl Fn(&str) -> bool, since: Date, now: Timestamp) -> UsageSnapshot {
+    pub fn snapshot(&self, wanted: impl Fn(&str) -> bool, since: Date, now: Timestamp) -> UsageSnapshot {
         let keys: BTreeSet<_> = self.stored.keys().chain(self.edited.keys()).collect();
         let months = keys.into_iter().filter_map(|key| self.record(key));
         let months = months.filter(|it| Some(since) <= it.last_day && wanted(&it.queue)).cloned().collect();

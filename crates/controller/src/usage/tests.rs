@@ -33,8 +33,8 @@ fn workload(admitted: &str, finished: Option<&str>) -> Workload {
     object(manifest).into_stored().unwrap()
 }
 
-fn gpu_minutes(meter: &Meter, now: &str) -> Vec<(String, i128)> {
-    let days = meter.read(|_| true, Date::MIN, at(now)).days().remove("lab").unwrap_or_default();
+fn gpu_minutes(meter: &UsageMeter, now: &str) -> Vec<(String, i128)> {
+    let days = meter.snapshot(|_| true, Date::MIN, at(now)).days().remove("lab").unwrap_or_default();
     assert!(days.iter().all(|day| day.cluster.as_deref() == Some("east") && day.resource_seconds.len() == 1));
     days.iter()
         .map(|day| (day.date.to_string(), day.resource_seconds["nvidia.com/gpu"].ceil_units() / 60))
@@ -42,23 +42,23 @@ fn gpu_minutes(meter: &Meter, now: &str) -> Vec<(String, i128)> {
 }
 
 /// Returns a new meter that has loaded what `meter` would have saved by now.
-fn restarted(meter: &mut Meter, now: &str) -> Meter {
+fn restarted(meter: &mut UsageMeter, now: &str) -> UsageMeter {
     meter.save_due(at(now));
-    let mut fresh = Meter::default();
+    let mut fresh = UsageMeter::default();
     for (key, month) in &meter.edited {
         let record = object(json!({"metadata": {"name": key.name()}, "spec": month.spec()}));
-        fresh.observe(Change::Put(record.into())).unwrap();
+        fresh.observe(Change::Applied(record.into())).unwrap();
     }
     fresh
 }
 
 #[test]
 fn a_job_is_counted_on_each_day_that_it_runs_and_after_it_is_deleted() {
-    let (mut meter, job) = (Meter::default(), workload("01-31T23:50", None));
+    let (mut meter, job) = (UsageMeter::default(), workload("01-31T23:50", None));
     meter.start([].into_iter(), at("01-31T23:00"));
-    meter.follow(None, Some(&job), at("01-31T23:50"));
+    meter.observe_workload(None, Some(&job), at("01-31T23:50"));
     assert_eq!(gpu_minutes(&meter, "01-31T23:55"), [("2026-01-31".into(), 10)]);
-    meter.follow(Some(&job), None, at("02-01T00:30"));
+    meter.observe_workload(Some(&job), None, at("02-01T00:30"));
 
     let meter = restarted(&mut meter, "02-01T00:31");
     assert_eq!(Vec::from_iter(meter.stored.keys().map(Key::name)), ["lab.2026-01", "lab.2026-02"]);
@@ -68,7 +68,7 @@ fn a_job_is_counted_on_each_day_that_it_runs_and_after_it_is_deleted() {
 #[test]
 fn a_restart_recovers_the_time_since_the_last_save_and_counts_nothing_twice() {
     let (running, ended) = (workload("06-01T10:00", None), workload("06-01T10:00", Some("06-01T10:30")));
-    let mut meter = Meter::default();
+    let mut meter = UsageMeter::default();
     meter.start([&running, &running].into_iter(), at("06-01T10:00"));
     let mut meter = restarted(&mut meter, "06-01T10:20");
     meter.start([&running, &ended].into_iter(), at("06-01T11:00"));
@@ -81,21 +81,21 @@ fn a_restart_recovers_the_time_since_the_last_save_and_counts_nothing_twice() {
 
 #[test]
 fn running_jobs_are_saved_at_midnight_and_the_end_of_a_long_job_is_saved_at_once() {
-    let (mut meter, job) = (Meter::default(), workload("06-01T10:00", None));
+    let (mut meter, job) = (UsageMeter::default(), workload("06-01T10:00", None));
     meter.start([].into_iter(), at("06-01T10:00"));
-    (0..3).for_each(|_| meter.follow(None, Some(&job), at("06-01T10:00")));
+    (0..3).for_each(|_| meter.observe_workload(None, Some(&job), at("06-01T10:00")));
     assert_eq!(meter.wake_at(), Some(at("06-02T00:00")));
 
-    meter.follow(Some(&job), None, at("06-01T18:00"));
+    meter.observe_workload(Some(&job), None, at("06-01T18:00"));
     assert_eq!(meter.save_due(at("06-01T18:00")).len(), 1);
     assert_eq!(meter.wake_at(), Some(at("06-02T00:00")));
-    meter.follow(Some(&job), None, at("06-01T18:01"));
+    meter.observe_workload(Some(&job), None, at("06-01T18:01"));
     assert_eq!(meter.wake_at(), Some(after(at("06-01T18:01"), MIN_SAVE_DELAY)));
 }
 
 #[test]
 fn a_record_is_deleted_400_days_after_its_last_day() {
-    let mut meter = Meter::default();
+    let mut meter = UsageMeter::default();
     meter.start([&workload("01-01T10:00", Some("01-01T11:00"))].into_iter(), at("01-02T00:00"));
     let (mut meter, key) = (restarted(&mut meter, "01-02T00:01"), Key::global("lab.2026-01"));
     let is_deleted =

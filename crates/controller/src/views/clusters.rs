@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use roadstead_api::visibility::{Cause, ClusterSummary, QueuedKind, Room, Snapshot};
-use roadstead_engine::{Amount, Berth, Insight, LocalQueueId, Requirement};
+use roadstead_api::visibility::{Cause, ClusterSummary, QueuedKind, Snapshot, WorkerQuota};
+use roadstead_engine::{Amount, CapacityKey, LocalQueueId, Requirement, WorkerQuotaView};
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_model::queues::{local_queue_id, passes};
+use roadstead_model::queues::{local_queue_id, matches_labels};
 use roadstead_model::resources::quantity;
 
-use super::{Reach, StateView, cause, name_of};
+use super::{StateView, ViewScope, cause, name_of};
 use crate::multikueue::{REQUESTS_FAIL, WorkerReport};
 
 const MAX_STRAYS: usize = 1000;
 
 impl StateView<'_> {
     /// Summarizes the workers. A namespace sees only those that its jobs may go to, and no details of their faults.
-    pub fn cluster_summaries(&self, scope: &Reach, labels: &[Requirement]) -> Vec<ClusterSummary> {
-        let (by_fleet, is_admin) = (self.local_queues_by_fleet(scope), matches!(scope, Reach::Cluster));
+    pub fn cluster_summaries(&self, scope: &ViewScope, labels: &[Requirement]) -> Vec<ClusterSummary> {
+        let (by_fleet, is_admin) = (self.local_queues_by_fleet(scope), matches!(scope, ViewScope::Cluster));
         let summary = |worker: WorkerReport| {
             let WorkerReport { meta, connected, placed, offered, unreachable, .. } = &worker;
             let all = self.cache.fleets.configs.keys().map(Key::name);
@@ -37,15 +37,15 @@ impl StateView<'_> {
                 health: if is_admin { cause(worker.health) } else { redacted_health(worker) },
             }
         };
-        let workers = self.state.multikueue.reports(self.state.home(), self.now);
-        let summaries = workers.filter(|worker| passes(&worker.meta, labels)).map(summary);
+        let workers = self.state.multikueue.worker_reports(self.state.home(), self.now);
+        let summaries = workers.filter(|worker| matches_labels(&worker.meta, labels)).map(summary);
         summaries.filter(|summary| is_admin || !summary.fleets.is_empty()).collect()
     }
 
-    fn local_queues_by_fleet(&self, scope: &Reach) -> BTreeMap<&str, Vec<LocalQueueId>> {
+    fn local_queues_by_fleet(&self, scope: &ViewScope) -> BTreeMap<&str, Vec<LocalQueueId>> {
         let mut by_fleet = BTreeMap::<_, Vec<_>>::new();
         for key in self.cache.local_queues.keys().filter(|key| scope.covers(key)) {
-            if let Some(fleet) = self.cache.fleet_behind(key) {
+            if let Some(fleet) = self.cache.fleet_of_local_queue(key) {
                 by_fleet.entry(fleet).or_default().push(local_queue_id(key));
             }
         }
@@ -57,16 +57,17 @@ impl StateView<'_> {
         &self,
         worker: &str,
         local_queues: impl Iterator<Item = &'q LocalQueueId>,
-    ) -> Option<Vec<Room>> {
+    ) -> Option<Vec<WorkerQuota>> {
         let spec = self.engine.worker(worker).filter(|spec| spec.connected)?;
-        let (ours, others) = self.engine.use_of_worker(worker);
-        let Insight::Seen(visible) = &spec.insight else { return None };
+        let (ours, others) = self.engine.worker_usage(worker);
+        let WorkerQuotaView::Visible(visible) = &spec.quota_view else { return None };
         let reached: BTreeSet<_> =
-            local_queues.filter_map(|id| visible.routes.get(visible.entrance(id))?.as_ref()).collect();
+            local_queues.filter_map(|id| visible.routes.get(visible.remote_queue(id))?.as_ref()).collect();
         let mut sums = BTreeMap::<_, [Amount; 3]>::new();
         for (queue, spec) in visible.queues.iter().filter(|(name, _)| reached.contains(name)) {
             for (flavor, resource, quota) in spec.quotas() {
-                let key = Berth { pool: queue.clone(), flavor: flavor.clone(), resource: resource.clone() };
+                let key =
+                    CapacityKey { pool: queue.clone(), flavor: flavor.clone(), resource: resource.clone() };
                 let [by_us, by_others] = [&ours, &others].map(|used| used.get(&key).copied().unwrap_or(0));
                 let sum = sums.entry((flavor, resource)).or_default();
                 sum.iter_mut().zip([quota.nominal, by_us, by_others]).for_each(|(sum, more)| *sum += more);
@@ -74,7 +75,7 @@ impl StateView<'_> {
         }
         let totals = sums.into_iter().map(|((flavor, resource), sums)| {
             let [quota, ours, others] = sums.map(|sum| quantity(resource, sum));
-            Room { flavor: flavor.to_string(), resource: resource.to_string(), quota, ours, others }
+            WorkerQuota { flavor: flavor.to_string(), resource: resource.to_string(), quota, ours, others }
         });
         Some(totals.collect())
     }

@@ -13,13 +13,13 @@ pub type Labels = Vec<(String, String)>;
 
 /// The custom labels of every queue and cohort.
 #[derive(Default)]
-pub struct CustomValues {
+pub struct CustomLabelValues {
     by_object: HashMap<(SourceKind, Key), Labels>,
     /// The labels of a cohort that has no Cohort object. Their values are empty.
     of_implicit_cohort: Labels,
 }
 
-impl CustomValues {
+impl CustomLabelValues {
     /// Returns the custom labels of the object that a series is about. `label` looks up the series' own labels.
     pub fn of<'a>(&self, metric: &str, label: impl Fn(&str) -> Option<&'a str>) -> &[(String, String)] {
         let of = |kind, key: Option<Key>| self.by_object.get(&(kind, key?));
@@ -40,7 +40,7 @@ impl CustomValues {
 }
 
 impl StateView<'_> {
-    pub fn custom_values(&self) -> CustomValues {
+    pub fn custom_label_values(&self) -> CustomLabelValues {
         let (labels, cache) = (&self.state.config.metrics.custom_labels, self.cache);
         let objects = (cache.cluster_queues.values().map(|queue| (SourceKind::ClusterQueue, &queue.meta)))
             .chain(cache.local_queues.values().map(|queue| (SourceKind::LocalQueue, &queue.meta)))
@@ -50,7 +50,7 @@ impl StateView<'_> {
         };
         let labelled = objects.filter(|(kind, _)| labels.of(*kind).next().is_some());
         let empty = labels.of(SourceKind::Cohort).map(|label| (label.metric_label(), String::new()));
-        CustomValues {
+        CustomLabelValues {
             by_object: labelled.map(|(kind, meta)| ((kind, meta.key.clone()), read(kind, meta))).collect(),
             of_implicit_cohort: empty.collect(),
         }

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED};
 use roadstead_api::visibility::{
-    ClusterVerdict, Explanation, FlavorVerdict, HoldingJob, JobState, Milestone, QuotaHolder,
+    ClusterVerdict, Explanation, FlavorVerdict, JobState, JobUsage, QuotaHolder, TimelineEntry,
 };
-use roadstead_engine::{Amount, Diagnosis, Name, Occupant, SlotReport, Why};
+use roadstead_engine::{Amount, Competitor, Diagnosis, Name, PendingReason, ResourceReport};
 use roadstead_model::cluster::Key;
 use roadstead_model::messages;
-use roadstead_model::messages::PendingWorkload;
-use roadstead_model::messages::diagnosis::{Findings, remedy, way_past};
+use roadstead_model::messages::PendingContext;
+use roadstead_model::messages::diagnosis::{Explainer, backfill_remedies, remedy};
 use roadstead_model::resources::quantity;
 use roadstead_model::spelling::nearest;
 use roadstead_model::workload::instant;
 
 use super::jobs::ViewedJob;
-use super::{Reach, StateView, Unfound, Wanted, cause};
+use super::{JobQuery, LookupError, StateView, ViewScope, cause};
 use crate::workloads::{Workload, job_name, job_state};
 
 const MAX_QUEUES: usize = 20;
@@ -25,20 +25,20 @@ const MAX_JOBS_PER_QUEUE: usize = 5;
 
 impl StateView<'_> {
     /// Explains a job. Other jobs are named only if they are in scope.
-    pub fn explain(&self, query: &Wanted, scope: &Reach) -> Result<Explanation, Unfound> {
+    pub fn explain(&self, query: &JobQuery, scope: &ViewScope) -> Result<Explanation, LookupError> {
         let viewed = self.find(query)?;
         let mut explanation = Explanation { job: self.row(viewed, None), ..Explanation::default() };
         let ViewedJob::Queued(workload) = viewed else { return Ok(explanation) };
         let (engine, key) = (self.engine, &workload.meta.key);
         explanation.timeline = timeline(workload);
         if let Some(queue) = self.pending_queue(key) {
-            let index = engine.line(queue).position(|name| *name == key.0);
+            let index = engine.pending_in(queue).position(|name| *name == key.0);
             explanation.job.position = index.map(|index| index + 1);
             explanation.line_length = Some(engine.queue_report(queue).pending);
         }
         let reports = self.state.reports(workload, self.writer, self.now.time);
         let reconciler = self.scheduler.reconciler(key, &reports, self.now.time);
-        if let Some((reason, reconciler)) = engine.why(&key.0).zip(reconciler) {
+        if let Some((reason, reconciler)) = engine.pending_reason(&key.0).zip(reconciler) {
             reconciler.with_message_context(|context| {
                 self.diagnose(workload, reason, context, scope, &mut explanation)
             });
@@ -53,16 +53,22 @@ impl StateView<'_> {
     fn diagnose(
         &self,
         workload: &Workload,
-        reason: &Why,
-        context: &PendingWorkload,
-        scope: &Reach,
+        reason: &PendingReason,
+        context: &PendingContext,
+        scope: &ViewScope,
         into: &mut Explanation,
     ) {
         let engine = self.engine;
         into.remedies.extend(self.misspelt_queue(workload, reason).or_else(|| remedy(reason, context)));
-        into.remedies.extend(self.describe_head(workload, scope).filter(|_| *reason == Why::Behind));
-        if matches!(reason, Why::NamespaceNotSelected | Why::WrongQueue { .. } | Why::Held | Why::Inactive(_))
-        {
+        into.remedies
+            .extend(self.describe_head(workload, scope).filter(|_| *reason == PendingReason::BehindHead));
+        if matches!(
+            reason,
+            PendingReason::NamespaceNotSelected
+                | PendingReason::WrongQueue { .. }
+                | PendingReason::Deferred
+                | PendingReason::Inactive(_)
+        ) {
             return;
         }
         let Some(diagnosis) = engine.diagnose(&workload.meta.key.0, instant(self.now.time)) else { return };
@@ -70,21 +76,21 @@ impl StateView<'_> {
         let fair_sharing = engine.settings().fair_sharing.is_some();
         let priority = into.job.priority;
         let findings =
-            Findings { why: reason, diagnosis: &diagnosis, waiter: context, priority, fair_sharing };
-        let current = cause(messages::waiting(reason, context));
+            Explainer { why: reason, diagnosis: &diagnosis, pending: context, priority, fair_sharing };
+        let current = cause(messages::why_pending(reason, context));
         if into.job.reason == current.reason {
             into.job.message = job_state::with_last_eviction(current, &workload.status).message;
         }
-        into.never_fits = diagnosis.hopeless;
-        into.job.estimate.take_if(|_| diagnosis.hopeless);
+        into.never_fits = diagnosis.never_fits;
+        into.job.estimate.take_if(|_| diagnosis.never_fits);
         // If no flavor has a resource that the job requests, no flavor is shown as fitting.
-        let is_uncovered = matches!(reason, Why::Uncovered { .. });
+        let is_uncovered = matches!(reason, PendingReason::Uncovered { .. });
         let attempts =
-            diagnosis.flavors.iter().filter(|attempt| !(is_uncovered && attempt.misfits.is_empty()));
+            diagnosis.flavors.iter().filter(|attempt| !(is_uncovered && attempt.reasons.is_empty()));
         into.flavors = Vec::from_iter(attempts.map(|attempt| FlavorVerdict {
             pod_set: attempt.pod_set.to_string(),
             flavor: attempt.flavor.to_string(),
-            fits: attempt.misfits.is_empty(),
+            fits: attempt.reasons.is_empty(),
             message: findings.flavor(attempt),
         }));
         into.clusters = Vec::from_iter(diagnosis.clusters.iter().map(|(name, obstacle)| ClusterVerdict {
@@ -99,31 +105,46 @@ impl StateView<'_> {
         into.remedies.extend(for_backfill.into_iter().flatten().chain(remedies));
     }
 
-    fn misspelt_queue(&self, Workload { meta, spec, .. }: &Workload, reason: &Why) -> Option<String> {
-        let all = self.cache.local_queues.keys().filter(|_| *reason == Why::NoLocalQueue);
+    fn misspelt_queue(
+        &self,
+        Workload { meta, spec, .. }: &Workload,
+        reason: &PendingReason,
+    ) -> Option<String> {
+        let all = self.cache.local_queues.keys().filter(|_| *reason == PendingReason::NoLocalQueue);
         let names = all.filter(|queue| queue.namespace() == meta.key.namespace()).map(Key::name);
         nearest(&spec.queue_name, names).map(|name| format!("Use LocalQueue {name:?}, if you meant that."))
     }
 
     /// Describes the job at the head of the Workload's queue, if that is another job.
-    fn describe_head(&self, workload: &Workload, scope: &Reach) -> Option<String> {
+    fn describe_head(&self, workload: &Workload, scope: &ViewScope) -> Option<String> {
         let (engine, key) = (self.engine, &workload.meta.key);
-        let head = Key(engine.line(self.pending_queue(key)?).next().filter(|name| **name != key.0)?.clone());
+        let head =
+            Key(engine.pending_in(self.pending_queue(key)?).next().filter(|name| **name != key.0)?.clone());
         let name = self.describe_job(&head, scope)?;
-        let never_fits = engine.diagnose(&head.0, instant(self.now.time))?.hopeless;
+        let never_fits = engine.diagnose(&head.0, instant(self.now.time))?.never_fits;
         let advice =
             if never_fits { ", which can never start: ask its owner to hold or delete it" } else { "" };
         Some(format!("The first in the queue is {name}{advice}."))
     }
 
     /// Returns what would help a job that is held back by another job's backfill reservation.
-    fn backfill_remedies(&self, reason: &Why, fits: bool, scope: &Reach) -> Option<Vec<String>> {
-        let Why::KeptFor(reserved_for) = reason else { return None };
+    fn backfill_remedies(
+        &self,
+        reason: &PendingReason,
+        fits: bool,
+        scope: &ViewScope,
+    ) -> Option<Vec<String>> {
+        let PendingReason::BackfillFor(reserved_for) = reason else { return None };
         let name = self.describe_job(&Key(reserved_for.clone()), scope)?;
-        Some(way_past(self.engine.booking_of(reserved_for)?, &name, fits, self.now.time))
+        Some(backfill_remedies(
+            self.engine.backfill_reservation_of(reserved_for)?,
+            &name,
+            fits,
+            self.now.time,
+        ))
     }
 
-    fn describe_job(&self, workload: &Key, scope: &Reach) -> Option<String> {
+    fn describe_job(&self, workload: &Key, scope: &ViewScope) -> Option<String> {
         let job = job_name(self.scheduler.workload(workload)?);
         Some(match scope.covers(workload) {
             true => format!("{} {}", job.kind, workload.sibling(&job.name)),
@@ -132,10 +153,10 @@ impl StateView<'_> {
     }
 
     /// Lists who has the contended quota, by resource, flavor and ClusterQueue, from the largest amount down.
-    fn quota_users(&self, diagnosis: &Diagnosis, scope: &Reach) -> Vec<QuotaHolder> {
-        let mut groups = BTreeMap::<[&Name; 3], Vec<(Amount, &Occupant)>>::new();
-        for competitor in &diagnosis.occupants {
-            for assigned in &competitor.grants {
+    fn quota_users(&self, diagnosis: &Diagnosis, scope: &ViewScope) -> Vec<QuotaHolder> {
+        let mut groups = BTreeMap::<[&Name; 3], Vec<(Amount, &Competitor)>>::new();
+        for competitor in &diagnosis.competitors {
+            for assigned in &competitor.resources {
                 let key = [&assigned.resource, &assigned.flavor, &competitor.queue];
                 groups.entry(key).or_default().push((assigned.amount, competitor));
             }
@@ -152,16 +173,16 @@ impl StateView<'_> {
     fn quota_user(
         &self,
         [resource, flavor, queue]: [&Name; 3],
-        mut jobs: Vec<(Amount, &Occupant)>,
-        scope: &Reach,
+        mut jobs: Vec<(Amount, &Competitor)>,
+        scope: &ViewScope,
     ) -> QuotaHolder {
-        let is_match = |report: &SlotReport| (&report.flavor, &report.resource) == (flavor, resource);
-        let report = self.engine.queue_report(queue).slots.into_iter().find(is_match);
+        let is_match = |report: &ResourceReport| (&report.flavor, &report.resource) == (flavor, resource);
+        let report = self.engine.queue_report(queue).resources.into_iter().find(is_match);
         jobs.sort_by_key(|(amount, competitor)| (Reverse(*amount), &competitor.workload));
         let named = jobs.iter().filter_map(|(amount, competitor)| {
             let key = Some(Key(competitor.workload.clone())).filter(|key| scope.covers(key))?;
             let workload = self.scheduler.workload(&key)?;
-            Some(HoldingJob {
+            Some(JobUsage {
                 namespace: key.namespace()?.into(),
                 job: job_name(workload),
                 cluster: workload.status.placed_on().map(String::from),
@@ -181,26 +202,30 @@ impl StateView<'_> {
     }
 }
 
-fn total(jobs: &[(Amount, &Occupant)]) -> Amount {
+fn total(jobs: &[(Amount, &Competitor)]) -> Amount {
     jobs.iter().map(|(amount, _)| amount).sum()
 }
 
 /// Returns a job's milestones. Stored times have no fractions, so those within one second are in lifecycle order.
-fn timeline(Workload { meta, spec, status }: &Workload) -> Vec<Milestone> {
+fn timeline(Workload { meta, spec, status }: &Workload) -> Vec<TimelineEntry> {
     let message = format!("The job entered LocalQueue {:?}.", spec.queue_name);
-    let mut milestones = vec![Milestone { time: meta.created, reason: "Queued".into(), message }];
-    let in_order = match status.conditions.holds(QUOTA_RESERVED) {
+    let mut milestones = vec![TimelineEntry { time: meta.created, reason: "Queued".into(), message }];
+    let in_order = match status.conditions.is_true(QUOTA_RESERVED) {
         true => vec![REQUEUED, QUOTA_RESERVED, ADMITTED, PODS_READY, EVICTED, FINISHED],
         false => vec![EVICTED, REQUEUED, FINISHED],
     };
-    for condition in in_order.into_iter().filter_map(|type_| status.conditions.holding(type_)) {
+    for condition in in_order.into_iter().filter_map(|type_| status.conditions.get_if_true(type_)) {
         let (reason, message) = match condition.type_.as_str() {
             FINISHED => (&condition.reason, condition.message.clone()),
-            ADMITTED => (&condition.type_, job_state::admission(status).message),
+            ADMITTED => (&condition.type_, job_state::admission_cause(status).message),
             REQUEUED => (&condition.type_, "The job is back in the queue.".into()),
             _ => (&condition.type_, condition.message.clone()),
         };
-        milestones.push(Milestone { time: condition.last_transition_time, reason: reason.clone(), message });
+        milestones.push(TimelineEntry {
+            time: condition.last_transition_time,
+            reason: reason.clone(),
+            message,
+        });
     }
     milestones.sort_by_key(|milestone| milestone.time);
     milestones

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use roadstead_api::visibility::{JobList, JobState, List, ListMeta};
 use roadstead_engine::Requirement;
-use roadstead_model::queues::passes;
+use roadstead_model::queues::matches_labels;
 
 use super::jobs::ViewedJob;
-use super::{Reach, StateView};
+use super::{StateView, ViewScope};
 
 pub struct JobFilter {
     pub labels: Vec<Requirement>,
@@ -25,14 +25,14 @@ pub enum JobOrder {
     /// By name, starting after this name. A job that exists throughout is in exactly one page.
     Name { after: String },
     /// By state. Pending jobs are then in queue order, and the others newest first.
-    Standing,
+    State,
 }
 
 /// The position of each pending Workload, by ClusterQueue. A queue is filled in when it is first needed.
 type Positions<'a> = HashMap<&'a str, HashMap<&'a str, usize>>;
 
 impl<'a> StateView<'a> {
-    pub fn job_list(&self, scope: &Reach, filter: &JobFilter, order: &JobOrder, limit: usize) -> JobList {
+    pub fn job_list(&self, scope: &ViewScope, filter: &JobFilter, order: &JobOrder, limit: usize) -> JobList {
         let matching = self.jobs_in(scope).filter(|job| self.matches(*job, filter));
         let mut jobs = Vec::from_iter(matching.map(|job| (job, job.state())));
         let mut states = BTreeMap::new();
@@ -46,7 +46,7 @@ impl<'a> StateView<'a> {
             JobOrder::Name { .. } => {
                 lowest(jobs.into_iter().map(|(job, _)| (job.key(), job)).collect(), limit)
             }
-            JobOrder::Standing => {
+            JobOrder::State => {
                 let rank = |(job, state): (ViewedJob<'a>, JobState)| {
                     let is_pending = state == JobState::Waiting;
                     let position = if is_pending { self.position(job, &mut positions) } else { None };
@@ -74,12 +74,12 @@ impl<'a> StateView<'a> {
             && filter.queue.as_deref().is_none_or(is_in)
             && filter.cluster.as_deref().is_none_or(is_on)
             && (filter.labels.is_empty()
-                || passes(job().map_or(viewed.meta(), |job| &job.meta), &filter.labels))
+                || matches_labels(job().map_or(viewed.meta(), |job| &job.meta), &filter.labels))
     }
 
     fn position(&self, viewed: ViewedJob<'a>, positions: &mut Positions<'a>) -> Option<usize> {
         let queue = self.pending_queue(viewed.key())?;
-        let number = || self.engine.line(queue).map(|workload| &**workload).zip(1..).collect();
+        let number = || self.engine.pending_in(queue).map(|workload| &**workload).zip(1..).collect();
         positions.entry(queue).or_insert_with(number).get(&*viewed.key().0).copied()
     }
 }

@@ -6,34 +6,34 @@ use std::collections::BTreeSet;
 use roadstead_api::visibility::JobName;
 use roadstead_model::cluster::Key;
 use roadstead_model::messages::excerpt;
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 
 use super::jobs::ViewedJob;
-use super::{Reach, StateView};
+use super::{StateView, ViewScope};
 use crate::jobs::{Job, PARENTS};
 
 /// A job as a user names it: by its own name or its Workload's, and perhaps by its kind.
-pub struct Wanted {
+pub struct JobQuery {
     pub key: Key,
     pub kind: Option<String>,
 }
 
-pub enum Unfound {
+pub enum LookupError {
     Missing(String),
     Ambiguous(String),
 }
 
 impl<'a> StateView<'a> {
     /// Finds a job by its own name, or else by its Workload's. Among jobs of one kind, the newest is chosen.
-    pub(super) fn find(&self, Wanted { key, kind }: &Wanted) -> Result<ViewedJob<'a>, Unfound> {
+    pub(super) fn find(&self, JobQuery { key, kind }: &JobQuery) -> Result<ViewedJob<'a>, LookupError> {
         let is_of_kind = |name: &str| kind.as_deref().is_none_or(|written| names_kind(name, written));
         let view = |job: &'a Job| {
             let workload = self.scheduler.workload(&job.workload).filter(|workload| job.owns(workload));
             workload.map_or(ViewedJob::Unqueued(job), ViewedJob::Queued)
         };
-        let scope = Reach::Namespace(key.namespace().unwrap_or_default().into());
+        let scope = ViewScope::Namespace(key.namespace().unwrap_or_default().into());
         let mut found: Vec<_> =
-            self.state.jobs.named(key).filter(|job| is_of_kind(job.kind.kind().name)).map(view).collect();
+            self.state.jobs.with_name(key).filter(|job| is_of_kind(job.kind.kind().name)).map(view).collect();
         if found.is_empty() && is_of_kind("Workload") {
             found.extend(self.scheduler.workload(key).map(ViewedJob::Queued));
         }
@@ -48,12 +48,15 @@ impl<'a> StateView<'a> {
         if kinds.len() > 1 {
             let choices = Vec::from_iter(kinds.iter().map(|kind| format!("{kind}/{}", key.name())));
             let message = format!("several jobs have that name: write {}", choices.join(" or "));
-            return Err(Unfound::Ambiguous(message));
+            return Err(LookupError::Ambiguous(message));
         }
-        found.first().copied().ok_or_else(|| Unfound::Missing(self.no_such_job(key, kind.as_deref(), &scope)))
+        found
+            .first()
+            .copied()
+            .ok_or_else(|| LookupError::Missing(self.no_such_job(key, kind.as_deref(), &scope)))
     }
 
-    fn no_such_job(&self, key: &Key, kind: Option<&str>, scope: &Reach) -> String {
+    fn no_such_job(&self, key: &Key, kind: Option<&str>, scope: &ViewScope) -> String {
         let jobs: Vec<_> = self.jobs_in(scope).map(ViewedJob::job_name).collect();
         let is_parent =
             kind.is_some_and(|written| PARENTS.iter().any(|(parent, _)| names_kind(parent.name, written)));
@@ -61,7 +64,7 @@ impl<'a> StateView<'a> {
         let advice = match jobs.iter().find(|job| job.name == key.name()) {
             Some(job) => Some(format!("did you mean {job}?")),
             None if let Some(job) = child => Some(format!("only its pods are queued, so try {job}")),
-            None => advice(key.name(), jobs.iter().map(|job| job.name.as_str())),
+            None => suggestion(key.name(), jobs.iter().map(|job| job.name.as_str())),
         };
         let advice =
             advice.unwrap_or_else(|| "the namespace has no jobs, so choose another with --namespace".into());

@@ -9,7 +9,7 @@ use roadstead_model::messages::Reason;
 use roadstead_model::resources::sum;
 use roadstead_model::workload::{WorkloadRequest, priority, timestamp};
 
-use super::{Reach, StateView, cause, name_of};
+use super::{StateView, ViewScope, cause, name_of};
 use crate::jobs::Job;
 use crate::workloads::stored::current_or_final_admission;
 use crate::workloads::{Workload, job_name, job_state};
@@ -63,7 +63,7 @@ impl<'a> ViewedJob<'a> {
 }
 
 impl<'a> StateView<'a> {
-    pub(super) fn jobs_in(&self, scope: &Reach) -> impl Iterator<Item = ViewedJob<'a>> {
+    pub(super) fn jobs_in(&self, scope: &ViewScope) -> impl Iterator<Item = ViewedJob<'a>> {
         let is_unqueued =
             |job: &&Job| job.ended.is_none() && self.scheduler.workload(&job.workload).is_none();
         let unqueued = self.state.jobs.with_warnings().filter(is_unqueued);
@@ -74,14 +74,14 @@ impl<'a> StateView<'a> {
 
     pub(super) fn cluster_queue(&self, viewed: ViewedJob<'a>) -> Option<&'a str> {
         if let ViewedJob::Queued(workload) = viewed {
-            return self.cache.queue_of(workload);
+            return self.cache.cluster_queue_of(workload);
         }
         Some(&self.cache.local_queues.get(&viewed.key().sibling(viewed.local_queue()))?.spec.cluster_queue)
     }
 
     /// Returns the ClusterQueue in which a Workload is pending, if that queue exists.
     pub(super) fn pending_queue(&self, workload: &Key) -> Option<&'a str> {
-        let queue = &**self.engine.waits_in(&workload.0)?;
+        let queue = &**self.engine.queue_of(&workload.0)?;
         self.cache.cluster_queues.contains_key(queue).then_some(queue)
     }
 
@@ -100,7 +100,7 @@ impl<'a> StateView<'a> {
             reason,
             message,
             estimate: workload.and_then(|workload| self.state.queues.estimate(workload, self.engine)),
-            backfill_reservation: self.engine.booking_of(&viewed.key().0).map(|backfill| {
+            backfill_reservation: self.engine.backfill_reservation_of(&viewed.key().0).map(|backfill| {
                 BackfillReservation {
                     cluster: backfill.cluster().map(ToString::to_string),
                     starts_by: backfill.starts_by.map(|at| timestamp(at).into()),

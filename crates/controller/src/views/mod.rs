@@ -18,10 +18,10 @@ use roadstead_engine::Engine;
 use roadstead_model::cluster::{Key, Meta, Now, Writer};
 use roadstead_model::messages::Reason;
 
-pub use self::custom_labels::CustomValues;
+pub use self::custom_labels::CustomLabelValues;
 pub use self::gauges::{GAUGES, Sample};
 pub use self::job_list::{JobFilter, JobOrder};
-pub use self::job_lookup::{Unfound, Wanted};
+pub use self::job_lookup::{JobQuery, LookupError};
 pub use self::pod_location::{PodLocation, PodSelector};
 pub use self::queues::usage_summaries;
 use crate::config_cache::ConfigCache;
@@ -40,12 +40,12 @@ pub struct StateView<'a> {
 
 /// What a view may reveal. To one namespace, the others show only in the totals of queues and workers.
 #[derive(Clone)]
-pub enum Reach {
+pub enum ViewScope {
     Namespace(String),
     Cluster,
 }
 
-impl Reach {
+impl ViewScope {
     fn covers(&self, key: &Key) -> bool {
         match self {
             Self::Namespace(namespace) => key.namespace() == Some(namespace),
@@ -61,7 +61,7 @@ impl<'a> StateView<'a> {
     }
 
     /// Returns the ClusterQueues that the LocalQueues in scope point to.
-    fn cluster_queues_in(&self, scope: &Reach) -> BTreeSet<&'a str> {
+    fn cluster_queues_in(&self, scope: &ViewScope) -> BTreeSet<&'a str> {
         let in_scope = self.cache.local_queues.iter().filter(|(key, _)| scope.covers(key));
         in_scope.map(|(_, queue)| queue.spec.cluster_queue.as_str()).collect()
     }

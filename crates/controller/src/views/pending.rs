@@ -17,7 +17,7 @@ impl StateView<'_> {
             Some(_) => self.cache.local_queues.get(queue)?.spec.cluster_queue.as_str(),
             None => self.cache.cluster_queues.get(queue)?.meta.key.name(),
         };
-        let keys = self.engine.line(cluster_queue).map(|name| Key(name.clone()));
+        let keys = self.engine.pending_in(cluster_queue).map(|name| Key(name.clone()));
         let workloads = keys.filter_map(|key| self.scheduler.workload(&key));
         let mut local_positions = HashMap::new();
         let in_queue = workloads.enumerate().filter_map(|(position, workload)| {

@@ -4,7 +4,7 @@ use roadstead_api::keys;
 use roadstead_api::visibility::JobState;
 use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Source};
 
-use super::{StateView, Unfound, Wanted};
+use super::{JobQuery, LookupError, StateView};
 use crate::workloads::job_state;
 
 const JOB_NAME: &str = "job-name";
@@ -14,7 +14,7 @@ pub struct PodLocation {
     /// The job's worker, if it is placed on one.
     pub cluster: Option<Key>,
     /// That worker is known to be unreachable.
-    pub is_cut_off: bool,
+    pub is_unreachable: bool,
     /// `None` if the job can have no pods now.
     pub selector: Option<PodSelector>,
     pub unfinished: bool,
@@ -42,13 +42,13 @@ impl PodSelector {
     }
 
     /// True if a pod that `source` has listed belongs to the job.
-    pub fn leads_to(&self, pod: &Meta) -> bool {
+    pub fn matches(&self, pod: &Meta) -> bool {
         pod.annotation(keys::WORKLOAD) == Some(self.workload.name())
     }
 }
 
 impl StateView<'_> {
-    pub fn pod_location(&self, query: &Wanted) -> Result<PodLocation, Unfound> {
+    pub fn pod_location(&self, query: &JobQuery) -> Result<PodLocation, LookupError> {
         let viewed = self.find(query)?;
         let message = self.cause(viewed).message;
         let Some(workload) = viewed.workload() else {
@@ -57,7 +57,7 @@ impl StateView<'_> {
         let cluster = workload.status.placed_on().map(Key::global);
         let unfinished = job_state::state_of(workload) < JobState::Failed;
         let may_have_pods =
-            cluster.is_none() || self.state.multikueue.may_be_on_its_worker(workload, self.state.home());
+            cluster.is_none() || self.state.multikueue.may_be_on_worker(workload, self.state.home());
         let job = self.state.jobs.owners(workload).find(|job| job.generated_labels().contains(&JOB_NAME));
         let stored_name = |object: ObjectRef| match &cluster {
             Some(cluster) => self.state.multikueue.name_on(cluster, object),
@@ -77,7 +77,8 @@ impl StateView<'_> {
             ),
             _ => message,
         };
-        let is_cut_off = cluster.as_ref().is_some_and(|cluster| self.state.multikueue.is_cut_off(cluster));
-        Ok(PodLocation { cluster, is_cut_off, selector, unfinished, message })
+        let is_cut_off =
+            cluster.as_ref().is_some_and(|cluster| self.state.multikueue.is_unreachable(cluster));
+        Ok(PodLocation { cluster, is_unreachable: is_cut_off, selector, unfinished, message })
     }
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use roadstead_api::visibility::{Name, QueueSummary, QueueType, QuotaUse, UsageSummary};
-use roadstead_engine::{CohortReport, Report, Requirement, Share, SlotReport};
+use roadstead_engine::{CohortReport, DominantResourceShare, Report, Requirement, ResourceReport};
 use roadstead_model::cluster::Key;
 use roadstead_model::messages;
-use roadstead_model::queues::{local_queue_id, passes};
+use roadstead_model::queues::{local_queue_id, matches_labels};
 use roadstead_model::resources::quantity;
 
-use super::{Reach, StateView, cause, name_of};
+use super::{StateView, ViewScope, cause, name_of};
 use crate::queues::local_queue_state;
 use crate::usage::UsageSnapshot;
 
@@ -21,19 +21,20 @@ const CLUSTER_QUEUE: u8 = 1;
 const LOCAL_QUEUE: u8 = 2;
 
 fn summary(metadata: Name, type_: QueueType, report: &Report) -> QueueSummary {
-    let resource = |SlotReport { flavor, resource, quota, borrowed, lent, reserved, .. }: &SlotReport| {
-        let can_borrow = type_ != QueueType::LocalQueue;
-        QuotaUse {
-            flavor: flavor.to_string(),
-            resource: resource.to_string(),
-            quota: quantity(resource, quota.nominal),
-            used: quantity(resource, *reserved),
-            borrowed: quantity(resource, if can_borrow { *borrowed } else { 0 }),
-            lent: quantity(resource, if can_borrow { *lent } else { 0 }),
-        }
-    };
+    let resource =
+        |ResourceReport { flavor, resource, quota, borrowed, lent, reserved, .. }: &ResourceReport| {
+            let can_borrow = type_ != QueueType::LocalQueue;
+            QuotaUse {
+                flavor: flavor.to_string(),
+                resource: resource.to_string(),
+                quota: quantity(resource, quota.nominal),
+                used: quantity(resource, *reserved),
+                borrowed: quantity(resource, if can_borrow { *borrowed } else { 0 }),
+                lent: quantity(resource, if can_borrow { *lent } else { 0 }),
+            }
+        };
     let (waiting, reserving) = (report.pending, report.reserving);
-    let resources = report.slots.iter().map(resource).collect();
+    let resources = report.resources.iter().map(resource).collect();
     QueueSummary { metadata, type_, waiting, reserving, resources, ..QueueSummary::default() }
 }
 
@@ -44,13 +45,13 @@ fn cohort_path<'a>(cohort: &'a str, cohorts: &'a BTreeMap<roadstead_engine::Name
 
 impl<'a> StateView<'a> {
     /// Lists the trees that the LocalQueues in scope belong to, without the ClusterQueues that do not match `labels`.
-    pub fn queue_summaries(&self, scope: &Reach, labels: &[Requirement]) -> Vec<QueueSummary> {
+    pub fn queue_summaries(&self, scope: &ViewScope, labels: &[Requirement]) -> Vec<QueueSummary> {
         let (cache, cohorts) = (self.cache, self.engine.cohort_reports());
         let (mut summaries, is_visible) = (BTreeMap::<Path, _>::new(), self.visible_queues(scope));
-        let is_unfiltered = matches!(scope, Reach::Cluster) && labels.is_empty();
+        let is_unfiltered = matches!(scope, ViewScope::Cluster) && labels.is_empty();
         let mut shown: BTreeSet<&str> =
             cohorts.keys().filter(|_| is_unfiltered).map(|name| &**name).collect();
-        let matching = cache.cluster_queues.iter().filter(|(_, queue)| passes(&queue.meta, labels));
+        let matching = cache.cluster_queues.iter().filter(|(_, queue)| matches_labels(&queue.meta, labels));
         for (key, queue) in matching.filter(|(key, _)| is_visible(key.name())) {
             let cohort = queue.spec.cohort_name.as_deref();
             let mut path = cohort.map(|cohort| cohort_path(cohort, &cohorts)).unwrap_or_default();
@@ -79,26 +80,29 @@ impl<'a> StateView<'a> {
     }
 
     /// Returns a test of whether a ClusterQueue is in the same tree as one that a LocalQueue in scope points to.
-    fn visible_queues(&self, scope: &Reach) -> impl Fn(&str) -> bool + use<'a> {
+    fn visible_queues(&self, scope: &ViewScope) -> impl Fn(&str) -> bool + use<'a> {
         let engine = self.engine;
-        let trees: BTreeSet<_> =
-            self.cluster_queues_in(scope).into_iter().map(|queue| engine.neighbours(queue).first()).collect();
-        let all = matches!(scope, Reach::Cluster);
-        move |queue| all || trees.contains(&engine.neighbours(queue).first())
+        let trees: BTreeSet<_> = self
+            .cluster_queues_in(scope)
+            .into_iter()
+            .map(|queue| engine.queues_in_tree(queue).first())
+            .collect();
+        let all = matches!(scope, ViewScope::Cluster);
+        move |queue| all || trees.contains(&engine.queues_in_tree(queue).first())
     }
 
     fn cohort_summary(&self, name: &str, cohort: &CohortReport) -> QueueSummary {
         let stored = self.cache.cohorts.get(name).map(|cohort| name_of(&cohort.meta));
         let metadata = stored.unwrap_or(Name { name: name.into(), ..Name::default() });
-        let weighted_share = self.engine.cohort_share(name).map(Share::rounded);
+        let weighted_share = self.engine.cohort_share(name).map(DominantResourceShare::rounded);
         QueueSummary { weighted_share, ..summary(metadata, QueueType::Cohort, &cohort.totals) }
     }
 
     fn cluster_queue_summary(&self, key: &Key) -> Option<QueueSummary> {
         let (engine, queue) = (self.engine, self.cache.cluster_queues.get(key)?);
         Some(QueueSummary {
-            inactive: engine.inactive(key.name()).map(messages::inactive).map(cause),
-            weighted_share: engine.queue_share(key.name()).map(Share::rounded),
+            inactive: engine.inactive_reason(key.name()).map(messages::inactive).map(cause),
+            weighted_share: engine.queue_share(key.name()).map(DominantResourceShare::rounded),
             ..summary(name_of(&queue.meta), QueueType::ClusterQueue, &engine.queue_report(key.name()))
         })
     }
@@ -113,10 +117,10 @@ impl<'a> StateView<'a> {
     }
 
     /// Returns past usage. A namespace sees only the ClusterQueues that its LocalQueues point to.
-    pub fn usage(&self, scope: &Reach, since: Date) -> UsageSnapshot {
+    pub fn usage(&self, scope: &ViewScope, since: Date) -> UsageSnapshot {
         let in_scope = self.cluster_queues_in(scope);
-        let wanted = |queue: &str| matches!(scope, Reach::Cluster) || in_scope.contains(queue);
-        self.state.usage.read(wanted, since, self.now.time)
+        let wanted = |queue: &str| matches!(scope, ViewScope::Cluster) || in_scope.contains(queue);
+        self.state.usage.snapshot(wanted, since, self.now.time)
     }
 }
 

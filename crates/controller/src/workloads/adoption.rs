@@ -3,16 +3,16 @@
 
 use jiff::Timestamp;
 use roadstead_api::kueue::{Admission, PodSetAssignment, ResourceGroup};
-use roadstead_engine::{Amount, Engine, PODS, PodSet, SlotReport};
+use roadstead_engine::{Amount, Engine, PODS, PodSet, ResourceReport};
 use roadstead_model::resources::quantity;
 
 use super::status_builder::StatusBuilder;
-use super::{Adoption, CopyReport, Record, Reports, Workload};
+use super::{Adoption, CopyReport, Reports, Workload, WorkloadRecord};
 use crate::config_cache::ConfigCache;
 
 /// Returns the Workload as it will be once its adoption is stored, if an adoption is due.
 pub(super) fn adopted_workload(
-    record: &Record,
+    record: &WorkloadRecord,
     reports: &Reports,
     cache: &ConfigCache,
     engine: &Engine,
@@ -23,10 +23,10 @@ pub(super) fn adopted_workload(
     let admission = match stored.status.reservation() {
         Some(reserved) => reserved.clone(),
         None => {
-            let queue = cache.queue_of(stored)?;
+            let queue = cache.cluster_queue_of(stored)?;
             let shape = record.shape(&reports.job, cache, now).ok()?;
             let groups = &cache.cluster_queues.get(queue)?.spec.resource_groups;
-            let usage = engine.queue_report(queue).slots;
+            let usage = engine.queue_report(queue).resources;
             let assignments =
                 shape.pod_sets.iter().map(|pod_set| assign_flavors(pod_set, groups, &usage, adoption));
             Admission { cluster_queue: queue.into(), pod_set_assignments: assignments.collect() }
@@ -41,7 +41,7 @@ pub(super) fn adopted_workload(
 fn assign_flavors(
     pod_set: &PodSet,
     groups: &[ResourceGroup],
-    usage: &[SlotReport],
+    usage: &[ResourceReport],
     adoption: &Adoption,
 ) -> PodSetAssignment {
     let on_worker = adoption.assignments.iter().find(|remote| *remote.name == *pod_set.name);
@@ -67,7 +67,7 @@ fn assign_flavors(
     assignment
 }
 
-fn fits(usage: &[SlotReport], flavor: &str, resource: &str, amount: Amount) -> bool {
+fn fits(usage: &[ResourceReport], flavor: &str, resource: &str, amount: Amount) -> bool {
     let report = usage.iter().find(|entry| *entry.flavor == *flavor && *entry.resource == *resource);
     report.is_some_and(|entry| entry.reserved.saturating_add(amount) <= entry.quota.nominal)
 }

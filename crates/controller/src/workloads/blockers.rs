@@ -12,12 +12,12 @@ const GATED_PREFIX: &str = "It is not queued until the annotation";
 
 pub(super) fn blocker(workload: &Workload, reports: &Reports) -> Option<Reason> {
     let of_job = || reports.job.progress().and_then(|progress| progress.blocker.clone());
-    let gates = || gated_by(workload.meta.annotation(keys::ADMISSION_GATED_BY));
+    let gates = || admission_gate_reason(workload.meta.annotation(keys::ADMISSION_GATED_BY));
     reports.blocker.clone().or_else(of_job).or_else(gates).or_else(|| device_claims(workload))
 }
 
 /// Returns the reason to report if this value of the annotation `admission-gated-by` names any gate.
-pub fn gated_by(annotation: Option<&str>) -> Option<Reason> {
+pub fn admission_gate_reason(annotation: Option<&str>) -> Option<Reason> {
     let gates = Vec::from_iter(admission_gates::names(annotation).map(|name| format!("{:?}", excerpt(name))));
     (!gates.is_empty()).then(|| {
         let (key, gates) = (keys::ADMISSION_GATED_BY, list(gates.iter(), ", "));

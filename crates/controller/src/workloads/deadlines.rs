@@ -16,12 +16,12 @@ use super::{JobReport, Workload};
 pub const PODS_READY_TIMEOUT: &str = "PodsReadyTimeout";
 pub const WAIT_FOR_START: &str = "WaitForStart";
 pub const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
-pub const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
+pub const EXECUTION_TIME_EXCEEDED: &str = "MaximumExecutionTimeExceeded";
 
 /// How long an operator has to remove the pods of an evicted job, before the controller deletes them.
-pub const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(1);
+pub const STOP_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
 /// The longest grace period of a pod that a preemptor waits for.
-pub const LONGEST_GRACE: SignedDuration = SignedDuration::from_mins(15);
+pub const MAX_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Default)]
 pub struct Deadlines {
@@ -41,17 +41,18 @@ pub fn after(start: impl Into<Timestamp>, wait: SignedDuration) -> Timestamp {
 
 /// Returns when an evicted Workload's job has run out of time to stop. That time includes its pods' grace period.
 pub fn forced_stop_at(Workload { spec, status, .. }: &Workload) -> Option<Timestamp> {
-    let evicted = status.reservation().and(status.conditions.holding(EVICTED))?;
+    let evicted = status.reservation().and(status.conditions.get_if_true(EVICTED))?;
     let pods = spec.pod_sets.iter().filter_map(|pod_set| pod_set.template.spec().ok());
     let grace = pods.filter_map(|pod| pod.termination_grace_period_seconds).max().unwrap_or(0);
-    let grace = SignedDuration::from_secs(grace).clamp(SignedDuration::ZERO, LONGEST_GRACE);
-    Some(after(evicted.last_transition_time, TIME_TO_STOP + grace))
+    let grace = SignedDuration::from_secs(grace).clamp(SignedDuration::ZERO, MAX_GRACE_PERIOD);
+    Some(after(evicted.last_transition_time, STOP_TIMEOUT + grace))
 }
 
 /// Returns the `Evicted` condition if the controller deactivated the Workload, and it has not been requeued since.
 pub fn deactivated_by_controller(status: &WorkloadStatus) -> Option<&Condition> {
-    let evicted = status.conditions.holding(EVICTED)?;
-    (evicted.reason.starts_with("DeactivatedDueTo") && !status.conditions.holds(REQUEUED)).then_some(evicted)
+    let evicted = status.conditions.get_if_true(EVICTED)?;
+    (evicted.reason.starts_with("DeactivatedDueTo") && !status.conditions.is_true(REQUEUED))
+        .then_some(evicted)
 }
 
 /// Returns the end of the longest backoff that an admission check in the state `Retry` asks for.
@@ -86,7 +87,10 @@ impl Deadlines {
     /// pods, and is left to run.
     pub fn awaits_pods(&self, status: &WorkloadStatus, job: &JobReport) -> bool {
         self.tracks_pods()
-            && status.conditions.get(PODS_READY).map_or(*job != JobReport::Foreign, |ready| !ready.holds())
+            && status
+                .conditions
+                .get(PODS_READY)
+                .map_or(*job != JobReport::Unmanaged, |ready| !ready.is_true())
     }
 
     /// Returns the first limit that a running Workload will reach, and when.
@@ -97,7 +101,8 @@ impl Deadlines {
         job: &JobReport,
     ) -> Option<(Timestamp, Limit<'_>)> {
         let is_running = status.is_admitted() && !status.is_evicted();
-        let admitted_at = status.conditions.holding(ADMITTED).filter(|_| is_running)?.last_transition_time;
+        let admitted_at =
+            status.conditions.get_if_true(ADMITTED).filter(|_| is_running)?.last_transition_time;
         let execution = spec.maximum_execution_time_seconds.map(|seconds| {
             let allowed = SignedDuration::from_secs(seconds.into());
             let past = status.accumulated_past_execution_time_seconds.unwrap_or(0);
@@ -128,7 +133,7 @@ impl Deadlines {
         let is_stopped = !spec.active && status.reservation().is_none();
         let deactivated =
             || deactivated_by_controller(status).filter(|_| is_stopped).zip(after_deactivated_by_kueue);
-        let (since, Duration(retention)) = match status.conditions.holding(FINISHED) {
+        let (since, Duration(retention)) = match status.conditions.get_if_true(FINISHED) {
             Some(finished) => (finished, after_finished?),
             None => deactivated()?,
         };
@@ -141,7 +146,7 @@ impl Deadlines {
         let by_eviction =
             |config: &WaitForPodsReady| config.requeuing_strategy.timestamp == RequeuingTimestamp::Eviction;
         let requeued_last =
-            status.conditions.holding(EVICTED).filter(|evicted| match evicted.reason.as_str() {
+            status.conditions.get_if_true(EVICTED).filter(|evicted| match evicted.reason.as_str() {
                 PODS_READY_TIMEOUT => self.pods_ready.as_ref().is_some_and(by_eviction),
                 reason => {
                     reason == "AdmissionCheck"

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
-use roadstead_engine::{self as engine, Place, Runs, Shape, Tenure, Waiting, Wishes};
+use roadstead_engine::{
+    self as engine, ClusterConstraints, PendingWorkload, Placement, ReservationState, Runs, Shape,
+};
 use roadstead_model::workload::{WorkloadRequest, instant, priority, time_limit};
 
 use super::blockers::blocker;
 use super::record::{AdmissionValidity, Assumed, VictimState};
 use super::stored::closed_preemption_gates;
-use super::{JobReport, Record, Reports, TopologyReport, Workload, job_kind};
+use super::{JobReport, Reports, TopologyReport, Workload, WorkloadRecord, job_kind};
 use crate::config_cache::ConfigCache;
 
-impl Record {
+impl WorkloadRecord {
     /// Returns the Workload as the engine should count it, or `None` if it neither has quota nor is queued. Quota is
     /// counted from the stored status, so other workloads can use the quota only once its release is stored.
     pub fn for_engine(
@@ -27,14 +29,18 @@ impl Record {
         let state = self.reservation_state(job, cache, now);
         let placement = self.placement(reports, cache);
         if let Some(reserved) = self.request(job).reserved(&self.charged().status, placement, state) {
-            return Some(engine::Workload::Holding(reserved));
+            return Some(engine::Workload::Reserved(reserved));
         }
         let is_ready = self.wants_quota() && self.backoff_end(now).is_none();
         if !is_ready || job.ending().is_some() || blocker(&self.stored, reports).is_some() {
             return None;
         }
         let shape = self.shape(job, cache, now).ok()?;
-        Some(engine::Workload::Waiting(Waiting { shape, since: state.since, time_limit: state.time_limit }))
+        Some(engine::Workload::Pending(PendingWorkload {
+            shape,
+            queued_at: state.queued_at,
+            time_limit: state.time_limit,
+        }))
     }
 
     /// Returns the version of the Workload that is charged: the stored one, or one that is about to be stored.
@@ -58,15 +64,15 @@ impl Record {
         let Workload { meta, .. } = &self.stored;
         let mut shape = self.request(job).shape(job.runs(), &cache.effective_requests)?;
         shape.kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
-        shape.wishes = self.cluster_constraints(job, now);
-        shape.apart = self.has_specific_refusal.then(|| meta.key.0.clone());
+        shape.constraints = self.cluster_constraints(job, now);
+        shape.unique_name = self.has_specific_refusal.then(|| meta.key.0.clone());
         shape.may_preempt = self.no_preemption_until().is_none_or(|end| end <= now)
             && !meta.annotation_is_true(keys::AWAITS_VICTIMS);
         shape.preemption_gated = closed_preemption_gates(&self.stored).next().is_some();
         Ok(shape)
     }
 
-    fn cluster_constraints(&self, job: &JobReport, now: Timestamp) -> Option<Arc<Wishes>> {
+    fn cluster_constraints(&self, job: &JobReport, now: Timestamp) -> Option<Arc<ClusterConstraints>> {
         let mut constraints = job.constraints().filter(|_| job.runs() != Runs::Here).cloned();
         for avoided in self.avoided_clusters().filter(|avoided| now < avoided.until.into()) {
             Arc::make_mut(constraints.get_or_insert_default()).avoided.push(avoided.name.as_str().into());
@@ -76,43 +82,43 @@ impl Record {
 
     /// Returns the capacity that the Workload uses. On a worker, the engine's prediction stands until the worker
     /// reports what it has reserved.
-    fn placement(&self, reports: &Reports, cache: &ConfigCache) -> Place {
+    fn placement(&self, reports: &Reports, cache: &ConfigCache) -> Placement {
         let [cluster] = self.charged().status.destinations().collect::<Vec<_>>()[..] else {
             return self.topology_placement(reports, cache);
         };
         let mut placement = match self.remote.as_ref().map(|remote| &remote.predicted) {
             Some(predicted) if predicted.cluster.as_deref() == Some(cluster) => predicted.clone(),
-            _ => Place { cluster: Some(cluster.into()), ..Place::default() },
+            _ => Placement { cluster: Some(cluster.into()), ..Placement::default() },
         };
         if let Some(usage) = &reports.remote_usage {
-            placement.berths.clone_from(usage);
+            placement.amounts.clone_from(usage);
         }
         let spread = reports.job.constraints().and_then(|constraints| constraints.spread.as_ref());
-        placement.family = spread.map(|spread| spread.family.clone());
+        placement.spread_group = spread.map(|spread| spread.group.clone());
         placement
     }
 
     /// Returns the Workload's topology assignments. A new assignment counts as soon as it is reported.
-    fn topology_placement(&self, reports: &Reports, cache: &ConfigCache) -> Place {
-        if let Some(TopologyReport::Found(placement, _)) = &reports.topology {
-            return Place::clone(placement);
+    fn topology_placement(&self, reports: &Reports, cache: &ConfigCache) -> Placement {
+        if let Some(TopologyReport::Assigned(placement, _)) = &reports.topology {
+            return Placement::clone(placement);
         }
         let has_topology = |flavor: &str| cache.topology_of(flavor).is_some();
         let request = self.request(&reports.job);
         request.topology_placement(&self.stored.status, &cache.effective_requests, has_topology)
     }
 
-    fn reservation_state(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> Tenure {
+    fn reservation_state(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> ReservationState {
         let Workload { spec, status, .. } = &self.stored;
-        let true_since = |type_| Some(instant(status.conditions.holding(type_)?.last_transition_time));
-        Tenure {
+        let true_since = |type_| Some(instant(status.conditions.get_if_true(type_)?.last_transition_time));
+        ReservationState {
             priority: priority(&self.stored),
-            since: instant(cache.deadlines.queued_since(&self.stored)),
+            queued_at: instant(cache.deadlines.queued_since(&self.stored)),
             time_limit: time_limit(spec, status),
             reserved_at: true_since(QUOTA_RESERVED).unwrap_or_default(),
             admitted_at: true_since(ADMITTED),
             starting: cache.deadlines.awaits_pods(status, job),
-            leaving: status.is_evicted()
+            evicted: status.is_evicted()
                 || !matches!(self.preemption, VictimState::None)
                 || self.validity == AdmissionValidity::OverQuota
                 || self.is_withdrawn(),

@@ -8,14 +8,14 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{ObservedRequests, WorkloadStatus};
 use roadstead_engine::Event;
-use roadstead_engine::Workload::Holding;
+use roadstead_engine::Workload::Reserved;
 use roadstead_model::cluster::{Key, Kind, WorkQueue};
-use roadstead_model::resources::{quantity, raise};
+use roadstead_model::resources::{quantity, raise_to};
 use roadstead_model::workload::WorkloadRequest;
 
 use super::deadlines::after;
 use super::record::Assumed;
-use super::{Allowance, Reports, Scheduler, Workload};
+use super::{PodSetQuota, Reports, Scheduler, Workload};
 use crate::config_cache::ConfigCache;
 
 /// A denied expansion is polled, since the engine does not report freed quota to a Workload that has quota.
@@ -41,8 +41,8 @@ impl Scheduler {
         }
         let is_granted = expanded(&record.stored, reports, &self.cache).is_some_and(|larger| {
             record.assumed = Assumed::Expansion(larger.into());
-            let Some(Holding(larger)) = record.for_engine(reports, &self.cache, now) else { return false };
-            reports.pods.oversized_are_running || self.engine.could_hold(&key.0, larger)
+            let Some(Reserved(larger)) = record.for_engine(reports, &self.cache, now) else { return false };
+            reports.pods.oversized_are_running || self.engine.could_resize(&key.0, larger)
         });
         if !is_granted {
             record.assumed = Assumed::ExpansionDenied;
@@ -53,7 +53,7 @@ impl Scheduler {
 }
 
 pub fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool {
-    let admitted = status.conditions.holding(ADMITTED);
+    let admitted = status.conditions.get_if_true(ADMITTED);
     admitted.is_some_and(|admitted| now < after(admitted.last_transition_time, JUST_STARTED))
 }
 
@@ -65,9 +65,9 @@ fn needs_expansion(workload @ Workload { status, .. }: &Workload, reports: &Repo
 /// Returns the pod sets that need some reclaimed pods again, each with the number of pods that stay reclaimable.
 fn needed_again<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterator<Item = (&'a str, i32)> {
     let is_requested =
-        reports.pods.has_gated || reports.job.progress().is_some_and(|job| job.wants_pods_back);
+        reports.pods.has_gated || reports.job.progress().is_some_and(|job| job.needs_reclaimed_pods);
     workload.spec.pod_sets.iter().filter(move |_| is_requested).filter_map(|pod_set| {
-        let unneeded = reports.unneeded(pod_set)?;
+        let unneeded = reports.unneeded_pods(pod_set)?;
         (unneeded < workload.status.reclaimable(&pod_set.name)).then_some((&*pod_set.name, unneeded))
     })
 }
@@ -82,7 +82,7 @@ fn expanded(workload: &Workload, reports: &Reports, cache: &ConfigCache) -> Opti
     }
     for assignment in &mut larger.status.admission.as_mut()?.pod_set_assignments {
         let Some(request) = reports.pods.oversized.get(&assignment.name) else { continue };
-        let quota = Allowance::of(workload, &assignment.name, cache)?;
+        let quota = PodSetQuota::of(workload, &assignment.name, cache)?;
         for (resource, needed) in quota.shortfall(request) {
             let flavor = match quota.flavor_for(&resource) {
                 None if reports.pods.oversized_are_running => continue,
@@ -103,7 +103,7 @@ pub(super) fn record_requests(status: &mut WorkloadStatus, workload: &Workload, 
     let mut pod_sets =
         WorkloadRequest::of(workload).observed.map(|observed| observed.pod_sets.clone()).unwrap_or_default();
     for (pod_set, request) in &reports.pods.oversized {
-        raise(pod_sets.entry(pod_set.clone()).or_default(), request);
+        raise_to(pod_sets.entry(pod_set.clone()).or_default(), request);
     }
     let observed_generation = workload.meta.generation;
     status.observed_requests = Some(ObservedRequests { observed_generation, pod_sets }.into());

@@ -13,7 +13,7 @@ use super::{WAIT_FOR_START, Workload};
 
 pub fn state_of(Workload { spec, status, .. }: &Workload) -> JobState {
     let awaits_start = |ready: &Condition| ready.reason == WAIT_FOR_START;
-    match status.conditions.holding(FINISHED) {
+    match status.conditions.get_if_true(FINISHED) {
         Some(end) if end.reason == "Succeeded" => JobState::Succeeded,
         Some(_) => JobState::Failed,
         None if status.reservation().is_none() && spec.active => JobState::Waiting,
@@ -34,19 +34,20 @@ pub fn cause_of(workload @ Workload { status, .. }: &Workload) -> Option<Cause> 
             with_last_eviction(to_cause(conditions.get(QUOTA_RESERVED)?), status)
         }
         JobState::Failed | JobState::Succeeded => to_cause(conditions.get(FINISHED)?),
-        _ if let Some(unreachable) = conditions.holding(WORKER_UNREACHABLE) => to_cause(unreachable),
-        JobState::Stopping => to_cause(conditions.holding(EVICTED)?),
+        _ if let Some(unreachable) = conditions.get_if_true(WORKER_UNREACHABLE) => to_cause(unreachable),
+        JobState::Stopping => to_cause(conditions.get_if_true(EVICTED)?),
         _ if !status.is_admitted() => with_check_messages(to_cause(conditions.get(ADMITTED)?), status),
-        _ if let Some(pods) = conditions.get(PODS_READY).filter(|ready| !ready.holds()) => {
-            Cause { message: format!("{} {}", admission(status).message, pods.message), ..to_cause(pods) }
-        }
-        _ => admission(status),
+        _ if let Some(pods) = conditions.get(PODS_READY).filter(|ready| !ready.is_true()) => Cause {
+            message: format!("{} {}", admission_cause(status).message, pods.message),
+            ..to_cause(pods)
+        },
+        _ => admission_cause(status),
     })
 }
 
 /// Adds the cause of a job's last eviction to the cause of its wait.
 pub fn with_last_eviction(mut cause: Cause, status: &WorkloadStatus) -> Cause {
-    if let Some(evicted) = status.conditions.holding(EVICTED).filter(|_| !is_deactivated(status)) {
+    if let Some(evicted) = status.conditions.get_if_true(EVICTED).filter(|_| !is_deactivated(status)) {
         cause.message += &format!(" It was stopped earlier: {}", evicted.message);
     }
     cause
@@ -61,7 +62,7 @@ fn with_check_messages(mut cause: Cause, status: &WorkloadStatus) -> Cause {
 }
 
 /// Says which ClusterQueue admitted a job, and on which worker the job is placed.
-pub fn admission(status: &WorkloadStatus) -> Cause {
+pub fn admission_cause(status: &WorkloadStatus) -> Cause {
     let queue = status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
     let on_worker =
         status.placed_on().map(|cluster| format!(", on worker cluster {cluster:?}")).unwrap_or_default();

@@ -28,24 +28,28 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use roadstead_api::config::Configuration;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
-use roadstead_engine::{Engine, Event, Name, Outcome, Reservation};
-use roadstead_model::cluster::{Change, ErrorClass, Failure, Invalidation, Key, Kind, ObjectRef, WorkQueue};
+use roadstead_engine::{Engine, Event, Name, Outcome, QuotaReservation};
+use roadstead_model::cluster::{
+    Change, ErrorClass, Invalidation, Key, Kind, ObjectRef, WorkQueue, WriteFailure,
+};
 use roadstead_model::settings::settings;
 use roadstead_model::workload::{admission, instant, timestamp};
 
-pub use self::blockers::gated_by;
-pub use self::deadlines::{LONGEST_GRACE, OUT_OF_TIME, TIME_TO_STOP, WAIT_FOR_START, after, forced_stop_at};
+pub use self::blockers::admission_gate_reason;
+pub use self::deadlines::{
+    EXECUTION_TIME_EXCEEDED, MAX_GRACE_PERIOD, STOP_TIMEOUT, WAIT_FOR_START, after, forced_stop_at,
+};
 pub use self::expansion::has_just_started;
 pub use self::offers::{OfferOutcome, OfferRef};
-pub use self::pod_set_quota::Allowance;
+pub use self::pod_set_quota::PodSetQuota;
 use self::preemption::Preemptions;
 pub use self::preemption::{describe_preemptor, past_preemptions};
 pub use self::reconciler::WorkloadReconciler;
-pub use self::record::Record;
+pub use self::record::WorkloadRecord;
 use self::record::{AdmissionValidity, Assumed};
 pub use self::reports::{
-    Adoption, AttemptState, CheckAnswer, CopyReport, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport,
-    Progress, Reports, TopologyReport,
+    Adoption, AttemptState, CheckUpdate, CopyReport, Ending, JobProgress, JobReport, OUT_OF_SYNC,
+    OWNER_NOT_FOUND, PodReport, Reports, TopologyReport,
 };
 pub use self::status_builder::STATUS_MANAGER;
 pub use self::stored::{Workload, job_kind, job_name};
@@ -57,7 +61,7 @@ pub struct Scheduler {
     engine: Engine,
     cache: ConfigCache,
     /// The records are boxed, since a hash table needs memory for its entries twice while it grows.
-    workloads: IndexMap<Key, Box<Record>>,
+    workloads: IndexMap<Key, Box<WorkloadRecord>>,
     preemptions: Preemptions,
     wake_at: Option<Timestamp>,
     has_started: bool,
@@ -132,7 +136,7 @@ impl Scheduler {
             }
             (_, new) => {
                 self.engine.apply(Event::Workload(key.0.clone(), None));
-                new.map(|new| Record::new(new).into())
+                new.map(|new| WorkloadRecord::new(new).into())
             }
         };
         if let Some(mut record) = record {
@@ -144,14 +148,14 @@ impl Scheduler {
     }
 
     /// True if a Workload has just been admitted by another writer, such as an old leader whose write landed late.
-    fn is_foreign_admission(&self, old: Option<&Record>, new: &Workload) -> bool {
+    fn is_foreign_admission(&self, old: Option<&WorkloadRecord>, new: &Workload) -> bool {
         let Some(stored) = new.status.reservation() else { return false };
         // Kueue's importer records pods that already run, whether or not the quota is free. So does an adoption.
-        let reserved = new.status.conditions.holding(QUOTA_RESERVED);
+        let reserved = new.status.conditions.get_if_true(QUOTA_RESERVED);
         if reserved.is_some_and(|reserved| reserved.reason == "Imported") || new.status.adopted().is_some() {
             return false;
         }
-        let is_as_decided = |decided: &Reservation| admission(decided, &self.engine) == *stored;
+        let is_as_decided = |decided: &QuotaReservation| admission(decided, &self.engine) == *stored;
         old.is_none_or(|old| {
             old.stored.status.reservation().is_none() && !old.assumed.reservation().is_some_and(is_as_decided)
         })
@@ -190,7 +194,7 @@ impl Scheduler {
             remote.is_queued =
                 matches!(reports.attempt, Some(AttemptState::Queued | AttemptState::Accepted(_)));
         }
-        record.needs_dry_run = reports.job.progress().is_some_and(|progress| progress.start_is_unchecked);
+        record.needs_dry_run = reports.job.progress().is_some_and(|progress| progress.needs_dry_run);
         let adopted = adoption::adopted_workload(record, reports, cache, engine, now);
         record.assumed.set_adoption(adopted);
         if let Some(due) = record.wake_at(&reports.job, cache, now) {
@@ -200,7 +204,7 @@ impl Scheduler {
             engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, cache, now)));
         }
         if record.validity == AdmissionValidity::Unverified {
-            let is_over = engine.overshoots(&key.0);
+            let is_over = engine.is_overcommitted(&key.0);
             record.validity = if is_over { AdmissionValidity::OverQuota } else { AdmissionValidity::Valid };
             engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, cache, now)));
         }
@@ -220,12 +224,12 @@ impl Scheduler {
         Decision { outcome, has_reserved, evictions }
     }
 
-    fn assume(&mut self, reservation: Reservation, work_queue: &mut WorkQueue) {
+    fn assume(&mut self, reservation: QuotaReservation, work_queue: &mut WorkQueue) {
         let key = Key(reservation.workload.clone());
-        let cluster = reservation.place.cluster.as_deref();
+        let cluster = reservation.placement.cluster.as_deref();
         tracing::debug!(workload = %key, queue = %reservation.queue, cluster, "decided");
         if let Some(record) = self.workloads.get_mut(&key) {
-            record.set_placement(&reservation.place);
+            record.set_placement(&reservation.placement);
             record.assumed = Assumed::Reservation(reservation.into());
             work_queue.enqueue(key.of(Kind::WORKLOAD));
         }
@@ -237,7 +241,7 @@ impl Scheduler {
     }
 
     /// Undoes a reservation that cannot be stored, unless its write may have landed.
-    pub fn write_failed(&mut self, failure: &Failure, now: Timestamp) {
+    pub fn write_failed(&mut self, failure: &WriteFailure, now: Timestamp) {
         let cannot_succeed = failure.error.class() == ErrorClass::Refused || failure.is_persistent();
         if failure.commits_quota
             && cannot_succeed

@@ -23,7 +23,7 @@ pub enum OfferOutcome {
     Refused {
         refusal: Refusal,
         /// The refusal does not apply to other workloads of the same shape.
-        alone: bool,
+        is_specific: bool,
     },
 }
 
@@ -31,7 +31,7 @@ impl Scheduler {
     /// Tells the engine how a worker has answered, so that it can back off from a worker that refuses such jobs.
     pub fn record_offer(&mut self, target: OfferRef, outcome: OfferOutcome) {
         if let Some(record) = self.workloads.get_mut(target.workload) {
-            record.has_specific_refusal |= matches!(outcome, OfferOutcome::Refused { alone: true, .. });
+            record.has_specific_refusal |= matches!(outcome, OfferOutcome::Refused { is_specific: true, .. });
         }
         let Some(offer) = self.offer(target) else { return };
         let at = instant(target.now);
@@ -42,23 +42,23 @@ impl Scheduler {
     }
 
     /// True if the Workload's worker is only being tried, and is not known to have capacity for it.
-    pub fn is_on_trial(&self, workload: &Key) -> bool {
+    pub fn is_trial_offer(&self, workload: &Key) -> bool {
         self.workloads.get(workload).is_some_and(|record| record.is_trial_offer())
     }
 
     /// True if the fleet's rules and the Workload's constraints allow the offer's worker to run the job.
-    pub fn may_bid(&self, target: OfferRef) -> bool {
+    pub fn is_eligible_worker(&self, target: OfferRef) -> bool {
         let queue = self.workload(target.workload).and_then(|workload| workload.status.reservation());
         queue.zip(self.offer(target)).is_some_and(|(admission, Offer { cluster, shape, .. })| {
-            self.engine.bidders(&admission.cluster_queue, &shape).contains(&cluster)
+            self.engine.eligible_workers(&admission.cluster_queue, &shape).contains(&cluster)
         })
     }
 
-    pub fn has_room_elsewhere(&self, target: OfferRef) -> bool {
+    pub fn has_capacity_elsewhere(&self, target: OfferRef) -> bool {
         let queue = self.workload(target.workload).and_then(|workload| workload.status.reservation());
         queue.zip(self.offer(target)).is_some_and(|(admission, Offer { cluster, mut shape, .. })| {
-            Arc::make_mut(shape.wishes.get_or_insert_default()).avoided.push(cluster);
-            self.engine.has_room(&admission.cluster_queue, &shape)
+            Arc::make_mut(shape.constraints.get_or_insert_default()).avoided.push(cluster);
+            self.engine.has_capacity(&admission.cluster_queue, &shape)
         })
     }
 

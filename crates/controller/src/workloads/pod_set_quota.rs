@@ -14,7 +14,7 @@ use crate::config_cache::ConfigCache;
 const BASIC_RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
 /// The quota that one pod set of a Workload has reserved.
-pub struct Allowance<'a> {
+pub struct PodSetQuota<'a> {
     /// How many pods may run at once now.
     pub pods: usize,
     assignment: &'a PodSetAssignment,
@@ -24,7 +24,7 @@ pub struct Allowance<'a> {
     effective_requests: &'a EffectiveRequests,
 }
 
-impl<'a> Allowance<'a> {
+impl<'a> PodSetQuota<'a> {
     /// Returns `None` unless the Workload has quota for this pod set.
     pub fn of(workload: &'a Workload, pod_set: &str, cache: &'a ConfigCache) -> Option<Self> {
         let admission = workload.status.reservation()?;
@@ -62,7 +62,7 @@ impl<'a> Allowance<'a> {
     /// Returns a request without the basic resources for which the ClusterQueue has no quota. Any other resource
     /// counts, so that a ClusterQueue never hands out a device for which it has no quota.
     pub fn chargeable(&self, request: &ResourceList) -> ResourceList {
-        let mut chargeable = self.limited(request);
+        let mut chargeable = self.with_quota(request);
         let others = request.iter().filter(|(resource, _)| !BASIC_RESOURCES.contains(&resource.as_str()));
         chargeable.extend(others.map(|(resource, per_pod)| (resource.clone(), *per_pod)));
         chargeable
@@ -71,11 +71,11 @@ impl<'a> Allowance<'a> {
     /// Returns the basic resources of which a pod may request any amount.
     pub fn uncharged(&self) -> impl Iterator<Item = &'static str> {
         let one_unit = |resource: &str| [(resource.into(), quantity(resource, 1))].into();
-        BASIC_RESOURCES.into_iter().filter(move |resource| self.limited(&one_unit(resource)).is_empty())
+        BASIC_RESOURCES.into_iter().filter(move |resource| self.with_quota(&one_unit(resource)).is_empty())
     }
 
     /// Returns the part of a request for which the ClusterQueue has quota.
-    pub fn limited(&self, request: &ResourceList) -> ResourceList {
+    pub fn with_quota(&self, request: &ResourceList) -> ResourceList {
         let mut request = request.clone();
         request.retain(|resource, per_pod| {
             let counted = self.effective_requests.counted([(resource.clone(), *per_pod)].into());

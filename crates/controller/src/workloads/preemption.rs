@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use roadstead_api::kueue::condition::PREEMPTED;
-use roadstead_engine::{Event, Name, Preemption, Reservation};
+use roadstead_engine::{Event, Name, Preemption, QuotaReservation};
 use roadstead_model::cluster::{Key, Kind, KubeEvent, WorkQueue};
 use roadstead_model::messages;
 
 use super::record::{PendingEviction, VictimState};
-use super::{Record, STATUS_MANAGER, Scheduler, Workload};
+use super::{STATUS_MANAGER, Scheduler, Workload, WorkloadRecord};
 
 const OTHER_NAMESPACE: &str = "a job of another namespace";
 
@@ -38,10 +38,10 @@ impl Scheduler {
     pub(super) fn sync_deferred_admissions(&mut self, now: Timestamp, work_queue: &mut WorkQueue) {
         let old = std::mem::take(&mut self.preemptions.preemptors);
         let new = &mut self.preemptions.preemptors;
-        for deferred in self.engine.holds() {
+        for deferred in self.engine.deferred_admissions() {
             if let Some(record) = self.workloads.get_mut(&*deferred.workload) {
-                record.set_placement(&deferred.place);
-                new.insert(Key(deferred.workload.clone()), deferred.place.cluster.clone());
+                record.set_placement(&deferred.placement);
+                new.insert(Key(deferred.workload.clone()), deferred.placement.cluster.clone());
             }
         }
         for changed in old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)) {
@@ -99,7 +99,7 @@ impl Scheduler {
     /// Returns, for each victim, the preemptors that wait for it and whether each of them can start.
     fn preemptors_by_victim(&self) -> HashMap<Name, Vec<(Name, bool)>> {
         let mut by_victim = HashMap::<_, Vec<_>>::new();
-        for deferred in self.engine.holds() {
+        for deferred in self.engine.deferred_admissions() {
             let can_start =
                 self.workloads.get(&*deferred.workload).is_none_or(|record| self.can_start(record, deferred));
             for victim in self.engine.awaited(&deferred.workload) {
@@ -109,7 +109,7 @@ impl Scheduler {
         by_victim
     }
 
-    fn can_start(&self, preemptor: &Record, deferred: &Reservation) -> bool {
+    fn can_start(&self, preemptor: &WorkloadRecord, deferred: &QuotaReservation) -> bool {
         let is_queued_on = |cluster| {
             preemptor.stored.status.destinations().eq([cluster])
                 && preemptor.remote.as_ref().is_some_and(|remote| remote.is_queued)
@@ -147,12 +147,12 @@ impl Scheduler {
 }
 
 /// Returns the events that restore an earlier leader's deferred admissions, from the victims that are still stopping.
-pub fn past_preemptions<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Vec<Event> {
+pub fn past_preemptions<'a>(records: impl Iterator<Item = &'a WorkloadRecord> + Clone) -> Vec<Event> {
     let workloads = records.map(|record| &record.stored);
     let names: HashMap<_, _> =
         workloads.clone().map(|Workload { meta, .. }| (&meta.uid, &meta.key.0)).collect();
     let event = |Workload { meta, status, .. }: &Workload| {
-        let is_stopping = status.reservation().is_some() && status.conditions.holds(PREEMPTED);
+        let is_stopping = status.reservation().is_some() && status.conditions.is_true(PREEMPTED);
         let preemptor = *names.get(status.preempted_by.as_ref().filter(|_| is_stopping)?)?;
         Some(Event::Preempted { victim: meta.key.0.clone(), preemptor: preemptor.clone() })
     };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::{AvoidedCluster, CheckState, Setback, WorkloadStatus, condition};
-use roadstead_engine::{Backoff, Place, Reservation};
+use roadstead_engine::{Backoff, Placement, QuotaReservation};
 use roadstead_model::cluster::KubeEvent;
 use roadstead_model::messages::Reason;
 
@@ -23,7 +23,7 @@ const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(1);
 /// A number of failures, and the time of the latest.
 type Failures = (u32, Timestamp);
 
-pub struct Record {
+pub struct WorkloadRecord {
     pub stored: Workload,
     pub(super) assumed: Assumed,
     pub(super) preemption: VictimState,
@@ -43,25 +43,25 @@ pub struct Record {
 pub(super) enum Assumed {
     #[default]
     Nothing,
-    Reservation(Box<Reservation>),
+    Reservation(Box<QuotaReservation>),
     /// A running Workload with the larger admission that it has been granted.
     Expansion(Box<Workload>),
     /// The Workload needs a larger admission, but the quota for that is not free. Nothing is assumed.
     ExpansionDenied,
     /// The Workload as it will be once a copy that was found on a worker is recorded. A reservation that was assumed
     /// before the copy was found stays assumed, since its write may yet land.
-    Adoption(Box<Workload>, Option<Box<Reservation>>),
+    Adoption(Box<Workload>, Option<Box<QuotaReservation>>),
 }
 
 impl Assumed {
-    pub fn reservation(&self) -> Option<&Reservation> {
+    pub fn reservation(&self) -> Option<&QuotaReservation> {
         match self {
             Self::Reservation(reservation) | Self::Adoption(_, Some(reservation)) => Some(reservation),
             _ => None,
         }
     }
 
-    fn take_reservation(&mut self) -> Option<Box<Reservation>> {
+    fn take_reservation(&mut self) -> Option<Box<QuotaReservation>> {
         match std::mem::take(self) {
             Self::Reservation(reservation) | Self::Adoption(_, Some(reservation)) => Some(reservation),
             _ => None,
@@ -107,7 +107,7 @@ pub(super) enum AdmissionValidity {
 /// What is known about a Workload's placement on a worker, beyond its stored status.
 pub struct RemotePlacement {
     /// The worker that the engine last chose, and the capacity that the Workload is expected to use there.
-    pub predicted: Place,
+    pub predicted: Placement,
     /// That worker has queued or admitted the offer.
     pub is_queued: bool,
 }
@@ -121,7 +121,7 @@ pub struct PendingEviction {
     pub preemptor_event: Option<KubeEvent>,
 }
 
-impl Record {
+impl WorkloadRecord {
     pub fn new(stored: Workload) -> Self {
         Self {
             stored,
@@ -136,7 +136,7 @@ impl Record {
     }
 
     /// Records the placement that the engine has chosen. A newly chosen worker needs a dry run of its own.
-    pub(super) fn set_placement(&mut self, placement: &Place) {
+    pub(super) fn set_placement(&mut self, placement: &Placement) {
         let on_same_worker = self.remote.take().filter(|old| old.predicted.cluster == placement.cluster);
         if placement.cluster.is_some() {
             self.needs_dry_run |= on_same_worker.is_none();
@@ -186,7 +186,7 @@ impl Record {
         let Workload { meta, spec, status } = &self.stored;
         !spec.active
             || meta.deleting
-            || status.conditions.holds(condition::DEACTIVATION_TARGET)
+            || status.conditions.is_true(condition::DEACTIVATION_TARGET)
             || status.admission_checks.iter().any(|check| check.state == CheckState::Rejected)
     }
 
@@ -262,5 +262,8 @@ fn failures_on_workers(status: &WorkloadStatus) -> Option<Failures> {
     let setback = status.placement.as_ref()?.setback.filter(|setback| *setback == Setback::FailedOnWorker)?;
     let mut evictions = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
     let count = evictions.find(|eviction| eviction.underlying_cause == format!("{setback:?}"))?.count;
-    Some((count.unsigned_abs(), status.conditions.holding(condition::EVICTED)?.last_transition_time.into()))
+    Some((
+        count.unsigned_abs(),
+        status.conditions.get_if_true(condition::EVICTED)?.last_transition_time.into(),
+    ))
 }

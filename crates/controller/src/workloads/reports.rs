@@ -7,11 +7,11 @@ use roadstead_api::kueue::{
     AdoptedCopy, CheckState, PodSet, PodSetAssignment, PodSetUpdate, ReclaimablePods, Setback,
 };
 use roadstead_api::quantity::ResourceList;
-use roadstead_engine::{Berths, Name, Place, Runs, Wishes};
+use roadstead_engine::{CapacityAmounts, ClusterConstraints, Name, Placement, Runs};
 use roadstead_model::messages::Reason;
 
 /// The reason of a Workload that finished because its job was deleted.
-pub const OWNER_GONE: &str = "OwnerNotFound";
+pub const OWNER_NOT_FOUND: &str = "OwnerNotFound";
 /// The reason of a Workload that finished because it no longer matches its job.
 pub const OUT_OF_SYNC: &str = "OutOfSync";
 
@@ -26,10 +26,10 @@ pub struct Reports {
     pub copy: CopyReport,
     pub attempt: Option<AttemptState>,
     /// What the worker has reserved for the Workload, if anything.
-    pub remote_usage: Option<Berths>,
+    pub remote_usage: Option<CapacityAmounts>,
     pub topology: Option<TopologyReport>,
     /// The new states of the admission checks that this controller implements for this cluster.
-    pub checks: Vec<CheckAnswer>,
+    pub checks: Vec<CheckUpdate>,
 }
 
 /// What is known of the copy of a Workload's job on a worker.
@@ -41,7 +41,7 @@ pub enum CopyReport {
     /// The offer is still on the worker.
     Present,
     /// The worker is unreachable. Once the outage has lasted a while, there is a message for the job's owner.
-    OutOfReach(Option<String>),
+    Unreachable(Option<String>),
     /// A copy runs or has run, but the Workload has no record of it.
     Adoptable(Box<Adoption>),
 }
@@ -77,17 +77,17 @@ pub struct PodReport {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TopologyReport {
     /// All the assignments from now on, and why they have changed if they replace earlier ones.
-    Found(Arc<Place>, Option<String>),
+    Assigned(Arc<Placement>, Option<String>),
     /// The pods do not fit yet on the nodes that were provisioned for them.
-    Awaited(String),
+    WaitingForNodes(String),
     /// These assigned nodes can run no pods, and no pod needs them now. The list is empty once they have recovered.
     Unhealthy(Vec<Name>),
     /// A pod has lost its node, and there is no replacement.
-    Lost(String),
+    NodeLost(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct CheckAnswer {
+pub struct CheckUpdate {
     pub check: String,
     pub state: CheckState,
     pub message: String,
@@ -103,14 +103,15 @@ impl Reports {
 
     /// Returns how the Workload finishes. Quota follows pods, so a job's end counts only once its pods have ended too.
     pub fn ending(&self) -> Option<Ending> {
-        let may_run_unseen = self.job == JobReport::Gone && matches!(self.copy, CopyReport::OutOfReach(_));
+        let may_run_unseen =
+            self.job == JobReport::Deleted && matches!(self.copy, CopyReport::Unreachable(_));
         self.job.ending().filter(|_| self.pods.running.is_empty() && !may_run_unseen)
     }
 
     /// Returns how many pods of a pod set are not needed now, or `None` if the job's state is unknown.
-    pub fn unneeded(&self, pod_set: &PodSet) -> Option<i32> {
+    pub fn unneeded_pods(&self, pod_set: &PodSet) -> Option<i32> {
         let by_job = match self.job.ending() {
-            Some(_) if matches!(self.copy, CopyReport::OutOfReach(_)) => return None,
+            Some(_) if matches!(self.copy, CopyReport::Unreachable(_)) => return None,
             Some(_) => pod_set.count,
             None => {
                 let reclaimable = &self.job.progress()?.reclaimable;
@@ -128,22 +129,22 @@ pub enum JobReport {
     #[default]
     None,
     /// Another controller manages the job's kind.
-    Foreign,
+    Unmanaged,
     /// The job has been deleted.
-    Gone,
+    Deleted,
     Present {
         runs: Runs,
-        constraints: Option<Arc<Wishes>>,
+        constraints: Option<Arc<ClusterConstraints>>,
         /// The job is suspended, is restored to what its owner wrote, and has no pods.
         stopped: bool,
         ended: Option<Ending>,
-        progress: Progress,
+        progress: JobProgress,
     },
 }
 
 /// What a job reports about its pods and its ability to start.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Progress {
+pub struct JobProgress {
     /// All the pods that should be running are ready.
     pub ready: bool,
     /// The pods that the job will never need again.
@@ -151,9 +152,9 @@ pub struct Progress {
     /// The job is a pod group that has lost some pods.
     pub awaits_replacements: bool,
     /// The job needs back the quota of any pods that were reclaimed and are no longer in `reclaimable`.
-    pub wants_pods_back: bool,
+    pub needs_reclaimed_pods: bool,
     /// No dry run has shown yet that the API server of the target cluster would let the job start.
-    pub start_is_unchecked: bool,
+    pub needs_dry_run: bool,
     /// Why the job cannot start now, whatever quota there is.
     pub blocker: Option<Reason>,
 }
@@ -176,7 +177,7 @@ pub enum AttemptState {
     /// The job was placed, and cannot continue on its worker.
     Lost(Setback, String),
     /// After an eviction, the copy is deleted or has been abandoned.
-    Vacated,
+    CopyRemoved,
 }
 
 impl JobReport {
@@ -187,14 +188,14 @@ impl JobReport {
         }
     }
 
-    pub fn constraints(&self) -> Option<&Arc<Wishes>> {
+    pub fn constraints(&self) -> Option<&Arc<ClusterConstraints>> {
         match self {
             Self::Present { constraints, .. } => constraints.as_ref(),
             _ => None,
         }
     }
 
-    pub fn progress(&self) -> Option<&Progress> {
+    pub fn progress(&self) -> Option<&JobProgress> {
         match self {
             Self::Present { progress, .. } => Some(progress),
             _ => None,
@@ -203,14 +204,14 @@ impl JobReport {
 
     /// True if the job reports that it has no pods and will create none.
     pub fn is_stopped(&self) -> bool {
-        matches!(self, Self::Gone | Self::Present { stopped: true, .. })
+        matches!(self, Self::Deleted | Self::Present { stopped: true, .. })
     }
 
     pub fn ending(&self) -> Option<Ending> {
         match self {
-            Self::Gone => Some(Ending { reason: OWNER_GONE, message: "The job was deleted.".into() }),
+            Self::Deleted => Some(Ending { reason: OWNER_NOT_FOUND, message: "The job was deleted.".into() }),
             Self::Present { ended, .. } => ended.clone(),
-            Self::None | Self::Foreign => None,
+            Self::None | Self::Unmanaged => None,
         }
     }
 }

@@ -52,9 +52,9 @@ pub fn current_or_final_admission(status: &WorkloadStatus) -> Option<&Admission>
 
 /// Returns the `Finished` condition if the job succeeded or failed, rather than being deleted or replaced.
 pub fn completion(status: &WorkloadStatus) -> Option<&Condition> {
-    status.conditions.holding(FINISHED).filter(|end| matches!(&*end.reason, "Succeeded" | "Failed"))
+    status.conditions.get_if_true(FINISHED).filter(|end| matches!(&*end.reason, "Succeeded" | "Failed"))
 }
 
 pub fn is_deactivated(status: &WorkloadStatus) -> bool {
-    status.conditions.holding(EVICTED).is_some_and(|evicted| evicted.reason.starts_with(DEACTIVATED))
+    status.conditions.get_if_true(EVICTED).is_some_and(|evicted| evicted.reason.starts_with(DEACTIVATED))
 }

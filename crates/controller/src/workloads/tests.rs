@@ -19,7 +19,7 @@ pub fn put(key: &str, fields: &Value) -> Change {
     for patch in [&json!({"metadata": {"creationTimestamp": START}}), &version, fields] {
         json_patch::merge(&mut object, patch);
     }
-    Change::Put(Object::new(to_raw_value(&object).unwrap()).unwrap().into())
+    Change::Applied(Object::new(to_raw_value(&object).unwrap()).unwrap().into())
 }
 
 fn true_conditions(types: &[&str]) -> Value {
@@ -75,7 +75,7 @@ impl Case {
 
     fn job(self, stopped: bool, ready: bool, end: Option<&'static str>) -> Self {
         let ended = end.map(|reason| Ending { reason, message: String::new() });
-        let progress = Progress { ready, ..Progress::default() };
+        let progress = JobProgress { ready, ..JobProgress::default() };
         let job = JobReport::Present { runs: Runs::Here, constraints: None, stopped, ended, progress };
         Self { reports: Reports { job, ..self.reports }, ..self }
     }
@@ -152,7 +152,7 @@ fn the_next_write_follows_from_the_workload_and_its_reports() {
     let preempts =
         running().set("queue", "spec", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     let mut lost_node = running();
-    lost_node.reports.topology = Some(TopologyReport::Lost(String::new()));
+    lost_node.reports.topology = Some(TopologyReport::NodeLost(String::new()));
     let released = format!("{} Requeued=False/Evicted cpu=null", waits("PendingEvaluation"));
     let no_finalizer = r#"{"metadata":{"finalizers":[]}}"#;
     let table = [

@@ -1,9 +1,9 @@
 //! Topology assignments for Workloads that have their quota already: delayed ones, and repairs after a node fails.
 
 use jiff::Timestamp;
-use roadstead_engine::{Needs, Place, Repair, Shape, Why};
+use roadstead_engine::{NodeReplacement, PendingReason, Placement, ReplacementRequest, Shape};
 use roadstead_model::cluster::Key;
-use roadstead_model::queues::{exactly, toleration};
+use roadstead_model::queues::{equality_requirements, toleration};
 
 use super::{JobReport, Scheduler, Workload};
 
@@ -23,14 +23,19 @@ impl AssignmentSolver<'_> {
     }
 
     /// Finds the delayed topology assignment of a Workload that has waited for nodes to be provisioned.
-    pub fn find(&mut self, key: &Key, now: Timestamp) -> Option<Result<Place, Why>> {
+    pub fn assign(&mut self, key: &Key, now: Timestamp) -> Option<Result<Placement, PendingReason>> {
         let shape = self.shape_with_pod_set_updates(key, now)?;
-        Some(self.0.engine.seat(&key.0, &shape))
+        Some(self.0.engine.assign_topology(&key.0, &shape))
     }
 
-    pub fn repair(&mut self, key: &Key, needs: Needs, now: Timestamp) -> Option<Repair> {
+    pub fn replace_nodes(
+        &mut self,
+        key: &Key,
+        needs: ReplacementRequest,
+        now: Timestamp,
+    ) -> Option<NodeReplacement> {
         let shape = self.shape_with_pod_set_updates(key, now)?;
-        self.0.engine.repair(&key.0, &shape, needs)
+        self.0.engine.replace_nodes(&key.0, &shape, needs)
     }
 
     /// Returns the Workload's shape, with the node selectors and tolerations that its admission checks add.
@@ -39,7 +44,7 @@ impl AssignmentSolver<'_> {
         let mut shape = record.shape(&JobReport::None, &self.0.cache, now).ok()?;
         for update in record.stored.status.admission_checks.iter().flat_map(|check| &check.pod_set_updates) {
             for pod_set in shape.pod_sets.iter_mut().filter(|pod_set| *pod_set.name == update.name) {
-                pod_set.node_selector.extend(exactly(&update.node_selector));
+                pod_set.node_selector.extend(equality_requirements(&update.node_selector));
                 pod_set.tolerations.extend(update.tolerations.iter().map(toleration));
             }
         }

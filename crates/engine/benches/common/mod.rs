@@ -13,9 +13,9 @@ pub fn plain_shape(local_queue: LocalQueueId, pod_set: PodSet, runs: Runs) -> Sh
         pod_sets: vec![pod_set],
         runs,
         kind: None,
-        wishes: None,
-        apart: None,
-        flaw: None,
+        constraints: None,
+        unique_name: None,
+        invalid: None,
         may_preempt: true,
         preemption_gated: false,
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::config::Queue;
 use crate::quota::VertexId;
 use crate::workloads::{Footprint, ReservedWorkloads, WorkloadInfo};
-use crate::{Instant, Tenure};
+use crate::{Instant, ReservationState};
 
 /// When a workload is expected to end. Lower ends first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ pub enum ExpectedEnd {
 }
 
 impl ExpectedEnd {
-    fn of(state: &Tenure) -> Self {
+    fn of(state: &ReservationState) -> Self {
         state.ends_by().map_or(Self::NoLimit(state.priority, Reverse(state.reserved_at)), Self::By)
     }
 

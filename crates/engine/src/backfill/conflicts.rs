@@ -9,7 +9,7 @@ use crate::preemption::{Victim, remove_all};
 use crate::quota::{Usage, VertexId};
 use crate::set_aside::{SetAside, Subject};
 use crate::workloads::{Footprint, Head};
-use crate::{Amount, Instant, Name, Place};
+use crate::{Amount, Instant, Name, Placement};
 
 /// The reservations that would find one workload still running.
 pub struct Conflicts<'p> {
@@ -62,7 +62,7 @@ impl<'p> Conflicts<'p> {
         assignment @ FlavorAssignment { usage, victims, nodes, .. }: &FlavorAssignment,
         other_victims: &[Victim],
         ledger: &mut Ledger,
-    ) -> Option<Place> {
+    ) -> Option<Placement> {
         ledger.trying(|ledger| {
             ledger.assume_terminated(assignment.assumes_terminated);
             if victims.is_empty() {
@@ -80,7 +80,11 @@ impl<'p> Conflicts<'p> {
     }
 
     /// Fits a workload beside as many reservations as possible. The youngest are the first to lose what they gathered.
-    fn avoid_oldest(&self, fit: impl Fn(&Ledger) -> Option<Place>, ledger: &mut Ledger) -> Option<Place> {
+    fn avoid_oldest(
+        &self,
+        fit: impl Fn(&Ledger) -> Option<Placement>,
+        ledger: &mut Ledger,
+    ) -> Option<Placement> {
         let mut avoiding = |count: usize| {
             let avoided =
                 self.all.iter().enumerate().filter(|(at, (_, mandatory))| *mandatory || *at < count);
@@ -114,7 +118,7 @@ impl PlannedStart {
         &self,
         queue: VertexId,
         usage: &Usage,
-        placement: &Place,
+        placement: &Placement,
         victims: &[Victim],
         ledger: &mut Ledger,
     ) -> bool {
@@ -133,7 +137,7 @@ impl PlannedStart {
         });
         let mut placement = placement.net(freed.iter().map(|footprint| (-1, &footprint.placement)));
         let is_same_cluster = placement.cluster == reserved.placement.cluster;
-        placement.berths.retain(|key, _| is_same_cluster && reserved.placement.berths.contains_key(key));
+        placement.amounts.retain(|key, _| is_same_cluster && reserved.placement.amounts.contains_key(key));
         let net = Footprint { usage, placement, pod_sets: Vec::new() };
         ledger.with_set_asides([&self.set_aside], |ledger| ledger.is_free(queue, &net))
     }

@@ -33,7 +33,7 @@ const MILLIS_BEFORE_LAPSING: i64 = 600_000;
 
 /// Quota and capacity that are being gathered for a pending workload.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Booking {
+pub struct BackfillReservation {
     /// The workload's ClusterQueue.
     pub queue: Name,
     /// When the workload will fit at the latest, if time limits tell and no workload with a better right comes first.
@@ -46,7 +46,7 @@ pub struct Booking {
     unusable_since: Option<Instant>,
 }
 
-impl Booking {
+impl BackfillReservation {
     pub fn workload(&self) -> &Name {
         &self.rank.workload
     }
@@ -82,7 +82,7 @@ struct PlannedStart {
 #[derive(Clone, Default)]
 pub struct BackfillReservations {
     /// A queue has at most one reservation.
-    by_queue: BTreeMap<Name, Booking>,
+    by_queue: BTreeMap<Name, BackfillReservation>,
     /// When each queue's last reservation ended. The queue's next reservation counts as no older than that, or a queue
     /// with a long backlog would always have the oldest.
     ended_at: HashMap<Name, Instant>,
@@ -93,7 +93,7 @@ pub struct BackfillReservations {
 }
 
 impl BackfillReservations {
-    pub fn get(&self, queue: &str) -> Option<&Booking> {
+    pub fn get(&self, queue: &str) -> Option<&BackfillReservation> {
         self.by_queue.get(queue)
     }
 

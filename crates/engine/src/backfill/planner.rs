@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::completions::ExpectedCompletions;
 use super::search::{StartSearch, fits_anywhere};
-use super::{BackfillReservations, Booking, PlannedStart};
+use super::{BackfillReservation, BackfillReservations, PlannedStart};
 use crate::Instant;
 use crate::config::{GroupId, Queue};
 use crate::preemption::Preemptor;
@@ -44,7 +44,7 @@ impl<'r> Planner<'r> {
     /// Returns whether a head that is not admitted blocks its queue. Even a StrictFIFO queue lets later workloads pass
     /// the workload that has its reservation, and any workload after that one.
     pub fn blocks_queue(&self, queue: &Queue, head: &Head) -> bool {
-        queue.spec.strict
+        queue.spec.strict_fifo
             && !self.planned.iter().any(|start| start.queue == queue.vertex && start.rank <= head.rank)
     }
 
@@ -75,7 +75,7 @@ impl<'r> Planner<'r> {
             }
         };
         let mut has_changed = !self.planned.is_empty() && self.planned != planned;
-        for queue in state.context.queues().iter().filter(|queue| queue.spec.books_after.is_some()) {
+        for queue in state.context.queues().iter().filter(|queue| queue.spec.backfill_after.is_some()) {
             has_changed |= self.record(queue, planned.iter().find(|it| it.queue == queue.vertex), state);
         }
         self.planned = planned;
@@ -97,7 +97,7 @@ impl<'r> Planner<'r> {
             chosen.extend(context.config.queue(&foreign.queue).zip(pending.get(foreign.workload())));
         }
         let with_age = |(queue, head): (&'a Queue, Head)| {
-            let due = head.rank.queued_at.after(queue.spec.books_after.unwrap_or(0));
+            let due = head.rank.queued_at.after(queue.spec.backfill_after.unwrap_or(0));
             let age = ended_at.get(&queue.name).map_or(due, |ended| due.max(*ended));
             ((age, head.rank.clone()), (queue, head))
         };
@@ -106,7 +106,7 @@ impl<'r> Planner<'r> {
 
     /// Returns a queue's first workload that has waited long enough. Nothing passes a StrictFIFO head that never fits.
     fn choose_in(&mut self, queue: &Queue, state: &mut PassState) -> Option<Head> {
-        let (wait, pending) = (queue.spec.books_after?, &state.workloads.pending);
+        let (wait, pending) = (queue.spec.backfill_after?, &state.workloads.pending);
         let BackfillReservations { by_queue, ended_at, never_fit, .. } = &mut *self.reservations;
         if by_queue.get(&queue.name).is_some_and(|old| pending.queue_of(old.workload()) != Some(&queue.name))
         {
@@ -119,12 +119,12 @@ impl<'r> Planner<'r> {
         loop {
             let (_, head) = candidates.first_key_value()?;
             let (due, mut successor) = (head.rank.queued_at.after(wait), None);
-            let may_fit = || head.shape.flaw.is_none() && !never_fit.contains(&head.shape);
+            let may_fit = || head.shape.invalid.is_none() && !never_fit.contains(&head.shape);
             if pending.queue_of(head.name()).is_none() {
                 successor = pending.oldest_of(&head.shape);
             } else if state.context.now < due {
                 state.timers.requeue_at(&queue.name, due);
-            } else if state.context.rejects(queue, head).is_none() && (queue.spec.strict || may_fit()) {
+            } else if state.context.rejects(queue, head).is_none() && (queue.spec.strict_fifo || may_fit()) {
                 return may_fit().then(|| head.clone());
             }
             candidates.pop_first();
@@ -175,7 +175,7 @@ impl<'r> Planner<'r> {
     fn record(&mut self, queue: &Queue, planned: Option<&PlannedStart>, state: &mut PassState) -> bool {
         let (old, now) = (self.reservations.by_queue.remove(&queue.name), state.context.now);
         let unusable_since = old.as_ref().and_then(|old| old.unusable_since).unwrap_or(now);
-        let new = planned.map(|planned| Booking {
+        let new = planned.map(|planned| BackfillReservation {
             queue: queue.name.clone(),
             starts_by: planned.starts_by,
             rank: planned.rank.clone(),
@@ -195,7 +195,7 @@ impl<'r> Planner<'r> {
             foreign.for_each(|queue| state.timers.requeue_at(&queue, now));
         }
         if before != after {
-            if queue.spec.strict {
+            if queue.spec.strict_fifo {
                 state.workloads.pending.requeue_inadmissible(&queue.name);
             }
             old.iter().chain(&new).for_each(|it| state.workloads.pending.note_reason_changed(it.workload()));

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::completions::{Completion, ExpectedCompletions, ExpectedEnd};
-use super::{Booking, MILLIS_BEFORE_LAPSING, MILLIS_BEFORE_MOVING, PlannedStart};
+use super::{BackfillReservation, MILLIS_BEFORE_LAPSING, MILLIS_BEFORE_MOVING, PlannedStart};
 use crate::capacity::{PlacementRequest, TargetCluster};
 use crate::flavor_assigner::{FlavorAssignment, FlavorScope, assign_quota};
 use crate::ledger::{Ledger, Mark};
 use crate::preemption::Preemptor;
 use crate::set_aside::{Binds, Charge, Headroom, SetAside};
 use crate::workloads::{Footprint, Head};
-use crate::{Instant, Place};
+use crate::{Instant, Placement};
 
 pub struct StartSearch<'s, 'c, 'l> {
     /// May not preempt, because a reservation waits for other workloads to end.
@@ -35,7 +35,7 @@ struct Options<'o> {
     /// `None` means any cluster.
     targets: Option<&'o [TargetCluster]>,
     /// If set, only these nodes are considered.
-    nodes: Option<&'o Place>,
+    nodes: Option<&'o Placement>,
     /// Only workloads that have a time limit are expected to complete.
     only_limited: bool,
 }
@@ -66,7 +66,12 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
 
     /// Plans the workload's start, and leaves the ledger as it was. Unless the reservation `may_move`, only the flavors
     /// and the placement of the `old` reservation are considered.
-    pub fn plan(mut self, head: &Head, old: Option<&Booking>, may_move: bool) -> Option<PlannedStart> {
+    pub fn plan(
+        mut self,
+        head: &Head,
+        old: Option<&BackfillReservation>,
+        may_move: bool,
+    ) -> Option<PlannedStart> {
         let present = self.ledger.mark();
         self.ahead.iter().for_each(|reserved| self.ledger.add(reserved.queue, reserved.footprint));
         let found = if may_move { self.find_best(old) } else { old.and_then(|old| self.find_again(old)) };
@@ -78,7 +83,7 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
 
     /// Finds the earliest start that time limits guarantee. Failing that, keeps the old footprint, because moving would
     /// throw away what has been gathered. Failing that, finds where the workload is likely to fit first.
-    fn find_best(&mut self, old: Option<&Booking>) -> Option<Found> {
+    fn find_best(&mut self, old: Option<&BackfillReservation>) -> Option<Found> {
         if let Some(found) = old.and_then(|old| self.keep_if_still_best(old)) {
             return Some(found);
         }
@@ -101,7 +106,7 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
     }
 
     /// Keeps a reservation that does not fit, for up to `millis`, if its worker is only disconnected or used by others.
-    fn stay_on_unusable_worker(&mut self, old: &Booking, millis: i64) -> Option<Found> {
+    fn stay_on_unusable_worker(&mut self, old: &BackfillReservation, millis: i64) -> Option<Found> {
         let (Preemptor { queue, context, .. }, cluster) = (self.workload, old.cluster()?);
         old.unusable_since.is_none_or(|since| context.now < since.after(millis)).then_some(())?;
         let is_target = targets(self.workload, self.ledger)?.iter().any(|target| target.cluster == *cluster);
@@ -113,8 +118,8 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
     }
 
     /// Confirms quickly that a reservation stays as it is, which most do.
-    fn keep_if_still_best(&mut self, old: &Booking) -> Option<Found> {
-        let Booking { footprint, is_stale, .. } = old;
+    fn keep_if_still_best(&mut self, old: &BackfillReservation) -> Option<Found> {
+        let BackfillReservation { footprint, is_stale, .. } = old;
         (!is_stale && !footprint.placement.trial).then_some(())?;
         let mut count = 0;
         let fits = loop {
@@ -131,11 +136,11 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
         is_best.then(|| Found { footprint: footprint.clone(), completions, is_unusable: false })
     }
 
-    fn find_again(&mut self, Booking { footprint, .. }: &Booking) -> Option<Found> {
+    fn find_again(&mut self, BackfillReservation { footprint, .. }: &BackfillReservation) -> Option<Found> {
         let target = footprint.placement.target();
         let (flavors, targets) =
             (FlavorScope::Only(&footprint.pod_sets), target.as_ref().map(std::slice::from_ref));
-        let nodes = Some(&footprint.placement).filter(|placement| !placement.seatings.is_empty());
+        let nodes = Some(&footprint.placement).filter(|placement| !placement.topology_assignments.is_empty());
         self.find(Options { flavors, targets, nodes, only_limited: false })
     }
 
@@ -259,11 +264,16 @@ fn fit(workload: &Preemptor, options: Options, ledger: &mut Ledger) -> Option<Fo
     }
 }
 
-fn place(workload: &Preemptor, of: &FlavorAssignment, options: Options, ledger: &Ledger) -> Option<Place> {
+fn place(
+    workload: &Preemptor,
+    of: &FlavorAssignment,
+    options: Options,
+    ledger: &Ledger,
+) -> Option<Placement> {
     let provider = of.fits().then(|| ledger.provider(workload.queue))?;
     let request = of.request(workload.queue, workload.shape);
     // Nothing is reserved on a worker that has refused the shape and cannot be seen to have capacity.
-    let is_promising = |placement: &Place| !ledger.capacity().is_likely_refused(request.shape, placement);
+    let is_promising = |placement: &Placement| !ledger.capacity().is_likely_refused(request.shape, placement);
     let find_at = |target| provider.find(request.at(target)).ok().filter(is_promising);
     match (options.nodes, options.targets) {
         (Some(nodes), _) => provider.can_keep(request, nodes).then(|| nodes.clone()),

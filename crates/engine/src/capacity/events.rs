@@ -24,7 +24,7 @@ impl Capacity {
             Event::Node(name, node) => {
                 nodes.set_node(&name, node).then_some(CapacityChange::Nodes { is_freed: true })
             }
-            Event::NodeUse(name, used) => {
+            Event::NonTasUsage(name, used) => {
                 let is_freed = nodes.set_non_tas_usage(&name, used);
                 nodes.is_in_a_flavor(&name).then_some(CapacityChange::Nodes { is_freed })
             }
@@ -36,7 +36,7 @@ impl Capacity {
                 .entry(&name)
                 .set_spec(spec.unwrap_or_default())
                 .then_some(CapacityChange::Worker(name)),
-            Event::Others(name, used) => {
+            Event::ExternalUsage(name, used) => {
                 workers.entry(&name).set_external_usage(used).then_some(CapacityChange::Worker(name))
             }
             _ => None,
@@ -47,7 +47,7 @@ impl Capacity {
     pub fn to_events(&self) -> impl Iterator<Item = Event> {
         let workers = self.workers.iter().flat_map(|(name, worker)| {
             let spec = Event::Cluster(name.clone(), Some(worker.spec().clone()));
-            [spec, Event::Others(name.clone(), worker.usage().external())]
+            [spec, Event::ExternalUsage(name.clone(), worker.usage().external())]
         });
         workers.chain(self.nodes.to_events())
     }

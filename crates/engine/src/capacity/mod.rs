@@ -13,18 +13,18 @@ mod workers;
 use std::collections::BTreeSet;
 
 pub use self::events::CapacityChange;
-pub use self::placement::{Berth, Berths, Place, PlacementRequest, TargetCluster};
+pub use self::placement::{CapacityAmounts, CapacityKey, Placement, PlacementRequest, TargetCluster};
 use self::tas::Nodes;
-pub use self::tas::{Needs, Repair};
+pub use self::tas::{NodeReplacement, ReplacementRequest};
 use self::workers::Workers;
 use crate::config::Queue;
 use crate::workloads::Footprint;
-use crate::{Amount, Name, Shape, Why};
+use crate::{Amount, Name, PendingReason, Shape};
 
 /// Finds placements in one kind of capacity.
 pub trait Provider {
     /// Returns the best placement that is free now.
-    fn find(&self, request: PlacementRequest) -> Result<Place, Why>;
+    fn find(&self, request: PlacementRequest) -> Result<Placement, PendingReason>;
 
     /// Returns whether any placement is free now. This may be cheaper than finding the best.
     fn fits(&self, request: PlacementRequest) -> bool {
@@ -35,12 +35,12 @@ pub trait Provider {
     fn could_fit(&self, request: PlacementRequest) -> bool;
 
     /// Returns whether an earlier placement is still free, and is to be kept rather than chosen afresh.
-    fn can_keep(&self, _: PlacementRequest, _: &Place) -> bool {
+    fn can_keep(&self, _: PlacementRequest, _: &Placement) -> bool {
         false
     }
 
     /// Returns the placement that the workload would get if all our workloads left, to be set aside meanwhile.
-    fn find_if_empty(&self, _: PlacementRequest) -> Option<Place> {
+    fn find_if_empty(&self, _: PlacementRequest) -> Option<Placement> {
         None
     }
 
@@ -68,7 +68,7 @@ pub struct Capacity {
 pub struct Reachable(BTreeSet<Name>);
 
 impl Reachable {
-    pub fn includes(&self, placement: &Place) -> bool {
+    pub fn includes(&self, placement: &Placement) -> bool {
         placement.cluster.as_ref().is_none_or(|cluster| self.0.contains(cluster))
     }
 }
@@ -78,7 +78,7 @@ impl Capacity {
         if queue.fleet.is_some() { &self.workers } else { &self.nodes }
     }
 
-    pub fn is_reachable(&self, placement: &Place) -> bool {
+    pub fn is_reachable(&self, placement: &Placement) -> bool {
         placement.cluster.iter().all(|name| self.worker_spec(name).is_some_and(|spec| spec.connected))
     }
 
@@ -89,17 +89,17 @@ impl Capacity {
     }
 
     /// Returns whether a placement that was found earlier is free now.
-    pub fn is_free(&self, placement: &Place) -> bool {
+    pub fn is_free(&self, placement: &Placement) -> bool {
         match &placement.cluster {
             Some(name) => {
-                placement.trial || self.workers.get(name).is_none_or(|it| it.has_free(&placement.berths))
+                placement.trial || self.workers.get(name).is_none_or(|it| it.has_free(&placement.amounts))
             }
             None => self.nodes.is_free(placement),
         }
     }
 
     /// Returns whether a placement is a trial offer to a worker that refused the last offer of this shape.
-    pub fn is_likely_refused(&self, shape: &Shape, placement: &Place) -> bool {
+    pub fn is_likely_refused(&self, shape: &Shape, placement: &Placement) -> bool {
         let worker =
             placement.cluster.as_ref().filter(|_| placement.trial).and_then(|name| self.workers.get(name));
         worker.is_some_and(|worker| matches!(worker.offers.check(shape, true), Ok(Some(_))))
@@ -109,12 +109,12 @@ impl Capacity {
     pub fn count(&mut self, footprint: &Footprint, sign: Amount) {
         match &footprint.placement.cluster {
             Some(name) => self.workers.entry(name).count(footprint, sign),
-            None => self.nodes.count(&footprint.placement.berths, sign),
+            None => self.nodes.count(&footprint.placement.amounts, sign),
         }
     }
 
     /// Raises the headroom to at least a placement's amounts, or clears the headroom there.
-    pub fn set_headroom(&mut self, Place { cluster, berths: amounts, .. }: &Place, is_in_force: bool) {
+    pub fn set_headroom(&mut self, Placement { cluster, amounts, .. }: &Placement, is_in_force: bool) {
         match cluster {
             Some(name) => self.workers.entry(name).set_headroom(amounts, is_in_force),
             None => self.nodes.set_headroom(amounts, is_in_force),
@@ -122,7 +122,7 @@ impl Capacity {
     }
 
     /// Counts a placement against its worker's offer limit, or takes it back if `sign` is -1.
-    pub fn count_offer(&mut self, shape: &Shape, placement: &Place, sign: i64) {
+    pub fn count_offer(&mut self, shape: &Shape, placement: &Placement, sign: i64) {
         placement.cluster.iter().for_each(|it| self.workers.count_offer(it, shape, placement.trial, sign));
     }
 

@@ -5,25 +5,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::config::Queue;
-use crate::{Amount, Assignment, Name, PodSet, Seating, Shape, bounded};
+use crate::{Amount, Name, PodSet, PodSetAssignment, Shape, TopologyAssignment, bounded};
 
 /// Where a workload's pods go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct Placement {
     /// The worker cluster. `None` means this cluster, or that the first worker to admit the workload will run it.
     pub cluster: Option<Name>,
     /// What the workload uses there, or is expected to use. No amount is 0.
-    pub berths: Berths,
+    pub amounts: CapacityAmounts,
     /// The worker may or may not have capacity, which a *trial* offer has to find out.
     pub trial: bool,
-    pub family: Option<Name>,
+    pub spread_group: Option<Name>,
     /// The nodes in this cluster, for each pod set whose flavor has a topology.
-    pub seatings: Vec<Seating>,
+    pub topology_assignments: Vec<TopologyAssignment>,
 }
 
 /// One resource of one flavor in one pool: the unit in which physical capacity is counted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Berth {
+pub struct CapacityKey {
     /// A worker's ClusterQueue, or a leaf domain of this cluster's nodes.
     pub pool: Name,
     pub flavor: Name,
@@ -31,7 +31,7 @@ pub struct Berth {
 }
 
 /// Amounts of physical capacity in one cluster.
-pub type Berths = BTreeMap<Berth, Amount>;
+pub type CapacityAmounts = BTreeMap<CapacityKey, Amount>;
 
 /// The worker on which a preemptor or a backfill reservation tries to get capacity.
 #[derive(Clone, Debug)]
@@ -49,36 +49,36 @@ pub struct PlacementRequest<'a> {
     /// If set, only this worker is considered.
     pub target: Option<&'a TargetCluster>,
     /// The flavors and pod counts, once they are chosen.
-    pub pod_sets: &'a [Assignment],
+    pub pod_sets: &'a [PodSetAssignment],
 }
 
-impl Place {
+impl Placement {
     /// Returns the placement of pod sets on this cluster's nodes.
-    pub fn on_nodes<'a>(assigned: impl IntoIterator<Item = (Seating, &'a PodSet)>) -> Self {
+    pub fn on_nodes<'a>(assigned: impl IntoIterator<Item = (TopologyAssignment, &'a PodSet)>) -> Self {
         let mut placement = Self::default();
         for (assignment, pod_set) in assigned {
-            assignment.add_usage(pod_set, &mut placement.berths);
-            placement.seatings.push(assignment);
+            assignment.add_usage(pod_set, &mut placement.amounts);
+            placement.topology_assignments.push(assignment);
         }
-        placement.seatings.sort_by(|a, b| a.pod_set.cmp(&b.pod_set));
+        placement.topology_assignments.sort_by(|a, b| a.pod_set.cmp(&b.pod_set));
         placement
     }
 
     /// Returns whether the placement names a particular worker or particular nodes.
     pub(crate) fn is_specific(&self) -> bool {
-        self.cluster.is_some() || !self.berths.is_empty()
+        self.cluster.is_some() || !self.amounts.is_empty()
     }
 
     /// Adds (1) or subtracts (-1) other placements in the same cluster, and returns what is left of our own keys.
     pub(crate) fn net<'a>(&self, others: impl IntoIterator<Item = (Amount, &'a Self)>) -> Self {
-        let Self { cluster, berths: mut amounts, family: spread_group, .. } = self.clone();
+        let Self { cluster, mut amounts, spread_group, .. } = self.clone();
         for (sign, other) in others.into_iter().filter(|(_, other)| other.cluster == cluster) {
-            for (key, amount) in &other.berths {
+            for (key, amount) in &other.amounts {
                 amounts.get_mut(key).into_iter().for_each(|net| *net += sign * bounded(*amount));
             }
         }
         amounts.retain(|_, amount| *amount > 0);
-        Self { cluster, berths: amounts, family: spread_group, ..Self::default() }
+        Self { cluster, amounts, spread_group, ..Self::default() }
     }
 
     pub(crate) fn target(&self) -> Option<TargetCluster> {
@@ -86,14 +86,14 @@ impl Place {
     }
 }
 
-impl Berth {
+impl CapacityKey {
     pub(crate) fn new(pool: &Name, flavor: &Name, resource: &Name) -> Self {
         Self { pool: pool.clone(), flavor: flavor.clone(), resource: resource.clone() }
     }
 }
 
 /// Compares the names in turn. Most names share their allocation, and then need not be read.
-impl Ord for Berth {
+impl Ord for CapacityKey {
     fn cmp(&self, other: &Self) -> Ordering {
         let compare = |a: &Name, b: &Name| if Arc::ptr_eq(a, b) { Ordering::Equal } else { a.cmp(b) };
         compare(&self.pool, &other.pool)
@@ -102,14 +102,14 @@ impl Ord for Berth {
     }
 }
 
-impl PartialOrd for Berth {
+impl PartialOrd for CapacityKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
 impl<'a> PlacementRequest<'a> {
-    pub fn new(queue: &'a Queue, shape: &'a Shape, pod_sets: &'a [Assignment]) -> Self {
+    pub fn new(queue: &'a Queue, shape: &'a Shape, pod_sets: &'a [PodSetAssignment]) -> Self {
         Self { queue, shape, target: None, pod_sets }
     }
 

@@ -1,8 +1,11 @@
 //! Questions about physical capacity that come from outside a scheduling pass.
 
 use super::workers::dispatcher;
-use super::{Capacity, Needs, PlacementRequest, Repair};
-use crate::{Berths, ClusterSpec, Cramped, FleetSpec, Name, Place, PodSet, Shape, Unavailable, Why};
+use super::{Capacity, NodeReplacement, PlacementRequest, ReplacementRequest};
+use crate::{
+    CapacityAmounts, ClusterSpec, FleetSpec, Name, PendingReason, Placement, PodSet, Shape, TopologyNoFit,
+    Unavailable,
+};
 
 impl Capacity {
     pub fn worker_spec(&self, name: &str) -> Option<&ClusterSpec> {
@@ -10,7 +13,7 @@ impl Capacity {
     }
 
     /// Returns what our workloads use on a worker, and what all other workloads use.
-    pub fn worker_usage(&self, name: &str) -> (Berths, Berths) {
+    pub fn worker_usage(&self, name: &str) -> (CapacityAmounts, CapacityAmounts) {
         self.workers.get(name).map(|it| (it.usage().ours(), it.usage().external())).unwrap_or_default()
     }
 
@@ -33,16 +36,21 @@ impl Capacity {
     }
 
     /// Returns why a flavor's nodes cannot fit these pod sets together, each at its smallest size.
-    pub fn topology_no_fit(&self, flavor: &str, pod_sets: &[&PodSet]) -> Option<Cramped> {
+    pub fn topology_no_fit(&self, flavor: &str, pod_sets: &[&PodSet]) -> Option<TopologyNoFit> {
         self.nodes.no_fit(flavor, pod_sets)
     }
 
     /// Returns nodes for pod sets whose topology assignment was delayed.
-    pub fn find_delayed(&self, request: PlacementRequest) -> Result<Place, Why> {
+    pub fn find_delayed(&self, request: PlacementRequest) -> Result<Placement, PendingReason> {
         self.nodes.find_delayed(request)
     }
 
-    pub fn replace_nodes(&self, placement: &Place, shape: &Shape, request: Needs) -> Option<Repair> {
+    pub fn replace_nodes(
+        &self,
+        placement: &Placement,
+        shape: &Shape,
+        request: ReplacementRequest,
+    ) -> Option<NodeReplacement> {
         self.nodes.replace(placement, &shape.pod_sets, request)
     }
 }

@@ -9,8 +9,8 @@ pub use self::hierarchy::{GroupId, Hierarchy, QueueOrCohort};
 pub use self::queue::{Flavor, FlavorGroup, Queue};
 use crate::quota::Interner;
 use crate::{
-    CheckRule, CheckSpec, CohortSpec, Decay, FlavorSpec, FleetSpec, Inactive, Labels, LocalQueueId,
-    LocalQueueSpec, Name, QueueSpec, Settings, Weight, Why,
+    AdmissionFairSharing, CheckRule, CheckSpec, CohortSpec, FlavorSpec, FleetSpec, InactiveReason, Labels,
+    LocalQueueId, LocalQueueSpec, Name, PendingReason, QueueSpec, Settings, Weight,
 };
 
 /// Everything that a scheduling pass reads and does not change.
@@ -52,18 +52,18 @@ impl Config {
     }
 
     /// Returns the settings and the weight of a LocalQueue, if it is under admission fair sharing.
-    pub fn afs_settings(&self, id: &LocalQueueId) -> Option<(&Decay, Weight)> {
-        let (afs, spec) = (self.settings.recent_usage.as_ref()?, self.specs.local_queues.get(id)?);
-        self.specs.queues.get(&spec.cluster_queue)?.takes_turns.then_some((afs, spec.weight))
+    pub fn afs_settings(&self, id: &LocalQueueId) -> Option<(&AdmissionFairSharing, Weight)> {
+        let (afs, spec) = (self.settings.admission_fair_sharing.as_ref()?, self.specs.local_queues.get(id)?);
+        self.specs.queues.get(&spec.cluster_queue)?.admission_fair_sharing.then_some((afs, spec.weight))
     }
 }
 
 impl Specs {
     /// Returns the ClusterQueue in which a LocalQueue's workloads wait.
-    pub fn route(&self, local_queue: &LocalQueueId) -> Result<Name, Why> {
+    pub fn route(&self, local_queue: &LocalQueueId) -> Result<Name, PendingReason> {
         match self.local_queues.get(local_queue) {
-            None => Err(Why::NoLocalQueue),
-            Some(spec) if spec.stopped => Err(Why::LocalQueueStopped),
+            None => Err(PendingReason::NoLocalQueue),
+            Some(spec) if spec.stopped => Err(PendingReason::LocalQueueStopped),
             Some(spec) => Ok(spec.cluster_queue.clone()),
         }
     }
@@ -78,7 +78,7 @@ impl Specs {
     }
 
     /// Returns what is wrong with the flavors and checks that a queue names, if anything.
-    fn broken_reference(&self, queue: &QueueSpec) -> Option<Inactive> {
+    fn broken_reference(&self, queue: &QueueSpec) -> Option<InactiveReason> {
         fn any<'a>(names: impl Iterator<Item = &'a Name>) -> Option<Vec<Name>> {
             Some(names.cloned().collect::<Vec<_>>()).filter(|names| !names.is_empty())
         }
@@ -89,19 +89,21 @@ impl Specs {
         let missing_checks = any(checks().filter(|name| !self.checks.contains_key(*name)));
         let inactive_checks =
             any(checks().filter(|name| self.checks.get(*name).is_some_and(|check| !check.active)));
-        (missing_flavors.map(Inactive::FlavorsNotFound))
-            .or(missing_topologies.map(Inactive::TopologiesNotFound))
-            .or(missing_checks.map(Inactive::ChecksNotFound))
-            .or(inactive_checks.map(Inactive::ChecksInactive))
+        (missing_flavors.map(InactiveReason::FlavorsNotFound))
+            .or(missing_topologies.map(InactiveReason::TopologiesNotFound))
+            .or(missing_checks.map(InactiveReason::ChecksNotFound))
+            .or(inactive_checks.map(InactiveReason::ChecksInactive))
             .or_else(|| self.fleet_conflict(queue))
     }
 
-    fn fleet_conflict(&self, queue: &QueueSpec) -> Option<Inactive> {
+    fn fleet_conflict(&self, queue: &QueueSpec) -> Option<InactiveReason> {
         Some(match &self.fleets(queue).map(|(rule, _)| rule).collect::<Vec<_>>()[..] {
             [] => return None,
-            [rule] if rule.only.is_some() => Inactive::FleetOnSomeFlavors(rule.check.clone()),
-            [_] => Inactive::FleetWithProvisioning(self.provisioning_checks(queue).next()?.check.clone()),
-            rules => Inactive::SeveralFleets(rules.iter().map(|rule| rule.check.clone()).collect()),
+            [rule] if rule.on_flavors.is_some() => InactiveReason::FleetOnSomeFlavors(rule.check.clone()),
+            [_] => {
+                InactiveReason::FleetWithProvisioning(self.provisioning_checks(queue).next()?.check.clone())
+            }
+            rules => InactiveReason::SeveralFleets(rules.iter().map(|rule| rule.check.clone()).collect()),
         })
     }
 }

@@ -3,8 +3,8 @@
 use super::{GroupId, Specs};
 use crate::quota::{FlavorResource, Interner, VertexId};
 use crate::{
-    Amount, Assignment, FlavorSpec, FleetSpec, Inactive, Labels, Misfit, Name, PODS, PodSet, QueueSpec,
-    ResourceGroup, Runs, Shape, Why, bounded, lookup,
+    Amount, FlavorSpec, FleetSpec, InactiveReason, Labels, Name, NoFitReason, PODS, PendingReason, PodSet,
+    PodSetAssignment, QueueSpec, ResourceGroup, Runs, Shape, bounded, lookup,
 };
 
 pub struct Queue {
@@ -14,7 +14,7 @@ pub struct Queue {
     pub spec: QueueSpec,
     pub flavor_groups: Vec<FlavorGroup>,
     pub fleet: Option<FleetSpec>,
-    pub inactive: Option<Inactive>,
+    pub inactive: Option<InactiveReason>,
     /// Some flavor has topology levels.
     pub uses_tas: bool,
 }
@@ -49,18 +49,20 @@ impl Queue {
         let groups = Vec::from_iter(
             spec.groups.iter().map(|group| FlavorGroup::resolve(group, spec, specs, interner)),
         );
-        let disabled = spec.halt.clone().map(Inactive::Halted);
+        let disabled = spec.disabled.clone().map(InactiveReason::Disabled);
         // An opportunistic workload never keeps anything from another workload.
-        let backfill_after = spec.books_after.filter(|_| !spec.opportunistic);
+        let backfill_after = spec.backfill_after.filter(|_| !spec.opportunistic);
         Self {
             name: name.clone(),
             vertex,
             group: vertex,
-            spec: QueueSpec { books_after: backfill_after, ..spec.clone() },
+            spec: QueueSpec { backfill_after, ..spec.clone() },
             uses_tas: groups.iter().flat_map(|group| &group.flavors).any(|flavor| flavor.levels.is_some()),
             flavor_groups: groups,
             fleet: specs.fleets(spec).next().map(|(_, fleet)| fleet.clone()),
-            inactive: disabled.or(cycle.map(Inactive::CohortCycle)).or_else(|| specs.broken_reference(spec)),
+            inactive: disabled
+                .or(cycle.map(InactiveReason::CohortCycle))
+                .or_else(|| specs.broken_reference(spec)),
         }
     }
 
@@ -96,14 +98,15 @@ impl Queue {
     }
 
     /// Returns why this queue does not accept a workload at all, whatever the quota.
-    pub fn rejects(&self, shape: &Shape, specs: &Specs) -> Option<Why> {
+    pub fn rejects(&self, shape: &Shape, specs: &Specs) -> Option<PendingReason> {
         static NO_LABELS: Labels = Labels::new();
         let labels = specs.namespaces.get(&shape.local_queue.namespace).unwrap_or(&NO_LABELS);
-        if !self.spec.namespaces.as_ref().is_some_and(|all| all.iter().all(|it| it.matches(labels))) {
-            return Some(Why::NamespaceNotSelected);
+        if !self.spec.namespace_selector.as_ref().is_some_and(|all| all.iter().all(|it| it.matches(labels))) {
+            return Some(PendingReason::NamespaceNotSelected);
         }
         let queue_runs = self.runs();
-        (shape.runs != Runs::Anywhere && shape.runs != queue_runs).then_some(Why::WrongQueue { queue_runs })
+        (shape.runs != Runs::Anywhere && shape.runs != queue_runs)
+            .then_some(PendingReason::WrongQueue { queue_runs })
     }
 
     pub fn flavors(&self) -> impl Iterator<Item = &Flavor> {
@@ -111,18 +114,18 @@ impl Queue {
     }
 
     /// Returns the flavor with topology levels among the flavors assigned to a pod set.
-    pub fn tas_flavor(&self, assignment: &Assignment) -> Option<&Flavor> {
-        let is_assigned = |flavor: &Flavor| assignment.grants.iter().any(|it| it.flavor == flavor.name);
+    pub fn tas_flavor(&self, assignment: &PodSetAssignment) -> Option<&Flavor> {
+        let is_assigned = |flavor: &Flavor| assignment.resources.iter().any(|it| it.flavor == flavor.name);
         self.flavors().find(|flavor| flavor.levels.is_some() && is_assigned(flavor))
     }
 
     /// Returns why a pod set cannot use a flavor, whatever is free.
-    pub fn mismatch(&self, group: &FlavorGroup, flavor: &Flavor, pod_set: &PodSet) -> Option<Misfit> {
+    pub fn mismatch(&self, group: &FlavorGroup, flavor: &Flavor, pod_set: &PodSet) -> Option<NoFitReason> {
         let is_implied = || self.flavors().all(|flavor| flavor.levels.is_some());
-        let in_levels = || pod_set.closeness.as_ref()?.mismatch(flavor.levels.as_ref()?);
+        let in_levels = || pod_set.topology_request.as_ref()?.mismatch(flavor.levels.as_ref()?);
         let in_topology = || {
             let mismatch = flavor.spec.topology_mismatch(pod_set, &group.resources, is_implied);
-            mismatch.or_else(|| in_levels().map(Misfit::Mismatch))
+            mismatch.or_else(|| in_levels().map(NoFitReason::Mismatch))
         };
         flavor.spec.node_mismatch(pod_set).or_else(|| self.assigns_topology().then(in_topology)?)
     }
@@ -156,7 +159,8 @@ impl FlavorGroup {
                 name: name.clone(),
                 columns: group.resources.iter().map(|resource| interner.intern(name, resource)).collect(),
                 levels: levels.filter(|levels| runs_here && !levels.is_empty()).cloned(),
-                delays_topology: checks.any(|rule| rule.only.as_ref().is_none_or(|only| only.contains(name))),
+                delays_topology: checks
+                    .any(|rule| rule.on_flavors.as_ref().is_none_or(|only| only.contains(name))),
                 spec,
             }
         };

@@ -8,8 +8,8 @@ use crate::config::QueueOrCohort::{Cohort, Queue};
 use crate::config::put;
 use crate::workloads::{Footprint, WorkloadInfo};
 use crate::{
-    Amount, Event, Holding, Instant, LocalQueueId, Name, Offer, QueueSpec, Refusal, Shape, Tenure, Waiting,
-    Workload,
+    Amount, Event, Instant, LocalQueueId, Name, Offer, PendingWorkload, QueueSpec, Refusal, ReservationState,
+    ReservedWorkload, Shape, Workload,
 };
 
 impl Engine {
@@ -51,8 +51,8 @@ impl Engine {
                     self.reroute(&id);
                 }
             }
-            Event::Workload(name, Some(Workload::Waiting(pending))) => self.set_pending(name, pending),
-            Event::Workload(name, Some(Workload::Holding(reserved))) => self.set_reserved(name, reserved),
+            Event::Workload(name, Some(Workload::Pending(pending))) => self.set_pending(name, pending),
+            Event::Workload(name, Some(Workload::Reserved(reserved))) => self.set_reserved(name, reserved),
             Event::Workload(name, None) => self.finish(&name),
             Event::Preempted { victim, preemptor } => self.deferred.restore(victim, preemptor),
             Event::RecentUsage(id, sample) => {
@@ -98,7 +98,10 @@ impl Engine {
             CapacityChange::TerminatingPods => {
                 self.dirty.free_nodes();
                 // A deferred admission may wait for nothing but those pods.
-                let on_nodes = self.deferred.reservations().filter(|other| !other.place.seatings.is_empty());
+                let on_nodes = self
+                    .deferred
+                    .reservations()
+                    .filter(|other| !other.placement.topology_assignments.is_empty());
                 self.dirty.schedule(on_nodes.map(|reservation| reservation.queue.clone()));
             }
         }
@@ -115,17 +118,17 @@ impl Engine {
         }
     }
 
-    fn set_pending(&mut self, name: Name, pending: Waiting) {
+    fn set_pending(&mut self, name: Name, pending: PendingWorkload) {
         if self.workloads.pending.contains(&name, &pending) {
             return;
         }
-        let Waiting { shape, since: queued_at, time_limit } = pending;
+        let PendingWorkload { shape, queued_at, time_limit } = pending;
         let route = self.config.specs.route(&shape.local_queue);
         // A workload that is back from an eviction is no arrival, or each eviction would allow the next.
         if self.workloads.reserved.get(&name).is_none() {
             self.dirty.reset_rounds(route.as_ref().ok(), &self.workloads);
         }
-        if self.booking_of(&name).is_some() {
+        if self.backfill_reservation_of(&name).is_some() {
             self.backfill.invalidate();
         }
         self.remove_workload(&name);
@@ -133,8 +136,8 @@ impl Engine {
         self.workloads.pending.insert(name, shape, (queued_at, time_limit), route);
     }
 
-    fn set_reserved(&mut self, name: Name, reserved: Holding) {
-        let Holding { queue, local_queue, pod_sets, place: placement, tenure: state } = reserved;
+    fn set_reserved(&mut self, name: Name, reserved: ReservedWorkload) {
+        let ReservedWorkload { queue, local_queue, pod_sets, placement, state } = reserved;
         let footprint =
             Arc::new(Footprint { usage: self.config.interner.intern_usage(&pod_sets), placement, pod_sets });
         let new = WorkloadInfo { name, queue, local_queue, footprint, state, is_tentative: false };
@@ -159,14 +162,15 @@ impl Engine {
 
     /// Handles a change that frees nothing. Workloads are requeued only if this workload may have become a victim, or
     /// ends at another time.
-    fn change_state(&mut self, old: &WorkloadInfo, new: Tenure) {
+    fn change_state(&mut self, old: &WorkloadInfo, new: ReservationState) {
         self.workloads.reserved.remove(&old.name);
         self.dirty.change_local_queue(&old.local_queue);
         // A victim that is not evicted after all must not have cost its preemptor a round.
-        if old.state.priority != new.priority || old.state.leaving && !new.leaving {
+        if old.state.priority != new.priority || old.state.evicted && !new.evicted {
             self.dirty.reset_rounds(Some(&old.queue), &self.workloads);
         }
-        let relevant = |state: Tenure| (state.priority, state.leaving, state.overdue, state.time_limit);
+        let relevant =
+            |state: ReservationState| (state.priority, state.evicted, state.overdue, state.time_limit);
         self.dirty.free_quota((relevant(old.state) != relevant(new)).then(|| old.queue.clone()));
     }
 
@@ -183,7 +187,7 @@ impl Engine {
             self.touch_local_queue(&shape.local_queue);
         }
         // Other workloads were evaluated beside this workload's deferred admission as it was.
-        self.dirty.free_quota(self.hold(name).map(|reservation| reservation.queue.clone()));
+        self.dirty.free_quota(self.deferred_admission(name).map(|reservation| reservation.queue.clone()));
         let Some(workload) = self.workloads.reserved.remove(name) else { return };
         self.count(&workload, -1);
         if self.workloads.reserved.is_opportunistic(&workload) {

@@ -31,7 +31,7 @@ impl Engine {
                 outcome.cohorts.extend(self.config.hierarchy.ancestors(queue.vertex, &self.accounts.quota));
             }
         }
-        outcome.reexplained = self.workloads.pending.take_reason_changed();
+        outcome.reason_changed = self.workloads.pending.take_reason_changed();
         let at_once = self.dirty.has_changed_workers().then_some(now);
         let (capacity, sampling) = (self.accounts.capacity.next_timer(), self.workloads.averages.next_tick());
         outcome.wake_at = [self.timers.next(now), capacity, sampling, at_once].into_iter().flatten().min();
@@ -65,7 +65,7 @@ impl Engine {
             |id: &&LocalQueueId| config.afs_settings(id).is_some() != workloads.averages.sample(id).is_some();
         config.specs.local_queues.keys().filter(toggles_afs).for_each(|id| dirty.change_local_queue(id));
         let backfills =
-            |queue: &Name| config.queue(queue).is_some_and(|queue| queue.spec.books_after.is_some());
+            |queue: &Name| config.queue(queue).is_some_and(|queue| queue.spec.backfill_after.is_some());
         dirty.free_quota(backfill.reconfigure(backfills, &mut workloads.pending));
     }
 

@@ -10,8 +10,8 @@ use crate::quota::{FlavorResource, Usage};
 use crate::scheduler::PassContext;
 use crate::workloads::WorkloadInfo;
 use crate::{
-    Amount, Diagnosis, FlavorTrial, Grant, Instant, Misfit, Name, Occupant, PodSet, Preempts, Stance,
-    Unavailable,
+    Amount, Competitor, Diagnosis, FlavorAttempt, Instant, Name, NoFitReason, PodSet, Preemptibility,
+    Preempts, ResourceAssignment, Unavailable,
 };
 
 struct Diagnoser<'a> {
@@ -32,13 +32,13 @@ type Needs = Vec<(FlavorResource, Amount)>;
 impl Engine {
     /// Diagnoses a workload that is pending in an existing ClusterQueue.
     pub fn diagnose(&self, name: &str, now: Instant) -> Option<Diagnosis> {
-        let (head, queue) = (self.workloads.pending.get(name)?, self.config.queue(self.waits_in(name)?)?);
+        let (head, queue) = (self.workloads.pending.get(name)?, self.config.queue(self.queue_of(name)?)?);
         let accounts = &*self.accounts_seen_by(queue);
         let context =
             PassContext::new(&self.config, queue.group, queue.spec.opportunistic, &accounts.capacity, now);
         let workload = &Preemptor::new(&context, &self.workloads, queue, &head);
         // Peers come first. An opportunistic workload also competes with the regular workloads.
-        let tree = self.neighbours(&queue.name).iter().filter_map(|name| self.config.queue(name));
+        let tree = self.queues_in_tree(&queue.name).iter().filter_map(|name| self.config.queue(name));
         let (peers, others): (Vec<_>, Vec<_>) =
             tree.partition(|other| other.spec.opportunistic == queue.spec.opportunistic);
         let queues = peers.iter().chain(others.iter().filter(|_| queue.spec.opportunistic));
@@ -57,14 +57,14 @@ impl Engine {
         let mut diagnoser = Diagnoser { accounts, workload, set_aside, assumed, contested, diagnosis };
         head.shape.pod_sets.iter().for_each(|pod_set| diagnoser.try_pod_set(pod_set));
         diagnoser.try_workers();
-        diagnoser.contested.retain(|_| !diagnoser.diagnosis.hopeless);
+        diagnoser.contested.retain(|_| !diagnoser.diagnosis.never_fits);
 
         let reserved =
             queues.flat_map(|queue| self.workloads.reserved.in_queue(&queue.name).zip(repeat(queue)));
         let wanted = deferred.iter().filter(|it| diagnoser.contested.iter().any(|fr| it.1.get(*fr) > 0));
         Some(Diagnosis {
-            occupants: reserved.filter_map(|(other, queue)| diagnoser.competitor(other, queue)).collect(),
-            held_for: wanted.map(|(other, _)| Name::clone(other)).collect(),
+            competitors: reserved.filter_map(|(other, queue)| diagnoser.competitor(other, queue)).collect(),
+            set_aside_for: wanted.map(|(other, _)| Name::clone(other)).collect(),
             preempts_while_borrowing: workload.preempts_while_borrowing(),
             ..diagnoser.diagnosis
         })
@@ -79,7 +79,7 @@ impl Diagnoser<'_> {
     fn try_pod_set(&mut self, pod_set: &PodSet) {
         let queue = self.workload.queue;
         let count = pod_set.reduced_count(queue.max_reduction());
-        self.diagnosis.hopeless |= queue.uncovered(pod_set, count).is_some();
+        self.diagnosis.never_fits |= queue.uncovered(pod_set, count).is_some();
         for group in &queue.flavor_groups {
             let requests = group.requests(pod_set, count);
             if !requests.is_empty() {
@@ -91,20 +91,21 @@ impl Diagnoser<'_> {
     /// Tries every flavor. The pod set is assumed to get the first flavor that fits, or else the first that could fit,
     /// or else the first that matches.
     fn try_group(&mut self, pod_set: &PodSet, group: &FlavorGroup, requests: &[(usize, Amount)]) {
-        use Misfit::{Cramped, Mismatch, NodeLabel, Taint};
+        use NoFitReason::{Mismatch, NodeLabel, Taint, Topology};
         let attempt = |flavor| (flavor, self.reasons(pod_set, group, flavor, self.needs(flavor, requests)));
         let attempts: Vec<_> = group.flavors.iter().map(attempt).collect();
-        let possible = || attempts.iter().filter(|(_, reasons)| reasons.iter().all(Misfit::is_crowding));
+        let possible =
+            || attempts.iter().filter(|(_, reasons)| reasons.iter().all(NoFitReason::is_contention));
         let fitting = possible().find(|(_, reasons)| reasons.is_empty());
         if fitting.is_none() {
             self.note_shortages(possible().map(|(flavor, _)| self.needs(flavor, requests)).collect());
-            let lacks_nodes = |reason: &Misfit| matches!(reason, Cramped(_));
+            let lacks_nodes = |reason: &NoFitReason| matches!(reason, Topology(_));
             for (flavor, _) in possible().filter(|(_, reasons)| reasons.iter().any(lacks_nodes)) {
                 self.contested.extend(requests.iter().map(|(column, _)| flavor.columns[*column]));
             }
         }
         let could_fit = fitting.or(possible().next());
-        self.diagnosis.hopeless |= could_fit.is_none();
+        self.diagnosis.never_fits |= could_fit.is_none();
         let matching =
             attempts.iter().find(|attempt| !matches!(attempt.1[..], [Taint(_) | NodeLabel(_) | Mismatch(_)]));
         let (assumed, choice) =
@@ -112,13 +113,7 @@ impl Diagnoser<'_> {
         for (flavor, reasons) in attempts {
             let own_shortfall = self.own_shortfall(self.needs(flavor, requests));
             let (pod_set, flavor) = (pod_set.name.clone(), flavor.name.clone());
-            self.diagnosis.flavors.push(FlavorTrial {
-                pod_set,
-                flavor,
-                misfits: reasons,
-                own_shortfall,
-                choice,
-            });
+            self.diagnosis.flavors.push(FlavorAttempt { pod_set, flavor, reasons, own_shortfall, choice });
         }
         if let Some(flavor) = assumed {
             requests.iter().for_each(|(column, amount)| self.assumed.add(flavor.columns[*column], *amount));
@@ -144,20 +139,26 @@ impl Diagnoser<'_> {
         quota.available(queue, fr).min(in_tree - self.set_aside.get(fr)).max(0)
     }
 
-    fn reasons(&self, pod_set: &PodSet, group: &FlavorGroup, flavor: &Flavor, needs: Needs) -> Vec<Misfit> {
+    fn reasons(
+        &self,
+        pod_set: &PodSet,
+        group: &FlavorGroup,
+        flavor: &Flavor,
+        needs: Needs,
+    ) -> Vec<NoFitReason> {
         if let Some(mismatch) = self.workload.queue.mismatch(group, flavor, pod_set) {
             return vec![mismatch];
         }
         let in_quota = needs.into_iter().filter_map(|(fr, needed)| {
             let max = self.accounts.quota.potential_available(self.workload.queue.vertex, fr);
-            let insufficient = Misfit::insufficient(self.resource(fr), needed, self.available(fr));
-            Misfit::too_large(self.resource(fr), needed, max).or(insufficient)
+            let insufficient = NoFitReason::insufficient(self.resource(fr), needed, self.available(fr));
+            NoFitReason::too_large(self.resource(fr), needed, max).or(insufficient)
         });
         in_quota.chain(self.topology_no_fit(pod_set, flavor)).collect()
     }
 
     /// Tries a flavor's nodes. The pod set's group, and the earlier pod sets that fit, are assumed to share the flavor.
-    fn topology_no_fit(&self, pod_set: &PodSet, flavor: &Flavor) -> Option<Misfit> {
+    fn topology_no_fit(&self, pod_set: &PodSet, flavor: &Flavor) -> Option<NoFitReason> {
         let all =
             (flavor.levels.is_some() && !flavor.delays_topology).then_some(&self.workload.shape.pod_sets)?;
         let own = all.iter().find(|other| other.name == pod_set.name)?;
@@ -165,7 +166,7 @@ impl Diagnoser<'_> {
             self.diagnosis
                 .flavors
                 .iter()
-                .filter(|tried| tried.flavor == flavor.name && tried.misfits.is_empty())
+                .filter(|tried| tried.flavor == flavor.name && tried.reasons.is_empty())
         };
         let shares_flavor = |other: &&PodSet| {
             std::ptr::eq(*other, own)
@@ -173,7 +174,7 @@ impl Diagnoser<'_> {
                 || fitting().any(|tried| tried.pod_set == other.name)
         };
         let together: Vec<_> = all.iter().filter(shares_flavor).collect();
-        Some(Misfit::Cramped(self.accounts.capacity.topology_no_fit(&flavor.name, &together)?.into()))
+        Some(NoFitReason::Topology(self.accounts.capacity.topology_no_fit(&flavor.name, &together)?.into()))
     }
 
     /// Notes what each of the flavors that could fit lacks now.
@@ -195,54 +196,48 @@ impl Diagnoser<'_> {
             self.diagnosis.clusters.iter().map(|(_, reason)| reason.as_ref()).collect();
         let Some(reasons) = reasons else { return };
         let is_fixable = |reason: &Unavailable| matches!(reason, CannotFence | QueueInactive(_) | Refused(_));
-        let may_end = |reason: &&Unavailable| reason.is_passing() || is_fixable(reason);
-        self.diagnosis.hopeless |= !reasons.is_empty() && !reasons.iter().any(may_end);
+        let may_end = |reason: &&Unavailable| reason.is_transient() || is_fixable(reason);
+        self.diagnosis.never_fits |= !reasons.is_empty() && !reasons.iter().any(may_end);
         let is_scarce = |fr: &FlavorResource| {
             reasons.iter().any(|reason| match reason {
-                NoFlavor(_, Misfit::Short { resource, .. }) => resource == self.resource(*fr),
-                other => other.is_crowding(),
+                NoFlavor(_, NoFitReason::Insufficient { resource, .. }) => resource == self.resource(*fr),
+                other => other.is_contention(),
             })
         };
         self.contested.extend(Vec::from_iter(self.assumed.without_zeros().keys().filter(is_scarce)));
     }
 
-    fn competitor(&self, other: &WorkloadInfo, queue: &Queue) -> Option<Occupant> {
+    fn competitor(&self, other: &WorkloadInfo, queue: &Queue) -> Option<Competitor> {
         let contested =
             other.footprint.usage.iter().filter(|(fr, amount)| *amount > 0 && self.contested.contains(fr));
         let resources = Vec::from_iter(contested.map(|(fr, amount)| {
             let flavor = self.workload.context.config.interner.flavor(fr).clone();
-            Grant { resource: self.resource(fr).clone(), flavor, amount }
+            ResourceAssignment { resource: self.resource(fr).clone(), flavor, amount }
         }));
         let preemptibility = (!resources.is_empty()).then(|| self.preemptibility(other, queue))?;
         let (workload, priority) = (other.name.clone(), other.state.priority);
-        Some(Occupant {
-            workload,
-            queue: queue.name.clone(),
-            priority,
-            grants: resources,
-            stance: preemptibility,
-        })
+        Some(Competitor { workload, queue: queue.name.clone(), priority, resources, preemptibility })
     }
 
-    fn preemptibility(&self, other: &WorkloadInfo, queue: &Queue) -> Stance {
+    fn preemptibility(&self, other: &WorkloadInfo, queue: &Queue) -> Preemptibility {
         let (workload, policy) = (self.workload, self.workload.policy_towards(queue));
         let is_same_queue = queue.vertex == workload.queue.vertex;
         let is_borrowed = |fr: &FlavorResource| self.accounts.quota.account(queue.vertex, *fr).is_borrowing();
-        if other.state.leaving {
-            Stance::Leaving
+        if other.state.evicted {
+            Preemptibility::Evicted
         } else if workload.queue.spec.opportunistic && !queue.spec.opportunistic {
-            Stance::Owner
+            Preemptibility::Regular
         } else if !is_same_queue && !self.contested.iter().any(is_borrowed) {
-            Stance::WithinQuota
+            Preemptibility::WithinQuota
         } else if policy == Preempts::Never {
-            if is_same_queue { Stance::SameQueue } else { Stance::NotReclaimed }
+            if is_same_queue { Preemptibility::SameQueue } else { Preemptibility::NotReclaimed }
         } else if !workload.outranks(policy, other) {
-            Stance::Senior
+            Preemptibility::PriorityTooHigh
         } else if !queue.is_active() || !workload.context.reachable.includes(&other.footprint.placement) {
-            Stance::OutOfReach
+            Preemptibility::Unreachable
         } else {
             let end = workload.protected_until(other, queue);
-            end.map_or(Stance::Exposed, Stance::ShieldedUntil)
+            end.map_or(Preemptibility::Preemptible, Preemptibility::MinRuntimeUntil)
         }
     }
 }

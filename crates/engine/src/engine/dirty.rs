@@ -102,7 +102,7 @@ impl Dirty {
 /// Returns whether capacity could help a queue. It cannot if all lack quota, unless the queue preempts or backfills.
 fn could_use_capacity(Queue { name, spec, .. }: &Queue, pending: &PendingQueues) -> bool {
     pending.count_in(name) > 0
-        && (spec.preemption.is_enabled() || spec.books_after.is_some() || !pending.all_lack_quota(name))
+        && (spec.preemption.is_enabled() || spec.backfill_after.is_some() || !pending.all_lack_quota(name))
 }
 
 /// Returns the queues of the same groups. A change in an opportunistic queue affects only opportunistic queues.

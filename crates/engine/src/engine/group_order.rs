@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use crate::config::{Config, GroupId};
 use crate::workloads::Workloads;
-use crate::{Name, Reservation, Why};
+use crate::{Name, PendingReason, QuotaReservation};
 
 #[derive(Default)]
 pub struct GroupOrder {
@@ -28,11 +28,11 @@ impl GroupOrder {
         for queue in unblocked.iter().chain(changed) {
             match config.hierarchy.group_of(queue) {
                 Some(group) => _ = groups.insert(group),
-                None => all.pending.mark_all_inadmissible(queue, &Why::NoClusterQueue),
+                None => all.pending.mark_all_inadmissible(queue, &PendingReason::NoClusterQueue),
             }
         }
         // Workers go first to the group with the best rank among the workloads that want a worker.
-        if groups.len() > 1 && !config.settings.one_at_a_time {
+        if groups.len() > 1 && !config.settings.block_admission {
             groups.sort_by_cached_key(|group| {
                 let with_fleet = config.hierarchy.queues_in(*group).filter(|queue| queue.fleet.is_some());
                 with_fleet.filter_map(|queue| all.pending.first_wanting_worker(&queue.name)).min()
@@ -45,13 +45,13 @@ impl GroupOrder {
     pub fn note_pass(&mut self, group: GroupId, config: &Config, workloads: &Workloads, any_deferred: bool) {
         let queues = config.hierarchy.group(group);
         let has_work = || any_deferred || queues.iter().any(|queue| workloads.pending.head(queue).is_some());
-        if config.settings.one_at_a_time && workloads.reserved.any_starting() && has_work() {
+        if config.settings.block_admission && workloads.reserved.any_starting() && has_work() {
             self.blocked.extend(queues.first().cloned());
         }
     }
 
     /// Moves the group that has admitted a workload behind the other blocked groups.
-    pub fn rotate(&mut self, admitted: &[Reservation], config: &Config) {
+    pub fn rotate(&mut self, admitted: &[QuotaReservation], config: &Config) {
         let group = admitted.first().and_then(|reservation| config.hierarchy.group_of(&reservation.queue));
         self.blocked.sort_by_key(|queue| config.hierarchy.group_of(queue) == group);
     }

@@ -13,7 +13,7 @@ mod what_if;
 use self::dirty::Dirty;
 use self::group_order::GroupOrder;
 pub use self::partial_copy::PartialCopy;
-pub use self::reports::{CohortReport, Report, SlotReport};
+pub use self::reports::{CohortReport, Report, ResourceReport};
 use crate::Settings;
 use crate::backfill::BackfillReservations;
 use crate::config::Config;

@@ -27,7 +27,7 @@ pub struct PartialCopy {
 impl Engine {
     pub(crate) fn partial_copy(&self) -> PartialCopy {
         let Config { settings, specs, interner, .. } = &self.config;
-        let (settings, specs) = (Settings { one_at_a_time: false, ..settings.clone() }, specs.clone());
+        let (settings, specs) = (Settings { block_admission: false, ..settings.clone() }, specs.clone());
         let samples = self.workloads.averages.samples();
         let usage = samples.map(|(id, sample)| Event::RecentUsage(id.clone(), sample.clone()));
         PartialCopy {

@@ -4,35 +4,35 @@ use super::Engine;
 use crate::quota::VertexId;
 use crate::workloads::DeferredAdmission;
 use crate::{
-    Berths, Booking, ClusterSpec, Inactive, Limit, LocalQueueId, Misfit, Name, Reservation, Sample, Shape,
-    Share, Why,
+    BackfillReservation, CapacityAmounts, ClusterSpec, DominantResourceShare, InactiveReason, Limit,
+    LocalQueueId, Name, NoFitReason, PendingReason, QuotaReservation, Shape, UsageSample,
 };
 
 impl Engine {
     /// Returns why a workload is pending, if it is.
-    pub fn why(&self, workload: &str) -> Option<&Why> {
-        let deferred = self.deferred.get(workload).map(|_| &Why::Held);
+    pub fn pending_reason(&self, workload: &str) -> Option<&PendingReason> {
+        let deferred = self.deferred.get(workload).map(|_| &PendingReason::Deferred);
         deferred.or_else(|| self.workloads.pending.reason(workload))
     }
 
     /// Returns the limit of a ClusterQueue or its cohorts that makes a flavor's quota too small.
-    pub fn limit(&self, queue: &str, flavor: &str, reason: &Misfit) -> Option<Limit> {
+    pub fn limit(&self, queue: &str, flavor: &str, reason: &NoFitReason) -> Option<Limit> {
         let (resource, queue) = (reason.resource()?, self.config.queue(queue)?);
         let (interner, quota) = (&self.config.interner, &self.accounts.quota);
         let mut listed = queue.flavor_resources();
         let fr = listed.find(|fr| **interner.flavor(*fr) == *flavor && interner.resource(*fr) == resource)?;
-        let vertex = quota.limiting_vertex(queue.vertex, fr, matches!(reason, Misfit::TooLarge { .. }));
+        let vertex = quota.limiting_vertex(queue.vertex, fr, matches!(reason, NoFitReason::TooLarge { .. }));
         let cohort = self.config.hierarchy.cohort_at(vertex).cloned();
         let is_root = quota.root(vertex) == vertex;
         Some(if is_root { cohort.map_or(Limit::Nominal, Limit::Tree) } else { Limit::Borrowing(cohort) })
     }
 
     /// Returns the quota reservations that take effect once evicted workloads have stopped.
-    pub fn holds(&self) -> impl Iterator<Item = &Reservation> {
+    pub fn deferred_admissions(&self) -> impl Iterator<Item = &QuotaReservation> {
         self.deferred.reservations()
     }
 
-    pub fn hold(&self, workload: &str) -> Option<&Reservation> {
+    pub fn deferred_admission(&self, workload: &str) -> Option<&QuotaReservation> {
         self.deferred.get(workload)?.reservation.as_ref()
     }
 
@@ -41,60 +41,60 @@ impl Engine {
         self.deferred.get(workload).into_iter().flat_map(DeferredAdmission::awaited)
     }
 
-    pub fn booking(&self, queue: &str) -> Option<&Booking> {
+    pub fn backfill_reservation(&self, queue: &str) -> Option<&BackfillReservation> {
         self.backfill.get(queue)
     }
 
-    pub fn booking_of(&self, workload: &str) -> Option<&Booking> {
-        self.backfill.get(self.waits_in(workload)?).filter(|it| **it.workload() == *workload)
+    pub fn backfill_reservation_of(&self, workload: &str) -> Option<&BackfillReservation> {
+        self.backfill.get(self.queue_of(workload)?).filter(|it| **it.workload() == *workload)
     }
 
     /// Returns a ClusterQueue's weighted share, if fair sharing is on.
-    pub fn queue_share(&self, queue: &str) -> Option<Share> {
+    pub fn queue_share(&self, queue: &str) -> Option<DominantResourceShare> {
         self.share(self.config.queue(queue)?.vertex)
     }
 
     /// Returns a cohort's weighted share, if fair sharing is on.
-    pub fn cohort_share(&self, cohort: &str) -> Option<Share> {
+    pub fn cohort_share(&self, cohort: &str) -> Option<DominantResourceShare> {
         self.share(self.config.hierarchy.cohort_vertex(cohort)?)
     }
 
-    fn share(&self, vertex: VertexId) -> Option<Share> {
+    fn share(&self, vertex: VertexId) -> Option<DominantResourceShare> {
         self.settings().fair_sharing.as_ref().map(|_| self.accounts.quota.share(vertex))
     }
 
     /// Returns the latest average of a LocalQueue that is under admission fair sharing.
-    pub fn recent_usage(&self, id: &LocalQueueId) -> Option<&Sample> {
+    pub fn recent_usage(&self, id: &LocalQueueId) -> Option<&UsageSample> {
         self.workloads.averages.sample(id)
     }
 
     /// Returns the weighted usage by which admission fair sharing orders a LocalQueue. Lower goes first.
-    pub fn turn(&self, id: &LocalQueueId) -> Option<f64> {
+    pub fn afs_usage(&self, id: &LocalQueueId) -> Option<f64> {
         self.recent_usage(id).map(|_| self.workloads.pending.afs_usage(id).into())
     }
 
     /// Returns why a ClusterQueue admits nothing, if the queue exists and is inactive.
-    pub fn inactive(&self, queue: &str) -> Option<&Inactive> {
+    pub fn inactive_reason(&self, queue: &str) -> Option<&InactiveReason> {
         self.config.queue(queue)?.inactive.as_ref()
     }
 
     /// Returns the ClusterQueue in which a workload is pending.
-    pub fn waits_in(&self, workload: &str) -> Option<&Name> {
+    pub fn queue_of(&self, workload: &str) -> Option<&Name> {
         self.workloads.pending.queue_of(workload)
     }
 
     /// Returns whether any ClusterQueue has a pending workload.
-    pub fn has_waiting(&self) -> bool {
+    pub fn has_pending(&self) -> bool {
         self.config.hierarchy.queues().any(|queue| self.workloads.pending.count_in(&queue.name) > 0)
     }
 
     /// Returns a ClusterQueue's pending workloads in order.
-    pub fn line(&self, queue: &str) -> impl Iterator<Item = &Name> + use<'_> {
+    pub fn pending_in(&self, queue: &str) -> impl Iterator<Item = &Name> + use<'_> {
         self.workloads.pending.in_order(queue)
     }
 
     /// Returns a LocalQueue's pending workloads in order, whether or not the LocalQueue leads to a ClusterQueue.
-    pub fn local_line(&self, id: &LocalQueueId) -> impl Iterator<Item = &Name> + use<'_> {
+    pub fn pending_in_local_queue(&self, id: &LocalQueueId) -> impl Iterator<Item = &Name> + use<'_> {
         self.workloads.pending.in_order_in_local_queue(id)
     }
 
@@ -104,13 +104,13 @@ impl Engine {
     }
 
     /// Returns the ClusterQueues of a queue's cohort tree, sorted by name.
-    pub fn neighbours(&self, queue: &str) -> &[Name] {
+    pub fn queues_in_tree(&self, queue: &str) -> &[Name] {
         let root = self.config.queue(queue).map(|queue| self.accounts.quota.root(queue.vertex));
         root.map_or(&[], |root| self.config.hierarchy.tree(root))
     }
 
     /// Returns the workers that could run a shape once they had free capacity, in their fleet's order.
-    pub fn bidders(&self, queue: &str, shape: &Shape) -> Vec<Name> {
+    pub fn eligible_workers(&self, queue: &str, shape: &Shape) -> Vec<Name> {
         let fleet = self.config.queue(queue).and_then(|queue| queue.fleet.as_ref());
         fleet.map(|fleet| self.accounts.capacity.eligible_workers(fleet, shape)).unwrap_or_default()
     }
@@ -121,12 +121,12 @@ impl Engine {
     }
 
     /// Returns what our workloads use on a worker, and what all other workloads use.
-    pub fn use_of_worker(&self, name: &str) -> (Berths, Berths) {
+    pub fn worker_usage(&self, name: &str) -> (CapacityAmounts, CapacityAmounts) {
         self.accounts.capacity.worker_usage(name)
     }
 
     /// Returns whether a flavor's topology assignment waits until one of a queue's checks has provisioned nodes.
-    pub fn awaits_nodes(&self, queue: &str, flavor: &str) -> bool {
+    pub fn delays_topology(&self, queue: &str, flavor: &str) -> bool {
         let mut flavors = self.config.queue(queue).into_iter().flat_map(|queue| queue.flavors());
         flavors.any(|it| *it.name == *flavor && it.levels.is_some() && it.delays_topology)
     }

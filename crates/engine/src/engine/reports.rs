@@ -15,18 +15,18 @@ pub struct Report {
     pub reserving: usize,
     pub admitted: usize,
     /// Every flavor and resource, in the ClusterQueue's order.
-    pub slots: Vec<SlotReport>,
+    pub resources: Vec<ResourceReport>,
 }
 
 /// The totals for one resource in one flavor. Only `reserved` and `admitted` are a LocalQueue's own.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SlotReport {
+pub struct ResourceReport {
     pub flavor: Name,
     pub resource: Name,
     /// A cohort's nominal quota includes the nominal quota of everything under the cohort.
     pub quota: Quota,
     /// The object's own nominal quota, plus as much of its children's quota as their lending limits let them pool.
-    pub pooled: Amount,
+    pub subtree_quota: Amount,
     /// This is 0 with nobody to borrow from, even if the quota has been lowered below what is reserved.
     pub borrowed: Amount,
     /// The object's part of the idle quota that others are borrowing.
@@ -107,16 +107,16 @@ impl Engine {
     fn report(&self, pending: usize, totals: Option<&Totals>, quotas: Quotas) -> Report {
         let (forest, empty) = (&self.accounts.quota, Totals::default());
         let Totals { reserving, admitted, reserved_usage, admitted_usage } = totals.unwrap_or(&empty);
-        let resources = quotas.into_iter().map(|(vertex, fr, quota)| SlotReport {
+        let resources = quotas.into_iter().map(|(vertex, fr, quota)| ResourceReport {
             flavor: self.config.interner.flavor(fr).clone(),
             resource: self.config.interner.resource(fr).clone(),
             quota,
-            pooled: forest.account(vertex, fr).subtree_quota,
+            subtree_quota: forest.account(vertex, fr).subtree_quota,
             borrowed: forest.parent(vertex).map_or(0, |_| forest.account(vertex, fr).borrowed()),
             lent: forest.lent(vertex, fr),
             reserved: reserved_usage.get(fr),
             admitted: admitted_usage.get(fr),
         });
-        Report { pending, reserving: *reserving, admitted: *admitted, slots: resources.collect() }
+        Report { pending, reserving: *reserving, admitted: *admitted, resources: resources.collect() }
     }
 }

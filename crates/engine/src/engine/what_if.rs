@@ -9,12 +9,14 @@ use crate::capacity::PlacementRequest;
 use crate::config::Queue;
 use crate::ledger::{Accounts, Ledger};
 use crate::workloads::Footprint;
-use crate::{Holding, Needs, Place, Repair, Reservation, Shape, Why};
+use crate::{
+    NodeReplacement, PendingReason, Placement, QuotaReservation, ReplacementRequest, ReservedWorkload, Shape,
+};
 
 impl Engine {
     /// Returns whether a workload has more quota or capacity than all the other workloads leave for it. A flavor or a
     /// resource that the queue does not list has no quota to exceed.
-    pub fn overshoots(&mut self, workload: &str) -> bool {
+    pub fn is_overcommitted(&mut self, workload: &str) -> bool {
         let Some(workload) = self.workloads.reserved.get(workload) else { return false };
         let Some(queue) = self.config.queue(&workload.queue) else { return false };
         let is_listed = |fr| queue.flavor_resources().any(|listed| listed == fr);
@@ -29,8 +31,8 @@ impl Engine {
 
     /// Returns whether a workload could have this reservation in place of its own, both now and once every deferred
     /// admission has replaced its victims.
-    pub fn could_hold(&mut self, workload: &str, resized: Holding) -> bool {
-        let Holding { pod_sets, place: placement, .. } = resized;
+    pub fn could_resize(&mut self, workload: &str, resized: ReservedWorkload) -> bool {
+        let ReservedWorkload { pod_sets, placement, .. } = resized;
         let Self { config, accounts, workloads, deferred, .. } = self;
         let vertex = |queue: &str| Some(config.hierarchy.queue(queue)?.vertex);
         let in_use = |name: &str| {
@@ -44,7 +46,7 @@ impl Engine {
             ledger.remove(queue, own);
             let fits_now = ledger.is_free(queue, &resized);
             victims.iter().filter_map(|name| in_use(name)).for_each(|(queue, it)| ledger.remove(queue, it));
-            for Reservation { queue, pod_sets, place: placement, .. } in deferred.reservations().cloned() {
+            for QuotaReservation { queue, pod_sets, placement, .. } in deferred.reservations().cloned() {
                 let footprint =
                     Arc::new(Footprint { usage: config.interner.usage(&pod_sets), placement, pod_sets });
                 vertex(&queue).into_iter().for_each(|queue| ledger.add(queue, &footprint));
@@ -54,7 +56,7 @@ impl Engine {
     }
 
     /// Returns whether a workload of this shape would get a placement now that is worth moving to.
-    pub fn has_room(&self, queue: &str, shape: &Shape) -> bool {
+    pub fn has_capacity(&self, queue: &str, shape: &Shape) -> bool {
         let Some(queue) = self.config.queue(queue) else { return false };
         let capacity = &self.accounts_seen_by(queue).capacity;
         let found = capacity.provider(queue).find(PlacementRequest::new(queue, shape, &[]));
@@ -63,22 +65,27 @@ impl Engine {
 
     /// Returns the whole placement of a workload that has quota, and whose topology assignment was delayed for some pod
     /// sets. The new nodes count as used once an event describes the workload as having them.
-    pub fn seat(&mut self, workload: &str, shape: &Shape) -> Result<Place, Why> {
-        let workload = self.workloads.reserved.get(workload).ok_or(Why::NoClusterQueue)?;
-        let queue = self.config.queue(&workload.queue).ok_or(Why::NoClusterQueue)?;
+    pub fn assign_topology(&mut self, workload: &str, shape: &Shape) -> Result<Placement, PendingReason> {
+        let workload = self.workloads.reserved.get(workload).ok_or(PendingReason::NoClusterQueue)?;
+        let queue = self.config.queue(&workload.queue).ok_or(PendingReason::NoClusterQueue)?;
         let (assigned, mut delayed) =
-            (&workload.footprint.placement.seatings, workload.footprint.pod_sets.clone());
+            (&workload.footprint.placement.topology_assignments, workload.footprint.pod_sets.clone());
         delayed.retain(|pod_set| assigned.iter().all(|assignment| assignment.pod_set != pod_set.name));
         let set_asides = self.deferred.capacity_set_asides(&self.workloads.reserved, &self.config);
         let request = PlacementRequest::new(queue, shape, &delayed);
         let find = |ledger: &mut Ledger| ledger.capacity().find_delayed(request);
         let found = self.accounts.ledger().with_set_asides(&set_asides, find)?;
-        let all = assigned.iter().chain(&found.seatings);
-        Ok(Place::on_nodes(all.filter_map(|assignment| assignment.with_pod_set(&shape.pod_sets))))
+        let all = assigned.iter().chain(&found.topology_assignments);
+        Ok(Placement::on_nodes(all.filter_map(|assignment| assignment.with_pod_set(&shape.pod_sets))))
     }
 
     /// Replaces the nodes that can no longer run a workload's pods. Returns `None` if there are no such nodes.
-    pub fn repair(&mut self, workload: &str, shape: &Shape, request: Needs) -> Option<Repair> {
+    pub fn replace_nodes(
+        &mut self,
+        workload: &str,
+        shape: &Shape,
+        request: ReplacementRequest,
+    ) -> Option<NodeReplacement> {
         let placement = &self.workloads.reserved.get(workload)?.footprint.placement;
         // Nearly always there is nothing to replace, and the deferred admissions need not be counted.
         self.accounts.capacity.replace_nodes(placement, shape, request)?;

@@ -1,6 +1,6 @@
 //! Which flavors an assignment may try. A cursor does the job of Kueue's last tried flavor index.
 
-use crate::Assignment;
+use crate::PodSetAssignment;
 use crate::config::FlavorGroup;
 
 /// The index of a pod set, and the index of a resource group.
@@ -22,7 +22,7 @@ pub enum FlavorScope<'a> {
     All,
     After(&'a Cursor),
     /// The flavors of an earlier assignment.
-    Only(&'a [Assignment]),
+    Only(&'a [PodSetAssignment]),
 }
 
 impl FlavorScope<'_> {
@@ -31,7 +31,7 @@ impl FlavorScope<'_> {
             Self::All => true,
             Self::After(cursor) => cursor.0.iter().all(|(id, next)| *id != scan || flavor >= *next),
             Self::Only(earlier) => {
-                let mut assigned = earlier.get(scan.0).into_iter().flat_map(|pod_set| &pod_set.grants);
+                let mut assigned = earlier.get(scan.0).into_iter().flat_map(|pod_set| &pod_set.resources);
                 let in_group = assigned.find(|assigned| group.resources.contains(&assigned.resource));
                 in_group.is_none_or(|assigned| assigned.flavor == group.flavors[flavor].name)
             }

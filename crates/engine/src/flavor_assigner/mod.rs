@@ -12,13 +12,13 @@ use crate::config::Queue;
 use crate::ledger::Ledger;
 use crate::preemption::{Preemptor, Victim};
 use crate::quota::{FlavorResource, Usage};
-use crate::{Assignment, Place, Shape, Why};
+use crate::{PendingReason, Placement, PodSetAssignment, Shape};
 
 /// The flavor assignment of a whole workload.
 #[derive(Default)]
 pub struct FlavorAssignment {
     pub mode: Mode,
-    pub pod_sets: Vec<Assignment>,
+    pub pod_sets: Vec<PodSetAssignment>,
     pub usage: Usage,
     /// How far up the cohort tree the quota has to come from. 0 is the queue's own quota.
     pub borrowing_level: u32,
@@ -31,7 +31,7 @@ pub struct FlavorAssignment {
     /// The worker on which the victims free capacity.
     pub target: Option<TargetCluster>,
     /// The workload's nodes, if it needs any: with its victims gone, or with all our workloads gone if it has to wait.
-    pub nodes: Place,
+    pub nodes: Placement,
     /// The nodes and victims were chosen as if the terminating pods had stopped.
     pub assumes_terminated: bool,
 }
@@ -41,13 +41,13 @@ pub enum Mode {
     #[default]
     Fit,
     /// The queue is entitled to the quota, but other workloads use it. There may or may not be victims.
-    Preempt(Why),
-    NoFit(Why),
+    Preempt(PendingReason),
+    NoFit(PendingReason),
 }
 
 impl FlavorAssignment {
     /// Returns the same assignment with no victims, rejected for a reason.
-    pub fn rejected(self, reason: Why) -> Self {
+    pub fn rejected(self, reason: PendingReason) -> Self {
         Self { mode: Mode::NoFit(reason), victims: Vec::new(), target: None, ..self }
     }
 
@@ -61,7 +61,7 @@ impl FlavorAssignment {
     }
 
     /// Returns why the workload cannot be admitted with this assignment, even by preempting.
-    pub fn rejection(&self) -> Option<&Why> {
+    pub fn rejection(&self) -> Option<&PendingReason> {
         match &self.mode {
             Mode::Preempt(reason) | Mode::NoFit(reason) if self.victims.is_empty() => Some(reason),
             _ => None,

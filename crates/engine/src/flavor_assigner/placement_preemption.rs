@@ -5,7 +5,7 @@ use crate::capacity::{PlacementRequest, TargetCluster};
 use crate::ledger::Ledger;
 use crate::preemption::{Preemptor, Victim, VictimSearch, remove_all};
 use crate::quota::{FlavorResource, Usage};
-use crate::{Misfit, Name, Place, Restraint, Why};
+use crate::{Name, NoFitReason, PendingReason, Placement, PreemptionBlocked};
 
 /// Completes an assignment whose flavors are chosen, with its nodes and the victims that quota or capacity takes.
 pub fn complete(preemptor: &Preemptor, assignment: &mut FlavorAssignment, ledger: &mut Ledger) {
@@ -54,14 +54,15 @@ fn find_victims(
     let found = match ledger.provider(queue).find(request) {
         Ok(placement) if has_quota && !ledger.capacity().is_likely_refused(request.shape, &placement) => {
             // Nodes are kept until the workload is admitted. A worker is chosen again then.
-            return assignment.nodes = if queue.uses_tas { placement } else { Place::default() };
+            return assignment.nodes = if queue.uses_tas { placement } else { Placement::default() };
         }
         other => other,
     };
     let may_search = !has_quota || preemptor.may_preempt();
     let outcome = if may_search { search.run(found.is_ok(), ledger) } else { Outcome::NoPlacement };
     let lacks_capacity = has_quota || matches!(outcome, Outcome::NoPlacement);
-    let elsewhere = matches!(outcome, Outcome::VictimsElsewhere).then_some(Restraint::OneCluster);
+    let elsewhere =
+        matches!(outcome, Outcome::VictimsElsewhere).then_some(PreemptionBlocked::VictimsElsewhere);
     if let Outcome::Victims(target, victims) = outcome {
         (assignment.target, assignment.victims) = (target, victims);
     }
@@ -70,7 +71,9 @@ fn find_victims(
     assignment.nodes = nodes.unwrap_or_default();
     match found {
         _ if is_entitled && !has_quota => {}
-        _ if is_entitled => assignment.mode = Mode::Preempt(found.err().unwrap_or(Why::NoWorker(Vec::new()))),
+        _ if is_entitled => {
+            assignment.mode = Mode::Preempt(found.err().unwrap_or(PendingReason::NoWorker(Vec::new())))
+        }
         Err(reason) if lacks_capacity => assignment.mode = Mode::NoFit(reason),
         // The workload waits for quota, or else is offered to the worker that will likely refuse it.
         _ => {}
@@ -79,7 +82,7 @@ fn find_victims(
 }
 
 /// Returns the nodes that a workload gets once its victims have left. With no victims, all our workloads count as gone.
-fn nodes_after(victims: &[Victim], request: PlacementRequest, ledger: &mut Ledger) -> Option<Place> {
+fn nodes_after(victims: &[Victim], request: PlacementRequest, ledger: &mut Ledger) -> Option<Placement> {
     ledger.trying(|ledger| {
         remove_all(victims, ledger);
         let provider = ledger.provider(request.queue);
@@ -87,23 +90,23 @@ fn nodes_after(victims: &[Victim], request: PlacementRequest, ledger: &mut Ledge
     })
 }
 
-fn note_blocked(assignment: &mut FlavorAssignment, blocked: Option<Restraint>) {
-    if let Mode::Preempt(Why::NoFlavor { restraint: preemption, .. }) = &mut assignment.mode {
+fn note_blocked(assignment: &mut FlavorAssignment, blocked: Option<PreemptionBlocked>) {
+    if let Mode::Preempt(PendingReason::NoFlavor { preemption, .. }) = &mut assignment.mode {
         *preemption = blocked;
     }
 }
 
 /// Replaces a lack of free quota, which will pass, with the workers' reasons if no worker will ever fit the workload.
-pub fn prefer_permanent_reason(preemptor: &Preemptor, reason: &mut Why, ledger: &Ledger) {
-    let Why::NoFlavor { flavors, .. } = reason else { return };
+pub fn prefer_permanent_reason(preemptor: &Preemptor, reason: &mut PendingReason, ledger: &Ledger) {
+    let PendingReason::NoFlavor { flavors, .. } = reason else { return };
     let (request, provider) =
         (PlacementRequest::new(preemptor.queue, preemptor.shape, &[]), ledger.provider(preemptor.queue));
-    if flavors.iter().any(|(_, reason)| matches!(reason, Misfit::Short { .. }))
+    if flavors.iter().any(|(_, reason)| matches!(reason, NoFitReason::Insufficient { .. }))
         && !provider.could_fit(request)
-        && let Err(Why::NoWorker(workers)) = provider.find(request)
-        && !workers.iter().any(|(_, reason)| reason.is_passing())
+        && let Err(PendingReason::NoWorker(workers)) = provider.find(request)
+        && !workers.iter().any(|(_, reason)| reason.is_transient())
     {
-        *reason = Why::NoWorker(workers);
+        *reason = PendingReason::NoWorker(workers);
     }
 }
 
@@ -178,6 +181,6 @@ impl PlacementSearch<'_> {
 
 /// Returns the highest priority among the victims that would have to be stopped, and then their number.
 fn cost(victims: &[Victim]) -> (Option<i32>, usize) {
-    let stopped = || victims.iter().map(|victim| victim.workload.state).filter(|state| !state.leaving);
+    let stopped = || victims.iter().map(|victim| victim.workload.state).filter(|state| !state.evicted);
     (stopped().map(|state| state.priority).max(), stopped().count())
 }

@@ -3,7 +3,7 @@
 use crate::ledger::Ledger;
 use crate::preemption::{Preemptor, VictimSearch, remove_all};
 use crate::quota::{FlavorResource, Usage};
-use crate::{Amount, Fungibility, Misfit, Name};
+use crate::{Amount, FlavorFungibility, Name, NoFitReason};
 
 /// Ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,7 @@ impl Rating {
     pub const NO_FIT: Self = Self { grade: Grade::NoFit, borrowing_level: 0 };
 
     /// Returns whether this rating is better. A usable flavor beats an unusable one, whatever the borrowing level.
-    pub fn beats(self, other: Self, fungibility: Fungibility) -> bool {
+    pub fn beats(self, other: Self, fungibility: FlavorFungibility) -> bool {
         let key = |Self { grade, borrowing_level }| {
             let (tier, grade, depth) = (grade.min(Grade::Preempt), grade as i64, -i64::from(borrowing_level));
             if fungibility.prefers_preempting { (tier, depth, grade) } else { (tier, grade, depth) }
@@ -37,13 +37,13 @@ impl Rating {
     }
 
     /// Returns whether a queue takes a flavor with this rating without trying the later flavors.
-    pub fn ends_scan(self, fungibility: Fungibility) -> bool {
+    pub fn ends_scan(self, fungibility: FlavorFungibility) -> bool {
         let is_enough = match self.grade {
             Grade::NoFit | Grade::NoVictims => false,
-            Grade::Preempt | Grade::Reclaim => !fungibility.looks_past_preempting,
+            Grade::Preempt | Grade::Reclaim => !fungibility.next_if_preempting,
             Grade::Fit => true,
         };
-        is_enough && (self.borrowing_level == 0 || !fungibility.looks_past_borrowing)
+        is_enough && (self.borrowing_level == 0 || !fungibility.next_if_borrowing)
     }
 }
 
@@ -59,19 +59,19 @@ pub struct FlavorFit {
     pub rating: Rating,
     pub highest_level: u32,
     pub contested: Vec<FlavorResource>,
-    pub reason: Option<Misfit>,
+    pub reason: Option<NoFitReason>,
 }
 
 /// Rates one flavor. `mismatch` is what rules the flavor out whatever its quota, if anything does.
 pub fn rate(
     preemptor: &Preemptor,
-    mismatch: Option<Misfit>,
+    mismatch: Option<NoFitReason>,
     needs: &[Need],
     ledger: &mut Ledger,
 ) -> FlavorFit {
     let (queue, fungibility) = (preemptor.queue.vertex, preemptor.queue.spec.fungibility);
     let max = |fr| ledger.quota().potential_available(queue, fr);
-    let too_large = |need: &Need| Misfit::too_large(need.resource, need.amount, max(need.fr));
+    let too_large = |need: &Need| NoFitReason::too_large(need.resource, need.amount, max(need.fr));
     let reason = mismatch.or_else(|| needs.iter().find_map(too_large));
     let mut fit = FlavorFit { rating: Rating::NO_FIT, highest_level: 0, contested: Vec::new(), reason };
     if fit.reason.is_some() {
@@ -84,7 +84,7 @@ pub fn rate(
             Rating { grade: Grade::Fit, borrowing_level: ledger.quota().source(queue, fr, amount).height }
         } else {
             fit.contested.push(fr);
-            fit.reason = fit.reason.or_else(|| Misfit::insufficient(resource, amount, free));
+            fit.reason = fit.reason.or_else(|| NoFitReason::insufficient(resource, amount, free));
             rate_contested(preemptor, fr, amount, ledger)
         };
         fit.highest_level = fit.highest_level.max(rating.borrowing_level);

@@ -6,7 +6,9 @@ use super::{FlavorAssignment, FlavorScope, Mode};
 use crate::config::{Flavor, FlavorGroup};
 use crate::ledger::Ledger;
 use crate::preemption::Preemptor;
-use crate::{Amount, Assignment, Grant, Misfit, Mismatch, PodSet, Why};
+use crate::{
+    Amount, NoFitReason, PendingReason, PodSet, PodSetAssignment, ResourceAssignment, TopologyMismatch,
+};
 
 /// Assigns flavors on quota alone, with up to `reduction` pods dropped from each pod set. If a pod set fits no flavor,
 /// the assignment has only the earlier pod sets.
@@ -50,15 +52,15 @@ struct Choice<'a> {
     /// Where the next scan would start, if this scan stopped early.
     resume_at: Option<usize>,
     /// What is wrong with each flavor that was tried.
-    reason: Why,
+    reason: PendingReason,
 }
 
 impl<'a> Scan<'a, '_> {
-    fn assign(&mut self, index: usize, pod_set: &'a PodSet, count: u32) -> Result<(), Why> {
+    fn assign(&mut self, index: usize, pod_set: &'a PodSet, count: u32) -> Result<(), PendingReason> {
         let queue = self.preemptor.queue;
         if let Some(resource) = queue.uncovered(pod_set, count) {
             let (pod_set, resource) = (pod_set.name.clone(), resource.clone());
-            return Err(Why::Uncovered { pod_set, resource });
+            return Err(PendingReason::Uncovered { pod_set, resource });
         }
         let (mut choices, mut tas_flavor) = (Vec::new(), self.tas_flavor_of_group(pod_set));
         for (position, group) in queue.flavor_groups.iter().enumerate() {
@@ -69,16 +71,16 @@ impl<'a> Scan<'a, '_> {
                 choices.push(choice);
             }
         }
-        let needs_own_nodes = pod_set.closeness.is_some() && pod_set.group().is_none() && count > 0;
+        let needs_own_nodes = pod_set.topology_request.is_some() && pod_set.group().is_none() && count > 0;
         if needs_own_nodes && tas_flavor.is_none() && queue.assigns_topology() {
-            let reason = Misfit::Mismatch(Mismatch::NoResource);
+            let reason = NoFitReason::Mismatch(TopologyMismatch::NoResource);
             let flavors = queue.flavors().map(|flavor| (flavor.name.clone(), reason.clone()));
-            return Err(Why::no_flavor(&pod_set.name, flavors.collect()));
+            return Err(PendingReason::no_flavor(&pod_set.name, flavors.collect()));
         }
 
         let mut resources: Vec<_> = choices.into_iter().flat_map(|choice| self.record(choice)).collect();
         resources.sort_by(|a, b| a.resource.cmp(&b.resource));
-        self.assignment.pod_sets.push(Assignment { name: pod_set.name.clone(), count, grants: resources });
+        self.assignment.pod_sets.push(PodSetAssignment { name: pod_set.name.clone(), count, resources });
         Ok(())
     }
 
@@ -89,7 +91,7 @@ impl<'a> Scan<'a, '_> {
     }
 
     /// Picks the first flavor whose rating ends the scan, or else the earliest of the best flavors.
-    fn choose(&mut self, request: GroupRequest<'a>) -> Result<Choice<'a>, Why> {
+    fn choose(&mut self, request: GroupRequest<'a>) -> Result<Choice<'a>, PendingReason> {
         let (fungibility, scope, group) = (self.preemptor.queue.spec.fungibility, self.scope, request.group);
         let (mut best, mut reasons, mut resume_at) = (None::<(&Flavor, FlavorFit)>, Vec::new(), None);
         let flavors = group.flavors.iter().enumerate();
@@ -105,7 +107,7 @@ impl<'a> Scan<'a, '_> {
                 best = Some((flavor, fit));
             }
         }
-        let reason = Why::no_flavor(&request.pod_set.name, reasons);
+        let reason = PendingReason::no_flavor(&request.pod_set.name, reasons);
         let Some((flavor, fit)) = best else { return Err(reason) };
         Ok(Choice { request, flavor, fit, resume_at, reason })
     }
@@ -117,13 +119,14 @@ impl<'a> Scan<'a, '_> {
         };
         let needs: Vec<_> = request.amounts.iter().map(need).collect();
         let other = request.tas_flavor.filter(|other| flavor.levels.is_some() && other.name != flavor.name);
-        let other = other.map(|other| Misfit::Mismatch(Mismatch::OtherNodes(other.name.clone())));
+        let other =
+            other.map(|other| NoFitReason::Mismatch(TopologyMismatch::OtherFlavor(other.name.clone())));
         let mismatch = self.preemptor.queue.mismatch(request.group, flavor, request.pod_set).or(other);
         rate(self.preemptor, mismatch, &needs, self.ledger)
     }
 
     /// Adds a choice to the assignment, and returns its resources.
-    fn record(&mut self, choice: Choice) -> Vec<Grant> {
+    fn record(&mut self, choice: Choice) -> Vec<ResourceAssignment> {
         let Choice { request, flavor, fit, resume_at, reason } = choice;
         let assignment = &mut self.assignment;
         assignment.borrowing_level = assignment.borrowing_level.max(fit.highest_level);
@@ -139,7 +142,7 @@ impl<'a> Scan<'a, '_> {
         let assign = |(column, amount): (usize, Amount)| {
             assignment.usage.add(flavor.columns[column], amount);
             let (resource, flavor) = (request.group.resources[column].clone(), flavor.name.clone());
-            Grant { resource, flavor, amount }
+            ResourceAssignment { resource, flavor, amount }
         };
         request.amounts.into_iter().map(assign).collect()
     }

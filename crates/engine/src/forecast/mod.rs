@@ -10,10 +10,10 @@ use self::sampler::RunTimeSampler;
 use crate::config::GroupId;
 use crate::engine::PartialCopy;
 use crate::workloads::WorkloadInfo;
-use crate::{Engine, Instant, Name, Playback, Reservation, Script, Stop};
+use crate::{Engine, Instant, JobModel, Name, QuotaReservation, Simulator, StopReason};
 
 /// All that a forecast needs. A snapshot is quick to take, and shares nothing that the engine goes on to change.
-pub struct Snapshot {
+pub struct EngineSnapshot {
     copy: PartialCopy,
     forecaster: Forecaster,
     now: Instant,
@@ -25,18 +25,18 @@ pub type Forecast = std::collections::HashMap<Name, Estimate>;
 /// When a workload will start, or why that cannot be said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Estimate {
-    At(Instant, Basis),
+    At(Instant, EstimateBasis),
     /// The workload does not start, even after all workloads have ended whose run time can be predicted.
     NoBasis,
     /// The workload would go to a worker that may or may not have capacity.
-    UnseenRoom,
+    UnknownCapacity,
     /// The forecast was stopped before the workload started.
     TooFarAhead,
 }
 
 /// What predicted the ends of the workloads that end before the start. If neither is set, the start waits for no end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Basis {
+pub struct EstimateBasis {
     pub time_limits: bool,
     pub run_times: bool,
 }
@@ -51,29 +51,29 @@ struct Forecaster {
     refusals: HashSet<(Name, Name)>,
     isolated_groups: HashMap<Name, GroupId>,
     /// The basis of each running workload's predicted end.
-    predicted: HashMap<Name, (Competition, Basis)>,
+    predicted: HashMap<Name, (Competition, EstimateBasis)>,
     /// The combined basis of the ends so far.
-    basis_so_far: HashMap<Competition, Basis>,
+    basis_so_far: HashMap<Competition, EstimateBasis>,
     forecast: Forecast,
 }
 
 impl Engine {
     /// Returns a snapshot, from which a forecast can be made on another thread.
-    pub fn snapshot(&self, run_times: &RunTimes, now: Instant) -> Snapshot {
+    pub fn snapshot(&self, run_times: &RunTimes, now: Instant) -> EngineSnapshot {
         let (copy, sampler) = (self.partial_copy(), RunTimeSampler::new(run_times.clone()));
         let forecaster =
             Forecaster { sampler, refusals: self.unexpected_refusals(&copy), ..Forecaster::default() };
-        Snapshot { copy, forecaster, now }
+        EngineSnapshot { copy, forecaster, now }
     }
 }
 
-impl Snapshot {
+impl EngineSnapshot {
     /// Makes the forecast, and asks `go_on` before each step whether to continue.
     pub fn forecast(self, mut go_on: impl FnMut() -> bool) -> Forecast {
         let Self { copy, mut forecaster, now } = self;
         let (engine, reserved, pending) = copy.restore();
         forecaster.isolated_groups = engine.isolated_groups().collect();
-        let mut simulator = Playback::new(engine);
+        let mut simulator = Simulator::new(engine);
         for workload in reserved {
             simulator.adopt(workload.name.clone(), workload.name.clone(), forecaster.end_of(&workload, now));
         }
@@ -96,7 +96,7 @@ impl Snapshot {
 impl Forecaster {
     fn end_of(&mut self, workload: &WorkloadInfo, now: Instant) -> Option<Instant> {
         let WorkloadInfo { name, queue, footprint, state, .. } = workload;
-        if state.leaving {
+        if state.evicted {
             return Some(now);
         }
         let elapsed = now.0.saturating_sub(state.started_at().0);
@@ -106,22 +106,28 @@ impl Forecaster {
     }
 }
 
-impl Script<Name> for Forecaster {
-    fn started(&mut self, name: &Name, given: &Reservation, limit: Option<i64>, now: Instant) -> Option<i64> {
-        let (competition, placement) = (self.isolated_groups.get(&given.queue).copied(), &given.place);
+impl JobModel<Name> for Forecaster {
+    fn started(
+        &mut self,
+        name: &Name,
+        given: &QuotaReservation,
+        limit: Option<i64>,
+        now: Instant,
+    ) -> Option<i64> {
+        let (competition, placement) = (self.isolated_groups.get(&given.queue).copied(), &given.placement);
         let basis = self.basis_so_far.get(&competition).copied().unwrap_or_default();
         let is_refused = |worker| self.refusals.contains(&(name.clone(), worker));
         let is_unsure = placement.trial || placement.cluster.clone().is_some_and(is_refused);
-        let estimate = if is_unsure { Estimate::UnseenRoom } else { Estimate::At(now, basis) };
+        let estimate = if is_unsure { Estimate::UnknownCapacity } else { Estimate::At(now, basis) };
         self.forecast.entry(name.clone()).or_insert(estimate);
         let (millis, basis) = self.sampler.predict(&given.queue, &given.pod_sets, limit, 0)?;
         self.predicted.insert(name.clone(), (competition, basis));
         Some(millis)
     }
 
-    fn stopped(&mut self, name: &Name, reason: Stop, _: Instant) {
+    fn stopped(&mut self, name: &Name, reason: StopReason, _: Instant) {
         let predicted = self.predicted.remove(name);
-        if let Some((competition, basis)) = predicted.filter(|_| reason != Stop::Preempted) {
+        if let Some((competition, basis)) = predicted.filter(|_| reason != StopReason::Preempted) {
             let so_far = self.basis_so_far.entry(competition).or_default();
             so_far.time_limits |= basis.time_limits;
             so_far.run_times |= basis.run_times;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::{Assignment, Instant, Name};
+use crate::{Instant, Name, PodSetAssignment};
 
 const MAX_RUNS_PER_QUEUE: usize = 500;
 
@@ -26,9 +26,9 @@ pub struct PastRun {
 pub struct Size(u64);
 
 impl Size {
-    pub fn of(pod_sets: &[Assignment]) -> Self {
+    pub fn of(pod_sets: &[PodSetAssignment]) -> Self {
         let mut hasher = DefaultHasher::new();
-        let resources = pod_sets.iter().flat_map(|pod_set| &pod_set.grants);
+        let resources = pod_sets.iter().flat_map(|pod_set| &pod_set.resources);
         resources.for_each(|assigned| (&assigned.resource, assigned.amount).hash(&mut hasher));
         Self(hasher.finish())
     }
@@ -36,7 +36,7 @@ impl Size {
 
 impl RunTimes {
     /// Records a run. Runs may be recorded in any order.
-    pub fn record(&mut self, queue: &Name, pod_sets: &[Assignment], run: PastRun) {
+    pub fn record(&mut self, queue: &Name, pod_sets: &[PodSetAssignment], run: PastRun) {
         let runs = Arc::make_mut(self.0.entry(queue.clone()).or_default());
         runs.insert(runs.partition_point(|(old, _)| old.ended_at <= run.ended_at), (run, Size::of(pod_sets)));
         // Dropping old runs one by one would move all the others each time.

@@ -7,7 +7,7 @@
 use foldhash::HashMap;
 
 use super::run_times::{PastRun, RunTimes, Size};
-use crate::{Assignment, Basis, Name};
+use crate::{EstimateBasis, Name, PodSetAssignment};
 
 /// Fewer runs than this say nothing.
 const MIN_RUNS: usize = 3;
@@ -61,10 +61,10 @@ impl RunTimeSampler {
     pub fn predict(
         &mut self,
         queue: &Name,
-        pod_sets: &[Assignment],
+        pod_sets: &[PodSetAssignment],
         limit: Option<i64>,
         elapsed: i64,
-    ) -> Option<(i64, Basis)> {
+    ) -> Option<(i64, EstimateBasis)> {
         let (size, time_limits) = (Size::of(pod_sets), limit.is_some());
         let samples = self.samples.entry((queue.clone(), size, time_limits));
         let samples = samples.or_insert_with(|| Samples::new(self.run_times.of(queue), size, time_limits));
@@ -75,6 +75,6 @@ impl RunTimeSampler {
             // A workload that has outlasted all past runs is given as long again.
             None => drawn.or((!samples.values.is_empty()).then(|| elapsed.saturating_mul(2)))?,
         };
-        Some((millis, Basis { time_limits, run_times: drawn.is_some() || !time_limits }))
+        Some((millis, EstimateBasis { time_limits, run_times: drawn.is_some() || !time_limits }))
     }
 }

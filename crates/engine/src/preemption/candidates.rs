@@ -7,7 +7,7 @@ use super::{Preemptor, Role, Victim, VictimSearch};
 use crate::config::Queue;
 use crate::quota::{Forest, VertexId};
 use crate::workloads::{EvictionOrder, WorkloadInfo};
-use crate::{Grounds, Preempts};
+use crate::{PreemptionReason, Preempts};
 
 type Boxed<'a> = Box<dyn Iterator<Item = &'a Arc<WorkloadInfo>> + 'a>;
 
@@ -32,7 +32,7 @@ impl<'a> Candidates<'a> {
         self.next = None;
     }
 
-    pub fn victim(&self, candidate: &Arc<WorkloadInfo>, reason: Grounds) -> Victim {
+    pub fn victim(&self, candidate: &Arc<WorkloadInfo>, reason: PreemptionReason) -> Victim {
         Victim::new(candidate, self.queue, Role::Chosen(reason))
     }
 }
@@ -68,7 +68,7 @@ impl<'a> VictimSearch<'a> {
                 && self.is_in_the_way(other)
                 && !preemptor.is_protected(other, queue)
         });
-        if !queue.spec.takes_turns {
+        if !queue.spec.admission_fair_sharing {
             return Box::new(candidates);
         }
         let mut heaviest_first: Vec<_> = candidates.collect();

@@ -3,7 +3,7 @@
 
 use super::candidates::{Candidates, first_to_evict};
 use super::{Victim, VictimSearch};
-use crate::Grounds;
+use crate::PreemptionReason;
 use crate::config::Queue;
 use crate::ledger::Ledger;
 use crate::quota::{Forest, VertexId};
@@ -65,21 +65,22 @@ impl VictimQueue<'_> {
         path.all(|vertex| search.borrows_contested(vertex, quota))
     }
 
-    fn reason(&self, search: &VictimSearch, candidate: &WorkloadInfo) -> Grounds {
+    fn reason(&self, search: &VictimSearch, candidate: &WorkloadInfo) -> PreemptionReason {
         let (preemptor, priority) = (search.preemptor, candidate.state.priority);
         let threshold = preemptor.queue.spec.preemption.while_borrowing;
         let is_low = Some(priority) <= threshold && priority < preemptor.shape.priority;
         match self.class {
-            Class::SameQueue => Grounds::SameQueue,
-            Class::BothBorrow if is_low => Grounds::WhileBorrowing,
-            Class::Reclaim | Class::BothBorrow => Grounds::Reclaim,
+            Class::SameQueue => PreemptionReason::InClusterQueue,
+            Class::BothBorrow if is_low => PreemptionReason::WhileBorrowing,
+            Class::Reclaim | Class::BothBorrow => PreemptionReason::Reclaim,
         }
     }
 
     /// Returns the candidates. A preemptor that will itself borrow has nothing to reclaim from another borrower.
     fn candidates<'a>(&'a self, search: VictimSearch<'a>) -> Candidates<'a> {
         let may_reclaim = search.within_nominal || self.class != Class::BothBorrow;
-        let is_allowed = move |it: &WorkloadInfo| may_reclaim || self.reason(&search, it) != Grounds::Reclaim;
+        let is_allowed =
+            move |it: &WorkloadInfo| may_reclaim || self.reason(&search, it) != PreemptionReason::Reclaim;
         Candidates::new(self.queue.vertex, search.candidates(self.queue).filter(move |it| is_allowed(it)))
     }
 }

@@ -12,9 +12,9 @@ use super::candidates::Candidates;
 use super::{Victim, VictimSearch};
 use crate::config::Queue;
 use crate::ledger::Ledger;
-use crate::quota::{Forest, Share, Usage, VertexId};
+use crate::quota::{DominantResourceShare, Forest, Usage, VertexId};
 use crate::workloads::WorkloadInfo;
-use crate::{Grounds, Strategy};
+use crate::{FairSharingStrategy, PreemptionReason};
 
 struct Attempt<'a, 'l> {
     search: &'a VictimSearch<'a>,
@@ -27,7 +27,11 @@ struct Attempt<'a, 'l> {
 }
 
 /// Finds victims. Shares alone are tried first, so that the victims are Kueue's whenever Kueue would find any.
-pub fn victims(search: &VictimSearch, strategies: &[Strategy], ledger: &mut Ledger) -> Option<Vec<Victim>> {
+pub fn victims(
+    search: &VictimSearch,
+    strategies: &[FairSharingStrategy],
+    ledger: &mut Ledger,
+) -> Option<Vec<Victim>> {
     let (first, second) = (*strategies.first()?, strategies.get(1));
     let attempt = |cohorts_reclaim, ledger: &mut Ledger| {
         let (victims, to_retry) = Default::default();
@@ -61,7 +65,7 @@ impl<'a> Attempt<'a, '_> {
     }
 
     /// Removes victims by the first strategy until the preemptor fits, and returns whether it does.
-    fn run_first(&mut self, strategy: Strategy) -> bool {
+    fn run_first(&mut self, strategy: FairSharingStrategy) -> bool {
         let search = *self.search;
         let is_reclaiming = self.covers_contested(self.ours(), search.usage);
         let (mut borrowers, own) = (search.borrowers(self.quota()), search.preemptor.queue);
@@ -80,14 +84,14 @@ impl<'a> Attempt<'a, '_> {
         while let Some(index) = self.pick_queue(&lists) {
             let list = &mut lists[index];
             let (next, reason) = if list.queue == self.ours() {
-                (list.next(), Grounds::SameQueue)
+                (list.next(), PreemptionReason::InClusterQueue)
             } else if self.is_in_non_borrowing_cohort(list.queue) {
                 list.clear();
                 continue;
             } else if is_reclaiming || self.borrows_from_our_cohort(list.queue) {
-                (list.next(), Grounds::Reclaim)
+                (list.next(), PreemptionReason::Reclaim)
             } else {
-                (self.next_to_pass(strategy, list), Grounds::FairShare)
+                (self.next_to_pass(strategy, list), PreemptionReason::FairShare)
             };
             if next.is_some_and(|candidate| self.remove(list.victim(candidate, reason))) {
                 return true;
@@ -97,7 +101,7 @@ impl<'a> Attempt<'a, '_> {
     }
 
     /// Gives each queue one more try by the second strategy, and returns whether the preemptor fits.
-    fn run_second(&mut self, strategy: Strategy) -> bool {
+    fn run_second(&mut self, strategy: FairSharingStrategy) -> bool {
         let to_retry = std::mem::take(&mut self.to_retry).into_iter();
         let mut lists =
             Vec::from_iter(to_retry.map(|(queue, first)| Candidates::new(queue, [first].into_iter())));
@@ -106,7 +110,7 @@ impl<'a> Attempt<'a, '_> {
             if let Some(candidate) = list.next()
                 && !self.is_in_non_borrowing_cohort(list.queue)
                 && self.passes(strategy, list.queue, candidate)
-                && self.remove(list.victim(candidate, Grounds::FairShare))
+                && self.remove(list.victim(candidate, PreemptionReason::FairShare))
             {
                 return true;
             }
@@ -154,7 +158,7 @@ impl<'a> Attempt<'a, '_> {
     /// Returns the next candidate that passes a strategy, and keeps the first that fails for the second strategy.
     fn next_to_pass(
         &mut self,
-        strategy: Strategy,
+        strategy: FairSharingStrategy,
         list: &mut Candidates<'a>,
     ) -> Option<&'a Arc<WorkloadInfo>> {
         let (queue, mut failed) = (list.queue, None::<&Usage>);
@@ -206,16 +210,16 @@ impl<'a> Attempt<'a, '_> {
     }
 
     /// Returns the share of our queue or one of its ancestors, with the preemptor admitted.
-    fn our_share(&self, vertex: VertexId) -> Share {
+    fn our_share(&self, vertex: VertexId) -> DominantResourceShare {
         self.quota().share_with(vertex, &self.quota().propagate(vertex, self.ours(), self.search.usage))
     }
 
-    fn passes(&self, strategy: Strategy, queue: VertexId, candidate: &WorkloadInfo) -> bool {
+    fn passes(&self, strategy: FairSharingStrategy, queue: VertexId, candidate: &WorkloadInfo) -> bool {
         let (quota, (our_side, their_side)) = (self.quota(), self.quota().sides(self.ours(), queue));
         let final_share = || quota.share_without(their_side, queue, &candidate.footprint.usage);
         match strategy {
-            Strategy::BelowInitialShare => self.our_share(our_side) < quota.share(their_side),
-            Strategy::AtMostFinalShare => self.our_share(our_side) <= final_share(),
+            FairSharingStrategy::LessThanInitialShare => self.our_share(our_side) < quota.share(their_side),
+            FairSharingStrategy::LessThanOrEqualToFinalShare => self.our_share(our_side) <= final_share(),
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::capacity::PlacementRequest;
 use crate::ledger::Ledger;
 use crate::quota::{FlavorResource, Forest, Usage, VertexId};
 use crate::workloads::WorkloadInfo;
-use crate::{Grounds, Name};
+use crate::{Name, PreemptionReason};
 
 #[derive(Clone)]
 pub struct Victim {
@@ -33,7 +33,7 @@ pub struct Victim {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// The preemptor is entitled to evict the victim.
-    Chosen(Grounds),
+    Chosen(PreemptionReason),
     PreemptedEarlier,
     /// The victim is evicted already, and takes the place of a victim that the preemptor is entitled to.
     Substitute,
@@ -132,10 +132,10 @@ impl<'a> VictimSearch<'a> {
     /// Returns whether a workload uses a contested flavor-resource, and can be stopped where it runs.
     fn is_in_the_way(&self, WorkloadInfo { name, footprint, state, .. }: &WorkloadInfo) -> bool {
         let target =
-            self.request.and_then(|request| request.target).filter(|_| self.only_on_target && !state.leaving);
+            self.request.and_then(|request| request.target).filter(|_| self.only_on_target && !state.evicted);
         self.contested.iter().any(|fr| footprint.usage.has(*fr))
             && !self.preemptor.ignored.contains(name)
-            && !(self.skips_evicted && state.leaving && !state.overdue)
+            && !(self.skips_evicted && state.evicted && !state.overdue)
             && self.preemptor.context.reachable.includes(&footprint.placement)
             && footprint
                 .placement

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use super::candidates::{Candidates, first_to_evict};
 use super::{Role, Victim, remove_all, reprieve};
-use crate::Grounds;
+use crate::PreemptionReason;
 use crate::ledger::Ledger;
 use crate::quota::VertexId;
 use crate::workloads::{Footprint, OpportunisticUsage, ReservedWorkloads, WorkloadInfo};
@@ -53,14 +53,14 @@ impl<'a> Displacer<'a> {
     fn running(&self, wanted: &Footprint, is_same_cluster: bool) -> impl Iterator<Item = Victim> {
         let list = |usage: &'a OpportunisticUsage| {
             let all = self.reserved.in_queue(&usage.queue.name);
-            Candidates::new(usage.queue.vertex, all.filter(|it| usage.includes(it) && !it.state.leaving))
+            Candidates::new(usage.queue.vertex, all.filter(|it| usage.includes(it) && !it.state.evicted))
         };
         let cluster = &wanted.placement.cluster;
         let usages = self.displaceable.iter().filter(|usage| (usage.cluster() == cluster) == is_same_cluster);
         let mut lists: Vec<_> = usages.map(list).collect();
         std::iter::from_fn(move || {
             let index = first_to_evict(&lists)?;
-            lists[index].next().map(|next| lists[index].victim(next, Grounds::Opportunistic))
+            lists[index].next().map(|next| lists[index].victim(next, PreemptionReason::Opportunistic))
         })
     }
 }
@@ -71,7 +71,7 @@ fn is_in_the_way(candidate: &Victim, queue: VertexId, wanted: &Footprint, ledger
     let has_quota = quota.root(candidate.queue) == quota.root(queue)
         && wanted.usage.iter().any(|(fr, amount)| usage.get(fr) > 0 && amount > quota.available(queue, fr));
     let has_capacity = placement.cluster == wanted.placement.cluster
-        && placement.berths.keys().any(|key| wanted.placement.berths.contains_key(key))
+        && placement.amounts.keys().any(|key| wanted.placement.amounts.contains_key(key))
         && !ledger.capacity().is_free(&wanted.placement);
     has_quota || has_capacity
 }

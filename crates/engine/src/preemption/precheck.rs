@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use crate::Amount;
 use crate::config::Queue;
-use crate::quota::{FlavorResource, Forest, Share, Usage, VertexId};
+use crate::quota::{DominantResourceShare, FlavorResource, Forest, Usage, VertexId};
 use crate::scheduler::PassContext;
 use crate::workloads::{MinShortfall, ReservedWorkloads};
 
@@ -24,7 +24,7 @@ pub struct PreemptionPrecheck<'a> {
 /// A child of a cohort that borrows, as does every vertex between the child and these queues.
 struct BorrowingSide<'a> {
     vertex: VertexId,
-    share: Share,
+    share: DominantResourceShare,
     queues: Vec<&'a Queue>,
     /// The side could lose a workload and keep its share.
     has_slack: OnceCell<bool>,

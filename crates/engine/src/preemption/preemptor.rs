@@ -7,7 +7,7 @@ use crate::config::Queue;
 use crate::quota::{FlavorResource, Forest};
 use crate::scheduler::PassContext;
 use crate::workloads::{Head, WorkloadInfo, Workloads};
-use crate::{Amount, Instant, Name, Preempts, Restraint, Shape};
+use crate::{Amount, Instant, Name, PreemptionBlocked, Preempts, Shape};
 
 pub const NOBODY: &BTreeSet<Name> = &BTreeSet::new();
 
@@ -21,7 +21,7 @@ pub struct Preemptor<'a> {
     may_borrow: bool,
     queued_at: Instant,
     /// If set, the preemptor finds no victims at all.
-    forbidden: Option<Restraint>,
+    forbidden: Option<PreemptionBlocked>,
     /// The earliest end of a minimum runtime that has protected a candidate so far.
     protected: Cell<Option<Instant>>,
 }
@@ -29,8 +29,8 @@ pub struct Preemptor<'a> {
 impl<'a> Preemptor<'a> {
     pub fn new(context: &'a PassContext, workloads: &'a Workloads, queue: &'a Queue, head: &'a Head) -> Self {
         let is_exhausted = workloads.rounds.is_exhausted(&queue.name, head.name());
-        let forbidden = (!head.shape.may_preempt).then_some(Restraint::Forbidden);
-        let forbidden = forbidden.or(is_exhausted.then_some(Restraint::OutOfRounds));
+        let forbidden = (!head.shape.may_preempt).then_some(PreemptionBlocked::Forbidden);
+        let forbidden = forbidden.or(is_exhausted.then_some(PreemptionBlocked::OutOfRounds));
         let (shape, queued_at, may_borrow) = (&head.shape, head.rank.queued_at, true);
         let (ignored, protected) = (NOBODY, Cell::new(None));
         Self { context, workloads, queue, shape, ignored, may_borrow, queued_at, forbidden, protected }
@@ -42,7 +42,7 @@ impl<'a> Preemptor<'a> {
 
     /// Restricts the workload to free quota, and to its queue's nominal quota unless it `may_borrow`.
     pub fn without_preemption(self, may_borrow: bool) -> Self {
-        Self { forbidden: Some(Restraint::Forbidden), may_borrow, ..self }
+        Self { forbidden: Some(PreemptionBlocked::Forbidden), may_borrow, ..self }
     }
 
     /// Returns what the workload could take now.
@@ -56,9 +56,9 @@ impl<'a> Preemptor<'a> {
     }
 
     /// Returns what has restricted the searches for victims so far.
-    pub fn blocked(&self) -> Option<Restraint> {
+    pub fn blocked(&self) -> Option<PreemptionBlocked> {
         let forbidden = self.forbidden.filter(|_| self.queue.spec.preemption.is_enabled());
-        forbidden.or(self.protected.get().map(Restraint::ShieldedUntil))
+        forbidden.or(self.protected.get().map(PreemptionBlocked::MinRuntimeUntil))
     }
 
     pub fn preempts_while_borrowing(&self) -> bool {
@@ -86,7 +86,7 @@ impl<'a> Preemptor<'a> {
 
     /// Returns whether a policy allows preempting a workload, by priority and age.
     pub fn outranks(&self, policy: Preempts, WorkloadInfo { state, .. }: &WorkloadInfo) -> bool {
-        let is_lower_or_newer = state.priority < self.shape.priority || state.since > self.queued_at;
+        let is_lower_or_newer = state.priority < self.shape.priority || state.queued_at > self.queued_at;
         policy.allows(self.shape.priority, state.priority)
             && (policy != Preempts::LowerOrNewer || is_lower_or_newer)
     }
@@ -95,7 +95,7 @@ impl<'a> Preemptor<'a> {
     pub fn protected_until(&self, workload: &WorkloadInfo, queue: &Queue) -> Option<Instant> {
         let (state, min_runtime) = (workload.state, queue.spec.preemption.min_runtime_millis);
         let end = state.started_at().after(min_runtime);
-        (min_runtime > 0 && self.context.now < end && !state.leaving && !workload.is_tentative).then_some(end)
+        (min_runtime > 0 && self.context.now < end && !state.evicted && !workload.is_tentative).then_some(end)
     }
 
     /// Returns whether a minimum runtime protects a candidate, and remembers that for `blocked`.

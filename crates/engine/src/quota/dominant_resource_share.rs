@@ -11,13 +11,13 @@ use crate::{Amount, to_f64};
 
 /// A weighted dominant resource share. A greater share has borrowed more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Share {
+pub struct DominantResourceShare {
     /// The vertex borrows with a weight of 0, which ranks above every other share.
     is_infinite: bool,
     thousandths: OrderedFloat<f64>,
 }
 
-impl Share {
+impl DominantResourceShare {
     /// Returns the share in thousandths, or `None` for a borrower with a weight of 0.
     pub fn exact(self) -> Option<f64> {
         (!self.is_infinite).then_some(self.thousandths.0)
@@ -41,13 +41,13 @@ impl Forest {
         }
     }
 
-    pub fn share(&self, vertex: VertexId) -> Share {
+    pub fn share(&self, vertex: VertexId) -> DominantResourceShare {
         self.share_with(vertex, &Usage::default())
     }
 
     /// Returns the share that a vertex would have with `extra` usage.
-    pub fn share_with(&self, vertex: VertexId, extra: &Usage) -> Share {
-        let Some(parent) = self.parent(vertex) else { return Share::default() };
+    pub fn share_with(&self, vertex: VertexId, extra: &Usage) -> DominantResourceShare {
+        let Some(parent) = self.parent(vertex) else { return DominantResourceShare::default() };
         let lendable = &self.vertices[parent.0].lendable;
         let mut borrowed: SmallVec<[Amount; 8]> = smallvec![0; lendable.len()];
         let mut add = |fr: FlavorResource, amount: Amount| {
@@ -64,11 +64,11 @@ impl Forest {
         let ratio = parts.map(|(part, whole)| to_f64(*part) * 1000.0 / to_f64(*whole)).fold(0.0, f64::max);
         let weight = self.vertices[vertex.0].weight.0;
         let (is_infinite, share) = if weight > 0.0 { (false, ratio / weight) } else { (ratio > 0.0, ratio) };
-        Share { is_infinite, thousandths: share.into() }
+        DominantResourceShare { is_infinite, thousandths: share.into() }
     }
 
     /// Returns the share that a vertex would have once a queue in its subtree had released this usage.
-    pub fn share_without(&self, vertex: VertexId, queue: VertexId, usage: &Usage) -> Share {
+    pub fn share_without(&self, vertex: VertexId, queue: VertexId, usage: &Usage) -> DominantResourceShare {
         self.share_with(vertex, &self.propagate(vertex, queue, &usage.map(|_, amount| -amount)))
     }
 

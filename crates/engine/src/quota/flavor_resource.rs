@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Amount, Assignment, Grant, Name, bounded};
+use crate::{Amount, Name, PodSetAssignment, ResourceAssignment, bounded};
 
 /// An interned flavor and resource. Its meaning never changes during the life of an engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,19 +34,19 @@ impl Interner {
         &self.pairs[fr.index].0
     }
 
-    pub fn intern_usage(&mut self, pod_sets: &[Assignment]) -> Usage {
-        let assigned = pod_sets.iter().flat_map(|pod_set| &pod_set.grants);
+    pub fn intern_usage(&mut self, pod_sets: &[PodSetAssignment]) -> Usage {
+        let assigned = pod_sets.iter().flat_map(|pod_set| &pod_set.resources);
         assigned.map(|it| (self.intern(&it.flavor, &it.resource), bounded(it.amount))).collect()
     }
 
     /// Returns the usage of assignments that the engine made itself, whose names are therefore interned.
-    pub fn usage(&self, pod_sets: &[Assignment]) -> Usage {
-        let entry = |Grant { resource, flavor, amount }: &Grant| {
+    pub fn usage(&self, pod_sets: &[PodSetAssignment]) -> Usage {
+        let entry = |ResourceAssignment { resource, flavor, amount }: &ResourceAssignment| {
             let resource = self.resources.get_index_of(resource)?;
             let index = self.pairs.get_index_of(&(flavor.clone(), resource))?;
             Some((FlavorResource { index, resource }, *amount))
         };
-        pod_sets.iter().flat_map(|pod_set| &pod_set.grants).filter_map(entry).collect()
+        pod_sets.iter().flat_map(|pod_set| &pod_set.resources).filter_map(entry).collect()
     }
 }
 

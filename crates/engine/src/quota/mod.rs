@@ -10,7 +10,7 @@ mod traversal;
 
 use std::collections::BTreeSet;
 
-pub use self::dominant_resource_share::Share;
+pub use self::dominant_resource_share::DominantResourceShare;
 pub use self::flavor_resource::{FlavorResource, Interner, Usage};
 use crate::{Amount, Quota, Weight, bounded};
 

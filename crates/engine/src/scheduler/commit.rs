@@ -14,7 +14,7 @@ use crate::quota::Forest;
 use crate::set_aside::{Binds, Charge, SetAside};
 use crate::workload::pod_count;
 use crate::workloads::{DeferredAdmission, Footprint, WorkloadInfo};
-use crate::{Place, Reservation};
+use crate::{Placement, QuotaReservation};
 
 /// How long a workload waits for what new victims will free, before it settles for a flavor that is free now.
 const MILLIS_BEFORE_REASSIGNING: i64 = 2_000;
@@ -77,7 +77,7 @@ fn start_in_order<'a>(
             reserve_quota(admission, state);
         } else {
             state.ledger.set_aside([set_aside]);
-            first_waiting.extend((queue.spec.strict && is_next).then_some((queue.vertex, position)));
+            first_waiting.extend((queue.spec.strict_fifo && is_next).then_some((queue.vertex, position)));
             waiting.push(admission);
         }
     }
@@ -93,7 +93,8 @@ fn not_freed_by_victims(admission: &TentativeAdmission, quota: &Forest) -> SetAs
     let freed_quota = in_tree.map(|victim| &victim.workload.footprint.usage);
     let usage = admission.has_preempted.then(|| usage.beyond(freed_quota));
     let freed = admission.all_victims().map(|victim| (-1, &victim.workload.footprint.placement));
-    let placement = (!admission.displaced.is_empty()).then(|| Place { family: None, ..placement.net(freed) });
+    let placement =
+        (!admission.displaced.is_empty()).then(|| Placement { spread_group: None, ..placement.net(freed) });
     SetAside::usage(queue, usage.unwrap_or_default(), placement.unwrap_or_default(), Binds::All)
 }
 
@@ -137,7 +138,7 @@ fn defer(admission: &TentativeAdmission) -> DeferredAdmission {
     DeferredAdmission { reservation, victims, substitutes, has_preempted }
 }
 
-fn reservation(WorkloadInfo { name, queue, footprint, .. }: &WorkloadInfo) -> Reservation {
+fn reservation(WorkloadInfo { name, queue, footprint, .. }: &WorkloadInfo) -> QuotaReservation {
     let (pod_sets, placement) = (footprint.pod_sets.clone(), footprint.placement.clone());
-    Reservation { workload: name.clone(), queue: queue.clone(), pod_sets, place: placement }
+    QuotaReservation { workload: name.clone(), queue: queue.clone(), pod_sets, placement }
 }

@@ -14,7 +14,7 @@ use crate::flavor_assigner::{FlavorAssignment, FlavorScope};
 use crate::preemption::{Victim, remove_all};
 use crate::set_aside::{Binds, SetAside};
 use crate::workloads::Head;
-use crate::{Name, Place, Shape, Why};
+use crate::{Name, PendingReason, Placement, Shape};
 
 /// Each cycle with a victim requeues the inadmissible shapes, so a burst of preemptions would cost the product of the
 /// two. Once a pass has requeued this many shapes, it requeues only when the queues have nothing else to try.
@@ -110,10 +110,10 @@ impl<'a> Cycle<'_, 'a, '_> {
         for (queue, head) in heads {
             let cursor = self.history.take_cursor(queue.vertex, head.name());
             // A head that its queue does not accept is passed over, even under StrictFIFO.
-            match (self.state.context.rejects(queue, &head), &head.shape.flaw) {
+            match (self.state.context.rejects(queue, &head), &head.shape.invalid) {
                 (Some(reason), _) => self.pass_over(&head, reason),
                 (None, Some(_)) if self.backfill.blocks_queue(queue, &head) => {}
-                (None, Some(message)) => self.pass_over(&head, Why::Flawed(message.clone())),
+                (None, Some(message)) => self.pass_over(&head, PendingReason::Invalid(message.clone())),
                 (None, None) => {
                     let assignment = self.assign(queue, &head, FlavorScope::After(&cursor));
                     entries.push(Entry { queue, head, assignment, skipped_flavors: !cursor.is_empty() });
@@ -180,23 +180,23 @@ impl<'a> Cycle<'_, 'a, '_> {
     fn retry_first(&mut self, Entry { queue, head, assignment, .. }: Entry) {
         let set_aside = SetAside::usage(queue, assignment.usage, assignment.nodes, Binds::All);
         self.state.ledger.set_aside([&set_aside]);
-        if !queue.spec.strict {
+        if !queue.spec.strict_fifo {
             self.history.set_sticky_head(queue.vertex, Some(head.rank.workload));
         }
     }
 
     /// Applies `block_admission`. A preemptor is never blocked, because the starting workload may be its victim.
     fn is_admission_blocked(&self, entry: &Entry) -> bool {
-        let is_blocking = self.state.context.config.settings.one_at_a_time;
+        let is_blocking = self.state.context.config.settings.block_admission;
         let starts_in_cycle =
             is_blocking && self.admitted.iter().any(|admitted| admitted.workload.state.starting);
         entry.assignment.victims.is_empty() && (starts_in_cycle || self.state.is_admission_blocked())
     }
 
-    fn admit(&mut self, queue: &'a Queue, head: Head, assignment: FlavorAssignment, placement: Place) {
+    fn admit(&mut self, queue: &'a Queue, head: Head, assignment: FlavorAssignment, placement: Placement) {
         let admission = TentativeAdmission::new(queue, head, assignment, placement, self.state.context.now);
         self.state.ledger.add(queue.vertex, &admission.workload.footprint);
-        if admission.victims.iter().any(|victim| !victim.workload.state.leaving) {
+        if admission.victims.iter().any(|victim| !victim.workload.state.evicted) {
             self.state.workloads.rounds.spend(&queue.name, &admission.workload.name);
         }
         if admission.has_preempted {
@@ -225,7 +225,7 @@ impl<'a> Cycle<'_, 'a, '_> {
         match reason {
             None => self.history.keep_cursor(queue.vertex, entry.head.rank.workload, entry.assignment.cursor),
             // The head fits a flavor that its cursor skipped, which may be the flavor of its backfill reservation.
-            Some(Why::Outranked) if self.backfill.has_reservations() => {}
+            Some(PendingReason::Outranked) if self.backfill.has_reservations() => {}
             Some(reason) => {
                 mark_inadmissible(self.state, self.backfill, queue, head, reason);
                 self.result.any_progress = true;
@@ -233,7 +233,7 @@ impl<'a> Cycle<'_, 'a, '_> {
         }
     }
 
-    fn pass_over(&mut self, head: &Head, reason: Why) {
+    fn pass_over(&mut self, head: &Head, reason: PendingReason) {
         self.state.workloads.pending.pass_over(head.name(), reason);
         self.result.any_progress = true;
     }

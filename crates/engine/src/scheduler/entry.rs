@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use crate::Preempts;
 use crate::config::Queue;
 use crate::flavor_assigner::{FlavorAssignment, Mode};
-use crate::quota::{Forest, Share, VertexId};
+use crate::quota::{DominantResourceShare, Forest, VertexId};
 use crate::set_aside::{Binds, SetAside};
 use crate::workloads::{Head, Rank};
 
@@ -66,7 +66,7 @@ struct Tournament {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Entrant {
     borrows: bool,
-    share: Share,
+    share: DominantResourceShare,
     rank: Rank,
     index: usize,
 }

@@ -29,7 +29,7 @@ pub use self::state::{PassContext, PassState};
 pub use self::timers::Timers;
 use crate::backfill::{BackfillReservations, Planner};
 use crate::workloads::{DeferredAdmission, OpportunisticUsage};
-use crate::{Name, Why};
+use crate::{Name, PendingReason};
 
 /// The deferred admissions of one pass, in the order in which they were made.
 type Deferred = Vec<(Name, DeferredAdmission)>;
@@ -42,7 +42,7 @@ pub fn run_pass(
 ) -> Deferred {
     let context = state.context;
     for queue in context.queues() {
-        let reasons = queue.inactive.iter().cloned().map(Why::Inactive);
+        let reasons = queue.inactive.iter().cloned().map(PendingReason::Inactive);
         reasons.for_each(|reason| state.workloads.pending.mark_all_inadmissible(&queue.name, &reason));
     }
     let (mut backfill, mut projection) = (Planner::new(backfill, context), Projection::default());

@@ -10,7 +10,7 @@ use crate::preemption::{NOBODY, Preemptor, Victim};
 use crate::quota::Usage;
 use crate::workload::pod_count;
 use crate::workloads::Head;
-use crate::{Name, Place, Restraint, Why};
+use crate::{Name, PendingReason, Placement, PreemptionBlocked};
 
 /// Returns what a head would be given. The `ignored` workloads cannot be its victims.
 pub fn nominate(
@@ -24,7 +24,7 @@ pub fn nominate(
     let mut assign_ungated = |state: &mut PassState| {
         let preemptor = Preemptor::new(state.context, state.workloads, queue, head).ignoring(ignored);
         let assignment = assign(&preemptor, scope, &mut state.ledger);
-        if let Some(Restraint::ShieldedUntil(end)) = preemptor.blocked() {
+        if let Some(PreemptionBlocked::MinRuntimeUntil(end)) = preemptor.blocked() {
             state.timers.requeue_at(&queue.name, end);
         }
         avoid_backfill(state, backfill, queue, head, scope, assignment)
@@ -37,7 +37,7 @@ pub fn nominate(
     match state.has_waived().then(|| state.for_workload(&head.shape, assign_ungated)) {
         Some(assignment) if assignment.is_admissible() && assignment.victims.is_empty() => assignment,
         None if ungated.victims.is_empty() => ungated,
-        _ => ungated.rejected(Why::PreemptionGated),
+        _ => ungated.rejected(PendingReason::PreemptionGated),
     }
 }
 
@@ -68,7 +68,7 @@ fn avoid_backfill(
         state.ledger.with_set_asides(conflicts.set_asides(), |ledger| assign(&workload, scope, ledger))
     });
     let largest = alternatives.filter(|it| it.is_admissible()).max_by_key(|it| pod_count(&it.pod_sets));
-    largest.unwrap_or_else(|| assignment.rejected(Why::KeptFor(blocker)))
+    largest.unwrap_or_else(|| assignment.rejected(PendingReason::BackfillFor(blocker)))
 }
 
 /// Returns where an assignment fits now, once its own victims and the `other_victims` have gone.
@@ -79,7 +79,7 @@ pub fn find_placement(
     head: &Head,
     assignment: &FlavorAssignment,
     other_victims: &[Victim],
-) -> Option<Place> {
+) -> Option<Placement> {
     let conflicts = Conflicts::of(backfill, queue, head, assignment, state.context.now);
     let request = assignment.request(queue, &head.shape);
     state.for_workload(&head.shape, |state| {
@@ -88,12 +88,12 @@ pub fn find_placement(
 }
 
 /// Returns why a head is pending, with all its flavors considered.
-pub fn explain(state: &mut PassState, backfill: &mut Planner, queue: &Queue, head: &Head) -> Why {
-    if let Some(message) = &head.shape.flaw {
-        return Why::Flawed(message.clone());
+pub fn explain(state: &mut PassState, backfill: &mut Planner, queue: &Queue, head: &Head) -> PendingReason {
+    if let Some(message) = &head.shape.invalid {
+        return PendingReason::Invalid(message.clone());
     }
     let is_blocked = state.is_admission_blocked();
-    let otherwise = if is_blocked { Why::OthersStarting } else { Why::Outranked };
+    let otherwise = if is_blocked { PendingReason::AdmissionBlocked } else { PendingReason::Outranked };
     nominate(state, backfill, queue, head, FlavorScope::All, NOBODY).rejection().cloned().unwrap_or(otherwise)
 }
 
@@ -103,19 +103,19 @@ pub fn mark_inadmissible(
     backfill: &mut Planner,
     queue: &Queue,
     head: &Head,
-    reason: Why,
+    reason: PendingReason,
 ) {
     let (now, pending) = (state.context.now, &mut state.workloads.pending);
     let conflicts = Conflicts::new(backfill, queue, head, true, Some(now));
     let blocker = conflicts.blocker(&Usage::default());
     match (&reason, blocker.map(|blocker| (blocker, pending.reason(head.name())))) {
-        (Why::KeptFor(_), _) => {
+        (PendingReason::BackfillFor(_), _) => {
             let max_limit = conflicts.latest_start().map_or(-1, |start| start.0.saturating_sub(now.0));
             pending.pass_to_shorter(&head.rank, max_limit, reason);
         }
         // Keep the old kind of reason, or each reservation that is served would change every reason twice.
-        (_, Some((blocker, Some(Why::KeptFor(_))))) if reason.is_crowding() => {
-            pending.mark_inadmissible(head.name(), Why::KeptFor(blocker.clone()));
+        (_, Some((blocker, Some(PendingReason::BackfillFor(_))))) if reason.is_contention() => {
+            pending.mark_inadmissible(head.name(), PendingReason::BackfillFor(blocker.clone()));
         }
         _ => return pending.mark_inadmissible(head.name(), reason),
     }

@@ -132,7 +132,7 @@ impl<'a> SkippedQueue<'a> {
 
 /// Returns the shortfall of a queue that may be skipped. Physical capacity may change a reason though quota does not.
 fn min_shortfall(queue: &Queue, state: &mut PassState) -> Option<Arc<MinShortfall>> {
-    let is_plain = !queue.spec.strict && !queue.uses_capacity();
+    let is_plain = !queue.spec.strict_fifo && !queue.uses_capacity();
     let ([group], true) = (&queue.flavor_groups[..], is_plain) else { return None };
     let available = |fr| state.ledger.quota().available(queue.vertex, fr);
     state.workloads.pending.min_shortfall(&queue.name, group, &available)

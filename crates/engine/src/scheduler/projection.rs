@@ -10,7 +10,7 @@ use crate::config::Queue;
 use crate::flavor_assigner::FlavorAssignment;
 use crate::preemption::{Displacer, Role, Victim, remove_all};
 use crate::workloads::{Footprint, Head, OpportunisticUsage, WorkloadInfo};
-use crate::{Instant, Name, Place, Preemption, Tenure};
+use crate::{Instant, Name, Placement, Preemption, ReservationState};
 
 /// A workload that has quota in the projection.
 pub struct TentativeAdmission<'a> {
@@ -30,18 +30,18 @@ impl<'a> TentativeAdmission<'a> {
         queue: &'a Queue,
         head: Head,
         assignment: FlavorAssignment,
-        placement: Place,
+        placement: Placement,
         now: Instant,
     ) -> Self {
         let has_preempted = assignment.awaits_others();
         let FlavorAssignment { usage, pod_sets, victims, .. } = assignment;
-        let state = Tenure::new(head.shape.priority, head.rank.queued_at, head.time_limit, now);
+        let state = ReservationState::new(head.shape.priority, head.rank.queued_at, head.time_limit, now);
         let workload = Arc::new(WorkloadInfo {
             name: head.name().clone(),
             queue: queue.name.clone(),
             local_queue: head.shape.local_queue.clone(),
             footprint: Arc::new(Footprint { usage, placement, pod_sets }),
-            state: Tenure { starting: !has_preempted, ..state },
+            state: ReservationState { starting: !has_preempted, ..state },
             is_tentative: true,
         });
         Self { queue, head, workload, victims, displaced: Vec::new(), has_preempted }
@@ -51,7 +51,7 @@ impl<'a> TentativeAdmission<'a> {
         self.victims.iter().chain(&self.displaced)
     }
 
-    pub fn placement(&self) -> &Place {
+    pub fn placement(&self) -> &Placement {
         &self.workload.footprint.placement
     }
 }
@@ -108,10 +108,10 @@ impl<'a> Projection<'a> {
     }
 
     fn record_preemption(&mut self, Victim { workload, role, .. }: &Victim, preemptor: &WorkloadInfo) {
-        if let (Role::Chosen(reason), false) = (*role, workload.state.leaving) {
+        if let (Role::Chosen(reason), false) = (*role, workload.state.evicted) {
             let [victim, preemptor, queue] =
                 [&workload.name, &preemptor.name, &preemptor.queue].map(Name::clone);
-            self.preemptions.insert(victim.clone(), Preemption { victim, preemptor, queue, grounds: reason });
+            self.preemptions.insert(victim.clone(), Preemption { victim, preemptor, queue, reason });
         }
     }
 
@@ -164,7 +164,7 @@ impl<'a> Projection<'a> {
             state.remove_reserved(&admission.workload);
             for victim in admission.all_victims() {
                 let mut workload = WorkloadInfo::clone(&victim.workload);
-                workload.state.leaving = true;
+                workload.state.evicted = true;
                 state.add_reserved(Arc::new(workload));
             }
         }

@@ -52,12 +52,12 @@ fn refit<'a>(
 ) -> Option<TentativeAdmission<'a>> {
     let (context, earlier) = (state.context, deferred.reservation.as_ref());
     let queue = context.queue(state.workloads.pending.queue_of(head.name())?)?;
-    (context.rejects(queue, head).is_none() && head.shape.flaw.is_none()).then_some(())?;
+    (context.rejects(queue, head).is_none() && head.shape.invalid.is_none()).then_some(())?;
     let (victims, displaced) = remaining_victims(deferred, displaceable, state);
     // A restored admission goes to the worker of its victims.
     let of_victims = victims.iter().chain(&displaced).find_map(|it| it.workload.footprint.placement.target());
     let of_victims = of_victims.map(|target| TargetCluster { trial: true, ..target });
-    let target = earlier.map_or(of_victims, |earlier| earlier.place.target());
+    let target = earlier.map_or(of_victims, |earlier| earlier.placement.target());
 
     remove_all(&victims, &mut state.ledger);
     let preemptor = Preemptor::new(context, state.workloads, queue, head).without_preemption(true);
@@ -66,7 +66,7 @@ fn refit<'a>(
     let reduction = reduction.try_into().unwrap_or(u32::MAX);
     let assignment = assign_quota(&preemptor, scope, reduction, &mut state.ledger);
     let request = assignment.fits().then(|| assignment.request(queue, &head.shape).at(target.as_ref()))?;
-    let nodes = earlier.map_or(&assignment.nodes, |earlier| &earlier.place);
+    let nodes = earlier.map_or(&assignment.nodes, |earlier| &earlier.placement);
     let placement = state.ledger.fit(request, &assignment.usage, nodes)?;
 
     let mut tentative = TentativeAdmission::new(queue, head.clone(), assignment, placement, context.now);
@@ -84,7 +84,7 @@ fn remaining_victims(
 ) -> (Vec<Victim>, Vec<Victim>) {
     let (mut victims, mut displaced, reserved) = (Vec::new(), Vec::new(), &state.workloads.reserved);
     for (name, role) in deferred.roles() {
-        let Some(workload) = reserved.get(name).filter(|workload| workload.state.leaving) else { continue };
+        let Some(workload) = reserved.get(name).filter(|workload| workload.state.evicted) else { continue };
         let is_reachable = state.context.reachable.includes(&workload.footprint.placement);
         let is_awaited = !workload.state.overdue || role != Role::Substitute && is_reachable;
         let queue = state.context.queue(&workload.queue).filter(|_| is_awaited);

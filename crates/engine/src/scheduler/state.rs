@@ -9,7 +9,7 @@ use crate::ledger::Ledger;
 use crate::quota::VertexId;
 use crate::set_aside::{SetAside, Subject};
 use crate::workloads::{Head, OpportunisticUsage, WorkloadInfo, Workloads};
-use crate::{Instant, Outcome, Shape, Why};
+use crate::{Instant, Outcome, PendingReason, Shape};
 
 /// What stays fixed during a pass. A pass covers either the regular or the opportunistic queues of a scheduling group.
 pub struct PassContext<'a> {
@@ -59,7 +59,7 @@ impl<'a> PassContext<'a> {
         self.config.settings.fair_sharing.is_some()
     }
 
-    pub fn rejects(&self, queue: &Queue, head: &Head) -> Option<Why> {
+    pub fn rejects(&self, queue: &Queue, head: &Head) -> Option<PendingReason> {
         queue.rejects(&head.shape, &self.config.specs)
     }
 }
@@ -133,7 +133,7 @@ impl<'a> PassState<'a> {
     }
 
     pub(super) fn is_admission_blocked(&self) -> bool {
-        self.context.config.settings.one_at_a_time && self.workloads.reserved.any_starting()
+        self.context.config.settings.block_admission && self.workloads.reserved.any_starting()
     }
 
     pub(super) fn add_reserved(&mut self, workload: Arc<WorkloadInfo>) {

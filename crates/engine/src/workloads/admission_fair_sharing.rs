@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::ReservedWorkloads;
 use crate::config::Config;
 use crate::quota::Usage;
-use crate::{Decay, Instant, LocalQueueId, Name};
+use crate::{AdmissionFairSharing, Instant, LocalQueueId, Name};
 
 /// An average below this is dropped, because a status cannot store anything smaller.
 const NEGLIGIBLE: f64 = 1e-9;
@@ -20,7 +20,7 @@ type Amounts = BTreeMap<Name, f64>;
 
 /// A LocalQueue's average usage at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sample {
+pub struct UsageSample {
     /// The average of each resource, in its smallest unit.
     pub consumed: Amounts,
     pub at: Instant,
@@ -28,7 +28,7 @@ pub struct Sample {
 
 #[derive(Default)]
 struct Average {
-    sample: Sample,
+    sample: UsageSample,
     /// What has been in use since the sample, if that is known.
     in_use: Option<Amounts>,
     /// What has been admitted since the sample, and so owes the entry penalty.
@@ -42,7 +42,7 @@ pub struct UsageAverages {
     next_tick: Option<Instant>,
 }
 
-impl Decay {
+impl AdmissionFairSharing {
     /// Returns the fraction of the average that the usage over this many milliseconds replaces.
     fn alpha(&self, millis: i64) -> f64 {
         let half_lives = millis.max(0) as f64 / self.half_life_millis as f64;
@@ -63,15 +63,15 @@ fn add(sum: &mut Amounts, factor: f64, more: &Amounts) {
 }
 
 impl UsageAverages {
-    pub fn restore(&mut self, id: LocalQueueId, sample: Sample) {
+    pub fn restore(&mut self, id: LocalQueueId, sample: UsageSample) {
         self.averages.insert(id, Average { sample, ..Average::default() });
     }
 
-    pub fn samples(&self) -> impl Iterator<Item = (&LocalQueueId, &Sample)> {
+    pub fn samples(&self) -> impl Iterator<Item = (&LocalQueueId, &UsageSample)> {
         self.averages.iter().map(|(id, average)| (id, &average.sample))
     }
 
-    pub fn sample(&self, id: &LocalQueueId) -> Option<&Sample> {
+    pub fn sample(&self, id: &LocalQueueId) -> Option<&UsageSample> {
         self.averages.get(id).map(|average| &average.sample)
     }
 
@@ -97,7 +97,8 @@ impl UsageAverages {
         self.next_tick.get_or_insert(now.after(afs.interval_millis.max(1)));
         let totals = all.local_queue_totals(id);
         let current = totals.map(|totals| by_resource(&totals.admitted_usage, config)).unwrap_or_default();
-        let fresh = || Average { sample: Sample { at: now, consumed: Amounts::new() }, ..Average::default() };
+        let fresh =
+            || Average { sample: UsageSample { at: now, consumed: Amounts::new() }, ..Average::default() };
         let Average { sample, in_use, entered } = self.averages.entry(id.clone()).or_insert_with(fresh);
         let (alpha, mut consumed) = (afs.alpha(now.0.saturating_sub(sample.at.0)), Amounts::new());
         if afs.half_life_millis > 0 {
@@ -106,7 +107,7 @@ impl UsageAverages {
             add(&mut consumed, afs.alpha(afs.interval_millis), entered);
         }
         consumed.retain(|_, amount| *amount >= NEGLIGIBLE);
-        (*sample, *in_use, *entered) = (Sample { consumed, at: now }, Some(current), Amounts::new());
+        (*sample, *in_use, *entered) = (UsageSample { consumed, at: now }, Some(current), Amounts::new());
     }
 
     /// Returns the figure that orders a LocalQueue under AFS. Quota that is reserved but not admitted pays the penalty.

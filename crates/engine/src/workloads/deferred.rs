@@ -9,12 +9,12 @@ use crate::config::{Config, GroupId};
 use crate::preemption::Role;
 use crate::quota::Usage;
 use crate::set_aside::{Binds, SetAside};
-use crate::{Name, Place, Reservation};
+use crate::{Name, Placement, QuotaReservation};
 
 #[derive(Default)]
 pub struct DeferredAdmission {
     /// `None` for an admission that was restored from its victims after a restart, until its next pass.
-    pub reservation: Option<Reservation>,
+    pub reservation: Option<QuotaReservation>,
     /// The victims that still had their quota in the latest pass.
     pub victims: Vec<Name>,
     /// Workloads that were evicted for other reasons, and that the preemptor waits for instead of further victims.
@@ -25,7 +25,7 @@ pub struct DeferredAdmission {
 
 impl DeferredAdmission {
     pub fn cluster(&self) -> Option<&Name> {
-        self.reservation.as_ref()?.place.cluster.as_ref()
+        self.reservation.as_ref()?.placement.cluster.as_ref()
     }
 
     pub fn roles(&self) -> impl Iterator<Item = (&Name, Role)> {
@@ -55,7 +55,7 @@ impl DeferredAdmissions {
         self.0.values().flat_map(DeferredAdmission::awaited)
     }
 
-    pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
+    pub fn reservations(&self) -> impl Iterator<Item = &QuotaReservation> {
         self.0.values().filter_map(|admission| admission.reservation.as_ref())
     }
 
@@ -88,7 +88,7 @@ impl DeferredAdmissions {
     /// Opportunistic victims are not subtracted, because the other passes do not count their usage.
     pub fn capacity_set_asides(&self, reserved: &ReservedWorkloads, config: &Config) -> Vec<SetAside> {
         let set_aside = |admission: &DeferredAdmission| {
-            let Reservation { queue, place: placement, .. } = admission.reservation.as_ref()?;
+            let QuotaReservation { queue, placement, .. } = admission.reservation.as_ref()?;
             let queue = config.queue(queue).filter(|_| placement.is_specific())?;
             let awaited = admission.awaited().filter_map(|name| reserved.get(name));
             let freed = awaited
@@ -102,10 +102,10 @@ impl DeferredAdmissions {
 
     /// Returns the quota that the admissions of one scheduling group keep from its opportunistic workloads.
     pub fn quota_set_asides(&self, group: GroupId, config: &Config) -> impl Iterator<Item = SetAside> {
-        self.reservations().filter_map(move |Reservation { queue, pod_sets, .. }| {
+        self.reservations().filter_map(move |QuotaReservation { queue, pod_sets, .. }| {
             let queue = config.queue(queue).filter(|queue| queue.group == group)?;
             let usage = config.interner.usage(pod_sets);
-            Some(SetAside::usage(queue, usage, Place::default(), Binds::Opportunistic))
+            Some(SetAside::usage(queue, usage, Placement::default(), Binds::Opportunistic))
         })
     }
 }

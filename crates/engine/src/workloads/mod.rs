@@ -6,8 +6,8 @@ mod opportunistic;
 mod pending;
 mod reserved;
 
-pub use self::admission_fair_sharing::Sample;
 use self::admission_fair_sharing::UsageAverages;
+pub use self::admission_fair_sharing::UsageSample;
 pub use self::deferred::{DeferredAdmission, DeferredAdmissions};
 pub use self::opportunistic::OpportunisticUsage;
 pub use self::pending::{Head, MinShortfall, PendingQueues, Rank};

@@ -12,7 +12,7 @@ use crate::capacity::Capacity;
 use crate::config::{Config, GroupId, Queue};
 use crate::set_aside::{Binds, Charge, SetAside, Subject};
 use crate::workload::pod_count;
-use crate::{Amount, Assignment, Name, bounded};
+use crate::{Amount, Name, PodSetAssignment, bounded};
 
 /// For each opportunistic queue, the sum of its workloads on each worker, and in this cluster.
 #[derive(Default)]
@@ -62,17 +62,17 @@ impl OpportunisticSums {
         let sum = Arc::make_mut(sums.entry(footprint.placement.cluster.clone()).or_default());
         sum.placement.cluster.clone_from(&footprint.placement.cluster);
         sum.usage.count(&footprint.usage, sign);
-        for (key, amount) in &footprint.placement.berths {
-            let total = sum.placement.berths.entry(key.clone()).or_default();
+        for (key, amount) in &footprint.placement.amounts {
+            let total = sum.placement.amounts.entry(key.clone()).or_default();
             *total += sign * bounded(*amount);
             if *total == 0 {
-                sum.placement.berths.remove(key);
+                sum.placement.amounts.remove(key);
             }
         }
         let pods =
             Amount::from(pod_count(&sum.pod_sets)) + sign * Amount::from(pod_count(&footprint.pod_sets));
         let count = pods.try_into().unwrap_or(0);
-        sum.pod_sets = vec![Assignment { name: queue.clone(), count, grants: Vec::new() }];
+        sum.pod_sets = vec![PodSetAssignment { name: queue.clone(), count, resources: Vec::new() }];
     }
 }
 

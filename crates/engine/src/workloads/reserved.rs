@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::opportunistic::OpportunisticSums;
 use crate::quota::Usage;
-use crate::{Assignment, Instant, LocalQueueId, Name, Place, Tenure};
+use crate::{Instant, LocalQueueId, Name, Placement, PodSetAssignment, ReservationState};
 
 /// A workload that has quota.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub struct WorkloadInfo {
     pub queue: Name,
     pub local_queue: LocalQueueId,
     pub footprint: Arc<Footprint>,
-    pub state: Tenure,
+    pub state: ReservationState,
     /// The workload exists only in the projection of a scheduling pass, so preempting it stops nothing.
     pub is_tentative: bool,
 }
@@ -27,8 +27,8 @@ pub struct WorkloadInfo {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Footprint {
     pub usage: Usage,
-    pub placement: Place,
-    pub pod_sets: Vec<Assignment>,
+    pub placement: Placement,
+    pub pod_sets: Vec<PodSetAssignment>,
 }
 
 /// Lower is preempted first: the lowest priority, and then the most recent quota reservation.
@@ -149,7 +149,7 @@ impl ReservedWorkloads {
         if let Some(end) = state.ends_by() {
             self.by_end.entry(queue.clone()).or_default().insert((end, name.clone()), workload.clone());
         }
-        self.evicted.extend(state.leaving.then(|| (name.clone(), workload.clone())));
+        self.evicted.extend(state.evicted.then(|| (name.clone(), workload.clone())));
         self.by_name.insert(name.clone(), workload);
     }
 

@@ -9,10 +9,13 @@ const HOUR: i64 = 60 * MINUTE;
 
 /// LocalQueues `x` and `y` local_spec one ClusterQueue.
 fn shared(spec: QueueSpec) -> World {
-    let decay =
-        Decay { half_life_millis: 168 * HOUR, interval_millis: 5 * MINUTE, weights: Default::default() };
-    let mut world = World::with(Settings { recent_usage: Some(decay), ..Settings::default() });
-    world.declare("q", QueueSpec { takes_turns: true, ..spec });
+    let decay = AdmissionFairSharing {
+        half_life_millis: 168 * HOUR,
+        interval_millis: 5 * MINUTE,
+        weights: Default::default(),
+    };
+    let mut world = World::with(Settings { admission_fair_sharing: Some(decay), ..Settings::default() });
+    world.declare("q", QueueSpec { admission_fair_sharing: true, ..spec });
     ["x", "y"]
         .into_iter()
         .for_each(|name| _ = world.apply(Event::LocalQueue(local_queue(name), Some(pointing_to("q")))));

@@ -7,7 +7,7 @@ use crate::fleet_helpers::*;
 use crate::world::*;
 
 pub fn backfilling(spec: QueueSpec) -> QueueSpec {
-    QueueSpec { books_after: Some(100), ..spec }
+    QueueSpec { backfill_after: Some(100), ..spec }
 }
 
 /// Of 8 CPU, 2 are free. `large` has the reservation and needs 6, which it gets at 1,000 with 1 to spare.
@@ -25,7 +25,7 @@ fn with_reservation(spec: QueueSpec) -> World {
 impl World {
     /// Describes a queue's backfill reservation as `workload@cluster by time`.
     fn reserved(&self, queue: &str) -> String {
-        let Some(reservation) = self.engine.booking(queue) else { return String::new() };
+        let Some(reservation) = self.engine.backfill_reservation(queue) else { return String::new() };
         let cluster = reservation.cluster().map(|it| format!("@{it}")).unwrap_or_default();
         let time = reservation.starts_by.map(|it| format!(" by {}", it.0)).unwrap_or_default();
         format!("{}{cluster}{time}", reservation.workload())
@@ -42,7 +42,7 @@ fn with_no_limits_whatever_comes_free_is_kept_once_it_has_waited() {
     assert_eq!(world.at(105).finish("a1").finish("a2").admitted(), "");
     assert_eq!(
         (world.reserved("q"), world.reason("b1")),
-        ("large".into(), Some(&Why::KeptFor("large".into())))
+        ("large".into(), Some(&PendingReason::BackfillFor("large".into())))
     );
     assert_eq!(world.submit_for("short", shape("q", 1), 1).admitted(), "", "nothing is known to be in time");
     assert_eq!(world.finish("a3").finish("b0").admitted(), "large");
@@ -52,7 +52,7 @@ fn with_no_limits_whatever_comes_free_is_kept_once_it_has_waited() {
 #[test]
 fn a_later_workload_starts_if_it_ends_in_time_or_takes_what_is_to_spare() {
     for strict in [false, true] {
-        let mut world = with_reservation(QueueSpec { strict, ..queue(8) });
+        let mut world = with_reservation(QueueSpec { strict_fifo: strict, ..queue(8) });
         assert_eq!(world.reserved("q"), "large by 1000");
         assert_eq!(world.submit("wide", shape("q", 2)).submit_for("late", shape("q", 2), 801).admitted(), "");
         world.submit_many("endless", 2, shape("q", 1)).submit_for("long", shape("q", 1), 801);
@@ -163,7 +163,7 @@ fn a_workload_that_waits_for_victims_is_not_taken_to_end_in_time() {
 
     let mut world = with_victims(1, 4);
     assert_eq!(world.submit_for("heir", shape("a", 1), 700).admitted(), "urgent>b0");
-    assert_eq!(world.reason("heir"), Some(&Why::Held));
+    assert_eq!(world.reason("heir"), Some(&PendingReason::Deferred));
     assert_eq!(world.at(400).finish("b0").admitted(), "urgent");
 }
 
@@ -197,7 +197,7 @@ fn a_later_workload_takes_another_flavor_or_fewer_pods() {
     (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (3, Some(1));
     assert_eq!(world.at(200).submit("elastic", elastic).admitted(), "elastic");
     let given = &world.given["elastic"].pod_sets[0];
-    assert_eq!((given.count, &*given.grants[0].flavor), (1, "y"));
+    assert_eq!((given.count, &*given.resources[0].flavor), (1, "y"));
 }
 
 /// Each worker fits 4. East runs `a0` and `a2`, and west `a1` and `a3`. `large` needs a whole worker.
@@ -229,7 +229,7 @@ fn capacity_is_kept_on_the_one_worker_that_has_it_soonest() {
 fn with_no_limits_a_reservation_stays_on_its_worker() {
     let mut world = on_workers([None; 4], visible(4));
     let (reserved, kept) =
-        (world.reserved("q"), world.engine.booking("q").unwrap().cluster().unwrap().clone());
+        (world.reserved("q"), world.engine.backfill_reservation("q").unwrap().cluster().unwrap().clone());
     for round in 0..4 {
         let name = format!("b{round}");
         assert!(!world.at(300 + round).submit(&name, job(1)).admitted().ends_with(&*kept));
@@ -271,7 +271,7 @@ fn on_one_worker() -> World {
 #[test]
 fn a_reservation_outlasts_a_short_use_of_its_worker_by_others_and_not_a_long_one() {
     let mut world = on_one_worker();
-    let others = |cpu| Event::Others("east".into(), cpu_there(cpu));
+    let others = |cpu| Event::ExternalUsage("east".into(), cpu_there(cpu));
     assert_eq!(world.at(200).submit("small", job(1)).admitted(), "");
     assert_eq!(world.apply(others(1)).admitted(), "");
     assert_eq!(world.at(300).apply(others(0)).admitted(), "");
@@ -283,7 +283,7 @@ fn a_reservation_outlasts_a_short_use_of_its_worker_by_others_and_not_a_long_one
 #[test]
 fn a_strict_queue_of_another_tree_is_woken_when_the_reservation_goes() {
     let mut world = on_one_worker();
-    world.cohort("all", None, 9).declare("a", to_fleet(QueueSpec { strict: true, ..member("all", 0) }));
+    world.cohort("all", None, 9).declare("a", to_fleet(QueueSpec { strict_fifo: true, ..member("all", 0) }));
     world.at(200).decide();
     assert_eq!(world.submit("borrower", shape_in("a", 1, 0)).admitted(), "");
     world.finish("large").decide();
@@ -305,7 +305,7 @@ fn a_workload_that_is_entitled_to_gathered_capacity_takes_it_from_the_youngest_r
 #[test]
 fn a_reservation_moves_only_once_others_have_been_in_its_way_for_a_while() {
     let mut world = on_workers([Some(300_000), Some(400_000), Some(900_000), Some(800_000)], visible(4));
-    let others = |cpu| Event::Others("west".into(), cpu_there(cpu));
+    let others = |cpu| Event::ExternalUsage("west".into(), cpu_there(cpu));
     for (now, cpu, reserved) in
         [(200, 1, "west"), (300, 0, "west by 800000"), (400, 1, "west"), (60_400, 1, "east by 900000")]
     {

@@ -84,7 +84,7 @@ impl Case {
         for (name, &(books_after, strict, limit, inner)) in QUEUES.into_iter().zip(&self.queues) {
             let member = member(if inner { "inner" } else { "all" }, 0);
             let groups = quotas(&|_| Quota { borrowing_limit: limit, ..owning(self.nominal) });
-            let spec = QueueSpec { books_after, strict, groups, ..member };
+            let spec = QueueSpec { backfill_after: books_after, strict_fifo: strict, groups, ..member };
             world.declare(name, if self.workers.is_empty() { spec } else { to_fleet(spec) });
         }
         world.engine
@@ -92,7 +92,7 @@ impl Case {
 
     /// Calls `watch` after each moment, and returns when each job started.
     fn play(&self, mut watch: impl FnMut(&Engine, &Starts, Instant)) -> Starts<'_> {
-        let (mut playback, mut starts) = (Playback::new(self.engine()), Starts(&self.jobs, BTreeMap::new()));
+        let (mut playback, mut starts) = (Simulator::new(self.engine()), Starts(&self.jobs, BTreeMap::new()));
         let arrivals =
             self.jobs.iter().scan(0, |time, job| Some(Instant(*time + job.after)).inspect(|at| *time = at.0));
         let mut arrivals = arrivals.enumerate().peekable();
@@ -111,18 +111,18 @@ impl Case {
 
 struct Starts<'a>(&'a [Job], BTreeMap<usize, Instant>);
 
-impl Script<usize> for Starts<'_> {
-    fn started(&mut self, index: &usize, _: &Reservation, _: Option<i64>, now: Instant) -> Option<i64> {
+impl JobModel<usize> for Starts<'_> {
+    fn started(&mut self, index: &usize, _: &QuotaReservation, _: Option<i64>, now: Instant) -> Option<i64> {
         assert_eq!(self.1.insert(*index, now), None);
         Some(self.0[*index].runs_for)
     }
 
-    fn stopped(&mut self, _: &usize, how: Stop, _: Instant) {
-        assert_eq!(how, Stop::Finished);
+    fn stopped(&mut self, _: &usize, how: StopReason, _: Instant) {
+        assert_eq!(how, StopReason::Finished);
     }
 }
 
-fn index(reservation: &Booking) -> usize {
+fn index(reservation: &BackfillReservation) -> usize {
     reservation.workload().parse().unwrap()
 }
 
@@ -134,7 +134,8 @@ fn with_truthful_limits_no_backfilled_workload_delays_a_reservation() {
         for_all(case(limited), |case| {
             let (mut planned, mut reserved) = (BTreeMap::new(), BTreeMap::<usize, Instant>::new());
             let starts = case.play(|engine, _, now| {
-                let reservations: Vec<_> = QUEUES.iter().filter_map(|queue| engine.booking(queue)).collect();
+                let reservations: Vec<_> =
+                    QUEUES.iter().filter_map(|queue| engine.backfill_reservation(queue)).collect();
                 let made: Vec<_> =
                     reservations.iter().map(|it| *reserved.entry(index(it)).or_insert(now)).collect();
                 let is_oldest = |time: &Instant| made.iter().filter(|other| *other <= time).count() == 1;
@@ -167,7 +168,11 @@ fn with_exact_limits_or_none_the_first_reserved_job_starts_as_soon_as_if_nothing
             }
             let mut first = None;
             let with_all = case.play(|engine, _, _| {
-                first = first.or(QUEUES.iter().filter_map(|queue| engine.booking(queue)).map(index).min());
+                first = first.or(QUEUES
+                    .iter()
+                    .filter_map(|queue| engine.backfill_reservation(queue))
+                    .map(index)
+                    .min());
             });
             let Some(first) = first else { return 0 };
             let alone = Case { jobs: case.jobs[..=first].to_vec(), ..case.clone() };
@@ -203,13 +208,15 @@ fn no_reservation_blocks_another_queue_within_its_nominal_quota_or_a_higher_prio
                 |queue| running.iter().filter(|it| it.0.queue == queue).map(|it| it.0.cpu).sum::<Amount>();
             let free = case.flavors[0] + 3 * case.nominal - (0..3).map(used).sum::<Amount>();
             for (number, job) in case.jobs.iter().enumerate() {
-                let own = engine.booking(QUEUES[job.queue]).map(|it| case.jobs[index(it)].priority);
+                let own =
+                    engine.backfill_reservation(QUEUES[job.queue]).map(|it| case.jobs[index(it)].priority);
                 let is_exempt =
                     own.is_none_or(|it| it < job.priority) && used(job.queue) + job.cpu <= case.nominal;
-                let waits = engine.why(&format!("{number:02}")).is_some();
+                let waits = engine.pending_reason(&format!("{number:02}")).is_some();
                 assert!(!(waits && is_exempt && job.cpu <= free), "job {number} at {now:?}");
             }
-            reserved_moments += usize::from(QUEUES.iter().any(|queue| engine.booking(queue).is_some()));
+            reserved_moments +=
+                usize::from(QUEUES.iter().any(|queue| engine.backfill_reservation(queue).is_some()));
         });
         reserved_moments
     });

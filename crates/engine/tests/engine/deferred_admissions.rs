@@ -17,7 +17,7 @@ fn half_freed(settings: Settings) -> World {
     world.submit("idle", shape("third", 4)).submit("big", shape("owner", 8));
     assert_eq!(world.admitted(), "big>v0 big>v1");
     assert_eq!(world.stop("v0").admitted(), "");
-    assert_eq!(world.reason("big"), Some(&Why::Held));
+    assert_eq!(world.reason("big"), Some(&PendingReason::Deferred));
     world
 }
 
@@ -37,9 +37,15 @@ fn a_deferred_admission_ends_when_its_workload_goes_or_can_no_longer_fit() {
     for (event, admitted) in [
         (Event::Workload("big".into(), None), "v0"),
         (Event::LocalQueue(local_queue("owner"), Some(stopped)), "v0"),
-        (Event::Queue("owner".into(), Some(QueueSpec { namespaces: None, ..member("all", 8) })), "v0"),
         (
-            Event::Queue("owner".into(), Some(QueueSpec { halt: Some(Halt::Stopped), ..member("all", 8) })),
+            Event::Queue("owner".into(), Some(QueueSpec { namespace_selector: None, ..member("all", 8) })),
+            "v0",
+        ),
+        (
+            Event::Queue(
+                "owner".into(),
+                Some(QueueSpec { disabled: Some(DisabledReason::Stopped), ..member("all", 8) }),
+            ),
             "v0",
         ),
         (Event::Queue("owner".into(), Some(member("all", 7))), ""),
@@ -47,8 +53,8 @@ fn a_deferred_admission_ends_when_its_workload_goes_or_can_no_longer_fit() {
     ] {
         let mut world = half_freed(Settings::default());
         assert_eq!(world.apply(event.clone()).admitted(), admitted, "{event:?}");
-        assert_eq!(world.engine.holds().count(), 0, "{event:?}");
-        assert_ne!(world.reason("big"), Some(&Why::Held));
+        assert_eq!(world.engine.deferred_admissions().count(), 0, "{event:?}");
+        assert_ne!(world.reason("big"), Some(&PendingReason::Deferred));
     }
 }
 
@@ -66,7 +72,7 @@ fn a_restarted_engine_restores_a_deferred_admission_from_its_victims() {
     let mut world = World::default();
     declare(&mut world).submit_many("v", 2, shape("borrower", 4)).submit("big", shape("owner", 8));
     world.given = before.given;
-    world.report("v1", |state| state.leaving = true);
+    world.report("v1", |state| state.evicted = true);
     // Without the deferred admission, `big` would have to preempt again to get its quota, and it may not.
     world.declare("owner", preempting(8, Never, Never));
     assert_eq!(world.apply(Event::Preempted { victim: "v1".into(), preemptor: "big".into() }).admitted(), "");
@@ -94,7 +100,7 @@ fn what_a_large_victim_leaves_over_is_given_out_with_no_further_eviction() {
 fn nothing_passes_a_deferred_head_in_a_strict_queue() {
     for (strict, passed) in [(false, "small"), (true, "")] {
         let mut world = World::default();
-        world.declare("q", QueueSpec { strict, ..preempting(5, LowerPriority, Never) });
+        world.declare("q", QueueSpec { strict_fifo: strict, ..preempting(5, LowerPriority, Never) });
         world.submit("low", shape("q", 4)).admitted();
         assert_eq!(world.submit("high", ranked("q", 4, 1)).admitted(), "high>low");
         assert_eq!(world.submit("small", shape("q", 1)).admitted(), passed);
@@ -105,7 +111,7 @@ fn nothing_passes_a_deferred_head_in_a_strict_queue() {
 #[test]
 fn a_deferred_workload_does_not_block_a_higher_priority_in_a_strict_queue() {
     let mut world = World::default();
-    world.declare("q", QueueSpec { strict: true, ..preempting(6, LowerPriority, Never) });
+    world.declare("q", QueueSpec { strict_fifo: true, ..preempting(6, LowerPriority, Never) });
     world.submit("low", shape("q", 4)).admitted();
     assert_eq!(world.submit("mid", ranked("q", 4, 1)).admitted(), "mid>low");
     assert_eq!(world.submit("top", ranked("q", 2, 2)).admitted(), "top");
@@ -123,10 +129,10 @@ fn nobody_waits_for_a_slow_victim_beside_a_flavor_that_is_free() {
     world.submit("blocker", shape("neighbour", 4)).admitted();
     world.submit("back", shape("owner", 4)).submit("next", shape("neighbour", 4));
     assert_eq!(world.admitted(), "back>slow");
-    assert_eq!(world.reason("next"), Some(&Why::Held));
+    assert_eq!(world.reason("next"), Some(&PendingReason::Deferred));
 
     assert_eq!(world.finish("blocker").admitted(), "back");
-    assert_eq!(world.given["back"].pod_sets[0].grants[0].flavor, "other".into());
+    assert_eq!(world.given["back"].pod_sets[0].resources[0].flavor, "other".into());
     assert_eq!(world.finish("back").admitted(), "next");
 }
 
@@ -136,7 +142,7 @@ fn a_restored_admission_does_not_shrink_a_workload_that_had_more_victims_to_tell
     declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted();
     let mut elastic = shape("owner", 1);
     (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (8, Some(2));
-    world.report("v0", |state| state.leaving = true).submit("big", elastic);
+    world.report("v0", |state| state.evicted = true).submit("big", elastic);
     world.apply(Event::Preempted { victim: "v0".into(), preemptor: "big".into() });
     assert_eq!(world.admitted(), "big>v1");
 }
@@ -156,7 +162,7 @@ fn the_order_in_which_victims_are_loaded_plays_no_part_in_a_restored_admission()
         let mut world = World::default();
         declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted();
         for victim in order {
-            world.report(victim, |state| state.leaving = true);
+            world.report(victim, |state| state.evicted = true);
             world.apply(Event::Preempted { victim: victim.into(), preemptor: "big".into() });
         }
         world.submit("big", shape("owner", 8)).decide();
@@ -174,8 +180,8 @@ fn a_running_workload_may_grow_into_what_is_free_and_not_set_aside() {
     let most = |world: &mut World| {
         let mut larger = world.given["grows"].clone();
         (1..12).rfind(|amount| {
-            larger.pod_sets[0].grants[0].amount = *amount;
-            world.engine.could_hold("grows", larger.clone())
+            larger.pod_sets[0].resources[0].amount = *amount;
+            world.engine.could_resize("grows", larger.clone())
         })
     };
     assert_eq!(most(&mut world), Some(3));

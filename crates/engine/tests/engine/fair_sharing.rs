@@ -1,7 +1,7 @@
 //! Fair sharing between ClusterQueues, by dominant resource share.
 
 use roadstead_engine::Preempts::{Any, LowerPriority, Never};
-use roadstead_engine::{Share, *};
+use roadstead_engine::{DominantResourceShare, *};
 
 use crate::world::*;
 
@@ -16,9 +16,12 @@ fn spare_quota_is_split_by_weight_and_the_shares_are_reported() {
     world.declare("b", weighing(1.0));
     let outcome = world.submit_many("a", 9, shape("a", 1)).submit_many("b", 9, shape("b", 1)).decide();
     assert_eq!(["a", "b"].map(|queue| world.engine.queue_report(queue).reserving), [6, 3]);
-    assert_eq!(["a", "b"].map(|queue| world.engine.queue_share(queue).map(Share::rounded)), [Some(334); 2]);
     assert_eq!(
-        ["all", "root"].map(|cohort| world.engine.cohort_share(cohort).map(Share::rounded)),
+        ["a", "b"].map(|queue| world.engine.queue_share(queue).map(DominantResourceShare::rounded)),
+        [Some(334); 2]
+    );
+    assert_eq!(
+        ["all", "root"].map(|cohort| world.engine.cohort_share(cohort).map(DominantResourceShare::rounded)),
         [Some(1000), Some(0)]
     );
     assert_eq!(outcome.cohorts.len(), 2);
@@ -33,7 +36,10 @@ fn evictions_stop_whatever_the_weights() {
         world.cohort("all", None, 8).declare("a", weighing(weight)).declare("b", weighing(weight));
         world.submit_many("a", 8, shape("a", 1)).admitted();
         let preemptions = world.submit_many("b", 8, shape("b", 1)).decide().preemptions;
-        assert_eq!(preemptions.iter().map(|each| each.grounds).collect::<Vec<_>>(), [Grounds::FairShare; 4]);
+        assert_eq!(
+            preemptions.iter().map(|each| each.reason).collect::<Vec<_>>(),
+            [PreemptionReason::FairShare; 4]
+        );
         preemptions.iter().for_each(|each| _ = world.stop(&each.victim));
         assert_eq!(world.admitted(), "b0 b1 b2 b3", "with weight {weight}");
         assert_eq!(world.submit("stir", shape("a", 1)).admitted(), "");
@@ -77,8 +83,8 @@ fn a_cohort_reclaims_its_own_flavor_while_it_borrows_another_and_keeps_it() {
     let mut world = lab_that_borrows_another_flavor();
     assert_eq!(world.submit("borrower", shape("outside", 4)).admitted(), "borrower");
     let Outcome { preemptions, .. } = world.submit("owner", shape("inside", 4)).decide();
-    let described: Vec<_> = preemptions.iter().map(|it| (&*it.victim, it.grounds)).collect();
-    assert_eq!(described, [("borrower", Grounds::Reclaim)]);
+    let described: Vec<_> = preemptions.iter().map(|it| (&*it.victim, it.reason)).collect();
+    assert_eq!(described, [("borrower", PreemptionReason::Reclaim)]);
     assert_eq!(world.stop("borrower").admitted(), "owner");
     assert_eq!(world.submit("another", shape("outside", 1)).admitted(), "");
 }

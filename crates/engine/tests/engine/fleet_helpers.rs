@@ -13,7 +13,7 @@ pub fn job(cpu: Amount) -> Shape {
 }
 
 pub fn to_fleet(spec: QueueSpec) -> QueueSpec {
-    QueueSpec { checks: vec![CheckRule { check: "fleet".into(), only: None }], ..spec }
+    QueueSpec { checks: vec![CheckRule { check: "fleet".into(), on_flavors: None }], ..spec }
 }
 
 pub fn hidden() -> ClusterSpec {
@@ -28,18 +28,18 @@ pub fn visible(cpu: Amount) -> ClusterSpec {
         flavors: [("any".into(), FlavorSpec::default())].into(),
         topologies: [].into(),
     };
-    ClusterSpec { insight: Insight::Seen(queues), ..hidden() }
+    ClusterSpec { quota_view: WorkerQuotaView::Visible(queues), ..hidden() }
 }
 
 pub fn edited(mut worker: ClusterSpec, edit: impl FnOnce(&mut WorkerQueues)) -> ClusterSpec {
-    if let Insight::Seen(queues) = &mut worker.insight {
+    if let WorkerQuotaView::Visible(queues) = &mut worker.quota_view {
         edit(queues);
     }
     worker
 }
 
-pub fn cpu_there(amount: Amount) -> Berths {
-    [(Berth { pool: "shared".into(), flavor: "any".into(), resource: "cpu".into() }, amount)].into()
+pub fn cpu_there(amount: Amount) -> CapacityAmounts {
+    [(CapacityKey { pool: "shared".into(), flavor: "any".into(), resource: "cpu".into() }, amount)].into()
 }
 
 /// Returns a world with these workers, and a queue `q` that has quota to spare.
@@ -72,13 +72,13 @@ impl World {
     /// Returns why each worker was unavailable.
     pub fn unavailable(&self, workload: &str) -> Vec<Unavailable> {
         let why = self.reason(workload);
-        let Some(Why::NoWorker(workers)) = why else { return vec![] };
+        let Some(PendingReason::NoWorker(workers)) = why else { return vec![] };
         workers.iter().map(|(_, why)| why.clone()).collect()
     }
 
     fn offer(&self, workload: &str) -> Offer {
-        let deferred = self.engine.hold(workload);
-        let place = deferred.map_or_else(|| &self.given[workload].place, |deferred| &deferred.place);
+        let deferred = self.engine.deferred_admission(workload);
+        let place = deferred.map_or_else(|| &self.given[workload].placement, |deferred| &deferred.placement);
         let (shape, cluster) = (self.submitted[workload].shape.clone(), place.cluster.clone().unwrap());
         Offer { workload: workload.into(), cluster, shape, trial: place.trial }
     }

@@ -6,8 +6,8 @@ use crate::backfill::backfilling;
 use crate::fleet_helpers::*;
 use crate::world::*;
 
-const BY_LIMITS: Basis = Basis { time_limits: true, run_times: false };
-const BY_RUN_TIMES: Basis = Basis { time_limits: false, run_times: true };
+const BY_LIMITS: EstimateBasis = EstimateBasis { time_limits: true, run_times: false };
+const BY_RUN_TIMES: EstimateBasis = EstimateBasis { time_limits: false, run_times: true };
 
 impl World {
     fn forecast<const N: usize>(&mut self, past: &RunTimes, names: [&str; N]) -> [Estimate; N] {
@@ -20,8 +20,8 @@ impl World {
 fn past(runs: &[(Amount, i64, Option<i64>)]) -> RunTimes {
     let mut run_times = RunTimes::default();
     for &(amount, millis, time_limit) in runs.iter().cycle().take(3 * runs.len()) {
-        let grants = vec![Grant { resource: "cpu".into(), flavor: "any".into(), amount }];
-        let given = [Assignment { name: "main".into(), count: 1, grants }];
+        let grants = vec![ResourceAssignment { resource: "cpu".into(), flavor: "any".into(), amount }];
+        let given = [PodSetAssignment { name: "main".into(), count: 1, resources: grants }];
         run_times.record(&"q".into(), &given, PastRun { ended_at: Instant(0), millis, time_limit });
     }
     run_times
@@ -55,7 +55,8 @@ fn past_runs_of_the_same_size_stand_in_for_a_limit_and_count_what_has_run_alread
 fn a_workload_is_taken_to_use_as_much_of_its_limit_as_others_have() {
     let mut world = World::default();
     world.declare("q", queue(1)).submit_for("runs", shape("q", 1), 8000).submit("waits", shape("q", 1));
-    let (run_times, both) = (past(&[(1, 25, Some(100))]), Basis { time_limits: true, run_times: true });
+    let (run_times, both) =
+        (past(&[(1, 25, Some(100))]), EstimateBasis { time_limits: true, run_times: true });
     assert_eq!(world.forecast(&run_times, ["waits"]), [Estimate::At(Instant(2000), both)]);
     assert_eq!(world.at(3000).forecast(&run_times, ["waits"]), [Estimate::At(Instant(8000), BY_LIMITS)]);
 }
@@ -63,7 +64,7 @@ fn a_workload_is_taken_to_use_as_much_of_its_limit_as_others_have() {
 #[test]
 fn no_time_is_given_for_capacity_that_cannot_be_seen_or_beyond_where_it_was_stopped() {
     for (worker, expected) in
-        [(visible(1), Estimate::At(Instant(500), BY_LIMITS)), (hidden(), Estimate::UnseenRoom)]
+        [(visible(1), Estimate::At(Instant(500), BY_LIMITS)), (hidden(), Estimate::UnknownCapacity)]
     {
         let mut world = fleet(&[("east", worker)]);
         world.submit_for("runs", job(1), 500).submit("waits", job(1));
@@ -77,5 +78,5 @@ fn no_time_is_given_for_capacity_that_cannot_be_seen_or_beyond_where_it_was_stop
 fn a_worker_that_refuses_in_spite_of_its_free_quota_gives_no_start() {
     let mut world = fleet(&[("east", visible(4))]);
     assert_eq!(world.submit("w", job(1)).admitted(), "w@east");
-    assert_eq!(world.refuse("w", false).forecast(&RunTimes::default(), ["w"]), [Estimate::UnseenRoom]);
+    assert_eq!(world.refuse("w", false).forecast(&RunTimes::default(), ["w"]), [Estimate::UnknownCapacity]);
 }

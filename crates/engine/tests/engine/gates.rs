@@ -22,7 +22,7 @@ impl World {
     #[track_caller]
     fn block_then_open(&mut self, shape: Shape) -> String {
         assert_eq!(self.submit("job", gated(shape)).admitted(), "");
-        assert_eq!(self.reason("job"), Some(&Why::PreemptionGated));
+        assert_eq!(self.reason("job"), Some(&PendingReason::PreemptionGated));
         self.set_gated("job", false).admitted()
     }
 }
@@ -38,8 +38,8 @@ fn a_gated_job_is_blocked_only_if_it_has_victims_and_keeps_nobody_out() {
     let mut world = with_low_job(4);
     world.submit("high", gated(ranked("q", 4, 5))).submit("peer", gated(shape("q", 4)));
     assert_eq!(world.admitted(), "");
-    assert_eq!(world.reason("high"), Some(&Why::PreemptionGated));
-    assert!(matches!(world.reason("peer"), Some(Why::NoFlavor { .. })));
+    assert_eq!(world.reason("high"), Some(&PendingReason::PreemptionGated));
+    assert!(matches!(world.reason("peer"), Some(PendingReason::NoFlavor { .. })));
     assert_eq!(world.submit("small", gated(shape("q", 2))).admitted(), "small");
     assert_eq!(world.finish("low").finish("small").admitted(), "high");
 }
@@ -49,7 +49,7 @@ fn a_gate_applies_within_a_queue_and_within_a_cohort() {
     assert_eq!(with_low_job(2).block_then_open(ranked("q", 2, 5)), "job>low");
     for settings in [Settings::default(), fair_sharing()] {
         let mut world = World::with(settings);
-        world.declare("a", QueueSpec { strict: true, ..preempting(2, Never, Any) });
+        world.declare("a", QueueSpec { strict_fifo: true, ..preempting(2, Never, Any) });
         world.declare("b", member("all", 0));
         world.submit("borrower", shape("b", 2)).decide();
         assert_eq!(world.block_then_open(shape("a", 2)), "job>borrower");
@@ -73,7 +73,7 @@ fn a_gated_job_displaces_no_opportunistic_job_and_starts_when_one_ends() {
     let mut world = full_of_opportunistic(Settings::default());
     assert_eq!(world.submit_many("job", 2, gated(shape("a", 2))).submit("g4", shape("z", 2)).admitted(), "");
     assert_eq!(world.finish("g0").admitted(), "job0");
-    assert_eq!(world.reason("job1"), Some(&Why::PreemptionGated));
+    assert_eq!(world.reason("job1"), Some(&PendingReason::PreemptionGated));
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn a_gate_that_closes_again_ends_the_deferred_admission() {
     let mut world = with_low_job(2);
     assert_eq!(world.submit("job", ranked("q", 2, 5)).admitted(), "job>low");
     assert_eq!(world.set_gated("job", true).admitted(), "");
-    assert_eq!(world.engine.hold("job"), None);
-    assert_eq!(world.report("low", |state| state.leaving = false).admitted(), "");
-    assert_eq!(world.reason("job"), Some(&Why::PreemptionGated));
+    assert_eq!(world.engine.deferred_admission("job"), None);
+    assert_eq!(world.report("low", |state| state.evicted = false).admitted(), "");
+    assert_eq!(world.reason("job"), Some(&PendingReason::PreemptionGated));
 }

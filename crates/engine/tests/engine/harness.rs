@@ -53,8 +53,10 @@ impl Harness {
                     (Name::from(format!("w{}", self.clock)), ranked(&queue.to_string(), 1, priority));
                 (shape.pod_sets[0].count, shape.pod_sets[0].min_count) =
                     (pods, min_count.map(|min_count| min_count.min(pods)));
-                workloads
-                    .insert(name.clone(), Waiting { shape, since: Instant(self.clock), time_limit: None });
+                workloads.insert(
+                    name.clone(),
+                    PendingWorkload { shape, queued_at: Instant(self.clock), time_limit: None },
+                );
                 Some(name)
             }
             Step::End(index) => pick(index, workloads.keys().collect()).inspect(|name| {
@@ -63,7 +65,7 @@ impl Harness {
             }),
             Step::Reprioritise(index, priority) => pick(index, workloads.keys().collect()).inspect(|name| {
                 workloads.get_mut(name).unwrap().shape.priority = priority;
-                running.entry(name.clone()).and_modify(|reserved| reserved.tenure.priority = priority);
+                running.entry(name.clone()).and_modify(|reserved| reserved.state.priority = priority);
             }),
             Step::Resize(index, pods) => {
                 pick(index, workloads.keys().filter(|name| !running.contains_key(*name)).collect()).inspect(
@@ -74,10 +76,10 @@ impl Harness {
                 )
             }
             Step::Evict(index) => pick(index, running.keys().collect())
-                .inspect(|name| running.get_mut(name).unwrap().tenure.leaving = true),
+                .inspect(|name| running.get_mut(name).unwrap().state.evicted = true),
             Step::Stop(index) => {
                 let leaving =
-                    running.iter().filter(|(_, reserved)| reserved.tenure.leaving).map(|(name, _)| name);
+                    running.iter().filter(|(_, reserved)| reserved.state.evicted).map(|(name, _)| name);
                 pick(index, leaving.collect()).inspect(|name| drop(running.remove(name)))
             }
         };
@@ -90,7 +92,7 @@ impl Harness {
         loop {
             let Outcome { reservations, preemptions, .. } = self.decide_once();
             all.extend(preemptions);
-            if reservations.is_empty() || !self.engine.settings().one_at_a_time {
+            if reservations.is_empty() || !self.engine.settings().block_admission {
                 return all;
             }
             assert_eq!(reservations.len(), 1);
@@ -117,7 +119,7 @@ impl Harness {
         for each @ Preemption { victim, preemptor, .. } in &outcome.preemptions {
             assert_allowed(model, each, now);
             model.preempted_by.insert(victim.clone(), preemptor.clone());
-            let leaving = &mut model.running.get_mut(victim).unwrap().tenure.leaving;
+            let leaving = &mut model.running.get_mut(victim).unwrap().state.evicted;
             assert!(!std::mem::replace(leaving, true), "{victim} was evicted twice");
             self.engine.apply(model.description(victim));
         }
@@ -128,7 +130,7 @@ impl Harness {
     pub fn settle(&mut self) -> usize {
         let mut evictions = 0;
         loop {
-            let leaving = self.model.running.extract_if(.., |_, reserved| reserved.tenure.leaving);
+            let leaving = self.model.running.extract_if(.., |_, reserved| reserved.state.evicted);
             let stopped: Vec<_> = leaving.map(|(name, _)| name).collect();
             if stopped.is_empty() {
                 return evictions;
@@ -142,19 +144,20 @@ impl Harness {
 
 fn assert_allowed(
     model: &Model,
-    Preemption { victim, preemptor, queue, grounds }: &Preemption,
+    Preemption { victim, preemptor, queue, reason: grounds }: &Preemption,
     now: Instant,
 ) {
-    let (victim, Waiting { shape, since, .. }) = (&model.running[victim], &model.workloads[preemptor]);
+    let (victim, PendingWorkload { shape, queued_at: since, .. }) =
+        (&model.running[victim], &model.workloads[preemptor]);
     let [ours, theirs]: [usize; 2] = [queue, &victim.queue].map(|name| name.parse().unwrap());
     assert_eq!((model.root(ours), queue), (model.root(theirs), &shape.local_queue.name));
-    assert_eq!(*grounds == Grounds::SameQueue, ours == theirs);
-    assert!(now.0 - victim.tenure.reserved_at.0 >= model.vertices[&theirs].preemption.min_runtime_millis);
+    assert_eq!(*grounds == PreemptionReason::InClusterQueue, ours == theirs);
+    assert!(now.0 - victim.state.reserved_at.0 >= model.vertices[&theirs].preemption.min_runtime_millis);
     let policy = model.vertices[&ours].preemption;
     assert!(match if ours == theirs { policy.within_queue } else { policy.reclaim } {
         Never => false,
-        LowerPriority => victim.tenure.priority < shape.priority,
-        LowerOrNewer => (victim.tenure.priority, since) < (shape.priority, &victim.tenure.since),
+        LowerPriority => victim.state.priority < shape.priority,
+        LowerOrNewer => (victim.state.priority, since) < (shape.priority, &victim.state.queued_at),
         Any => true,
     });
 }

@@ -6,7 +6,7 @@ use proptest::option;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use proptest::sample::{Index, select};
 use roadstead_engine::Preempts::{Any, LowerOrNewer, LowerPriority, Never};
-use roadstead_engine::{Decay, Fungibility, PreemptionPolicy, Quota, Settings, Weight};
+use roadstead_engine::{AdmissionFairSharing, FlavorFungibility, PreemptionPolicy, Quota, Settings, Weight};
 
 use crate::reference::{COHORTS, VERTICES, Vertex};
 use crate::world::fair_sharing;
@@ -59,7 +59,11 @@ fn vertex(id: usize) -> impl Strategy<Value = Vertex> {
     let fungibility =
         any::<[bool; 3]>().prop_map(|[looks_past_borrowing, looks_past_preempting, prefers]| {
             let prefers_preempting = prefers && looks_past_borrowing && looks_past_preempting;
-            Fungibility { looks_past_borrowing, looks_past_preempting, prefers_preempting }
+            FlavorFungibility {
+                next_if_borrowing: looks_past_borrowing,
+                next_if_preempting: looks_past_preempting,
+                prefers_preempting,
+            }
         });
     let parent =
         option::weighted(0.9, 0..COHORTS).prop_map(move |parent| parent.filter(|parent| *parent < id));
@@ -96,12 +100,12 @@ pub fn history() -> impl Strategy<Value = History> {
     let settings =
         (any::<bool>(), weighted(0.2), weighted(0.3)).prop_map(|(fair, one_at_a_time, by_usage)| Settings {
             fair_sharing: fair_sharing().fair_sharing.filter(|_| fair),
-            recent_usage: by_usage.then(|| Decay {
+            admission_fair_sharing: by_usage.then(|| AdmissionFairSharing {
                 half_life_millis: 20,
                 interval_millis: 5,
                 weights: Default::default(),
             }),
-            one_at_a_time,
+            block_admission: one_at_a_time,
         });
     (settings, (0..VERTICES).map(vertex).collect::<Vec<_>>(), vec(vec(step, 1..4), 5..30))
         .prop_map(|(settings, vertices, batches)| History { settings, vertices, batches })

@@ -53,12 +53,12 @@ fn opportunistic_jobs_are_evicted_first_and_admitted_last() {
 #[test]
 fn opportunistic_jobs_fill_what_a_backfill_reservation_gathers_and_leave_when_it_is_enough() {
     let mut world = World::default();
-    world.declare("a", QueueSpec { books_after: Some(0), ..member("all", 4) });
+    world.declare("a", QueueSpec { backfill_after: Some(0), ..member("all", 4) });
     world.declare("z", opportunistic(member("all", 0)));
     assert_eq!(world.submit_for("first", shape("a", 2), 1000).admitted(), "first");
     world.at(10).submit("big", shape("a", 4)).submit("small", shape("a", 2)).submit("idle", shape("z", 2));
     assert_eq!(world.admitted(), "idle");
-    assert_eq!(world.engine.booking_of("big").unwrap().starts_by, Some(Instant(1000)));
+    assert_eq!(world.engine.backfill_reservation_of("big").unwrap().starts_by, Some(Instant(1000)));
     assert_eq!(world.at(1000).finish("first").admitted(), "big>idle");
     assert_eq!(world.stop("idle").admitted(), "big");
 }
@@ -66,7 +66,9 @@ fn opportunistic_jobs_fill_what_a_backfill_reservation_gathers_and_leave_when_it
 #[test]
 fn a_regular_job_keeps_its_preferred_worker_and_displaces_another_trees_jobs_there() {
     let mut world = fleet(&[("own", visible(4)), ("cloud", visible(99))]);
-    world.edit_fleet(|fleet| fleet.weights = Weights { most_free: 0, preferred_order: 1, ..fleet.weights });
+    world.edit_fleet(|fleet| {
+        fleet.weights = ScoreWeights { most_free: 0, preferred_order: 1, ..fleet.weights }
+    });
     world.declare("z", opportunistic(to_fleet(queue(4))));
     assert_eq!(world.submit_many("g", 2, shape_in("z", 2, 0)).admitted(), "g0@own g1@own");
     assert_eq!(world.submit("owner", job(3)).admitted(), "owner>g0 owner>g1");
@@ -82,7 +84,7 @@ fn an_opportunistic_job_that_is_unreachable_or_slow_to_stop_is_not_waited_for() 
     assert_eq!(world.submit_many("g", 4, shape_in("z", 1, 0)).admitted(), "g0@east g1@west g2@east g3@west");
     world.worker("east", ClusterSpec { connected: false, ..visible(4) });
     assert_eq!(world.submit("large", job(3)).submit("small", job(1)).admitted(), "small>g1");
-    let late = |state: &mut Tenure| (state.leaving, state.overdue) = (true, true);
+    let late = |state: &mut ReservationState| (state.evicted, state.overdue) = (true, true);
     assert_eq!(world.report("g1", late).admitted(), "small>g3");
 }
 
@@ -92,12 +94,17 @@ fn a_regular_job_is_told_of_regular_jobs_only_and_an_opportunistic_job_of_all() 
     world.submit("first", shape("a", 4)).decide();
     world.stop("g2 g3").submit("waits", shape("b", 6)).decide();
     let preemptibilities = |job| {
-        Vec::from_iter(world.engine.diagnose(job, Instant(9)).unwrap().occupants.iter().map(|it| it.stance))
+        Vec::from_iter(
+            world.engine.diagnose(job, Instant(9)).unwrap().competitors.iter().map(|it| it.preemptibility),
+        )
     };
-    assert_eq!(preemptibilities("waits"), [Stance::WithinQuota]);
-    assert_eq!(preemptibilities("g2"), [Stance::SameQueue, Stance::SameQueue, Stance::Owner]);
-    let misfits = world.engine.diagnose("waits", Instant(9)).unwrap().flavors.remove(0).misfits;
-    assert_eq!(misfits, [Misfit::Short { resource: "cpu".into(), needed: 6, free: 4 }]);
+    assert_eq!(preemptibilities("waits"), [Preemptibility::WithinQuota]);
+    assert_eq!(
+        preemptibilities("g2"),
+        [Preemptibility::SameQueue, Preemptibility::SameQueue, Preemptibility::Regular]
+    );
+    let misfits = world.engine.diagnose("waits", Instant(9)).unwrap().flavors.remove(0).reasons;
+    assert_eq!(misfits, [NoFitReason::Insufficient { resource: "cpu".into(), needed: 6, free: 4 }]);
 }
 
 #[derive(Clone, Debug)]
@@ -117,23 +124,30 @@ struct Timeline<'a> {
     running: BTreeMap<usize, (Option<Name>, Amount)>,
 }
 
-impl Script<usize> for Timeline<'_> {
-    fn started(&mut self, &job: &usize, given: &Reservation, _: Option<i64>, now: Instant) -> Option<i64> {
-        self.running.insert(job, (given.place.cluster.clone(), self.arrivals[job].cpu));
-        let there = self.running.values().filter(|(cluster, _)| *cluster == given.place.cluster);
+impl JobModel<usize> for Timeline<'_> {
+    fn started(
+        &mut self,
+        &job: &usize,
+        given: &QuotaReservation,
+        _: Option<i64>,
+        now: Instant,
+    ) -> Option<i64> {
+        self.running.insert(job, (given.placement.cluster.clone(), self.arrivals[job].cpu));
+        let there = self.running.values().filter(|(cluster, _)| *cluster == given.placement.cluster);
         assert!(
-            there.map(|(_, cpu)| cpu).sum::<Amount>() <= if given.place.cluster.is_some() { 6 } else { 10 }
+            there.map(|(_, cpu)| cpu).sum::<Amount>()
+                <= if given.placement.cluster.is_some() { 6 } else { 10 }
         );
-        self.record(job, format!("{:?}", given.place.cluster), now);
+        self.record(job, format!("{:?}", given.placement.cluster), now);
         Some(self.arrivals[job].millis)
     }
 
-    fn stopped(&mut self, &job: &usize, how: Stop, now: Instant) {
+    fn stopped(&mut self, &job: &usize, how: StopReason, now: Instant) {
         self.running.remove(&job);
         self.record(job, format!("{how:?}"), now);
     }
 
-    fn grace(&self, &job: &usize) -> i64 {
+    fn grace_period(&self, &job: &usize) -> i64 {
         if self.arrivals[job].queue == "z" { self.grace } else { 0 }
     }
 }
@@ -157,13 +171,13 @@ fn play(
     let mut world = World::with(if fair { fair_sharing() } else { Settings::default() });
     let policy =
         if preempts { preempting(5, Preempts::LowerPriority, Preempts::Any) } else { member("all", 5) };
-    let owner = QueueSpec { books_after: backfills.then_some(500), ..policy };
+    let owner = QueueSpec { backfill_after: backfills.then_some(500), ..policy };
     for (name, spec) in [("a", owner.clone()), ("b", owner), ("z", opportunistic(member("all", 0)))] {
         world.declare(name, if in_fleet { to_fleet(spec) } else { spec });
     }
     world.join(&[("east", visible(6)), ("west", visible(6))]);
     let (mut playback, mut timeline) = (
-        Playback::new(world.engine),
+        Simulator::new(world.engine),
         Timeline { arrivals, grace: grace.unwrap_or(0), log: BTreeMap::new(), running: BTreeMap::new() },
     );
     let mut coming =

@@ -11,7 +11,10 @@ fn a_borrower_preempts_only_as_many_of_its_own_as_it_needs() {
     world.declare("a", preempting(4, LowerPriority, Never)).declare("b", member("all", 6));
     assert_eq!(world.submit_many("low", 10, shape("a", 1)).decide().reservations.len(), 10);
     let preemptions = world.submit("high", ranked("a", 4, 1)).decide().preemptions;
-    assert_eq!(preemptions.iter().map(|each| each.grounds).collect::<Vec<_>>(), [Grounds::SameQueue; 4]);
+    assert_eq!(
+        preemptions.iter().map(|each| each.reason).collect::<Vec<_>>(),
+        [PreemptionReason::InClusterQueue; 4]
+    );
 }
 
 #[test]
@@ -47,7 +50,7 @@ fn a_minimum_runtime_protects_a_young_workload_until_it_is_over() {
 
     world.now = 700;
     assert_eq!(world.submit_many("back", 2, shape("owner", 1)).admitted(), "back0>old");
-    assert_eq!(world.preemption_blocked("back1"), Some(Restraint::ShieldedUntil(Instant(1100))));
+    assert_eq!(world.preemption_blocked("back1"), Some(PreemptionBlocked::MinRuntimeUntil(Instant(1100))));
     assert_eq!(world.decide().wake_at, Some(Instant(1100)));
     world.now = 1100;
     assert_eq!(world.admitted(), "back1>young");
@@ -58,9 +61,9 @@ fn a_workload_that_is_evicted_already_is_the_first_victim_whatever_its_priority(
     let mut world = World::default();
     world.declare("q", preempting(2, LowerPriority, Never));
     world.submit("low", shape("q", 1)).submit("top", ranked("q", 1, 9)).admitted();
-    world.report("top", |state| state.leaving = true).submit("mid", ranked("q", 1, 5));
+    world.report("top", |state| state.evicted = true).submit("mid", ranked("q", 1, 5));
     assert_eq!(world.admitted(), "");
-    assert_eq!(world.reason("mid"), Some(&Why::Held));
+    assert_eq!(world.reason("mid"), Some(&PendingReason::Deferred));
     assert_eq!(world.finish("top").admitted(), "mid");
 }
 
@@ -83,7 +86,7 @@ fn a_preemptor_that_keeps_losing_its_quota_stops_evicting_until_something_arrive
         world.stop("high").report("low", |_| ());
     }
     assert_eq!(world.admitted(), "");
-    assert_eq!(world.preemption_blocked("high"), Some(Restraint::OutOfRounds));
+    assert_eq!(world.preemption_blocked("high"), Some(PreemptionBlocked::OutOfRounds));
     assert_eq!(world.submit("other", shape("q", 1)).admitted(), "high>low");
 }
 
@@ -111,15 +114,19 @@ fn a_preemptor_stops_waiting_for_a_substitute_that_is_overdue() {
     let mut world = World::default();
     world.declare("q", preempting(2, LowerPriority, Never));
     world.submit("low", shape("q", 1)).submit("stuck", ranked("q", 1, 9)).admitted();
-    world.report("stuck", |state| state.leaving = true).submit("mid", ranked("q", 1, 5)).admitted();
+    world.report("stuck", |state| state.evicted = true).submit("mid", ranked("q", 1, 5)).admitted();
     assert_eq!(world.report("stuck", |state| state.overdue = true).admitted(), "mid>low");
-    assert_eq!(world.report("low", |state| (state.leaving, state.overdue) = (true, true)).admitted(), "");
-    assert_eq!(world.reason("mid"), Some(&Why::Held), "its own victim may take as long as it likes");
+    assert_eq!(world.report("low", |state| (state.evicted, state.overdue) = (true, true)).admitted(), "");
+    assert_eq!(
+        world.reason("mid"),
+        Some(&PendingReason::Deferred),
+        "its own victim may take as long as it likes"
+    );
 }
 
 #[test]
 fn a_workload_that_never_starts_can_be_preempted_though_it_blocks_admission() {
-    let mut world = World::with(Settings { one_at_a_time: true, ..Settings::default() });
+    let mut world = World::with(Settings { block_admission: true, ..Settings::default() });
     world.declare("q", preempting(1, LowerPriority, Never)).submit("stuck", shape("q", 1)).admitted();
     assert_eq!(world.submit("urgent", ranked("q", 1, 1)).admitted(), "urgent>stuck");
     assert_eq!(world.stop("stuck").admitted(), "urgent");

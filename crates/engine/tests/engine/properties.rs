@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use roadstead_engine::{Amount, Engine, Event, Instant, Name, Outcome, Preemption, Why};
+use roadstead_engine::{Amount, Engine, Event, Instant, Name, Outcome, PendingReason, Preemption};
 
 use crate::harness::{Harness, loaded};
 use crate::history::{Job, Step, history, job};
@@ -30,7 +30,7 @@ fn no_decision_passes_a_limit_or_a_policy_and_usage_is_the_sum_of_admissions() {
             let (report, charges) = (engine.queue_report(&queue.to_string()), model.charges());
             assert_eq!(report.pending, model.waiting().filter(|(_, each, _)| *each == queue).count());
             assert_eq!(report.reserving, charges.iter().filter(|each| each.queue == queue).count());
-            for (flavor, slot) in report.slots.iter().enumerate() {
+            for (flavor, slot) in report.resources.iter().enumerate() {
                 assert_eq!(slot.reserved, model.used(queue, flavor, &charges));
             }
         }
@@ -42,12 +42,12 @@ fn no_decision_passes_a_limit_or_a_policy_and_usage_is_the_sum_of_admissions() {
 fn a_workload_that_fits_waits_only_for_a_set_aside_a_cursor_or_a_strict_fifo_head() {
     let checks = std::cell::Cell::new(0);
     let check = |Harness { engine, model, .. }: &Harness| {
-        let deferred = engine.holds().map(|each| Charge::of(&each.queue, &each.pod_sets));
+        let deferred = engine.deferred_admissions().map(|each| Charge::of(&each.queue, &each.pod_sets));
         let charges: Vec<_> = model.charges().into_iter().chain(deferred).collect();
         for (name, queue, pods) in model.waiting() {
             let near = |other: usize| model.root(other) == model.root(queue);
-            if engine.why(name).unwrap() == &Why::Held {
-                let leaving = model.running.values().filter(|each| each.tenure.leaving);
+            if engine.pending_reason(name).unwrap() == &PendingReason::Deferred {
+                let leaving = model.running.values().filter(|each| each.state.evicted);
                 assert!(leaving.map(|each| each.queue.parse().unwrap()).any(near), "{name} waits for nobody");
                 continue;
             }
@@ -73,9 +73,9 @@ fn a_workload_that_fits_waits_only_for_a_set_aside_a_cursor_or_a_strict_fifo_hea
 fn evictions_stop_when_arrivals_do_and_no_deferred_admission_outlives_them() {
     for_all(history(), |history| {
         let mut harness = Harness::play(history, |_| ());
-        let deferred = harness.engine.holds().count();
+        let deferred = harness.engine.deferred_admissions().count();
         harness.settle();
-        assert_eq!(harness.engine.holds().count(), 0);
+        assert_eq!(harness.engine.deferred_admissions().count(), 0);
         deferred
     });
 }
@@ -84,7 +84,7 @@ fn evictions_stop_when_arrivals_do_and_no_deferred_admission_outlives_them() {
 fn no_victim_could_be_reprieved() {
     for_all((history(), vec(job(), 12)), |(history, arrivals)| {
         let Harness { engine, mut model, .. } = Harness::play(history, |_| ());
-        model.running.retain(|_, reserved| !reserved.tenure.leaving);
+        model.running.retain(|_, reserved| !reserved.state.evicted);
         model.workloads.retain(|name, _| model.running.contains_key(name));
         let preempts = |arrival: &Job| {
             let mut harness = Harness {
@@ -94,11 +94,11 @@ fn no_victim_could_be_reprieved() {
             };
             harness.take(Step::Submit(*arrival));
             let preemptions = harness.decide();
-            harness.engine.holds().for_each(|deferred| {
+            harness.engine.deferred_admissions().for_each(|deferred| {
                 let charge = Charge::of(&deferred.queue, &deferred.pod_sets);
                 assert_needed(&model, charge, &preemptions, engine.settings().fair_sharing.is_some());
             });
-            assert_eq!(harness.engine.holds().count(), usize::from(!preemptions.is_empty()));
+            assert_eq!(harness.engine.deferred_admissions().count(), usize::from(!preemptions.is_empty()));
             !preemptions.is_empty()
         };
         arrivals.into_iter().filter(preempts).count()
@@ -153,8 +153,8 @@ fn the_order_of_loading_changes_nothing() {
             let mut engine = loaded(harness.engine.settings(), events);
             let Outcome { reservations, preemptions, .. } = engine.decide(Instant(harness.clock));
             let reasons: Vec<_> =
-                harness.model.workloads.keys().map(|name| engine.why(name).cloned()).collect();
-            (reservations, preemptions, engine.holds().cloned().collect::<Vec<_>>(), reasons)
+                harness.model.workloads.keys().map(|name| engine.pending_reason(name).cloned()).collect();
+            (reservations, preemptions, engine.deferred_admissions().cloned().collect::<Vec<_>>(), reasons)
         };
         let in_order = decisions(harness.model.events());
         assert_eq!(decisions(shuffled.into_iter().map(|(_, event)| event).collect()), in_order);

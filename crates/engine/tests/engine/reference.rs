@@ -18,7 +18,7 @@ pub struct Vertex {
     pub quotas: Vec<Quota>,
     pub strict: bool,
     pub preemption: PreemptionPolicy,
-    pub fungibility: Fungibility,
+    pub fungibility: FlavorFungibility,
     pub weight: Weight,
 }
 
@@ -31,8 +31,8 @@ pub struct Charge {
 }
 
 impl Charge {
-    pub fn of(queue: &str, pod_sets: &[Assignment]) -> Self {
-        let Grant { flavor, amount, .. } = &pod_sets[0].grants[0];
+    pub fn of(queue: &str, pod_sets: &[PodSetAssignment]) -> Self {
+        let ResourceAssignment { flavor, amount, .. } = &pod_sets[0].resources[0];
         let flavor = FLAVORS.iter().position(|each| **each == **flavor).unwrap();
         Self { queue: queue.parse().unwrap(), flavor, cpu: *amount }
     }
@@ -43,8 +43,8 @@ pub struct Model {
     /// A cohort that is deleted becomes an empty root. A queue is removed.
     pub vertices: BTreeMap<usize, Vertex>,
     /// All the workloads that have not ended, whether running or pending.
-    pub workloads: BTreeMap<Name, Waiting>,
-    pub running: BTreeMap<Name, Holding>,
+    pub workloads: BTreeMap<Name, PendingWorkload>,
+    pub running: BTreeMap<Name, ReservedWorkload>,
     pub preempted_by: BTreeMap<Name, Name>,
 }
 
@@ -118,16 +118,19 @@ impl Model {
         if id < COHORTS {
             return Event::Cohort(name, Some(CohortSpec { parent: cohort, groups, weight }));
         }
-        let base = QueueSpec { takes_turns: true, ..queue(0) };
+        let base = QueueSpec { admission_fair_sharing: true, ..queue(0) };
         Event::Queue(
             name,
-            Some(QueueSpec { cohort, groups, strict, preemption, fungibility, weight, ..base }),
+            Some(QueueSpec { cohort, groups, strict_fifo: strict, preemption, fungibility, weight, ..base }),
         )
     }
 
     pub fn description(&self, name: &Name) -> Event {
-        let waiting = || self.workloads.get(name).cloned().map(Workload::Waiting);
-        Event::Workload(name.clone(), self.running.get(name).cloned().map(Workload::Holding).or_else(waiting))
+        let waiting = || self.workloads.get(name).cloned().map(Workload::Pending);
+        Event::Workload(
+            name.clone(),
+            self.running.get(name).cloned().map(Workload::Reserved).or_else(waiting),
+        )
     }
 
     /// Returns the events that record an engine all that the model knows.

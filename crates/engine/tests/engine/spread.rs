@@ -7,37 +7,44 @@ use crate::fleet_helpers::*;
 
 const WORKERS: [&str; 3] = ["east", "west", "north"];
 
-fn replica(portions: &[Portion]) -> Shape {
+fn replica(portions: &[ReplicaShare]) -> Shape {
     let portions = WORKERS.into_iter().map(Name::from).zip(portions.iter().copied()).collect();
-    let spread = Some(Spread { family: "serve".into(), portions });
-    Shape { wishes: Some(Wishes { spread, ..Wishes::default() }.into()), ..job(1) }
+    let spread = Some(Spread { group: "serve".into(), shares: portions });
+    Shape {
+        constraints: Some(ClusterConstraints { spread, ..ClusterConstraints::default() }.into()),
+        ..job(1)
+    }
 }
 
 fn counts(placed: &str) -> [u32; 3] {
     WORKERS.map(|worker| placed.matches(worker).count() as u32)
 }
 
-fn spread(replicas: u32, capacity: [Amount; 3], portions: &[Portion]) -> [u32; 3] {
+fn spread(replicas: u32, capacity: [Amount; 3], portions: &[ReplicaShare]) -> [u32; 3] {
     let mut world = fleet(&[0, 1, 2].map(|index| (WORKERS[index], visible(capacity[index]))));
     counts(&world.submit_many("r", replicas as _, replica(portions)).admitted())
 }
 
-fn weighing(weight: u32) -> Portion {
-    Portion { weight: Some(weight), ..Portion::default() }
+fn weighing(weight: u32) -> ReplicaShare {
+    ReplicaShare { weight: Some(weight), ..ReplicaShare::default() }
 }
 
 #[test]
 fn replicas_follow_weights_or_else_free_capacity_within_each_workers_bounds() {
-    let (any, roomy) = (Portion::default(), [99; 3]);
+    let (any, roomy) = (ReplicaShare::default(), [99; 3]);
     assert_eq!(spread(12, roomy, &[weighing(2), weighing(1)]), [8, 4, 0]);
     assert_eq!(spread(12, [3, 99, 99], &[weighing(2), weighing(1)]), [3, 9, 0]);
     assert_eq!(
-        spread(6, [4, 99, 99], &[weighing(1), weighing(0), Portion { min: 1, ..weighing(0) }]),
+        spread(6, [4, 99, 99], &[weighing(1), weighing(0), ReplicaShare { min: 1, ..weighing(0) }]),
         [4, 1, 1]
     );
     assert_eq!(spread(8, [30, 10, 99], &[any, any]), [6, 2, 0]);
     assert_eq!(
-        spread(8, [30, 10, 99], &[Portion { max: Some(2), ..any }, any, Portion { max: Some(1), ..any }]),
+        spread(
+            8,
+            [30, 10, 99],
+            &[ReplicaShare { max: Some(2), ..any }, any, ReplicaShare { max: Some(1), ..any }]
+        ),
         [2, 5, 1]
     );
 }
@@ -45,9 +52,9 @@ fn replicas_follow_weights_or_else_free_capacity_within_each_workers_bounds() {
 #[test]
 fn a_replica_beyond_every_maximum_waits_until_another_goes() {
     let mut world = fleet(&[("east", visible(9)), ("west", visible(9))]);
-    let shape = replica(&[Portion { max: Some(1), ..Portion::default() }]);
+    let shape = replica(&[ReplicaShare { max: Some(1), ..ReplicaShare::default() }]);
     assert_eq!(world.submit_many("r", 2, shape).admitted(), "r0@east");
-    assert_eq!(world.unavailable("r1"), [Unavailable::HasItsPortion(1), Unavailable::HasItsPortion(0)]);
+    assert_eq!(world.unavailable("r1"), [Unavailable::AtMaxReplicas(1), Unavailable::AtMaxReplicas(0)]);
     assert_eq!(world.finish("r0").admitted(), "r1@east");
 }
 
@@ -59,7 +66,7 @@ proptest! {
         replicas in 0..40_u32,
         bounds in prop::array::uniform3((0..5_u32, 0..6_u32, 0..12_u32)),
     ) {
-        let portions = bounds.map(|(weight, min, more)| Portion { weight: Some(weight), min, max: Some(min + more) });
+        let portions = bounds.map(|(weight, min, more)| ReplicaShare { weight: Some(weight), min, max: Some(min + more) });
         let placed = spread(replicas, [99; 3], &portions);
         let each = || placed.into_iter().zip(portions);
         let most: u32 = portions.iter().filter_map(|it| it.max).sum();

@@ -11,7 +11,8 @@ use crate::world::*;
 
 pub const LEVELS: [&str; 3] = ["block", "rack", HOSTNAME];
 
-pub const ALL_LOST: Needs = Needs { running: &|_, _| 0, wanted: &|_| None, minds_outsiders: true };
+pub const ALL_LOST: ReplacementRequest =
+    ReplacementRequest { running: &|_, _| 0, wanted: &|_| None, includes_overcommitted: true };
 
 pub fn node(name: &str, cpu: Amount) -> NodeSpec {
     let labels = LEVELS.into_iter().zip([&name[..1], &name[1..2], name]);
@@ -36,14 +37,14 @@ pub fn site<'a>(spec: QueueSpec, nodes: impl IntoIterator<Item = (&'a str, Amoun
     world
 }
 
-pub fn pods(count: u32, cpu: Amount, closeness: Closeness) -> Shape {
+pub fn pods(count: u32, cpu: Amount, closeness: TopologyRequest) -> Shape {
     let mut shape = shape("q", cpu);
-    (shape.pod_sets[0].count, shape.pod_sets[0].closeness) = (count, Some(closeness.into()));
+    (shape.pod_sets[0].count, shape.pod_sets[0].topology_request) = (count, Some(closeness.into()));
     shape
 }
 
-pub fn within(level: &str) -> Closeness {
-    Closeness { extent: Extent::Required(level.into()), ..Closeness::default() }
+pub fn within(level: &str) -> TopologyRequest {
+    TopologyRequest { mode: TopologyMode::Required(level.into()), ..TopologyRequest::default() }
 }
 
 pub fn on(host: &str, cpu: Amount, priority: i32) -> Shape {
@@ -54,8 +55,8 @@ pub fn on(host: &str, cpu: Amount, priority: i32) -> Shape {
 }
 
 /// Returns the host of each pod, by pod set and rank.
-pub fn hosts(place: &Place) -> Vec<&str> {
-    let all = place.seatings.iter().flat_map(|it| &it.seats);
+pub fn hosts(place: &Placement) -> Vec<&str> {
+    let all = place.topology_assignments.iter().flat_map(|it| &it.domains);
     all.flat_map(|it| std::iter::repeat_n(&*it.values[0], it.count as usize)).collect()
 }
 
@@ -65,18 +66,18 @@ impl World {
     }
 
     pub fn hosts(&self, workload: &str) -> String {
-        hosts(&self.given[workload].place).join(" ")
+        hosts(&self.given[workload].placement).join(" ")
     }
 
-    fn no_fit(&self, workload: &str) -> Cramped {
-        let Misfit::Cramped(no_fit) = self.first_no_fit(workload) else { panic!("it lacks no nodes") };
+    fn no_fit(&self, workload: &str) -> TopologyNoFit {
+        let NoFitReason::Topology(no_fit) = self.first_no_fit(workload) else { panic!("it lacks no nodes") };
         (**no_fit).clone()
     }
 
     /// Replaces failed nodes on which nothing runs, and returns the hosts. Returns no hosts if replacement fails.
     pub fn replace_failed(&mut self, workload: &str) -> String {
-        let repair = self.engine.repair(workload, &self.submitted[workload].shape, ALL_LOST).unwrap();
-        repair.place.map(|place| hosts(&place).join(" ")).unwrap_or_default()
+        let repair = self.engine.replace_nodes(workload, &self.submitted[workload].shape, ALL_LOST).unwrap();
+        repair.placement.map(|place| hosts(&place).join(" ")).unwrap_or_default()
     }
 }
 
@@ -106,10 +107,10 @@ fn victims_free_one_rack_which_is_kept_for_their_preemptor() {
 #[test]
 fn other_pods_take_capacity_and_a_job_starts_when_they_or_a_new_node_give_it() {
     let mut world = site(queue(99), [("a1-1", 4), ("a1-2", 4), ("a2-1", 4)]);
-    world.apply(Event::NodeUse("a1-1".into(), vec![("cpu".into(), 2)]));
+    world.apply(Event::NonTasUsage("a1-1".into(), vec![("cpu".into(), 2)]));
     assert_eq!(world.submit_many("job", 2, pods(8, 1, within("rack"))).admitted(), "");
-    assert_eq!((world.no_fit("job0").room, world.no_fit("job0").is_lasting), (6, false));
-    assert_eq!(world.apply(Event::NodeUse("a1-1".into(), vec![])).admitted(), "job0");
+    assert_eq!((world.no_fit("job0").fitting, world.no_fit("job0").is_permanent), (6, false));
+    assert_eq!(world.apply(Event::NonTasUsage("a1-1".into(), vec![])).admitted(), "job0");
     assert_eq!(world.node("a2-2", Some(node("a2-2", 4))).admitted(), "job1");
 }
 
@@ -121,7 +122,7 @@ fn a_missing_level_or_label_is_named() {
     world.node("a1-1", Some(bare)).submit("any", shape("q", 1)).submit("row", pods(1, 1, within("row")));
     world.decide();
     assert_eq!(world.no_fit("any").unlabelled, Some(("a1-1".into(), "rack".into(), 1)));
-    assert_eq!(*world.first_no_fit("row"), Misfit::Mismatch(Mismatch::NoLevel("row".into())));
+    assert_eq!(*world.first_no_fit("row"), NoFitReason::Mismatch(TopologyMismatch::NoLevel("row".into())));
 }
 
 #[test]
@@ -134,7 +135,7 @@ fn queues_of_different_cohorts_share_the_nodes() {
 #[test]
 fn a_leader_goes_with_its_workers() {
     let mut world = site(queue(99), [("a1-1", 4), ("a2-1", 4), ("a2-2", 1)]);
-    let mut shape = pods(2, 2, Closeness { group: Some("team".into()), ..within("rack") });
+    let mut shape = pods(2, 2, TopologyRequest { group: Some("team".into()), ..within("rack") });
     let leader = PodSet {
         name: "leader".into(),
         count: 1,
@@ -172,7 +173,11 @@ fn a_failed_node_is_replaced_within_the_required_domain_or_not_at_all() {
     world.submit("job", pods(2, 1, within("rack"))).decide();
     assert_eq!(world.node("a1-1", None).replace_failed("job"), "a1-3 a1-2");
     assert_eq!(
-        world.engine.repair("job", &world.submitted["job"].shape, Needs { running: &|_, _| 1, ..ALL_LOST }),
+        world.engine.replace_nodes(
+            "job",
+            &world.submitted["job"].shape,
+            ReplacementRequest { running: &|_, _| 1, ..ALL_LOST }
+        ),
         None,
         "its pod runs on"
     );
@@ -181,15 +186,15 @@ fn a_failed_node_is_replaced_within_the_required_domain_or_not_at_all() {
 
 #[test]
 fn a_workload_with_provisioning_gets_its_quota_first_and_its_topology_assignment_later() {
-    let checks = vec![CheckRule { check: "grow".into(), only: None }];
+    let checks = vec![CheckRule { check: "grow".into(), on_flavors: None }];
     let mut world = site(QueueSpec { checks, ..queue(99) }, []);
     world.apply(Event::Check("grow".into(), Some(CheckSpec { active: true, fleet: None, provisions: true })));
     let shape = pods(2, 1, within("rack"));
     assert_eq!(world.submit("job", shape.clone()).admitted(), "job");
     assert_eq!(world.hosts("job"), "");
-    assert!(world.engine.seat("job", &shape).is_err());
+    assert!(world.engine.assign_topology("job", &shape).is_err());
     assert_eq!(
-        hosts(&world.node("a1-1", Some(node("a1-1", 2))).engine.seat("job", &shape).unwrap()),
+        hosts(&world.node("a1-1", Some(node("a1-1", 2))).engine.assign_topology("job", &shape).unwrap()),
         ["a1-1"; 2]
     );
 }
@@ -206,7 +211,7 @@ fn a_worker_with_no_rack_large_enough_is_passed_over() {
     let mut world = fleet(&[("split", worker(["a1-1", "a2-1"]))]);
     world.submit("job", Shape { runs: Runs::OnWorkers, ..pods(2, 1, within("rack")) }).decide();
     assert!(
-        matches!(&world.unavailable("job")[..], [Unavailable::NoFlavor(_, Misfit::Cramped(it))] if it.room == 1)
+        matches!(&world.unavailable("job")[..], [Unavailable::NoFlavor(_, NoFitReason::Topology(it))] if it.fitting == 1)
     );
     world.join(&[("split", worker(["a1-1", "a2-1"])), ("whole", worker(["a1-1", "a1-2"]))]);
     assert_eq!((world.admitted(), world.hosts("job")), ("job@whole".into(), String::new()));
@@ -217,9 +222,12 @@ fn only_the_pods_that_are_wanted_have_to_move() {
     let mut world = site(queue(99), [("a1-1", 3), ("a1-2", 2)]);
     world.submit("job", pods(4, 1, within("rack"))).decide();
     assert_eq!(world.node("a1-1", None).replace_failed("job"), "");
-    let repair =
-        world.engine.repair("job", &world.submitted["job"].shape, Needs { wanted: &|_| Some(1), ..ALL_LOST });
-    assert_eq!(hosts(&repair.unwrap().place.unwrap()), ["a1-1", "a1-1", "a1-2", "a1-2"]);
+    let repair = world.engine.replace_nodes(
+        "job",
+        &world.submitted["job"].shape,
+        ReplacementRequest { wanted: &|_| Some(1), ..ALL_LOST },
+    );
+    assert_eq!(hosts(&repair.unwrap().placement.unwrap()), ["a1-1", "a1-1", "a1-2", "a1-2"]);
 }
 
 #[test]
@@ -229,9 +237,12 @@ fn a_pod_on_a_node_that_was_unschedulable_from_the_start_still_ties_its_job_to_i
     let mut world = site(queue(99), [("a1-1", 1), ("a2-2", 1)]);
     world.node("a2-1", Some(NodeSpec { allocatable: [].into(), ..node("a2-1", 0) })).given = earlier.given;
     world.report("job", |_| ()).decide();
-    let repair =
-        world.engine.repair("job", &earlier.submitted["job"].shape, Needs { running: &|_, _| 1, ..ALL_LOST });
-    assert_eq!(hosts(&repair.unwrap().place.unwrap()), ["a2-1", "a2-2"]);
+    let repair = world.engine.replace_nodes(
+        "job",
+        &earlier.submitted["job"].shape,
+        ReplacementRequest { running: &|_, _| 1, ..ALL_LOST },
+    );
+    assert_eq!(hosts(&repair.unwrap().placement.unwrap()), ["a2-1", "a2-2"]);
 }
 
 #[test]
@@ -241,9 +252,9 @@ fn pod_sets_that_have_nodes_keep_them_when_the_rest_get_theirs() {
     world.submit("job", shape.clone()).decide();
     shape.pod_sets.push(PodSet { name: "more".into(), ..shape.pod_sets[0].clone() });
     let given = &mut world.given.get_mut("job").unwrap().pod_sets;
-    given.push(Assignment { name: "more".into(), ..given[0].clone() });
+    given.push(PodSetAssignment { name: "more".into(), ..given[0].clone() });
     world.report("job", |_| ()).node("b1-1", Some(node("b1-1", 1)));
-    assert_eq!(hosts(&world.engine.seat("job", &shape).unwrap()), ["a1-1", "b1-1"]);
+    assert_eq!(hosts(&world.engine.assign_topology("job", &shape).unwrap()), ["a1-1", "b1-1"]);
 }
 
 #[test]
@@ -251,7 +262,7 @@ fn full_nodes_are_not_taken_for_a_lack_of_quota() {
     let mut world = site(queue(16), [("a1-1", 8)]);
     world.submit("one", shape("other", 8)).submit("two", shape("q", 8)).submit("three", shape("other", 8));
     assert_eq!(world.admitted(), "one");
-    assert_eq!([world.no_fit("two").room, world.no_fit("three").room], [0, 0]);
+    assert_eq!([world.no_fit("two").fitting, world.no_fit("three").fitting], [0, 0]);
 }
 
 #[test]
@@ -259,19 +270,19 @@ fn a_node_that_another_pod_has_taken_is_replaced() {
     let mut world = site(queue(99), [("a1-1", 2), ("a1-2", 2)]);
     world.submit("job", pods(2, 1, within("rack"))).decide();
     assert_eq!(
-        world.apply(Event::NodeUse("a1-1".into(), vec![("cpu".into(), 1)])).replace_failed("job"),
+        world.apply(Event::NonTasUsage("a1-1".into(), vec![("cpu".into(), 1)])).replace_failed("job"),
         "a1-1 a1-2"
     );
 }
 
-fn in_pairs(closeness: Closeness) -> Closeness {
-    Closeness { slices: vec![Slice { level: HOSTNAME.into(), size: 2 }], ..closeness }
+fn in_pairs(closeness: TopologyRequest) -> TopologyRequest {
+    TopologyRequest { slices: vec![Slice { level: HOSTNAME.into(), size: 2 }], ..closeness }
 }
 
 #[test]
 fn a_leader_takes_no_capacity_that_a_slice_of_its_workers_needs() {
     let mut world = site(queue(99), [("a1-1", 2), ("a1-2", 3)]);
-    let group = Closeness { group: Some("team".into()), ..within("rack") };
+    let group = TopologyRequest { group: Some("team".into()), ..within("rack") };
     let mut shape = pods(4, 1, in_pairs(group.clone()));
     shape.pod_sets.insert(0, PodSet { name: "leader".into(), ..pods(1, 1, group).pod_sets.remove(0) });
     assert_eq!(world.submit("job", shape).admitted(), "job");
@@ -280,10 +291,10 @@ fn a_leader_takes_no_capacity_that_a_slice_of_its_workers_needs() {
 
 #[test]
 fn balanced_pods_take_the_same_nodes_in_equal_numbers_as_far_as_they_fit() {
-    let preferring = |is_balanced| Closeness {
-        extent: Extent::Preferred("rack".into()),
+    let preferring = |is_balanced| TopologyRequest {
+        mode: TopologyMode::Preferred("rack".into()),
         is_balanced,
-        ..Closeness::default()
+        ..TopologyRequest::default()
     };
     for (capacity, closeness, expected) in [
         ([7, 6], preferring(false), [7, 1]),
@@ -318,8 +329,11 @@ fn a_preference_for_nodes_counts_only_if_all_the_pods_fit_there() {
 #[test]
 fn balanced_pods_take_the_rack_in_which_they_are_most_even() {
     let mut world = site(queue(99), [("a1-1", 3), ("a1-2", 1), ("a2-1", 3), ("a2-2", 3)]);
-    let balanced =
-        Closeness { extent: Extent::Preferred("rack".into()), is_balanced: true, ..Closeness::default() };
+    let balanced = TopologyRequest {
+        mode: TopologyMode::Preferred("rack".into()),
+        is_balanced: true,
+        ..TopologyRequest::default()
+    };
     assert_eq!(world.submit("job", pods(4, 1, balanced)).admitted(), "job");
     assert_eq!(world.hosts("job"), "a2-1 a2-1 a2-2 a2-2");
 }

@@ -36,7 +36,7 @@ struct Model {
 fn shapes() -> impl Strategy<Value = Shape> {
     let level = || (0..LEVELS.len()).prop_map(|depth| Name::from(LEVELS[depth]));
     let extent = prop_oneof![
-        1 => Just(Extent::Unconstrained), 1 => level().prop_map(Extent::Preferred), 3 => level().prop_map(Extent::Required),
+        1 => Just(TopologyMode::Unconstrained), 1 => level().prop_map(TopologyMode::Preferred), 3 => level().prop_map(TopologyMode::Required),
     ];
     (extent, 1..5_u32, 1..4_i128, 0..3, 0..6_usize, select(&["q", "other"][..])).prop_map(
         |(extent, count, cpu, priority, sliced, queue)| {
@@ -48,7 +48,11 @@ fn shapes() -> impl Strategy<Value = Shape> {
             Shape {
                 priority,
                 local_queue: local_queue(queue),
-                ..pods(count, cpu, Closeness { extent, slices, group: None, is_balanced: cpu % 2 == 0 })
+                ..pods(
+                    count,
+                    cpu,
+                    TopologyRequest { mode: extent, slices, group: None, is_balanced: cpu % 2 == 0 },
+                )
             }
         },
     )
@@ -77,12 +81,12 @@ fn share_a(level: &str, hosts: &[&str]) -> bool {
 }
 
 fn required(pod_set: &PodSet) -> Option<&str> {
-    let extent = &pod_set.closeness.as_ref().unwrap().extent;
-    extent.level().filter(|_| matches!(extent, Extent::Required(_))).map(|level| &**level)
+    let extent = &pod_set.topology_request.as_ref().unwrap().mode;
+    extent.level().filter(|_| matches!(extent, TopologyMode::Required(_))).map(|level| &**level)
 }
 
 fn slice(pod_set: &PodSet) -> Option<&Slice> {
-    pod_set.closeness.as_ref().unwrap().slices.first()
+    pod_set.topology_request.as_ref().unwrap().slices.first()
 }
 
 impl Model {
@@ -125,21 +129,22 @@ impl Model {
             }
             Step::Others(host, cpu) => {
                 self.others.insert(host, cpu);
-                world.apply(Event::NodeUse(host.into(), vec![("cpu".into(), cpu)]));
+                world.apply(Event::NonTasUsage(host.into(), vec![("cpu".into(), cpu)]));
             }
         }
     }
 
     fn repair(&mut self, name: &Name) {
-        let Some(repair) = self.world.engine.repair(name, &self.world.submitted[name].shape, ALL_LOST) else {
+        let Some(repair) = self.world.engine.replace_nodes(name, &self.world.submitted[name].shape, ALL_LOST)
+        else {
             return;
         };
-        let Some(place) = repair.place else {
+        let Some(place) = repair.placement else {
             self.leaving.insert(name.clone());
-            self.world.report(name, |state| state.leaving = true);
+            self.world.report(name, |state| state.evicted = true);
             return;
         };
-        let before = std::mem::replace(&mut self.world.given.get_mut(name).unwrap().place, place.clone());
+        let before = std::mem::replace(&mut self.world.given.get_mut(name).unwrap().placement, place.clone());
         let mut new = hosts(&place);
         for kept in hosts(&before).into_iter().filter(|host| !self.down.contains(host)) {
             match new.iter().position(|host| *host == kept) {
@@ -155,11 +160,11 @@ impl Model {
     fn decide(&mut self) -> bool {
         let Outcome { reservations, preemptions, wake_at, .. } = self.world.decide();
         for each in &reservations {
-            self.assert_sound(&each.workload, &hosts(&each.place));
+            self.assert_sound(&each.workload, &hosts(&each.placement));
             self.world.report(&each.workload, |_| ());
         }
         for Preemption { victim, .. } in preemptions {
-            self.world.report(&victim, |state| state.leaving = true);
+            self.world.report(&victim, |state| state.evicted = true);
             self.leaving.insert(victim);
         }
         wake_at.is_some_and(|at| at.0 <= self.world.now)
@@ -170,9 +175,9 @@ impl Model {
     }
 
     fn free(&self, host: &str) -> Amount {
-        let taken = |(name, reserved): (&Name, &Holding)| {
+        let taken = |(name, reserved): (&Name, &ReservedWorkload)| {
             self.pod_set(name).request[0].1
-                * hosts(&reserved.place).iter().filter(|it| **it == host).count() as Amount
+                * hosts(&reserved.placement).iter().filter(|it| **it == host).count() as Amount
         };
         let whole = if self.down.contains(host) { 0 } else { self.cpu[host] };
         whole - self.others.get(host).unwrap_or(&0) - self.world.given.iter().map(taken).sum::<Amount>()
@@ -180,7 +185,7 @@ impl Model {
 
     /// Checks a workload that has just been assigned the `new` hosts.
     fn assert_sound(&self, workload: &str, new: &[&str]) {
-        let (pod_set, hosts) = (self.pod_set(workload), hosts(&self.world.given[workload].place));
+        let (pod_set, hosts) = (self.pod_set(workload), hosts(&self.world.given[workload].placement));
         assert_eq!(hosts.len(), pod_set.count as usize);
         assert!(new.iter().all(|host| self.free(host) >= 0), "{workload} overcommits one of {new:?}");
         assert!(
@@ -229,12 +234,12 @@ fn a_pod_set_waits_only_while_it_has_no_placement_or_victims_are_leaving() {
 fn evictions_stop_when_arrivals_do() {
     for_all(histories(), |history| {
         let mut model = Model::play(history, |_| ());
-        let deferred = model.world.engine.holds().count();
+        let deferred = model.world.engine.deferred_admissions().count();
         for _ in 0..20 {
             model.take(Step::Stop, "");
             model.decide();
         }
-        assert_eq!((model.leaving.len(), model.world.engine.holds().count()), (0, 0));
+        assert_eq!((model.leaving.len(), model.world.engine.deferred_admissions().count()), (0, 0));
         deferred + model.world.given.len()
     });
 }

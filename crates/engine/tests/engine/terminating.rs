@@ -34,7 +34,7 @@ fn preemptor_behind_a_terminating_pod() -> World {
     assert_eq!(world.submit("high", ranked("q", 4, 5)).admitted(), "high>victim");
     assert_eq!(world.terminating("a1-1", 4).admitted(), "");
     assert_eq!(world.stop("victim").admitted(), "");
-    assert_eq!(world.reason("high"), Some(&Why::Held));
+    assert_eq!(world.reason("high"), Some(&PendingReason::Deferred));
     world
 }
 
@@ -75,7 +75,7 @@ fn a_preemptor_gets_its_deferred_admission_back_after_a_restart() {
     let mut world = two_nodes(preempting(8, LowerPriority, Never));
     world.submit("neighbour", on("a1-2", 4, 1)).decide();
     assert_eq!(world.terminating("a1-1", 4).submit("high", ranked("q", 4, 5)).admitted(), "");
-    assert_eq!(world.reason("high"), Some(&Why::Held));
+    assert_eq!(world.reason("high"), Some(&PendingReason::Deferred));
     assert_eq!(world.terminating("a1-1", 0).admitted(), "high");
 }
 
@@ -86,7 +86,7 @@ fn a_regular_job_displaces_no_more_jobs_while_their_pods_terminate() {
     assert_eq!(world.submit_many("idle", 2, shape("other", 4)).admitted(), "idle0 idle1");
     assert_eq!(world.submit("owner", shape("q", 4)).admitted(), "owner>idle0");
     assert_eq!(world.terminating("a1-1", 4).stop("idle0").admitted(), "");
-    assert_eq!(world.reason("owner"), Some(&Why::Held));
+    assert_eq!(world.reason("owner"), Some(&PendingReason::Deferred));
     assert_eq!(world.terminating("a1-1", 0).admitted(), "owner");
 }
 
@@ -104,7 +104,7 @@ fn a_replacement_keeps_the_node_of_its_terminating_predecessor() {
     world.submit("job", shape("q", 4)).decide();
     for now in [0, OVERDUE_AT.0] {
         world.terminating("a1-1", 4).at(now).decide();
-        assert_eq!(world.engine.repair("job", &world.submitted["job"].shape, ALL_LOST), None);
+        assert_eq!(world.engine.replace_nodes("job", &world.submitted["job"].shape, ALL_LOST), None);
     }
 }
 
@@ -198,7 +198,7 @@ impl Model {
     fn decide(&mut self) {
         for Preemption { victim, preemptor, .. } in self.world.decide().preemptions {
             assert!(!self.world.submitted[&preemptor].shape.preemption_gated, "{preemptor} is gated");
-            self.world.report(&victim, |state| state.leaving = true);
+            self.world.report(&victim, |state| state.evicted = true);
             self.victims.push(victim);
         }
         assert!(HOSTS.iter().all(|host| self.free(host) >= 0), "a node is overcommitted");
@@ -210,12 +210,12 @@ fn no_job_starts_on_a_terminating_pod_no_gated_job_evicts_and_no_deferred_admiss
     for_all(steps(), |steps| {
         let mut model = Model::new();
         steps.into_iter().enumerate().for_each(|(number, step)| model.take(step, &number.to_string()));
-        let deferred = model.world.engine.holds().count();
+        let deferred = model.world.engine.deferred_admissions().count();
         for _ in 0..10 {
             model.take(Step::ReleaseVictims, "");
             HOSTS.into_iter().for_each(|host| model.take(Step::StopPods(host), ""));
         }
-        assert_eq!((model.victims.len(), model.world.engine.holds().count()), (0, 0));
+        assert_eq!((model.victims.len(), model.world.engine.deferred_admissions().count()), (0, 0));
         let (submitted, running) = (&model.world.submitted, &model.world.given);
         let quota_left = 11 - running.keys().map(|name| model.cpu_of(name)).sum::<Amount>();
         let most = HOSTS.iter().map(|host| model.free(host)).max().unwrap().min(quota_left);

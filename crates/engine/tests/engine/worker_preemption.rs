@@ -68,7 +68,7 @@ fn quota_is_taken_back_from_several_workers_only_if_the_fleet_allows_it() {
     let mut world = borrowed(Settings::default(), 4, [visible(8), visible(8)]);
     world.declare("a", to_fleet(preempting(8, Never, Any))).declare("b", to_fleet(member("all", 0)));
     assert_eq!(world.submit("large", shape_in("a", 6, 0)).admitted(), "");
-    assert_eq!(world.preemption_blocked("large"), Some(Restraint::OneCluster));
+    assert_eq!(world.preemption_blocked("large"), Some(PreemptionBlocked::VictimsElsewhere));
     world.edit_fleet(|fleet| fleet.victims_anywhere = true);
     assert_eq!(world.admitted(), "large>b0 large>b1 large>b2");
 }
@@ -78,7 +78,7 @@ fn a_victim_that_is_unreachable_is_not_waited_for_for_ever() {
     let mut world = full(4);
     world.declare("a", preempting(4, Never, Any));
     assert_eq!(world.submit("at-home", shape("a", 2)).admitted(), "at-home>b0");
-    world.worker("east", ClusterSpec::default()).report("b0", |it| (it.leaving, it.overdue) = (true, true));
+    world.worker("east", ClusterSpec::default()).report("b0", |it| (it.evicted, it.overdue) = (true, true));
     assert_eq!(world.admitted(), "at-home>b1");
 }
 
@@ -89,8 +89,8 @@ fn a_preemptor_that_loses_its_capacity_backs_off() {
     assert_eq!(world.refuse("large", true).stop("b0 b2").admitted(), "b0@east b2@east");
     world.now = 6_000;
     assert_eq!(world.admitted(), "large>b0 large>b2");
-    world.apply(Event::Others("east".into(), cpu_there(1))).decide();
-    assert_eq!(world.engine.hold("large"), None);
+    world.apply(Event::ExternalUsage("east".into(), cpu_there(1))).decide();
+    assert_eq!(world.engine.deferred_admission("large"), None);
 }
 
 #[test]
@@ -152,13 +152,13 @@ proptest! {
             world.given.retain(|name, _| Some(name) != gone.as_ref());
             leaving.retain(|name| Some(name) != gone.as_ref());
             for Preemption { victim, preemptor, .. } in world.decide().preemptions {
-                let deferred = world.engine.hold(&preemptor).map(|deferred| &deferred.place.cluster);
-                prop_assert!(deferred.is_none_or(|cluster| *cluster == world.given[&victim].place.cluster));
+                let deferred = world.engine.deferred_admission(&preemptor).map(|deferred| &deferred.placement.cluster);
+                prop_assert!(deferred.is_none_or(|cluster| *cluster == world.given[&victim].placement.cluster));
                 leaving.push(victim);
             }
             for (worker, capacity) in workers.into_iter().zip(capacities) {
-                let there = world.given.values().filter(|each| each.place.cluster.as_deref() == Some(worker));
-                prop_assert!(there.map(|each| each.pod_sets[0].grants[0].amount).sum::<Amount>() <= capacity);
+                let there = world.given.values().filter(|each| each.placement.cluster.as_deref() == Some(worker));
+                prop_assert!(there.map(|each| each.pod_sets[0].resources[0].amount).sum::<Amount>() <= capacity);
             }
         }
     }

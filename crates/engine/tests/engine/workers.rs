@@ -23,43 +23,46 @@ fn tolerating(key: &str) -> Vec<Toleration> {
     vec![Toleration { key: Some(key.into()), value: None, effect: None }]
 }
 
-fn constrained(wishes: Wishes) -> Shape {
-    Shape { wishes: Some(wishes.into()), ..job(1) }
+fn constrained(wishes: ClusterConstraints) -> Shape {
+    Shape { constraints: Some(wishes.into()), ..job(1) }
 }
 
 fn short(needed: Amount, free: Amount) -> Unavailable {
-    Unavailable::NoFlavor("any".into(), Misfit::Short { resource: "cpu".into(), needed, free })
+    Unavailable::NoFlavor("any".into(), NoFitReason::Insufficient { resource: "cpu".into(), needed, free })
 }
 
 #[test]
 fn a_job_goes_where_most_is_free_and_waits_with_no_quota_when_none_has_capacity() {
     let mut world = fleet(&[("east", visible(4)), ("west", visible(8))]);
-    world.apply(Event::Others("west".into(), cpu_there(2)));
+    world.apply(Event::ExternalUsage("west".into(), cpu_there(2)));
     assert_eq!(world.submit_many("j", 4, job(3)).admitted(), "j0@west j1@east j2@west");
     assert_eq!(world.unavailable("j3"), [short(3, 1), short(3, 0)]);
     assert_eq!(world.engine.queue_report("q").reserving, 3);
     assert_eq!(world.finish("j1").admitted(), "j3@east");
     assert_eq!(world.submit("small", job(2)).admitted(), "");
-    assert_eq!(world.apply(Event::Others("west".into(), Berths::new())).admitted(), "small@west");
+    assert_eq!(
+        world.apply(Event::ExternalUsage("west".into(), CapacityAmounts::new())).admitted(),
+        "small@west"
+    );
 }
 
 #[test]
 fn a_job_that_only_the_sum_of_the_workers_could_fit_blocks_nobody() {
     let mut world = fleet(&[("east", visible(4)), ("west", visible(4))]);
     assert_eq!(world.submit("big", job(6)).submit_many("s", 2, job(3)).admitted(), "s0@east s1@west");
-    let too_large = Misfit::TooLarge { resource: "cpu".into(), needed: 6, most: 4 };
+    let too_large = NoFitReason::TooLarge { resource: "cpu".into(), needed: 6, max: 4 };
     assert_eq!(world.unavailable("big")[0], Unavailable::NoFlavor("any".into(), too_large));
     assert_eq!(world.decide().wake_at, None, "no offer is worth making");
 }
 
 #[test]
 fn each_score_picks_its_worker() {
-    let none = Weights { most_free: 0, pack_tightly: 0, preferred_order: 0, affinity: 0 };
+    let none = ScoreWeights { most_free: 0, pack_tightly: 0, preferred_order: 0, affinity: 0 };
     for (weights, placed) in [
-        (Weights { most_free: 1, ..none }, "a@roomy b@roomy"),
-        (Weights { pack_tightly: 1, ..none }, "a@snug b@first"),
-        (Weights { preferred_order: 1, ..none }, "a@first b@first"),
-        (Weights::default(), "a@liked b@liked"),
+        (ScoreWeights { most_free: 1, ..none }, "a@roomy b@roomy"),
+        (ScoreWeights { pack_tightly: 1, ..none }, "a@snug b@first"),
+        (ScoreWeights { preferred_order: 1, ..none }, "a@first b@first"),
+        (ScoreWeights::default(), "a@liked b@liked"),
     ] {
         let liked = ClusterSpec { labels: labels("tier", "own"), ..visible(5) };
         let mut world =
@@ -84,8 +87,8 @@ fn every_filter_gives_its_reason() {
         (ClusterSpec { connected: false, ..in_eu(visible(4)) }, Unavailable::Disconnected),
         (ClusterSpec { fences: false, ..in_eu(visible(4)) }, Unavailable::CannotFence),
         (
-            ClusterSpec { unserved: vec!["Job".into()], ..in_eu(visible(4)) },
-            Unavailable::Unserved("Job".into()),
+            ClusterSpec { unsupported_kinds: vec!["Job".into()], ..in_eu(visible(4)) },
+            Unavailable::UnsupportedKind("Job".into()),
         ),
         (rerouted(None), Unavailable::NoQueue("q".into())),
         (rerouted(Some(None)), Unavailable::QueueInactive("q".into())),
@@ -110,14 +113,21 @@ fn a_job_names_the_labels_that_it_needs_or_prefers_and_the_taints_that_it_tolera
         fleet.members[1].soft_taints = vec![taint("slow")];
         fleet.members[2].taints = vec![taint("costly")];
     });
-    let (to_cloud, anywhere) = (is("site", "cloud"), Wishes::default);
+    let (to_cloud, anywhere) = (is("site", "cloud"), ClusterConstraints::default);
     for (wishes, placed) in [
         (anywhere(), "a@own"),
-        (Wishes { tolerations: tolerating("slow"), ..anywhere() }, "a@spare"),
-        (Wishes { tolerations: tolerating("costly"), ..anywhere() }, "a@cloud"),
-        (Wishes { tolerations: tolerating("costly"), preference: is("site", "own"), ..anywhere() }, "a@own"),
-        (Wishes { avoided: vec!["own".into()], ..anywhere() }, "a@spare"),
-        (Wishes { selector: to_cloud, ..anywhere() }, ""),
+        (ClusterConstraints { tolerations: tolerating("slow"), ..anywhere() }, "a@spare"),
+        (ClusterConstraints { tolerations: tolerating("costly"), ..anywhere() }, "a@cloud"),
+        (
+            ClusterConstraints {
+                tolerations: tolerating("costly"),
+                preference: is("site", "own"),
+                ..anywhere()
+            },
+            "a@own",
+        ),
+        (ClusterConstraints { avoided: vec!["own".into()], ..anywhere() }, "a@spare"),
+        (ClusterConstraints { selector: to_cloud, ..anywhere() }, ""),
     ] {
         assert_eq!(world.finish("a").submit("a", constrained(wishes)).admitted(), placed);
     }
@@ -143,8 +153,8 @@ fn a_pod_needs_a_node_that_it_selects_tolerates_and_fits() {
     let mut arm = job(4);
     arm.pod_sets[0].node_affinity = vec![is("arch", "riscv"), is("arch", "arm64")];
     assert_eq!(world.submit("a", arm.clone()).admitted(), "");
-    let too_small = Misfit::TooLarge { resource: "cpu".into(), needed: 4, most: 2 };
-    let misfits = [Misfit::NodeLabel("arch".into()), Misfit::Taint(taint("mine")), too_small];
+    let too_small = NoFitReason::TooLarge { resource: "cpu".into(), needed: 4, max: 2 };
+    let misfits = [NoFitReason::NodeLabel("arch".into()), NoFitReason::Taint(taint("mine")), too_small];
     assert_eq!(world.unavailable("a"), misfits.map(Unavailable::NoNode));
 
     arm.pod_sets[0].tolerations = tolerating("mine");
@@ -175,7 +185,7 @@ fn a_charge_that_only_the_manager_makes_rules_out_no_worker() {
     let node = NodeSpec { allocatable: [("cpu".into(), 1)].into(), ..NodeSpec::default() };
     let mut world = fleet(&[("east", ClusterSpec { nodes: vec![node.into()], ..visible(2) })]);
     let mut priced = job(50);
-    priced.pod_sets[0].uncharged = Some(vec![("cpu".into(), 1)]);
+    priced.pod_sets[0].node_request = Some(vec![("cpu".into(), 1)]);
     assert_eq!(world.submit_many("j", 2, priced).admitted(), "j0@east j1@east");
 }
 
@@ -185,7 +195,7 @@ fn a_worker_that_only_may_have_capacity_comes_last_and_gets_one_trial() {
         edited(visible(0), |queues| drop(queues.queues.insert("shared".into(), member("all", 0))));
     let mut elastic = job(1);
     (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (2, Some(1));
-    for maybe in [hidden(), may_borrow, visible(1), ClusterSpec { silent: true, ..visible(99) }] {
+    for maybe in [hidden(), may_borrow, visible(1), ClusterSpec { unresponsive: true, ..visible(99) }] {
         let mut world = fleet(&[("maybe", maybe), ("sure", visible(2))]);
         assert_eq!(world.submit_many("j", 3, elastic.clone()).admitted(), "j0@sure j1@maybe");
         assert_eq!(world.unavailable("j2").len(), 2);
@@ -196,7 +206,7 @@ fn a_worker_that_only_may_have_capacity_comes_last_and_gets_one_trial() {
 fn a_refused_shape_gets_one_trial_after_a_growing_pause_and_more_on_success() {
     let mut world = fleet(&[("east", hidden())]);
     assert_eq!(world.submit_many("j", 4, job(1)).admitted(), "j0@east");
-    assert_eq!(world.unavailable("j1"), [Unavailable::OnTrial]);
+    assert_eq!(world.unavailable("j1"), [Unavailable::TrialPending]);
     assert_eq!(world.refuse("j0", true).await_pause(5_000).admitted(), "j0@east");
     assert!(world.is_paused_for(10_000));
     assert_eq!(world.accept("j0").admitted(), "j1@east j2@east");
@@ -212,7 +222,7 @@ fn a_worker_that_refuses_what_its_free_quota_allows_is_backed_off_all_the_same()
 #[test]
 fn a_refusal_of_one_workload_alone_does_not_block_others_like_it() {
     let mut world = fleet(&[("east", visible(9))]);
-    world.submit("clash", Shape { apart: Some("clash".into()), ..job(1) }).admitted();
+    world.submit("clash", Shape { unique_name: Some("clash".into()), ..job(1) }).admitted();
     assert_eq!(world.refuse("clash", false).submit("other", job(1)).admitted(), "other@east");
     assert_eq!(world.accept("other").finish("other").admitted(), "", "capacity was not what it lacked");
 }
@@ -261,9 +271,11 @@ fn a_job_that_ends_earns_its_worker_a_trial() {
 #[test]
 fn eligible_workers_are_those_that_could_fit_the_job_however_full_they_are() {
     let mut world = fleet(&[("full", visible(2)), ("tiny", visible(1)), ("hidden", hidden())]);
-    world.edit_fleet(|fleet| fleet.by_bidding = true).apply(Event::Others("full".into(), cpu_there(2)));
+    world
+        .edit_fleet(|fleet| fleet.first_to_admit = true)
+        .apply(Event::ExternalUsage("full".into(), cpu_there(2)));
     assert_eq!(world.submit_many("j", 2, job(2)).admitted(), "j0 j1");
-    assert_eq!(world.engine.bidders("q", &job(2)), ["full".into(), "hidden".into()]);
+    assert_eq!(world.engine.eligible_workers("q", &job(2)), ["full".into(), "hidden".into()]);
 }
 
 #[test]
@@ -279,8 +291,8 @@ fn a_workload_that_cannot_run_where_its_queue_runs_is_not_admitted() {
     let mut world = fleet(&[("east", visible(9))]);
     world.declare("here", queue(1)).submit("local", shape("q", 1));
     assert_eq!(world.submit("remote", shape_in("here", 1, 0)).admitted(), "");
-    assert_eq!(world.reason("local"), Some(&Why::WrongQueue { queue_runs: Runs::OnWorkers }));
-    assert_eq!(world.reason("remote"), Some(&Why::WrongQueue { queue_runs: Runs::Here }));
+    assert_eq!(world.reason("local"), Some(&PendingReason::WrongQueue { queue_runs: Runs::OnWorkers }));
+    assert_eq!(world.reason("remote"), Some(&PendingReason::WrongQueue { queue_runs: Runs::Here }));
 }
 
 #[test]
@@ -299,32 +311,35 @@ fn a_job_that_no_worker_can_ever_fit_is_told_so_even_while_its_quota_is_in_use()
     world.cohort("all", None, 9).declare("q", borrower).join(&[("east", visible(6))]);
     assert_eq!(world.submit("first", job(6)).admitted(), "first@east");
     world.submit("huge", job(7)).submit("large", job(5)).decide();
-    let too_large = Misfit::TooLarge { resource: "cpu".into(), needed: 7, most: 6 };
+    let too_large = NoFitReason::TooLarge { resource: "cpu".into(), needed: 7, max: 6 };
     assert_eq!(world.unavailable("huge"), [Unavailable::NoFlavor("any".into(), too_large)]);
-    assert!(matches!(world.reason("large"), Some(Why::NoFlavor { .. })));
+    assert!(matches!(world.reason("large"), Some(PendingReason::NoFlavor { .. })));
 
     world.worker("east", visible(20)).decide();
-    assert!(matches!(world.reason("huge"), Some(Why::NoFlavor { .. })));
+    assert!(matches!(world.reason("huge"), Some(PendingReason::NoFlavor { .. })));
 }
 
 #[test]
 fn a_job_whose_prefilter_is_pending_takes_no_quota_and_blocks_no_other_job() {
     let mut world = fleet(&[("east", visible(2))]);
-    let asking = constrained(Wishes { awaits_verdicts: true, ..Wishes::default() });
+    let asking = constrained(ClusterConstraints { prefilter_pending: true, ..ClusterConstraints::default() });
     assert_eq!(world.submit("asks", asking).submit("plain", job(1)).admitted(), "plain@east");
-    assert_eq!(world.unavailable("asks"), [Unavailable::AwaitsVerdicts]);
+    assert_eq!(world.unavailable("asks"), [Unavailable::PrefilterPending]);
     assert_eq!(world.engine.queue_report("q").reserving, 1);
     assert_eq!(world.submit("asks", job(1)).admitted(), "asks@east");
 }
 
 #[test]
 fn a_rejection_rules_a_worker_out_and_a_bias_counts_as_any_score() {
-    let bar = Bar { reason: "says no".into(), is_passing: false };
-    let biased = |thousandths| Wishes { biases: vec![("small".into(), thousandths)], ..Wishes::default() };
+    let bar = FilterRejection { reason: "says no".into(), is_transient: false };
+    let biased = |thousandths| ClusterConstraints {
+        biases: vec![("small".into(), thousandths)],
+        ..ClusterConstraints::default()
+    };
     for (wishes, placed) in [
         (biased(300), "a@large"),
         (biased(500), "a@small"),
-        (Wishes { bars: vec![("small".into(), bar)], ..biased(9000) }, "a@large"),
+        (ClusterConstraints { rejections: vec![("small".into(), bar)], ..biased(9000) }, "a@large"),
     ] {
         let mut world = fleet(&[("small", visible(2)), ("large", visible(10))]);
         assert_eq!(world.submit("a", constrained(wishes)).admitted(), placed);

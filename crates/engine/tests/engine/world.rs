@@ -10,9 +10,9 @@ pub struct World {
     pub now: i64,
     arrivals: i64,
     pub fleet: FleetSpec,
-    pub submitted: BTreeMap<Name, Waiting>,
+    pub submitted: BTreeMap<Name, PendingWorkload>,
     /// What each workload was last given.
-    pub given: BTreeMap<Name, Holding>,
+    pub given: BTreeMap<Name, ReservedWorkload>,
 }
 
 pub fn owning(nominal: Amount) -> Quota {
@@ -28,7 +28,7 @@ pub fn groups(flavors: &[(&str, Quota)]) -> Vec<ResourceGroup> {
 pub fn queue(cpu: Amount) -> QueueSpec {
     QueueSpec {
         groups: groups(&[("any", owning(cpu))]),
-        namespaces: Some(Vec::new()),
+        namespace_selector: Some(Vec::new()),
         ..QueueSpec::default()
     }
 }
@@ -62,9 +62,9 @@ pub fn shape(queue: &str, cpu: Amount) -> Shape {
         pod_sets: vec![pod_set],
         runs: Runs::Here,
         kind: None,
-        wishes: None,
-        apart: None,
-        flaw: None,
+        constraints: None,
+        unique_name: None,
+        invalid: None,
         may_preempt: true,
         preemption_gated: false,
     }
@@ -76,21 +76,31 @@ pub fn ranked(queue: &str, cpu: Amount, priority: i32) -> Shape {
 
 pub fn fair_sharing() -> Settings {
     Settings {
-        fair_sharing: Some(vec![Strategy::AtMostFinalShare, Strategy::BelowInitialShare]),
+        fair_sharing: Some(vec![
+            FairSharingStrategy::LessThanOrEqualToFinalShare,
+            FairSharingStrategy::LessThanInitialShare,
+        ]),
         ..Settings::default()
     }
 }
 
 /// Returns what a controller reports once it has stored a quota reservation.
 pub fn as_reserved(
-    Reservation { queue, pod_sets, place, .. }: Reservation,
-    waiting: &Waiting,
+    QuotaReservation { queue, pod_sets, placement: place, .. }: QuotaReservation,
+    waiting: &PendingWorkload,
     now: Instant,
-) -> Holding {
-    let Waiting { shape, since, time_limit } = waiting.clone();
+) -> ReservedWorkload {
+    let PendingWorkload { shape, queued_at: since, time_limit } = waiting.clone();
     let (priority, admitted_at) = (shape.priority, Some(now));
-    let tenure = Tenure { priority, since, time_limit, reserved_at: now, admitted_at, ..Tenure::default() };
-    Holding { queue, local_queue: shape.local_queue, pod_sets, place, tenure }
+    let tenure = ReservationState {
+        priority,
+        queued_at: since,
+        time_limit,
+        reserved_at: now,
+        admitted_at,
+        ..ReservationState::default()
+    };
+    ReservedWorkload { queue, local_queue: shape.local_queue, pod_sets, placement: place, state: tenure }
 }
 
 impl World {
@@ -124,8 +134,10 @@ impl World {
     /// Submits a workload that is younger than all earlier workloads.
     pub fn submit(&mut self, name: &str, shape: Shape) -> &mut Self {
         self.arrivals += 1;
-        self.submitted
-            .insert(name.into(), Waiting { shape, since: Instant(self.arrivals), time_limit: None });
+        self.submitted.insert(
+            name.into(),
+            PendingWorkload { shape, queued_at: Instant(self.arrivals), time_limit: None },
+        );
         self.stop(name)
     }
 
@@ -148,33 +160,35 @@ impl World {
     /// Reports each of these workloads as pending, with any quota released.
     pub fn stop(&mut self, names: &str) -> &mut Self {
         for name in names.split_whitespace() {
-            self.apply(Event::Workload(name.into(), Some(Workload::Waiting(self.submitted[name].clone()))));
+            self.apply(Event::Workload(name.into(), Some(Workload::Pending(self.submitted[name].clone()))));
         }
         self
     }
 
     /// Reports a workload as admitted, with any change to its state.
-    pub fn report(&mut self, name: &str, change: impl FnOnce(&mut Tenure)) -> &mut Self {
-        change(&mut self.given.get_mut(name).unwrap().tenure);
-        self.apply(Event::Workload(name.into(), Some(Workload::Holding(self.given[name].clone()))))
+    pub fn report(&mut self, name: &str, change: impl FnOnce(&mut ReservationState)) -> &mut Self {
+        change(&mut self.given.get_mut(name).unwrap().state);
+        self.apply(Event::Workload(name.into(), Some(Workload::Reserved(self.given[name].clone()))))
     }
 
     pub fn finish(&mut self, name: &str) -> &mut Self {
         self.apply(Event::Workload(name.into(), None))
     }
 
-    pub fn reason(&self, workload: &str) -> Option<&Why> {
-        self.engine.why(workload)
+    pub fn reason(&self, workload: &str) -> Option<&PendingReason> {
+        self.engine.pending_reason(workload)
     }
 
-    pub fn preemption_blocked(&self, workload: &str) -> Option<Restraint> {
-        let Why::NoFlavor { restraint: blocked, .. } = self.reason(workload)? else { return None };
+    pub fn preemption_blocked(&self, workload: &str) -> Option<PreemptionBlocked> {
+        let PendingReason::NoFlavor { preemption: blocked, .. } = self.reason(workload)? else { return None };
         *blocked
     }
 
     /// Returns what is wrong with a workload's first flavor.
-    pub fn first_no_fit(&self, workload: &str) -> &Misfit {
-        let Some(Why::NoFlavor { flavors, .. }) = self.reason(workload) else { panic!("it lacks no flavor") };
+    pub fn first_no_fit(&self, workload: &str) -> &NoFitReason {
+        let Some(PendingReason::NoFlavor { flavors, .. }) = self.reason(workload) else {
+            panic!("it lacks no flavor")
+        };
         &flavors[0].1
     }
 
@@ -189,7 +203,7 @@ impl World {
 
     /// Decides, and lists the admitted workloads in order, as `name` or `name@cluster`, and then each `preemptor>victim`.
     pub fn admitted(&mut self) -> String {
-        let describe = |each: &Reservation| match &each.place.cluster {
+        let describe = |each: &QuotaReservation| match &each.placement.cluster {
             Some(cluster) => format!("{}@{cluster}", each.workload),
             None => each.workload.to_string(),
         };

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{ApiError, Change, Failure, Kind, Now, ObjectRef, Request, RequestContext, Source, Writer};
+use super::{ApiError, Change, Kind, Now, ObjectRef, Request, RequestContext, Source, WriteFailure, Writer};
 
 pub struct Connection {
     pub writer: Writer,
@@ -88,9 +88,9 @@ pub enum WatchEvent {
     /// A list at this version is complete, and the watch follows on from there.
     Live(u64),
     /// The watch has failed, and the connection is down without it.
-    Lost(ApiError),
+    RequiredFailed(ApiError),
     /// The watch has failed, but the connection can do without it.
-    Unserved(ApiError),
+    OptionalFailed(ApiError),
     /// The store is older than it was seen to be, as after a restore from a backup.
     Rewound,
     /// The highest version of any object that the watch covers.
@@ -103,7 +103,7 @@ pub enum Notification {
     /// The connection's health has changed. [`Connection::access`] may have changed too.
     Health(Health),
     Access,
-    Failed(Failure),
+    Failed(WriteFailure),
     DryRunPassed(ObjectRef),
     /// The store has gone back in time, so everything known about it may be wrong.
     Rewound,
@@ -221,8 +221,8 @@ impl Connection {
                 self.writer.observe_version(kind, namespace, version);
                 self.update(kind, id, Ok(Ok(())))
             }
-            WatchEvent::Unserved(error) => self.update(kind, id, Ok(Err(error))),
-            WatchEvent::Lost(error) => self.update(kind, id, Err(error)),
+            WatchEvent::OptionalFailed(error) => self.update(kind, id, Ok(Err(error))),
+            WatchEvent::RequiredFailed(error) => self.update(kind, id, Err(error)),
             WatchEvent::Rewound => Some(Notification::Rewound),
             WatchEvent::Newest(version) => {
                 self.find_watch(kind, id)?.lag = Lag::Until(version);
@@ -235,7 +235,11 @@ impl Connection {
         match self.writer.complete(context, result)? {
             // While the connection is down every write fails, so a failure says nothing about its object.
             Notification::Failed(failure) if matches!(self.health(), Health::Down(_)) => {
-                Some(Notification::Failed(Failure { failures: 1, failing_for: Duration::ZERO, ..failure }))
+                Some(Notification::Failed(WriteFailure {
+                    failures: 1,
+                    failing_for: Duration::ZERO,
+                    ..failure
+                }))
             }
             other => Some(other),
         }
@@ -274,7 +278,7 @@ impl Connection {
         self.watches.get(&kind)?.iter().find(covers)?.access.as_ref()
     }
 
-    pub fn lists(&self, kind: Kind) -> bool {
+    pub fn can_list(&self, kind: Kind) -> bool {
         self.access_to(kind).is_some_and(Result::is_ok)
     }
 
@@ -286,7 +290,7 @@ impl Connection {
     }
 
     /// True if the objects last seen of a kind can be relied on, though the watch may be broken for now.
-    pub fn knows(&self, kind: Kind) -> bool {
+    pub fn has_synced(&self, kind: Kind) -> bool {
         self.watches.get(&kind).into_iter().flatten().any(|watch| watch.is_synced)
     }
 

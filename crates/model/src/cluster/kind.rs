@@ -90,7 +90,7 @@ impl Kind {
 
     /// Returns a kind that is known only at run time. Its names are leaked, so that `Kind` stays `Copy`. The leak is
     /// small, since only administrators declare kinds.
-    pub fn declared(api_version: &str, name: &str, plural: &str) -> Self {
+    pub fn dynamic(api_version: &str, name: &str, plural: &str) -> Self {
         static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
         let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
         let mut intern = |text: &str| {
@@ -116,7 +116,7 @@ impl Kind {
     }
 
     /// Returns the name of the kind's CustomResourceDefinition, if the kind can have one.
-    pub fn definition(self) -> Option<Key> {
+    pub fn crd_key(self) -> Option<Key> {
         self.group().contains('.').then(|| Key::global(&format!("{}.{}", self.plural, self.group())))
     }
 

@@ -25,4 +25,4 @@ pub use reflector::Reflector;
 pub use source::{Change, Source};
 pub use work_queue::{Invalidation, NodeChange, WorkQueue};
 pub use write::{Action, Write};
-pub use writer::{Failure, LANDING_TIME, Lane, Request, RequestContext, RequestSort, Writer};
+pub use writer::{LANDING_TIME, Lane, Request, RequestContext, RequestType, WriteFailure, Writer};

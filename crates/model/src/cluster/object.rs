@@ -84,7 +84,7 @@ pub struct Meta {
     pub labels: SmallMap,
     pub annotations: SmallMap,
     /// True if the stored object has any annotations, counting those that are not kept here.
-    pub annotated: bool,
+    pub has_annotations: bool,
     pub finalizers: Vec<String>,
     pub controller: Option<Owner>,
     /// The owners other than the controller, by UID.
@@ -116,7 +116,7 @@ impl Owner {
     }
 
     /// Returns the same reference without `controller: true`, for an object with several owners.
-    pub fn shared(self) -> Self {
+    pub fn non_controller(self) -> Self {
         Self { controller: None, ..self }
     }
 
@@ -161,7 +161,7 @@ impl From<FullMeta> for Meta {
             deleting: full.deletion_timestamp.is_some(),
             labels: full.labels.into(),
             annotations: full.annotations.into(),
-            annotated,
+            has_annotations: annotated,
             finalizers: full.finalizers,
             controller: controllers.into_iter().next(),
             co_owners: others.into_iter().map(|owner| (owner.uid.clone(), owner)).collect(),

@@ -47,7 +47,7 @@ impl Reflector {
         self.reached = version;
         let changes = objects.into_iter().map(|object| {
             self.unlisted.remove(&object.meta.key);
-            self.report(Change::Put(object.into()), None)
+            self.report(Change::Applied(object.into()), None)
         });
         is_rewound.then_some(WatchEvent::Rewound).into_iter().chain(changes).collect()
     }
@@ -57,7 +57,7 @@ impl Reflector {
         self.can_resume = true;
         let mut deleted = Vec::from_iter(std::mem::take(&mut self.unlisted));
         deleted.sort();
-        deleted.into_iter().map(|key| self.report(Change::Gone(key), None)).collect()
+        deleted.into_iter().map(|key| self.report(Change::Deleted(key), None)).collect()
     }
 
     pub fn take_event(&mut self, change: Change, version: u64) -> WatchEvent {
@@ -71,8 +71,8 @@ impl Reflector {
 
     fn report(&mut self, change: Change, reached: Option<u64>) -> WatchEvent {
         match &change {
-            Change::Put(object) => self.known.insert(object.meta.key.clone(), object.meta.version),
-            Change::Gone(key) => self.known.remove(key),
+            Change::Applied(object) => self.known.insert(object.meta.key.clone(), object.meta.version),
+            Change::Deleted(key) => self.known.remove(key),
         };
         WatchEvent::Changed { change, reached }
     }
@@ -93,8 +93,8 @@ mod tests {
         reflector.begin_list();
         let page = reflector.take_page(version, objects.iter().map(object).collect());
         let events = page.into_iter().chain(reflector.end_list()).map(|event| match event {
-            WatchEvent::Changed { change: Change::Put(object), .. } => object.meta.key.to_string(),
-            WatchEvent::Changed { change: Change::Gone(key), .. } => format!("-{key}"),
+            WatchEvent::Changed { change: Change::Applied(object), .. } => object.meta.key.to_string(),
+            WatchEvent::Changed { change: Change::Deleted(key), .. } => format!("-{key}"),
             _ => "rewound".into(),
         });
         events.collect()

@@ -12,7 +12,7 @@ pub struct Source {
     pub labels: String,
     pub fields: String,
     /// The server is asked to end each watch after this long, so a longer silence means a dead connection.
-    pub renewal: Duration,
+    pub timeout: Duration,
     /// True if the connection is usable even if the server does not have this kind, or will not list it.
     pub optional: bool,
     /// True if the connection is usable whatever happens to this watch, even before the watch's first answer.
@@ -28,7 +28,7 @@ impl Source {
             namespace: None,
             labels: String::new(),
             fields: String::new(),
-            renewal: Duration::from_secs(120),
+            timeout: Duration::from_secs(120),
             optional: false,
             advisory: false,
             metadata_only: false,
@@ -43,28 +43,28 @@ impl Source {
     /// Returns what a failure of this watch means for the connection.
     pub fn event_for_error(&self, error: ApiError) -> WatchEvent {
         let is_tolerated = self.is_dispensable() || self.optional && error.is_denial();
-        if is_tolerated { WatchEvent::Unserved(error) } else { WatchEvent::Lost(error) }
+        if is_tolerated { WatchEvent::OptionalFailed(error) } else { WatchEvent::RequiredFailed(error) }
     }
 }
 
 #[derive(Debug)]
 pub enum Change {
-    Put(Box<Object>),
-    Gone(Key),
+    Applied(Box<Object>),
+    Deleted(Key),
 }
 
 impl Change {
     pub fn key(&self) -> &Key {
         match self {
-            Self::Put(object) => &object.meta.key,
-            Self::Gone(key) => key,
+            Self::Applied(object) => &object.meta.key,
+            Self::Deleted(key) => key,
         }
     }
 
     pub fn into_object(self) -> Option<Object> {
         match self {
-            Self::Put(object) => Some(*object),
-            Self::Gone(_) => None,
+            Self::Applied(object) => Some(*object),
+            Self::Deleted(_) => None,
         }
     }
 }

@@ -73,7 +73,8 @@ impl Write {
     pub fn edit(lane: Lane, meta: &Meta, before: &Value, after: &Value) -> Self {
         let changes = json_patch::diff(before, after).0;
         // An API server stores no empty maps, and a JSON patch cannot add to a map that is absent.
-        let maps = [("/metadata/labels", !meta.labels.is_empty()), ("/metadata/annotations", meta.annotated)];
+        let maps =
+            [("/metadata/labels", !meta.labels.is_empty()), ("/metadata/annotations", meta.has_annotations)];
         let is_changed = |map: &str| changes.iter().any(|change| change.path().as_str().starts_with(map));
         let missing = maps.into_iter().filter(|(map, is_stored)| !is_stored && is_changed(map));
         let additions = missing.map(|(map, _)| json!({"op": "add", "path": map, "value": {}}));
@@ -112,7 +113,7 @@ impl Write {
     }
 
     /// Deletes the object's dependents first, and then the object.
-    pub fn delete_last(lane: Lane, meta: &Meta) -> Self {
+    pub fn delete_foreground(lane: Lane, meta: &Meta) -> Self {
         Self::delete_with(lane, meta, json!({"propagationPolicy": "Foreground"}))
     }
 

@@ -30,7 +30,8 @@ pub struct Origin {
 impl Origin {
     /// Reads the value that is at `path` in the object. Unknown fields are an error.
     pub fn read<T: DeserializeOwned>(&self, value: &mut Value, path: &str) -> Result<T, String> {
-        lenient::read(value, path, true).map_err(|FieldError { field, problem }| self.about(&field, problem))
+        lenient::read(value, path, true)
+            .map_err(|FieldError { field, problem }| self.message(&field, problem))
     }
 
     /// Returns the origin of a manifest that is at `path` inside this object.
@@ -44,7 +45,7 @@ impl Origin {
     }
 
     /// Returns a message about one field of the object, or about the whole object if `field` is empty.
-    pub fn about(&self, field: &str, problem: impl Display) -> String {
+    pub fn message(&self, field: &str, problem: impl Display) -> String {
         let line = self.file.line_of(self.document, &format!("{}{field}", self.prefix));
         let place = line.map_or_else(|| self.file.name.clone(), |line| format!("{}:{line}", self.file.name));
         let parts = [place, self.subject.clone(), excerpt(field), problem.to_string()];

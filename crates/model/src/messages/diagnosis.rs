@@ -7,45 +7,47 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_engine::{
-    Amount, Booking, Diagnosis, FlavorTrial, Halt, Inactive, Misfit, Occupant, Stance, Unavailable, Why,
+    Amount, BackfillReservation, Competitor, Diagnosis, DisabledReason, FlavorAttempt, InactiveReason,
+    NoFitReason, PendingReason, Preemptibility, Unavailable,
 };
 
-use super::{PendingWorkload, counted, no_fit, nodes, preemption_blocked, workers};
+use super::{PendingContext, counted, no_fit, nodes, preemption_blocked, workers};
 use crate::resources::quantity;
 use crate::workload::timestamp;
 
 /// The engine's diagnosis of one pending workload, with what is needed to put it into words.
-pub struct Findings<'a> {
-    pub why: &'a Why,
+pub struct Explainer<'a> {
+    pub why: &'a PendingReason,
     pub diagnosis: &'a Diagnosis,
-    pub waiter: &'a PendingWorkload<'a>,
+    pub pending: &'a PendingContext<'a>,
     pub priority: i32,
     pub fair_sharing: bool,
 }
 
-impl Findings<'_> {
+impl Explainer<'_> {
     /// Says whether a pod set fits a flavor, and if not, why.
-    pub fn flavor(&self, attempt: &FlavorTrial) -> String {
-        let describe = |reason| no_fit(&attempt.pod_set, &attempt.flavor, reason, self.waiter);
-        let reasons: Vec<_> = attempt.misfits.iter().map(describe).collect();
+    pub fn flavor(&self, attempt: &FlavorAttempt) -> String {
+        let describe = |reason| no_fit(&attempt.pod_set, &attempt.flavor, reason, self.pending);
+        let reasons: Vec<_> = attempt.reasons.iter().map(describe).collect();
         if reasons.is_empty() { "there is enough quota".into() } else { reasons.join("; ") }
     }
 
     /// Says whether a worker cluster could take the job, and if not, why.
     pub fn cluster(&self, name: &str, cause: Option<&Unavailable>) -> String {
-        cause.map_or("could take the job".into(), |cause| workers::unavailable(name, cause, self.waiter))
+        cause.map_or("could take the job".into(), |cause| workers::unavailable(name, cause, self.pending))
     }
 
     /// Says why the job does not preempt the jobs that use the quota it needs, with one line for each reason.
     pub fn preemption(&self) -> Vec<String> {
-        if *self.why == Why::Held {
+        if *self.why == PendingReason::Deferred {
             return Vec::new();
         }
-        let all = || self.diagnosis.occupants.iter().map(|competitor| competitor.stance);
+        let all = || self.diagnosis.competitors.iter().map(|competitor| competitor.preemptibility);
         // Jobs within their minimum runtime share one line, which gives the earliest end.
-        let has_min_runtime = |protection: &Stance| matches!(protection, Stance::ShieldedUntil(_));
+        let has_min_runtime =
+            |protection: &Preemptibility| matches!(protection, Preemptibility::MinRuntimeUntil(_));
         let earliest = all().filter(has_min_runtime).min();
-        let mut counts = BTreeMap::<Stance, usize>::new();
+        let mut counts = BTreeMap::<Preemptibility, usize>::new();
         for protection in all() {
             *counts
                 .entry(earliest.filter(|_| has_min_runtime(&protection)).unwrap_or(protection))
@@ -57,57 +59,65 @@ impl Findings<'_> {
     }
 
     /// Says what keeps some jobs from being preempted. The text follows their count, as in "3 jobs: ".
-    fn protection(&self, protection: Stance) -> String {
-        let queue = self.waiter.cluster_queue;
+    fn protection(&self, protection: Preemptibility) -> String {
+        let queue = self.pending.cluster_queue;
         match protection {
-            Stance::Leaving => "stopping already.".into(),
-            Stance::SameQueue => {
+            Preemptibility::Evicted => "stopping already.".into(),
+            Preemptibility::SameQueue => {
                 format!("in the same ClusterQueue {queue:?}, whose preemption.withinClusterQueue is Never.")
             }
-            Stance::Owner => "in regular ClusterQueues, which an opportunistic job never preempts.".into(),
-            Stance::WithinQuota => "in other ClusterQueues, within their own quota.".into(),
-            Stance::NotReclaimed => {
+            Preemptibility::Regular => {
+                "in regular ClusterQueues, which an opportunistic job never preempts.".into()
+            }
+            Preemptibility::WithinQuota => "in other ClusterQueues, within their own quota.".into(),
+            Preemptibility::NotReclaimed => {
                 format!("borrowing, but preemption.reclaimWithinCohort of ClusterQueue {queue:?} is Never.")
             }
-            Stance::Senior => {
+            Preemptibility::PriorityTooHigh => {
                 format!("too high in priority for this job, which has priority {}.", self.priority)
             }
-            Stance::ShieldedUntil(end) => {
+            Preemptibility::MinRuntimeUntil(end) => {
                 format!("protected by a minimum runtime. The earliest ends at {:.0}.", timestamp(end))
             }
-            Stance::OutOfReach => "on an unreachable worker cluster, or in an inactive ClusterQueue.".into(),
-            Stance::Exposed => format!("could be preempted. {}", self.why_not_preempted()),
+            Preemptibility::Unreachable => {
+                "on an unreachable worker cluster, or in an inactive ClusterQueue.".into()
+            }
+            Preemptibility::Preemptible => format!("could be preempted. {}", self.why_not_preempted()),
         }
     }
 
     fn why_not_preempted(&self) -> String {
         let Diagnosis { must_borrow, preempts_while_borrowing, .. } = *self.diagnosis;
-        let queue = self.waiter.cluster_queue;
-        let is_candidate = |other: &Occupant| other.stance == Stance::Exposed && *other.queue != *queue;
-        let in_other_queues = self.diagnosis.occupants.iter().any(is_candidate);
+        let queue = self.pending.cluster_queue;
+        let is_candidate = |other: &Competitor| {
+            other.preemptibility == Preemptibility::Preemptible && *other.queue != *queue
+        };
+        let in_other_queues = self.diagnosis.competitors.iter().any(is_candidate);
         let text = match self.why {
-            Why::NoFlavor { restraint: Some(cause), .. } => return preemption_blocked(*cause, self.waiter),
-            Why::NoFlavor { .. } | Why::NoWorker(_) if must_borrow => &format!(
+            PendingReason::NoFlavor { preemption: Some(cause), .. } => {
+                return preemption_blocked(*cause, self.pending);
+            }
+            PendingReason::NoFlavor { .. } | PendingReason::NoWorker(_) if must_borrow => &format!(
                 "But this job needs to borrow, and ClusterQueue {queue:?} may not preempt while borrowing \
                  (preemption.borrowWithinCohort is Never)."
             ),
-            Why::PreemptionGated => "But this job has a closed preemption gate.",
-            Why::NoWorker(_) => "But that would not free enough on any one worker cluster.",
-            Why::NoFlavor { flavors, .. }
-                if flavors.iter().any(|(_, why)| matches!(why, Misfit::Cramped(_))) =>
+            PendingReason::PreemptionGated => "But this job has a closed preemption gate.",
+            PendingReason::NoWorker(_) => "But that would not free enough on any one worker cluster.",
+            PendingReason::NoFlavor { flavors, .. }
+                if flavors.iter().any(|(_, why)| matches!(why, NoFitReason::Topology(_))) =>
             {
                 "But this job's pods would still not fit on the nodes."
             }
-            Why::NoFlavor { .. } if in_other_queues && self.fair_sharing => {
+            PendingReason::NoFlavor { .. } if in_other_queues && self.fair_sharing => {
                 "But that would free too little, or leave this job's ClusterQueue with the larger fair share."
             }
-            Why::NoFlavor { .. } if in_other_queues && !preempts_while_borrowing => {
+            PendingReason::NoFlavor { .. } if in_other_queues && !preempts_while_borrowing => {
                 "But this job would still not fit within its ClusterQueue's own quota."
             }
-            Why::NoFlavor { .. } if in_other_queues => {
+            PendingReason::NoFlavor { .. } if in_other_queues => {
                 "But the jobs that preemption.borrowWithinCohort allows as victims would free too little."
             }
-            Why::NoFlavor { .. } => "But that would free too little.",
+            PendingReason::NoFlavor { .. } => "But that would free too little.",
             _ => "But this job preempts only when it reaches the front of the queue.",
         };
         text.into()
@@ -116,7 +126,7 @@ impl Findings<'_> {
     /// Says what would give the job enough quota and capacity. A further need starts with "And", and another way to
     /// meet the same need starts with "Or".
     pub fn remedies(&self) -> Vec<String> {
-        let for_flavors = self.diagnosis.last_impasses().map(|attempts| self.flavor_remedies(attempts));
+        let for_flavors = self.diagnosis.last_unmet_choices().map(|attempts| self.flavor_remedies(attempts));
         let needs = for_flavors.chain([self.worker_remedies()]);
         let mut remedies = Vec::new();
         for (index, remedy) in needs.flat_map(|ways| ways.into_iter().enumerate()) {
@@ -127,8 +137,8 @@ impl Findings<'_> {
             });
         }
         remedies.extend(self.priority_remedy());
-        if !self.diagnosis.held_for.is_empty() {
-            let others = counted(self.diagnosis.held_for.len(), "other job");
+        if !self.diagnosis.set_aside_for.is_empty() {
+            let others = counted(self.diagnosis.set_aside_for.len(), "other job");
             remedies.push(format!("Some of that quota is set aside for {others}, which will get it first."));
         }
         remedies
@@ -136,29 +146,29 @@ impl Findings<'_> {
 
     /// Advises waiting for the flavors that need no change, unless the job can never fit. If every flavor needs a
     /// change, names the changes.
-    fn flavor_remedies(&self, attempts: &[FlavorTrial]) -> Vec<String> {
-        let changes = |attempt: &FlavorTrial| {
-            Vec::from_iter(attempt.misfits.iter().filter_map(|reason| change_for(reason, &attempt.flavor)))
+    fn flavor_remedies(&self, attempts: &[FlavorAttempt]) -> Vec<String> {
+        let changes = |attempt: &FlavorAttempt| {
+            Vec::from_iter(attempt.reasons.iter().filter_map(|reason| change_for(reason, &attempt.flavor)))
         };
         let only_busy: Vec<_> = attempts.iter().filter(|attempt| changes(attempt).is_empty()).collect();
         if only_busy.is_empty() {
             return attempts.iter().map(|attempt| format!("{}.", changes(attempt).join("; and "))).collect();
         }
-        only_busy.into_iter().filter(|_| !self.diagnosis.hopeless).map(wait_for_flavor).collect()
+        only_busy.into_iter().filter(|_| !self.diagnosis.never_fits).map(wait_for_flavor).collect()
     }
 
     /// Returns remedies only if every worker is unavailable. Transient causes are preferred, as the easier to end.
     fn worker_remedies(&self) -> Vec<String> {
         let causes = self.diagnosis.clusters.iter().map(|(name, cause)| Some((name, cause.as_ref()?)));
         let mut causes = causes.collect::<Option<Vec<_>>>().unwrap_or_default();
-        if causes.iter().any(|(_, cause)| cause.is_passing()) {
-            causes.retain(|(_, cause)| cause.is_passing() && !self.diagnosis.hopeless);
+        if causes.iter().any(|(_, cause)| cause.is_transient()) {
+            causes.retain(|(_, cause)| cause.is_transient() && !self.diagnosis.never_fits);
         }
         causes.into_iter().map(|(name, cause)| self.worker_remedy(name, cause)).collect()
     }
 
     fn worker_remedy(&self, name: &str, cause: &Unavailable) -> String {
-        let namespace = self.waiter.namespace;
+        let namespace = self.pending.namespace;
         let cluster = format!("cluster {name:?}");
         let ask = |action: String| format!("ask an administrator to {action}.");
         match cause {
@@ -180,38 +190,40 @@ impl Findings<'_> {
                 format!("wait until {cluster} is usable again. `roadstead clusters` says what is wrong.")
             }
             Unavailable::Avoided => format!("create the job again, so that {cluster} is tried again."),
-            Unavailable::Unserved(kind) => {
+            Unavailable::UnsupportedKind(kind) => {
                 ask(format!("install {kind} on {cluster}, and let the manager use it"))
             }
             Unavailable::NoNamespace => ask(format!("join {cluster} with namespace {namespace:?} too")),
-            Unavailable::AwaitsVerdicts => {
+            Unavailable::PrefilterPending => {
                 "wait until the worker clusters have been checked for this job.".into()
             }
-            Unavailable::Barred(rejection) => format!(
+            Unavailable::Rejected(rejection) => format!(
                 "fix this, or ask an administrator to: {cluster} {}. Roadstead then checks the cluster again.",
                 rejection.reason.trim_end_matches('.')
             ),
-            Unavailable::HasItsPortion(_) => {
+            Unavailable::AtMaxReplicas(_) => {
                 ask(format!("allow {cluster} more pods in the FleetPolicy's spec.replicas"))
             }
             Unavailable::NoQueue(queue) | Unavailable::QueueInactive(queue) => {
                 ask(format!("give {cluster} an active LocalQueue {queue:?} in namespace {namespace:?}"))
             }
             Unavailable::NoNode(_) => format!("change the job's pods to suit the nodes of {cluster}."),
-            Unavailable::NoFlavor(_, Misfit::Short { resource, needed, free }) => {
+            Unavailable::NoFlavor(_, NoFitReason::Insufficient { resource, needed, free }) => {
                 let missing = quantity(resource, needed - free);
                 format!("wait until jobs on {cluster} free {missing} more {resource}.")
             }
             Unavailable::NoFlavor(flavor, reason) => {
                 format!("for {cluster}, {}.", change_for(reason, flavor).unwrap_or_default())
             }
-            Unavailable::OnTrial | Unavailable::Refused(_) => format!("wait until {cluster} is tried again."),
+            Unavailable::TrialPending | Unavailable::Refused(_) => {
+                format!("wait until {cluster} is tried again.")
+            }
         }
     }
 
     /// Names the lowest priority at which the job could free enough in some flavor by preempting in its own queue.
     fn priority_remedy(&self) -> Option<String> {
-        let [attempts] = self.diagnosis.last_impasses().collect::<Vec<_>>()[..] else { return None };
+        let [attempts] = self.diagnosis.last_unmet_choices().collect::<Vec<_>>()[..] else { return None };
         let least = attempts.iter().filter_map(|attempt| self.priority_to_beat(attempt)).min()?;
         let would_help = least >= self.priority && !self.diagnosis.must_borrow;
         would_help.then(|| {
@@ -220,18 +232,21 @@ impl Findings<'_> {
     }
 
     /// Returns the highest priority among the victims that the job would need in this flavor, lowest taken first.
-    fn priority_to_beat(&self, attempt: &FlavorTrial) -> Option<i32> {
-        let is_candidate = |other: &&Occupant| {
-            *other.queue == *self.waiter.cluster_queue
-                && matches!(other.stance, Stance::Senior | Stance::Exposed)
+    fn priority_to_beat(&self, attempt: &FlavorAttempt) -> Option<i32> {
+        let is_candidate = |other: &&Competitor| {
+            *other.queue == *self.pending.cluster_queue
+                && matches!(
+                    other.preemptibility,
+                    Preemptibility::PriorityTooHigh | Preemptibility::Preemptible
+                )
         };
-        let mut candidates: Vec<_> = self.diagnosis.occupants.iter().filter(is_candidate).collect();
+        let mut candidates: Vec<_> = self.diagnosis.competitors.iter().filter(is_candidate).collect();
         candidates.sort_by_key(|candidate| candidate.priority);
-        let last_victim = |reason: &Misfit| {
-            let Misfit::Short { resource, needed, free } = reason else { return None };
+        let last_victim = |reason: &NoFitReason| {
+            let NoFitReason::Insufficient { resource, needed, free } = reason else { return None };
             let mut missing: Amount = needed - free;
             candidates.iter().find_map(|candidate| {
-                let in_flavor = candidate.grants.iter().filter(|used| used.flavor == attempt.flavor);
+                let in_flavor = candidate.resources.iter().filter(|used| used.flavor == attempt.flavor);
                 missing -= in_flavor
                     .filter(|used| used.resource == *resource)
                     .map(|used| used.amount)
@@ -239,7 +254,7 @@ impl Findings<'_> {
                 (missing <= 0).then_some(candidate.priority)
             })
         };
-        attempt.misfits.iter().map(last_victim).collect::<Option<Vec<_>>>()?.into_iter().max()
+        attempt.reasons.iter().map(last_victim).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 }
 
@@ -249,9 +264,9 @@ fn capitalised(text: &str) -> String {
 }
 
 /// Says how much other jobs have to free in a flavor.
-fn wait_for_flavor(attempt: &FlavorTrial) -> String {
-    let quota = attempt.misfits.iter().filter_map(|reason| {
-        let Misfit::Short { resource, needed, free } = reason else { return None };
+fn wait_for_flavor(attempt: &FlavorAttempt) -> String {
+    let quota = attempt.reasons.iter().filter_map(|reason| {
+        let NoFitReason::Insufficient { resource, needed, free } = reason else { return None };
         let whose = match attempt.own_shortfall.iter().find(|(name, _)| name == resource) {
             None => String::new(),
             Some((_, own)) if *own >= needed - free => " in this job's ClusterQueue".into(),
@@ -259,8 +274,8 @@ fn wait_for_flavor(attempt: &FlavorTrial) -> String {
         };
         Some(format!("{} more {resource}{whose}", quantity(resource, needed - free)))
     });
-    let capacity = attempt.misfits.iter().find_map(|reason| match reason {
-        Misfit::Cramped(no_fit) => Some(nodes::missing_capacity(no_fit)),
+    let capacity = attempt.reasons.iter().find_map(|reason| match reason {
+        NoFitReason::Topology(no_fit) => Some(nodes::missing_capacity(no_fit)),
         _ => None,
     });
     let (users, otherwise) = match capacity {
@@ -272,59 +287,80 @@ fn wait_for_flavor(attempt: &FlavorTrial) -> String {
 }
 
 /// Names the change that would let a pod set use a flavor. Returns `None` if waiting is enough.
-fn change_for(reason: &Misfit, flavor: &str) -> Option<String> {
+fn change_for(reason: &NoFitReason, flavor: &str) -> Option<String> {
     Some(match reason {
-        Misfit::Taint(taint) => format!("make the pods tolerate taint {:?} of flavor {flavor:?}", taint.key),
-        Misfit::NodeLabel(key) => {
+        NoFitReason::Taint(taint) => {
+            format!("make the pods tolerate taint {:?} of flavor {flavor:?}", taint.key)
+        }
+        NoFitReason::NodeLabel(key) => {
             format!("change the pods' node selector or affinity on {key:?} to allow flavor {flavor:?}")
         }
-        Misfit::TooLarge { resource, needed, most: allowed } => {
+        NoFitReason::TooLarge { resource, needed, max: allowed } => {
             let (needed, allowed) = (quantity(resource, *needed), quantity(resource, *allowed));
             let raise = format!("raise the quota of flavor {flavor:?} to {needed}");
             format!("ask for {allowed} {resource} at most, or ask an administrator to {raise}")
         }
-        Misfit::Mismatch(mismatch) => nodes::change_for_mismatch(flavor, mismatch),
-        Misfit::Cramped(no_fit) if no_fit.is_lasting => nodes::change_for_no_fit(flavor, no_fit),
-        Misfit::Short { .. } | Misfit::Cramped(_) => return None,
+        NoFitReason::Mismatch(mismatch) => nodes::change_for_mismatch(flavor, mismatch),
+        NoFitReason::Topology(no_fit) if no_fit.is_permanent => nodes::change_for_no_fit(flavor, no_fit),
+        NoFitReason::Insufficient { .. } | NoFitReason::Topology(_) => return None,
     })
 }
 
 /// Says what would end a wait that is not for quota or capacity.
-pub fn remedy(why: &Why, pending: &PendingWorkload) -> Option<String> {
-    let PendingWorkload { namespace, local_queue, cluster_queue: queue, .. } = pending;
+pub fn remedy(why: &PendingReason, pending: &PendingContext) -> Option<String> {
+    let PendingContext { namespace, local_queue, cluster_queue: queue, .. } = pending;
     let ask = |action: String| format!("Ask an administrator to {action}.");
     Some(match why {
-        Why::NoLocalQueue => {
+        PendingReason::NoLocalQueue => {
             format!("Name a LocalQueue that exists. `roadstead queues -n {namespace}` lists them.")
         }
-        Why::LocalQueueStopped => format!("Run `roadstead release -n {namespace} localqueue/{local_queue}`."),
-        Why::NoClusterQueue => ask(format!("create ClusterQueue {queue:?}")),
-        Why::Inactive(Inactive::Halted(Halt::Stopped)) => {
+        PendingReason::LocalQueueStopped => {
+            format!("Run `roadstead release -n {namespace} localqueue/{local_queue}`.")
+        }
+        PendingReason::NoClusterQueue => ask(format!("create ClusterQueue {queue:?}")),
+        PendingReason::Inactive(InactiveReason::Disabled(DisabledReason::Stopped)) => {
             ask(format!("run `roadstead release clusterqueue/{queue}`"))
         }
-        Why::Inactive(_) => ask(format!("fix ClusterQueue {queue:?}")),
-        Why::NamespaceNotSelected => ask(format!("let namespace {namespace:?} use ClusterQueue {queue:?}")),
-        Why::WrongQueue { .. } => "Create the job again, or name another queue.".into(),
-        Why::Flawed(_) => "Correct the pods' requests and limits, and create the job again.".into(),
-        Why::Uncovered { resource, .. } => format!(
+        PendingReason::Inactive(_) => ask(format!("fix ClusterQueue {queue:?}")),
+        PendingReason::NamespaceNotSelected => {
+            ask(format!("let namespace {namespace:?} use ClusterQueue {queue:?}"))
+        }
+        PendingReason::WrongQueue { .. } => "Create the job again, or name another queue.".into(),
+        PendingReason::Invalid(_) => {
+            "Correct the pods' requests and limits, and create the job again.".into()
+        }
+        PendingReason::Uncovered { resource, .. } => format!(
             "Request no {resource}, or ask an administrator to give ClusterQueue {queue:?} a quota for it."
         ),
-        Why::Behind => "Wait until the jobs ahead have started, or give this job a higher priority.".into(),
-        Why::Outranked => "Wait until the job that is ahead in the cohort has started.".into(),
-        Why::Held => "Nothing is needed: this job starts once the jobs in its way have stopped.".into(),
-        Why::PreemptionGated => {
+        PendingReason::BehindHead => {
+            "Wait until the jobs ahead have started, or give this job a higher priority.".into()
+        }
+        PendingReason::Outranked => "Wait until the job that is ahead in the cohort has started.".into(),
+        PendingReason::Deferred => {
+            "Nothing is needed: this job starts once the jobs in its way have stopped.".into()
+        }
+        PendingReason::PreemptionGated => {
             "Set every gate to Open in the Workload's status.preemptionGates, or wait until the job fits \
              without preempting."
                 .into()
         }
-        Why::OthersStarting => "Wait until the pods of the job that is starting are ready.".into(),
-        Why::NoFlavor { .. } | Why::NoWorker(_) | Why::KeptFor(_) => return None,
+        PendingReason::AdmissionBlocked => {
+            "Wait until the pods of the job that is starting are ready.".into()
+        }
+        PendingReason::NoFlavor { .. } | PendingReason::NoWorker(_) | PendingReason::BackfillFor(_) => {
+            return None;
+        }
     })
 }
 
 /// Returns the remedies for a job that is blocked by the backfill reservation of the job called `owner`. A time limit
 /// helps only if the job `fits` in what is free now.
-pub fn way_past(reservation: &Booking, owner: &str, fits: bool, now: Timestamp) -> Vec<String> {
+pub fn backfill_remedies(
+    reservation: &BackfillReservation,
+    owner: &str,
+    fits: bool,
+    now: Timestamp,
+) -> Vec<String> {
     let place = reservation.cluster().map(|name| format!(" on cluster {name:?}")).unwrap_or_default();
     let queue = &reservation.queue;
     let wait = format!(

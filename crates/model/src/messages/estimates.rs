@@ -1,7 +1,7 @@
 //! Puts the estimate of a job's start time into words.
 
 use roadstead_api::visibility::StartEstimate;
-use roadstead_engine::{Basis, Estimate};
+use roadstead_engine::{Estimate, EstimateBasis};
 
 use crate::workload::timestamp;
 
@@ -22,7 +22,7 @@ pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
         Some(Estimate::NoBasis) => {
             unknown("NoBasis", "No basis for a start time: neither time limits nor past run times show one.")
         }
-        Some(Estimate::UnseenRoom) => unknown(
+        Some(Estimate::UnknownCapacity) => unknown(
             "UnseenRoom",
             "No basis for a start time: the worker cluster does not show when it will have capacity.",
         ),
@@ -33,7 +33,7 @@ pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
     }
 }
 
-fn describe_basis(Basis { time_limits, run_times }: Basis) -> (&'static str, &'static str) {
+fn describe_basis(EstimateBasis { time_limits, run_times }: EstimateBasis) -> (&'static str, &'static str) {
     match (time_limits, run_times) {
         (true, true) => ("TimeLimitsAndRunTimes", "declared time limits and recent run times"),
         (true, false) => ("TimeLimits", "declared time limits"),

@@ -15,7 +15,8 @@ use std::fmt::Display;
 use roadstead_api::keys;
 use roadstead_api::kueue::AvoidedCluster;
 use roadstead_engine::{
-    Booking, Grounds, Halt, Inactive, Limit, Misfit, Name, Preemption, Restraint, Runs, Why,
+    BackfillReservation, DisabledReason, InactiveReason, Limit, Name, NoFitReason, PendingReason, Preemption,
+    PreemptionBlocked, PreemptionReason, Runs,
 };
 
 use super::resources::quantity;
@@ -37,7 +38,7 @@ impl Reason {
 }
 
 /// What the messages about one pending workload refer to.
-pub struct PendingWorkload<'a> {
+pub struct PendingContext<'a> {
     pub namespace: &'a str,
     pub local_queue: &'a str,
     pub cluster_queue: &'a str,
@@ -50,17 +51,17 @@ pub struct PendingWorkload<'a> {
     pub closed_gates: &'a [&'a str],
     pub first_pod_set: &'a str,
     /// The victims whose quota is nominated for this workload.
-    pub awaited: &'a [&'a Name],
-    pub booking: Option<&'a Booking>,
+    pub victims: &'a [&'a Name],
+    pub reservation: Option<&'a BackfillReservation>,
     pub avoided: &'a [AvoidedCluster],
     /// Returns the quota limit behind the reason that a flavor does not fit.
-    pub limit: &'a dyn Fn(&str, &Misfit) -> Option<Limit>,
+    pub limit: &'a dyn Fn(&str, &NoFitReason) -> Option<Limit>,
 }
 
 /// Returns the reason and message of a pending workload's `QuotaReserved` condition.
-pub fn waiting(why: &Why, pending: &PendingWorkload) -> Reason {
+pub fn why_pending(why: &PendingReason, pending: &PendingContext) -> Reason {
     let mut reason = pending_reason(why, pending);
-    if let Some(reservation) = pending.booking {
+    if let Some(reservation) = pending.reservation {
         let place =
             reservation.cluster().map(|name| format!(" on worker cluster {name:?}")).unwrap_or_default();
         reason.message += &format!(" It has a backfill reservation{place}, so later jobs may not delay it.");
@@ -68,81 +69,83 @@ pub fn waiting(why: &Why, pending: &PendingWorkload) -> Reason {
     reason
 }
 
-fn pending_reason(why: &Why, pending: &PendingWorkload) -> Reason {
-    let PendingWorkload { namespace, local_queue, cluster_queue: queue, .. } = pending;
+fn pending_reason(why: &PendingReason, pending: &PendingContext) -> Reason {
+    let PendingContext { namespace, local_queue, cluster_queue: queue, .. } = pending;
     match why {
-        Why::NoLocalQueue if local_queue.is_empty() && pending.has_job => Reason::new(
+        PendingReason::NoLocalQueue if local_queue.is_empty() && pending.has_job => Reason::new(
             "Misconfigured",
             format!("The job names no queue: give it the label {}.", keys::QUEUE_NAME),
         ),
-        Why::NoLocalQueue if local_queue.is_empty() => {
+        PendingReason::NoLocalQueue if local_queue.is_empty() => {
             Reason::new("Misconfigured", "No queue is named: set spec.queueName to a LocalQueue.")
         }
-        Why::NoLocalQueue => Reason::new(
+        PendingReason::NoLocalQueue => Reason::new(
             "Misconfigured",
             format!(
                 "LocalQueue {local_queue:?} does not exist in namespace {namespace:?}. Waiting for it to be \
                  created."
             ),
         ),
-        Why::LocalQueueStopped => {
+        PendingReason::LocalQueueStopped => {
             Reason::new("Suspended", format!("LocalQueue {local_queue:?} is stopped by its spec.stopPolicy."))
         }
-        Why::NoClusterQueue => Reason::new(
+        PendingReason::NoClusterQueue => Reason::new(
             "Misconfigured",
             format!("ClusterQueue {queue:?}, which LocalQueue {local_queue:?} points to, does not exist."),
         ),
-        Why::Inactive(cause) => Reason::new(
+        PendingReason::Inactive(cause) => Reason::new(
             "Suspended",
             format!("ClusterQueue {queue:?} is inactive. {}", inactive(cause).message),
         ),
-        Why::NamespaceNotSelected => Reason::new(
+        PendingReason::NamespaceNotSelected => Reason::new(
             "Misconfigured",
             format!(
                 "The spec.namespaceSelector of ClusterQueue {queue:?} does not select namespace \
                  {namespace:?}. To select every namespace, set it to {{}}."
             ),
         ),
-        Why::WrongQueue { queue_runs } => Reason::new("Misconfigured", wrong_queue(*queue_runs, pending)),
-        Why::Uncovered { pod_set, resource } => Reason::new(
+        PendingReason::WrongQueue { queue_runs } => {
+            Reason::new("Misconfigured", wrong_queue(*queue_runs, pending))
+        }
+        PendingReason::Uncovered { pod_set, resource } => Reason::new(
             "NoMatchingFlavor",
             format!(
                 "Pod set {pod_set:?} asks for {resource}, for which ClusterQueue {queue:?} has no quota."
             ),
         ),
-        Why::Flawed(problem) => {
+        PendingReason::Invalid(problem) => {
             Reason::new("Misconfigured", format!("Its pods would be refused: {problem}."))
         }
-        Why::NoFlavor { pod_set, flavors, restraint: blocked } => {
+        PendingReason::NoFlavor { pod_set, flavors, preemption: blocked } => {
             no_flavor(pod_set, flavors, *blocked, pending)
         }
-        Why::NoWorker(clusters) => workers::no_worker(clusters, pending),
-        Why::Behind => Reason::new(
+        PendingReason::NoWorker(clusters) => workers::no_worker(clusters, pending),
+        PendingReason::BehindHead => Reason::new(
             "WaitingForQuota",
             format!("Waiting behind earlier workloads in ClusterQueue {queue:?}."),
         ),
-        Why::Outranked => Reason::new(
+        PendingReason::Outranked => Reason::new(
             "WaitingForQuota",
             format!(
                 "A job of another queue in the cohort of ClusterQueue {queue:?} is ahead for the same quota."
             ),
         ),
-        Why::KeptFor(_) => Reason::new(
+        PendingReason::BackfillFor(_) => Reason::new(
             "WaitingForQuota",
             format!(
                 "The quota that this job needs in ClusterQueue {queue:?} is reserved for a job that has waited a long \
                  time, and this job is not certain to end before that job starts."
             ),
         ),
-        Why::Held => Reason::new("WaitingForPreemptedWorkloads", waiting_for_victims(pending)),
-        Why::PreemptionGated => Reason::new(
+        PendingReason::Deferred => Reason::new("WaitingForPreemptedWorkloads", waiting_for_victims(pending)),
+        PendingReason::PreemptionGated => Reason::new(
             "AdmissionGated",
             format!(
                 "The job would fit in ClusterQueue {queue:?} by preempting, but has a closed preemption gate: {}.",
                 list(pending.closed_gates.iter().map(|name| format!("{name:?}")), ", ")
             ),
         ),
-        Why::OthersStarting => Reason::new(
+        PendingReason::AdmissionBlocked => Reason::new(
             "WaitingForPodsReady",
             "Jobs start one at a time (waitForPodsReady.blockAdmission), and another job's pods are not ready yet.",
         ),
@@ -150,8 +153,8 @@ fn pending_reason(why: &Why, pending: &PendingWorkload) -> Reason {
 }
 
 /// Names the victims that a preemptor waits for. Those in other namespaces are only counted.
-fn waiting_for_victims(pending: &PendingWorkload) -> String {
-    let PendingWorkload { cluster_queue: queue, awaited: all, namespace, .. } = pending;
+fn waiting_for_victims(pending: &PendingContext) -> String {
+    let PendingContext { cluster_queue: queue, victims: all, namespace, .. } = pending;
     let is_own = |key: &&&Name| key.split_once('/').is_some_and(|(theirs, _)| theirs == *namespace);
     let mut names: Vec<_> = all.iter().filter(is_own).map(ToString::to_string).collect();
     match all.len() - names.len() {
@@ -163,8 +166,8 @@ fn waiting_for_victims(pending: &PendingWorkload) -> String {
     format!("Quota is set aside for this job in ClusterQueue {queue:?}. Waiting for {names} to stop.")
 }
 
-fn wrong_queue(queue_runs: Runs, pending: &PendingWorkload) -> String {
-    let PendingWorkload { cluster_queue: queue, has_job, is_offer, .. } = pending;
+fn wrong_queue(queue_runs: Runs, pending: &PendingContext) -> String {
+    let PendingContext { cluster_queue: queue, has_job, is_offer, .. } = pending;
     let managed_by = format!("spec.managedBy: {}", keys::MULTIKUEUE);
     match queue_runs {
         Runs::OnWorkers if *is_offer => format!(
@@ -188,18 +191,18 @@ fn wrong_queue(queue_runs: Runs, pending: &PendingWorkload) -> String {
 
 fn no_flavor(
     pod_set: &str,
-    flavors: &[(Name, Misfit)],
-    blocked: Option<Restraint>,
-    pending: &PendingWorkload,
+    flavors: &[(Name, NoFitReason)],
+    blocked: Option<PreemptionBlocked>,
+    pending: &PendingContext,
 ) -> Reason {
     let queue = pending.cluster_queue;
 
-    let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, why)| test(why));
-    let (reason, state) = if any(|why| matches!(why, Misfit::Short { .. })) {
+    let any = |test: fn(&NoFitReason) -> bool| flavors.iter().any(|(_, why)| test(why));
+    let (reason, state) = if any(|why| matches!(why, NoFitReason::Insufficient { .. })) {
         ("WaitingForQuota", "is waiting for quota in")
-    } else if any(|why| matches!(why, Misfit::Cramped(_))) {
+    } else if any(|why| matches!(why, NoFitReason::Topology(_))) {
         ("TopologyPlacementFailed", "does not fit on the nodes of")
-    } else if any(|why| matches!(why, Misfit::TooLarge { .. })) {
+    } else if any(|why| matches!(why, NoFitReason::TooLarge { .. })) {
         ("ExceedsMaxQuota", "is too large for")
     } else {
         ("NoMatchingFlavor", "matches no flavor of")
@@ -209,28 +212,28 @@ fn no_flavor(
     Reason::new(reason, format!("Pod set {pod_set:?} {state} ClusterQueue {queue:?}: {details}.{more}"))
 }
 
-fn preemption_blocked(cause: Restraint, pending: &PendingWorkload) -> String {
+fn preemption_blocked(cause: PreemptionBlocked, pending: &PendingContext) -> String {
     match cause {
-        Restraint::ShieldedUntil(end) => {
+        PreemptionBlocked::MinRuntimeUntil(end) => {
             format!(
                 "A workload that this job could preempt has a minimum runtime, until {:.0}.",
                 timestamp(end)
             )
         }
-        Restraint::OutOfRounds => {
+        PreemptionBlocked::OutOfRounds => {
             "The quota that this job preempted for went to other jobs. It may preempt again once a workload \
              arrives or ends in its cohort."
                 .into()
         }
-        Restraint::OneCluster => {
+        PreemptionBlocked::VictimsElsewhere => {
             "The job may preempt only on the worker where it will run, and no single worker would free \
              enough. A FleetPolicy with spec.preemption.victims: AnyCluster lifts that rule."
                 .into()
         }
-        Restraint::Forbidden if pending.awaits_victims => {
+        PreemptionBlocked::Forbidden if pending.awaits_victims => {
             "The manager cluster is preempting other jobs for this one.".into()
         }
-        Restraint::Forbidden => {
+        PreemptionBlocked::Forbidden => {
             "The job will not preempt for a while, since the API server refused to store its last admission."
                 .into()
         }
@@ -238,7 +241,7 @@ fn preemption_blocked(cause: Restraint, pending: &PendingWorkload) -> String {
 }
 
 /// Says why a pod set cannot use a flavor. In the text, "it" is the pod set.
-fn no_fit(pod_set: &str, flavor: &str, why: &Misfit, pending: &PendingWorkload) -> String {
+fn no_fit(pod_set: &str, flavor: &str, why: &NoFitReason, pending: &PendingContext) -> String {
     let is_first = pod_set == pending.first_pod_set;
     let needs = if is_first { "it needs" } else { "with the pod sets before it, it needs" };
     let limit = match (pending.limit)(flavor, why) {
@@ -249,39 +252,43 @@ fn no_fit(pod_set: &str, flavor: &str, why: &Misfit, pending: &PendingWorkload) 
         Some(Limit::Tree(cohort)) => format!(" for it in cohort {cohort:?}"),
     };
     match why {
-        Misfit::Taint(taint) => format!("it does not tolerate taint {:?} of flavor {flavor:?}", taint.key),
-        Misfit::NodeLabel(key) => {
+        NoFitReason::Taint(taint) => {
+            format!("it does not tolerate taint {:?} of flavor {flavor:?}", taint.key)
+        }
+        NoFitReason::NodeLabel(key) => {
             format!("its node selector or affinity on {key:?} rules out flavor {flavor:?}")
         }
-        Misfit::TooLarge { resource, needed, most: allowed } => {
+        NoFitReason::TooLarge { resource, needed, max: allowed } => {
             let (needed, allowed) = (quantity(resource, *needed), quantity(resource, *allowed));
             format!("{needs} {needed} {resource}, and flavor {flavor:?} allows {allowed} at most{limit}")
         }
-        Misfit::Short { resource, needed, free } => {
+        NoFitReason::Insufficient { resource, needed, free } => {
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
             format!("{needs} {needed} {resource}, and flavor {flavor:?} has {free} free{limit}")
         }
-        Misfit::Mismatch(mismatch) => nodes::mismatch(flavor, mismatch),
-        Misfit::Cramped(details) => nodes::no_fit(flavor, details),
+        NoFitReason::Mismatch(mismatch) => nodes::mismatch(flavor, mismatch),
+        NoFitReason::Topology(details) => nodes::no_fit(flavor, details),
     }
 }
 
 /// Returns the reason and message of a victim's `Preempted` condition. `preemptor` describes that job to people.
 pub fn preempted(preemption: &Preemption, preemptor: &str) -> Reason {
     let queue = &preemption.queue;
-    let (reason, why) = match preemption.grounds {
-        Grounds::SameQueue => ("InClusterQueue", format!("which comes before it in ClusterQueue {queue:?}")),
-        Grounds::Reclaim => {
+    let (reason, why) = match preemption.reason {
+        PreemptionReason::InClusterQueue => {
+            ("InClusterQueue", format!("which comes before it in ClusterQueue {queue:?}"))
+        }
+        PreemptionReason::Reclaim => {
             ("InCohortReclamation", format!("for which ClusterQueue {queue:?} takes back borrowed quota"))
         }
-        Grounds::WhileBorrowing => (
+        PreemptionReason::WhileBorrowing => (
             "InCohortReclaimWhileBorrowing",
             format!("which has the higher priority for the quota that ClusterQueue {queue:?} also borrows"),
         ),
-        Grounds::Opportunistic => {
+        PreemptionReason::Opportunistic => {
             ("Opportunistic", format!("since ClusterQueue {queue:?} needs the quota that was idle"))
         }
-        Grounds::FairShare => (
+        PreemptionReason::FairShare => (
             "InCohortFairSharing",
             format!("since ClusterQueue {queue:?} has the smaller share of the cohort"),
         ),
@@ -294,43 +301,45 @@ pub fn no_such_queue(name: &str) -> Reason {
 }
 
 /// Returns the reason and message of an inactive ClusterQueue's `Active` condition. "It" is the ClusterQueue.
-pub fn inactive(cause: &Inactive) -> Reason {
+pub fn inactive(cause: &InactiveReason) -> Reason {
     let quoted = |names: &[Name]| list(names.iter().map(|name| format!("{name:?}")), ", ");
     match cause {
-        Inactive::Halted(Halt::Stopped) => Reason::new("Stopped", "It is stopped by its spec.stopPolicy."),
-        Inactive::Halted(Halt::Terminating) => {
+        InactiveReason::Disabled(DisabledReason::Stopped) => {
+            Reason::new("Stopped", "It is stopped by its spec.stopPolicy.")
+        }
+        InactiveReason::Disabled(DisabledReason::Terminating) => {
             Reason::new("Terminating", "It is being deleted, once no workload has quota reserved in it.")
         }
-        Inactive::Halted(Halt::Invalid(problems)) => {
+        InactiveReason::Disabled(DisabledReason::Invalid(problems)) => {
             Reason::new("InvalidSpec", format!("Its spec is invalid: {problems}."))
         }
-        Inactive::CohortCycle(cohort) => Reason::new(
+        InactiveReason::CohortCycle(cohort) => Reason::new(
             "CohortCycle",
             format!("Cohort {cohort:?} is its own ancestor: correct a spec.parentName."),
         ),
-        Inactive::FlavorsNotFound(names) => {
+        InactiveReason::FlavorsNotFound(names) => {
             Reason::new("FlavorNotFound", format!("Missing ResourceFlavor: {}.", quoted(names)))
         }
-        Inactive::TopologiesNotFound(names) => {
+        InactiveReason::TopologiesNotFound(names) => {
             Reason::new("TopologyNotFound", format!("Missing Topology: {}.", quoted(names)))
         }
-        Inactive::ChecksNotFound(names) => {
+        InactiveReason::ChecksNotFound(names) => {
             Reason::new("AdmissionCheckNotFound", format!("Missing AdmissionCheck: {}.", quoted(names)))
         }
-        Inactive::ChecksInactive(names) => {
+        InactiveReason::ChecksInactive(names) => {
             Reason::new("AdmissionCheckInactive", format!("Inactive AdmissionCheck: {}.", quoted(names)))
         }
-        Inactive::SeveralFleets(names) => Reason::new(
+        InactiveReason::SeveralFleets(names) => Reason::new(
             "MultipleMultiKueueAdmissionChecks",
             format!("Only one AdmissionCheck may send jobs to workers: keep one of {}.", quoted(names)),
         ),
-        Inactive::FleetWithProvisioning(check) => Reason::new(
+        InactiveReason::FleetWithProvisioning(check) => Reason::new(
             "MultiKueueWithProvisioningRequest",
             format!(
                 "Its jobs run on worker clusters: move AdmissionCheck {check:?} to the workers' own queues."
             ),
         ),
-        Inactive::FleetOnSomeFlavors(check) => Reason::new(
+        InactiveReason::FleetOnSomeFlavors(check) => Reason::new(
             "MultiKueueAdmissionCheckAppliedPerFlavor",
             format!(
                 "AdmissionCheck {check:?} sends jobs to workers, so it must apply to every flavor: remove its \
@@ -353,11 +362,11 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 /// Shortens text from a user or another cluster, so that it fits inside one of our messages.
 pub fn excerpt(text: &str) -> String {
-    cut(text.trim_end_matches('.'), 400)
+    truncate(text.trim_end_matches('.'), 400)
 }
 
 /// Returns at most `limit` bytes of a text, with an ellipsis if there was more.
-pub fn cut(text: &str, limit: usize) -> String {
+pub fn truncate(text: &str, limit: usize) -> String {
     let end = text.floor_char_boundary(limit);
     format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
 }
@@ -375,12 +384,15 @@ mod tests {
     use super::*;
 
     fn insufficient(flavor: &str, resource: &str, free: i128) -> String {
-        let reason = Misfit::Short { resource: resource.into(), needed: 4000, free };
-        let why =
-            Why::NoFlavor { pod_set: "main".into(), flavors: vec![(flavor.into(), reason)], restraint: None };
-        waiting(
+        let reason = NoFitReason::Insufficient { resource: resource.into(), needed: 4000, free };
+        let why = PendingReason::NoFlavor {
+            pod_set: "main".into(),
+            flavors: vec![(flavor.into(), reason)],
+            preemption: None,
+        };
+        why_pending(
             &why,
-            &PendingWorkload {
+            &PendingContext {
                 first_pod_set: "main",
                 namespace: "team",
                 local_queue: "lq",
@@ -389,8 +401,8 @@ mod tests {
                 is_offer: false,
                 awaits_victims: false,
                 closed_gates: &[],
-                awaited: &[],
-                booking: None,
+                victims: &[],
+                reservation: None,
                 avoided: &[],
                 limit: &|_, _| None,
             },

@@ -1,7 +1,7 @@
 //! Says why a pod set does not fit on the nodes, under topology-aware scheduling or on a worker cluster.
 
 use roadstead_api::keys;
-use roadstead_engine::{Cramped, HOSTNAME, Misfit, Mismatch, Name, Why};
+use roadstead_engine::{HOSTNAME, Name, NoFitReason, PendingReason, TopologyMismatch, TopologyNoFit};
 
 use super::{counted, list};
 use crate::resources::quantity;
@@ -12,39 +12,43 @@ fn domain(level: &str) -> &str {
 }
 
 /// Says why no node suits a pod. The phrase follows the name of the nodes' flavor or cluster.
-pub fn no_node(reason: &Misfit) -> String {
+pub fn no_node(reason: &NoFitReason) -> String {
     match reason {
-        Misfit::NodeLabel(key) => format!("has no node that its selector or affinity on {key:?} allows"),
-        Misfit::Taint(taint) => format!("has taint {:?} on the nodes that would suit it", taint.key),
-        Misfit::TooLarge { resource, needed, most: available }
-        | Misfit::Short { resource, needed, free: available } => {
+        NoFitReason::NodeLabel(key) => format!("has no node that its selector or affinity on {key:?} allows"),
+        NoFitReason::Taint(taint) => format!("has taint {:?} on the nodes that would suit it", taint.key),
+        NoFitReason::TooLarge { resource, needed, max: available }
+        | NoFitReason::Insufficient { resource, needed, free: available } => {
             let (needed, available) = (quantity(resource, *needed), quantity(resource, *available));
             format!("has nodes with {available} {resource} at most, and a pod needs {needed}")
         }
-        Misfit::Mismatch(_) | Misfit::Cramped(_) => "has no nodes that suit it".into(),
+        NoFitReason::Mismatch(_) | NoFitReason::Topology(_) => "has no nodes that suit it".into(),
     }
 }
 
-pub fn mismatch(flavor: &str, mismatch: &Mismatch) -> String {
+pub fn mismatch(flavor: &str, mismatch: &TopologyMismatch) -> String {
     match mismatch {
-        Mismatch::NoTopology => format!("it asks for a topology, and flavor {flavor:?} has none"),
-        Mismatch::NoRequest => format!("flavor {flavor:?} is for pods that ask for a topology"),
-        Mismatch::NoLevel(level) => format!("the topology of flavor {flavor:?} has no level {level:?}"),
-        Mismatch::SliceTooWide(level) => {
+        TopologyMismatch::NoTopology => format!("it asks for a topology, and flavor {flavor:?} has none"),
+        TopologyMismatch::NoRequest => format!("flavor {flavor:?} is for pods that ask for a topology"),
+        TopologyMismatch::NoLevel(level) => {
+            format!("the topology of flavor {flavor:?} has no level {level:?}")
+        }
+        TopologyMismatch::SliceTooWide(level) => {
             format!(
                 "in flavor {flavor:?}, level {level:?} is wider than the level that must contain its slices"
             )
         }
-        Mismatch::OtherNodes(other) => {
+        TopologyMismatch::OtherFlavor(other) => {
             format!("it already uses the nodes of flavor {other:?}, so it cannot use those of {flavor:?}")
         }
-        Mismatch::NoResource => format!("it asks for a topology, but for no resource of flavor {flavor:?}"),
+        TopologyMismatch::NoResource => {
+            format!("it asks for a topology, but for no resource of flavor {flavor:?}")
+        }
     }
 }
 
 /// Says how far the nodes of a flavor fall short of a pod set.
-pub fn no_fit(flavor: &str, details: &Cramped) -> String {
-    let free = if details.is_lasting { "" } else { "free " };
+pub fn no_fit(flavor: &str, details: &TopologyNoFit) -> String {
+    let free = if details.is_permanent { "" } else { "free " };
     let subject = match &details.level {
         Some(level) => format!("the largest {free}{} of flavor {flavor:?} holds", domain(level)),
         None => format!("the {free}nodes of flavor {flavor:?} hold"),
@@ -58,12 +62,12 @@ pub fn no_fit(flavor: &str, details: &Cramped) -> String {
     let mut text = match &details.closest {
         _ if !details.has_nodes => format!("flavor {flavor:?} has no ready node"),
         Some(reason) => format!("flavor {flavor:?} {}", no_node(reason)),
-        None => format!("{subject} {} of its {pods}{arrangement}", details.room),
+        None => format!("{subject} {} of its {pods}{arrangement}", details.fitting),
     };
     if let Some((node, level, count)) = &details.unlabelled {
         text += &format!(" ({} missing the label {level:?}, and so left out)", some_nodes(node, *count));
     }
-    if let Some((node, count)) = details.closed.as_ref().filter(|_| details.is_lasting) {
+    if let Some((node, count)) = details.unschedulable.as_ref().filter(|_| details.is_permanent) {
         text += &format!(" ({} cordoned or not ready)", some_nodes(node, *count));
     }
     text
@@ -77,42 +81,44 @@ fn some_nodes(first: &str, count: usize) -> String {
     }
 }
 
-pub fn change_for_mismatch(flavor: &str, mismatch: &Mismatch) -> String {
+pub fn change_for_mismatch(flavor: &str, mismatch: &TopologyMismatch) -> String {
     let flavor = format!("flavor {flavor:?}");
     match mismatch {
-        Mismatch::NoTopology => format!("request no topology, or ask an administrator to give {flavor} one"),
-        Mismatch::NoRequest => {
+        TopologyMismatch::NoTopology => {
+            format!("request no topology, or ask an administrator to give {flavor} one")
+        }
+        TopologyMismatch::NoRequest => {
             format!("annotate the pods with {}: \"true\", to use {flavor}", keys::UNCONSTRAINED_TOPOLOGY)
         }
-        Mismatch::NoLevel(level) => {
+        TopologyMismatch::NoLevel(level) => {
             format!("replace {level:?} with a level that `kubectl describe topology` lists")
         }
-        Mismatch::SliceTooWide(level) => format!("give the slices a narrower level than {level:?}"),
-        Mismatch::OtherNodes(other) => {
+        TopologyMismatch::SliceTooWide(level) => format!("give the slices a narrower level than {level:?}"),
+        TopologyMismatch::OtherFlavor(other) => {
             format!(
                 "ask an administrator to make flavor {other:?} cover every resource that the pods request"
             )
         }
-        Mismatch::NoResource => format!("make the pods request a resource of {flavor}"),
+        TopologyMismatch::NoResource => format!("make the pods request a resource of {flavor}"),
     }
 }
 
 /// Names the change that would help a pod set that does not fit even on empty nodes.
-pub fn change_for_no_fit(flavor: &str, details: &Cramped) -> String {
+pub fn change_for_no_fit(flavor: &str, details: &TopologyNoFit) -> String {
     let ask = |action: &str| format!("ask an administrator to {action} of flavor {flavor:?}");
-    let change = match (&details.closest, &details.unlabelled, &details.closed) {
-        (Some(Misfit::NodeLabel(key)), ..) => {
+    let change = match (&details.closest, &details.unlabelled, &details.unschedulable) {
+        (Some(NoFitReason::NodeLabel(key)), ..) => {
             format!("change the pods' node selector or affinity on {key:?}")
         }
-        (Some(Misfit::Taint(taint)), ..) => format!("make the pods tolerate taint {:?}", taint.key),
-        (Some(Misfit::TooLarge { resource, most: allowed, .. }), ..) if *allowed > 0 => {
+        (Some(NoFitReason::Taint(taint)), ..) => format!("make the pods tolerate taint {:?}", taint.key),
+        (Some(NoFitReason::TooLarge { resource, max: allowed, .. }), ..) if *allowed > 0 => {
             format!("ask for {} {resource} at most in each pod", quantity(resource, *allowed))
         }
         (_, Some((_, level, _)), _) => ask(&format!("put the label {level:?} on the nodes")),
         (.., Some(_)) => ask("uncordon or repair the nodes"),
         _ => ask("add more suitable nodes"),
     };
-    match (details.room, &details.level) {
+    match (details.fitting, &details.level) {
         (0, _) => change,
         (_, Some(level)) => format!("prefer one {} instead of requiring it, or {change}", domain(level)),
         (pods, None) => format!("ask for {} at most, or {change}", counted(pods as usize, "pod")),
@@ -120,24 +126,24 @@ pub fn change_for_no_fit(flavor: &str, details: &Cramped) -> String {
 }
 
 /// Says how much capacity other jobs have to free by ending.
-pub fn missing_capacity(details: &Cramped) -> String {
+pub fn missing_capacity(details: &TopologyNoFit) -> String {
     let within = details.level.as_ref().map(|level| format!(" in one {}", domain(level))).unwrap_or_default();
-    let pods = counted(details.needed.saturating_sub(details.room) as usize, "more pod");
+    let pods = counted(details.needed.saturating_sub(details.fitting) as usize, "more pod");
     format!("capacity for {pods}{within}")
 }
 
 /// Returns the message for a workload whose checks have passed, and whose provisioned nodes are not there yet.
-pub fn awaited(why: &Why) -> String {
-    let flavors = if let Why::NoFlavor { flavors, .. } = why { &flavors[..] } else { &[] };
+pub fn awaiting_provisioning(why: &PendingReason) -> String {
+    let flavors = if let PendingReason::NoFlavor { flavors, .. } = why { &flavors[..] } else { &[] };
     let shortage = flavors.iter().find_map(|(flavor, reason)| match reason {
-        Misfit::Cramped(details) => Some(format!(": {}", no_fit(flavor, details))),
+        NoFitReason::Topology(details) => Some(format!(": {}", no_fit(flavor, details))),
         _ => None,
     });
     format!("Waiting for the nodes that were provisioned for this job{}.", shortage.unwrap_or_default())
 }
 
 /// Returns the message for a running workload some of whose nodes have failed.
-pub fn lost(nodes: &[Name], is_replaced: bool) -> String {
+pub fn nodes_failed(nodes: &[Name], is_replaced: bool) -> String {
     let noun = if nodes.len() > 1 { "Nodes" } else { "Node" };
     let names = list(nodes.iter().map(|name| format!("{name:?}")), ", ");
     let outcome =

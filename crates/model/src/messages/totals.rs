@@ -1,13 +1,13 @@
 //! A queue's totals, as lines for `kubectl describe`.
 
-use roadstead_engine::{Amount, SlotReport};
+use roadstead_engine::{Amount, ResourceReport};
 
-use crate::resources::{figure, quantity};
+use crate::resources::{format_amount, quantity};
 
 /// Describes the use of one resource in one flavor. For a LocalQueue, `local` is what that queue itself uses.
-pub fn quota(report: &SlotReport, local: Option<Amount>) -> String {
-    let SlotReport { flavor, resource, quota, borrowed, lent, reserved, .. } = report;
-    let shown = |amount: Amount| figure(resource, quantity(resource, amount).to_f64());
+pub fn quota(report: &ResourceReport, local: Option<Amount>) -> String {
+    let ResourceReport { flavor, resource, quota, borrowed, lent, reserved, .. } = report;
+    let shown = |amount: Amount| format_amount(resource, quantity(resource, amount).to_f64());
     let exchanged = [(borrowed, "borrowed"), (lent, "lent")].into_iter().filter(|(amount, _)| **amount > 0);
     let exchanged: String = exchanged.map(|(amount, how)| format!(", {} {how}", shown(*amount))).collect();
     let (used, nominal) = (shown(*reserved), shown(quota.nominal));

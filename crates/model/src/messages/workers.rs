@@ -2,18 +2,19 @@
 
 use jiff::Timestamp;
 use roadstead_api::keys;
-use roadstead_engine::{Misfit, Name, Unavailable};
+use roadstead_engine::{Name, NoFitReason, Unavailable};
 
 use super::nodes::{self, no_node};
-use super::{PendingWorkload, Reason};
+use super::{PendingContext, Reason};
 use crate::resources::quantity;
 
 /// Says why no worker can take a job. A fleet is small enough for every worker to be listed.
-pub fn no_worker(clusters: &[(Name, Unavailable)], pending: &PendingWorkload) -> Reason {
-    let is_too_large = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(_, Misfit::TooLarge { .. }));
+pub fn no_worker(clusters: &[(Name, Unavailable)], pending: &PendingContext) -> Reason {
+    let is_too_large =
+        |why: &Unavailable| matches!(why, Unavailable::NoFlavor(_, NoFitReason::TooLarge { .. }));
     let is_unmatched = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(..) | Unavailable::NoNode(_));
     let any = |test: fn(&Unavailable) -> bool| clusters.iter().any(|(_, why)| test(why));
-    let (reason, when) = match (any(Unavailable::is_passing), any(is_too_large), any(is_unmatched)) {
+    let (reason, when) = match (any(Unavailable::is_transient), any(is_too_large), any(is_unmatched)) {
         (true, ..) => ("WaitingForQuota", " now"),
         (_, true, _) => ("ExceedsMaxQuota", ""),
         (.., true) => ("NoMatchingFlavor", ""),
@@ -24,8 +25,8 @@ pub fn no_worker(clusters: &[(Name, Unavailable)], pending: &PendingWorkload) ->
     Reason::new(reason, format!("No worker cluster can take it{when}: {}.", causes.join("; ")))
 }
 
-pub(super) fn unavailable(cluster: &str, why: &Unavailable, pending: &PendingWorkload) -> String {
-    let PendingWorkload { namespace, avoided, .. } = pending;
+pub(super) fn unavailable(cluster: &str, why: &Unavailable, pending: &PendingContext) -> String {
+    let PendingContext { namespace, avoided, .. } = pending;
     match why {
         Unavailable::NotInFleet(key) => format!("fails the FleetPolicy's clusterSelector on {key:?}"),
         Unavailable::NotSelected(key) => format!("fails the job's {} on {key:?}", keys::CLUSTER_SELECTOR),
@@ -41,14 +42,14 @@ pub(super) fn unavailable(cluster: &str, why: &Unavailable, pending: &PendingWor
             let until = end.map(|end| format!(", so this job stays away until {end:.0}"));
             format!("could not schedule its pods{}", until.unwrap_or_default())
         }
-        Unavailable::Unserved(kind) => {
+        Unavailable::UnsupportedKind(kind) => {
             format!("does not serve {kind}, or the manager cannot list that kind there")
         }
         Unavailable::NoNamespace => format!("does not let the manager use namespace {namespace:?}"),
-        Unavailable::AwaitsVerdicts => "is being checked for this job".into(),
-        Unavailable::Barred(rejection) => rejection.reason.to_string(),
-        Unavailable::HasItsPortion(0) => "is allowed none of this Deployment's pods".into(),
-        Unavailable::HasItsPortion(max) => format!("has its maximum of {max} of this Deployment's pods"),
+        Unavailable::PrefilterPending => "is being checked for this job".into(),
+        Unavailable::Rejected(rejection) => rejection.reason.to_string(),
+        Unavailable::AtMaxReplicas(0) => "is allowed none of this Deployment's pods".into(),
+        Unavailable::AtMaxReplicas(max) => format!("has its maximum of {max} of this Deployment's pods"),
         Unavailable::NoQueue(local_queue) => {
             format!("has no LocalQueue {local_queue:?} in namespace {namespace:?}")
         }
@@ -57,27 +58,29 @@ pub(super) fn unavailable(cluster: &str, why: &Unavailable, pending: &PendingWor
         }
         Unavailable::NoNode(reason) => no_node(reason),
         Unavailable::NoFlavor(flavor, reason) => no_flavor(flavor, reason),
-        Unavailable::OnTrial => "has not answered the offer of a similar job yet".into(),
+        Unavailable::TrialPending => "has not answered the offer of a similar job yet".into(),
         Unavailable::Refused(refusal) => format!("was recently sent a similar job, and {}", refusal.reason),
     }
 }
 
-fn no_flavor(flavor: &str, reason: &Misfit) -> String {
+fn no_flavor(flavor: &str, reason: &NoFitReason) -> String {
     match reason {
-        Misfit::NodeLabel(key) => format!("has no flavor that its selector or affinity on {key:?} allows"),
-        Misfit::Taint(taint) => format!("has taint {:?} on flavor {flavor:?}", taint.key),
-        Misfit::TooLarge { resource, needed, most: allowed } => {
+        NoFitReason::NodeLabel(key) => {
+            format!("has no flavor that its selector or affinity on {key:?} allows")
+        }
+        NoFitReason::Taint(taint) => format!("has taint {:?} on flavor {flavor:?}", taint.key),
+        NoFitReason::TooLarge { resource, needed, max: allowed } => {
             let (needed, allowed) = (quantity(resource, *needed), quantity(resource, *allowed));
             format!("allows {allowed} {resource} at most in flavor {flavor:?}, and it needs {needed}")
         }
-        Misfit::Short { resource, needed, free } => {
+        NoFitReason::Insufficient { resource, needed, free } => {
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
             format!("has {free} {resource} free in flavor {flavor:?}, and it needs {needed}")
         }
-        Misfit::Mismatch(why) => {
+        NoFitReason::Mismatch(why) => {
             format!("has no suitable topology, since {}", nodes::mismatch(flavor, why))
         }
-        Misfit::Cramped(why) => {
+        NoFitReason::Topology(why) => {
             format!("has no domain large enough, since {}", nodes::no_fit(flavor, why))
         }
     }

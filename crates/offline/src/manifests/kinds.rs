@@ -13,7 +13,7 @@ use roadstead_model::cluster::Kind;
 use roadstead_model::ignored;
 use roadstead_model::ignored::Ignored;
 use roadstead_model::messages::excerpt;
-use roadstead_model::spelling::{advice, nearest};
+use roadstead_model::spelling::{nearest, suggestion};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -86,7 +86,7 @@ pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Doc
 pub(super) fn named(name: &str) -> Result<Kind, String> {
     let known = || CHECKS.iter().map(|(kind, _)| *kind).filter(|kind| *kind != SCENARIO);
     known().find(|kind| kind.name == name).ok_or_else(|| {
-        let advice = advice(name, known().map(|kind| kind.name)).unwrap_or_default();
+        let advice = suggestion(name, known().map(|kind| kind.name)).unwrap_or_default();
         format!("this kind does not affect admission: {advice}")
     })
 }
@@ -143,7 +143,7 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
             findings.warnings.push(FieldError::new("", warning));
             Ok(None)
         }
-        None if is_queued => Ok(Some((Kind::declared(version, name, ""), |_, _| ()))),
+        None if is_queued => Ok(Some((Kind::dynamic(version, name, ""), |_, _| ()))),
         None => Ok(None),
     }
 }
@@ -210,9 +210,7 @@ fn validated<S: DeserializeOwned + Validate + Ignored, T: DeserializeOwned>(
     for error in spec.validate().err().iter().flat_map(FieldErrors::iter) {
         findings.add_invalid(FieldError::new(&error.field, &error.problem));
     }
-    findings
-        .warnings
-        .extend(ignored::sentence(&spec.ignored()).map(|sentence| FieldError::new("", sentence)));
+    findings.warnings.extend(ignored::warning(&spec.ignored()).map(|sentence| FieldError::new("", sentence)));
 }
 
 fn workload(manifest: &mut Value, findings: &mut Findings) {

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use roadstead_api::config::Configuration;
 use roadstead_api::validation::{FieldError, is_dns_label, is_dns_subdomain};
 use roadstead_model::cluster::{Key, Kind, Object, ObjectRef};
-use roadstead_model::config::{self, Loaded};
+use roadstead_model::config::{self, LoadedConfig};
 use roadstead_model::documents::{self, Origin};
 use roadstead_model::messages::excerpt;
 use serde_json::Value;
@@ -70,13 +70,14 @@ impl Manifests {
         }
     }
 
-    fn configure(&mut self, read: Result<Loaded, String>, origin: &Origin) {
-        let Loaded { config, ignored, .. } = match read {
+    fn configure(&mut self, read: Result<LoadedConfig, String>, origin: &Origin) {
+        let LoadedConfig { config, ignored, .. } = match read {
             Ok(loaded) => loaded,
             Err(error) => return self.problems.errors.push(error),
         };
         let matters = |path: &&String| !PROCESS_SETTINGS.iter().any(|block| path.starts_with(block));
-        let warnings = ignored.iter().filter(matters).map(|path| origin.about("", config::ignoring(path)));
+        let warnings =
+            ignored.iter().filter(matters).map(|path| origin.message("", config::ignored_warning(path)));
         self.problems.warnings.extend(warnings);
         self.config = config;
     }
@@ -109,7 +110,7 @@ impl Manifests {
             }
             _ => Ok(()),
         };
-        let describe = |FieldError { field, problem }| origin.about(&field, problem);
+        let describe = |FieldError { field, problem }| origin.message(&field, problem);
         self.problems.errors.extend(findings.errors.into_iter().chain(read.err()).map(describe));
         self.problems.warnings.extend(findings.warnings.into_iter().map(describe));
     }

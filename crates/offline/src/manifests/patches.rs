@@ -1,7 +1,7 @@
 //! Applies a scenario's patches to the manifests that have been read. A patch is part of a manifest.
 
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 use serde_json::{Value, json};
 
 use super::{Manifests, Origin, kinds};
@@ -15,7 +15,7 @@ impl Manifests {
     pub fn apply_patch(&mut self, patch: &Value, origin: &Origin, namespace: &str) {
         let kind = match kinds::named(patch["kind"].as_str().unwrap_or_default()) {
             Ok(kind) => kind,
-            Err(problem) => return self.problems.errors.push(origin.about("kind", problem)),
+            Err(problem) => return self.problems.errors.push(origin.message("kind", problem)),
         };
         let (name, patch_namespace) =
             (patch["metadata"]["name"].as_str(), patch["metadata"]["namespace"].as_str());
@@ -31,10 +31,10 @@ impl Manifests {
         if targets.is_empty() && may_create {
             self.add_object(merged(json!({"apiVersion": kind.api_version}), patch), origin, namespace);
         } else if targets.is_empty() {
-            let advice = advice(name.unwrap_or_default(), known.iter().map(Key::name));
+            let advice = suggestion(name.unwrap_or_default(), known.iter().map(Key::name));
             let advice = advice.unwrap_or_else(|| "to add one, give it an apiVersion".into());
             let problem = format!("there is no such {kind}: {advice}");
-            self.problems.errors.push(origin.about("metadata.name", problem));
+            self.problems.errors.push(origin.message("metadata.name", problem));
         }
         for key in targets {
             let stored = self.objects.get(&key.of(kind)).and_then(|manifest| manifest.object.read().ok());

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use roadstead_api::kueue::Admission;
-use roadstead_controller::multikueue::Described;
+use roadstead_controller::multikueue::ParsedSnapshot;
 use roadstead_controller::workloads::{WorkloadReconciler, describe_preemptor, past_preemptions};
-use roadstead_engine::{Engine, Event, Preemption, Reservation, Settings, Workload};
+use roadstead_engine::{Engine, Event, Preemption, QuotaReservation, Settings, Workload};
 use roadstead_model::cluster::Key;
 use roadstead_model::messages;
 use roadstead_model::messages::Reason;
@@ -20,7 +20,7 @@ pub use self::inventory::Inventory;
 use crate::manifests::{Manifests, Problems};
 
 /// What a live manager knows of its workers, by name. Any other worker is assumed to have unlimited capacity.
-pub type Workers = BTreeMap<String, Described>;
+pub type Workers = BTreeMap<String, ParsedSnapshot>;
 
 /// What would happen to each Workload.
 #[derive(Default)]
@@ -45,21 +45,21 @@ pub struct Admitted {
 pub struct Explained {
     /// The Workload's ClusterQueue, if it has one.
     pub queue: Option<String>,
-    pub words: Reason,
+    pub reason: Reason,
 }
 
 /// Runs one scheduling cycle on the manifests. Returns no plan if they have errors.
 pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<Plan>, Problems) {
     // A plan shows the final state, and `blockAdmission` only changes how long it takes to get there.
-    let mut engine = Engine::new(Settings { one_at_a_time: false, ..settings(&manifests.config) });
+    let mut engine = Engine::new(Settings { block_admission: false, ..settings(&manifests.config) });
     let (inventory, problems) = Inventory::load(manifests, workers, now, |event| engine.apply(event));
     if !problems.errors.is_empty() {
         return (None, problems);
     }
     for (key, Entry { record, reports, position }) in &inventory.workloads {
         let mut workload = record.for_engine(reports, &inventory.cache, now);
-        if let Some(Workload::Waiting(waiting)) = &mut workload {
-            waiting.since.0 += position;
+        if let Some(Workload::Pending(waiting)) = &mut workload {
+            waiting.queued_at.0 += position;
         }
         engine.apply(Event::Workload(key.0.clone(), workload));
     }
@@ -70,7 +70,8 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
 
     let immediate =
         outcome.reservations.iter().map(|reservation| inventory.admitted(reservation, &engine, false));
-    let deferred = engine.holds().map(|reservation| inventory.admitted(reservation, &engine, true));
+    let deferred =
+        engine.deferred_admissions().map(|reservation| inventory.admitted(reservation, &engine, true));
     let mut plan = Plan {
         admitted: immediate.chain(deferred).collect(),
         preempted: outcome.preemptions.iter().map(|preemption| inventory.preempted(preemption)).collect(),
@@ -88,10 +89,15 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
 }
 
 impl Inventory {
-    fn admitted(&self, reservation: &Reservation, engine: &Engine, after_victims: bool) -> (Key, Admitted) {
+    fn admitted(
+        &self,
+        reservation: &QuotaReservation,
+        engine: &Engine,
+        after_victims: bool,
+    ) -> (Key, Admitted) {
         let admission = admission(reservation, engine);
         let checks = self.cache.checks_for(&admission).into_iter().map(String::from).collect();
-        let cluster = reservation.place.cluster.as_deref().map(String::from);
+        let cluster = reservation.placement.cluster.as_deref().map(String::from);
         (Key(reservation.workload.clone()), Admitted { admission, cluster, checks, after_victims })
     }
 
@@ -101,16 +107,16 @@ impl Inventory {
         let queue = admission.map(|admission| admission.cluster_queue.clone());
         let preemptor = stored(&preemption.preemptor).map(describe_preemptor).unwrap_or_default();
         let reason = messages::preempted(preemption, &preemptor);
-        (Key(preemption.victim.clone()), Explained { queue, words: reason })
+        (Key(preemption.victim.clone()), Explained { queue, reason })
     }
 
     fn pending(&self, Entry { record, reports, .. }: &Entry, engine: &Engine, now: Timestamp) -> Explained {
         let (key, cache) = (&record.stored.meta.key, &self.cache);
         let local_queue = cache.local_queues.get(&key.sibling(&record.stored.spec.queue_name));
-        let reason = WorkloadReconciler { record, reports, cache, engine, now }.explanation();
+        let reason = WorkloadReconciler { record, reports, cache, engine, now }.pending_reason();
         let reason = reason
             .unwrap_or_else(|| Reason::new("Deactivated", "The Workload is being deleted or deactivated."));
-        Explained { queue: local_queue.map(|queue| queue.spec.cluster_queue.clone()), words: reason }
+        Explained { queue: local_queue.map(|queue| queue.spec.cluster_queue.clone()), reason }
     }
 }
 

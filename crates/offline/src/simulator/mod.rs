@@ -19,7 +19,7 @@ use indexmap::IndexSet;
 use roadstead_engine::Name;
 
 use self::jobs::{Class, Jobs, Opener};
-pub use self::report::{Report, Sheet, html, starts};
+pub use self::report::{Report, ReportTable, html, starts};
 pub use self::runner::Results;
 pub use self::scenario::Scenario;
 use self::scenario::{Expectation, TimeLimits, Window};

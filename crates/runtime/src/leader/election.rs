@@ -12,14 +12,16 @@ use crate::{Controller, Error, failed_to};
 const DEFAULT_LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 
 /// Creates an elector with its own connections on the servers' runtime, so that no request or pass delays a renewal.
-pub fn elector(Controller { config, kube, serving, .. }: &Controller) -> Result<LeaderElector, Error> {
+pub fn elector(
+    Controller { config, kube, server_runtime: serving, .. }: &Controller,
+) -> Result<LeaderElector, Error> {
     let timing = timing(config)?;
     let _entered = serving.enter();
     Ok(new_elector(config, Client::new(kube, timing.renew_deadline / 2)?, timing))
 }
 
 /// Creates an elector that is only used to read who holds the Lease.
-pub fn onlooker(config: &Configuration, client: Client) -> LeaderElector {
+pub fn lease_reader(config: &Configuration, client: Client) -> LeaderElector {
     new_elector(config, client, LeaseTiming::default())
 }
 

@@ -24,7 +24,7 @@ pub use self::webhook_registrar::WebhookRegistrar;
 use crate::event_loop::LoopHandle;
 use crate::server::probes::{Heartbeat, Readiness};
 use crate::server::visibility::ApiServiceRegistrar;
-use crate::server::webhook::Registration;
+use crate::server::webhook::WebhookConfigs;
 use crate::{Error, crds};
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(4));
@@ -104,7 +104,7 @@ impl LeaderTasks<'_> {
         // A Service routes only to ready pods, so only a `--local` controller can be called before it is ready.
         let is_local = self.webhooks.admin.is_some();
         if is_local {
-            retry("be called by the API server", async || Registration::confirm(&client).await).await;
+            retry("be called by the API server", async || WebhookConfigs::probe(&client).await).await;
         } else {
             sleep(PROPAGATION_DELAY).await;
         }

@@ -7,16 +7,16 @@ use roadstead_model::cluster::{ApiError, Key, Kind, Object, ObjectRef, Source};
 use serde_json::json;
 
 use crate::crds;
-use crate::server::webhook::RENAMED_CONFIGURATION;
+use crate::server::webhook::OBSOLETE_CONFIGURATION;
 
 /// Kueue's webhook configurations. With Kueue stopped, they would make the API server refuse every pod.
-pub const KUEUES_WEBHOOKS: [(Kind, &str); 2] = [
+pub const KUEUE_WEBHOOKS: [(Kind, &str); 2] = [
     (Kind::MUTATING_WEBHOOKS, "kueue-mutating-webhook-configuration"),
     (Kind::VALIDATING_WEBHOOKS, "kueue-validating-webhook-configuration"),
 ];
 
 pub async fn remove_webhooks(client: &Client) -> Result<(), ApiError> {
-    for (kind, name) in KUEUES_WEBHOOKS.into_iter().chain([RENAMED_CONFIGURATION]) {
+    for (kind, name) in KUEUE_WEBHOOKS.into_iter().chain([OBSOLETE_CONFIGURATION]) {
         if client.delete(&Key::global(name).of(kind)).await? {
             tracing::info!(name, "removed webhooks that an earlier controller left");
         }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::retry;
 use crate::event_loop::LoopHandle;
-use crate::server::webhook::{CONFIGURATIONS, DefaultQueueHint, Registration};
+use crate::server::webhook::{CONFIGURATIONS, DefaultQueueHint, WebhookConfigs};
 use crate::{crds, local_install};
 
 /// How often to check that the webhook configurations still exist.
@@ -25,7 +25,7 @@ pub const PROPAGATION_DELAY: Duration = Duration::from_millis(100);
 
 pub struct WebhookRegistrar<'a> {
     pub config: &'a Configuration,
-    pub configs: Registration,
+    pub configs: WebhookConfigs,
     pub client: Client,
     /// Under `--local`, the client that grants the controller its RBAC.
     pub admin: Option<Client>,
@@ -52,7 +52,8 @@ impl WebhookRegistrar<'_> {
         let with_default_queue = scope.with_default_queue.iter().chain(self.hinted.keys()).collect();
         let mut desired = Vec::new();
         if let Some(admin) = &self.admin {
-            desired.extend(local_install::rbac_for(&scope.declared, self.config).map(|rbac| (admin, rbac)));
+            desired
+                .extend(local_install::rbac_for(&scope.custom_kinds, self.config).map(|rbac| (admin, rbac)));
         }
         let webhooks = self.configs.for_jobs(&scope, &with_default_queue).into_iter().chain(others);
         desired.extend(webhooks.map(|webhooks| (&self.client, webhooks)));
@@ -98,7 +99,7 @@ impl WebhookRegistrar<'_> {
         let mut hints = Vec::new();
         while self.hints.recv_many(&mut hints, usize::MAX).await > 0 {
             self.record(&hints);
-            let roadstead_leads = leader.borrow().as_ref().is_some_and(|leader| leader.card.is_some());
+            let roadstead_leads = leader.borrow().as_ref().is_some_and(|leader| leader.endpoints.is_some());
             if roadstead_leads && let Err(error) = self.apply_job_webhooks(Vec::new()).await {
                 tracing::warn!(%error, "cannot update the webhooks");
             }

@@ -19,7 +19,7 @@ const MAX_CONNECTIONS: usize = 2048;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Relay {
+pub struct LeaderProxy {
     other_leader: watch::Receiver<Option<LeaseHolder>>,
     /// The key of this server's address in the leader's endpoints.
     server: &'static str,
@@ -28,7 +28,7 @@ pub struct Relay {
     permits: Arc<Semaphore>,
 }
 
-impl Default for Relay {
+impl Default for LeaderProxy {
     /// Returns a proxy that never learns of a leader, and so forwards nothing.
     fn default() -> Self {
         let permits = Semaphore::new(MAX_CONNECTIONS).into();
@@ -36,7 +36,7 @@ impl Default for Relay {
     }
 }
 
-impl Relay {
+impl LeaderProxy {
     pub fn new(leader: watch::Receiver<Option<LeaseHolder>>, server: &'static str, own: SocketAddr) -> Self {
         Self { other_leader: leader, server, own: Some(own), ..Self::default() }
     }
@@ -51,7 +51,7 @@ impl Relay {
 
     fn leader(&mut self) -> Option<SocketAddr> {
         let holder = self.other_leader.borrow_and_update();
-        let address = holder.as_ref()?.card.as_ref()?[self.server].as_str()?.parse().ok();
+        let address = holder.as_ref()?.endpoints.as_ref()?[self.server].as_str()?.parse().ok();
         address.filter(|_| address != self.own)
     }
 
@@ -67,7 +67,7 @@ impl Relay {
     }
 }
 
-impl<S: Send + 'static> Accept<TcpStream, S> for Relay {
+impl<S: Send + 'static> Accept<TcpStream, S> for LeaderProxy {
     type Stream = TcpStream;
     type Service = S;
     type Future = BoxFuture<'static, io::Result<(TcpStream, S)>>;

@@ -14,7 +14,7 @@ use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use hyper_util::rt::TokioTimer;
 use socket2::{Domain, Socket, Type};
 
-use super::Relay;
+use super::LeaderProxy;
 
 /// This also covers the wait for the next request, so it is longer than an API server keeps an idle connection.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(100);
@@ -63,7 +63,7 @@ pub async fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
 pub async fn serve_tls(
     listener: TcpListener,
     tls: RustlsConfig,
-    proxy: Relay,
+    proxy: LeaderProxy,
     routes: Router,
 ) -> io::Result<()> {
     let acceptor = RustlsAcceptor::new(tls).acceptor(proxy);

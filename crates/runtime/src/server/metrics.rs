@@ -15,7 +15,7 @@ use prometheus::proto::{LabelPair, MetricFamily};
 use prometheus::{GaugeVec, IntGauge, Opts, Registry, TextEncoder};
 use roadstead_client::Client;
 use roadstead_controller::metrics::metric_options;
-use roadstead_controller::views::{CustomValues, Sample};
+use roadstead_controller::views::{CustomLabelValues, Sample};
 use tokio::sync::Mutex;
 
 use super::QueryHandle;
@@ -67,7 +67,7 @@ async fn scrape(State(server): State<MetricsServer>, headers: HeaderMap) -> Resu
     }
     let query = async {
         let _guard = server.query_lock.lock().await;
-        server.queries.ask(|view| (view.gauges(), view.custom_values())).await
+        server.queries.ask(|view| (view.gauges(), view.custom_label_values())).await
     };
     let (samples, custom) = match tokio::time::timeout(QUERY_TIMEOUT, query).await {
         Ok(Ok(gauges)) => gauges,
@@ -90,7 +90,11 @@ async fn authorise(headers: &HeaderMap, client: &Client) -> Result<(), StatusCod
     allowed.then_some(()).ok_or(StatusCode::FORBIDDEN)
 }
 
-fn encode(counters: &Registry, samples: Vec<Sample>, custom: &CustomValues) -> prometheus::Result<String> {
+fn encode(
+    counters: &Registry,
+    samples: Vec<Sample>,
+    custom: &CustomLabelValues,
+) -> prometheus::Result<String> {
     let mut families = counters.gather();
     families.extend(gauges(samples)?);
     families.iter_mut().for_each(|family| add_custom_labels(family, custom));
@@ -116,7 +120,7 @@ fn gauges(samples: Vec<Sample>) -> prometheus::Result<Vec<MetricFamily>> {
     Ok(registry.gather())
 }
 
-fn add_custom_labels(family: &mut MetricFamily, custom: &CustomValues) {
+fn add_custom_labels(family: &mut MetricFamily, custom: &CustomLabelValues) {
     let metric = family.name().to_owned();
     for series in family.mut_metric() {
         let mut labels = series.take_label();

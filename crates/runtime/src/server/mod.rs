@@ -10,6 +10,6 @@ pub mod tunnel;
 pub mod visibility;
 pub mod webhook;
 
-pub use self::leader_proxy::Relay;
+pub use self::leader_proxy::LeaderProxy;
 pub use self::listening::{ListenError, listen, serve, serve_tls};
 pub(crate) use self::query::{Query, QueryHandle};

@@ -22,8 +22,8 @@ use crate::certificates::CertificateSource;
 use crate::event_loop::{self, EventLoop};
 use crate::leader::{LeaderTasks, election};
 use crate::server::probes::Heartbeat;
-use crate::server::webhook::Registration;
-use crate::workers::{Allowed, WorkerConnector};
+use crate::server::webhook::WebhookConfigs;
+use crate::workers::{Allowlist, WorkerConnector};
 use crate::{Error, crds, failed_to, local_install};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,17 +35,17 @@ const LEASES_UNTIL_HUNG: u32 = 4;
 pub struct Controller {
     pub config: Configuration,
     /// The Configuration as it was written, for `plan --live`.
-    pub written_config: Value,
+    pub raw_config: Value,
     pub kube: kube::Config,
     /// True under `--local`: the controller runs outside the cluster, and installs itself.
     pub local: bool,
-    pub allowed: Allowed,
+    pub allowlist: Allowlist,
     /// The address on which to accept tunnels from workers.
     pub tunnel_address: Option<SocketAddr>,
     /// The address at which other replicas reach this replica.
     pub own_ip: IpAddr,
     /// The servers' runtime. It is separate from the event loop's, so that a long pass delays no webhook.
-    pub serving: Handle,
+    pub server_runtime: Handle,
     /// Batches the wake-ups of the event loop's thread.
     pub pace: Pace,
 }
@@ -110,7 +110,7 @@ impl Controller {
         let connector = Arc::new(WorkerConnector {
             home: guarded,
             namespace: self.config.namespace().into(),
-            allowlist: self.allowed.clone(),
+            allowlist: self.allowlist.clone(),
             clients: servers.worker_clients.clone(),
             tunnels: self.tunnel_address.map(|_| tunnels.listener.clone()),
         });
@@ -121,7 +121,7 @@ impl Controller {
         let endpoints = Value::from(servers.endpoints);
         let lead = async {
             if self.uses_leader_election() {
-                tasks.run_with_election(elector, &endpoints, &self.serving, heartbeat.clone()).await
+                tasks.run_with_election(elector, &endpoints, &self.server_runtime, heartbeat.clone()).await
             } else {
                 match tasks.lead(false).await {}
             }
@@ -152,13 +152,13 @@ impl Controller {
         if !self.local {
             return Ok(Clients {
                 controller: client,
-                for_servers: self.client_on(&self.serving)?,
+                for_servers: self.client_on(&self.server_runtime)?,
                 admin: None,
             });
         }
         let controller = self.client_on(&Handle::current())?;
         local_install::install(&client, &controller, &self.config).await?;
-        Ok(Clients { controller, for_servers: self.client_on(&self.serving)?, admin: Some(client) })
+        Ok(Clients { controller, for_servers: self.client_on(&self.server_runtime)?, admin: Some(client) })
     }
 
     /// Creates a client that acts as the controller. Its requests are sent only while `runtime` is not busy.
@@ -166,13 +166,13 @@ impl Controller {
         let _entered = runtime.enter();
         let mut kube = self.kube.clone();
         if self.local {
-            kube.auth_info.impersonate = Some(local_install::USER.into());
+            kube.auth_info.impersonate = Some(local_install::LOCAL_USER.into());
         }
         Client::new(&kube, REQUEST_TIMEOUT)
     }
 
     /// With leader election, only missing CRDs are created here. A replica updates the others once it is the leader.
-    async fn install_crds(&self, client: &Client, webhooks: &Registration) -> Result<(), Error> {
+    async fn install_crds(&self, client: &Client, webhooks: &WebhookConfigs) -> Result<(), Error> {
         if !self.uses_leader_election() {
             crds::apply(client, &webhooks.for_conversion()).await.map_err(failed_to("apply the CRDs"))?;
         }

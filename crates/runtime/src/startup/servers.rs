@@ -22,8 +22,8 @@ use crate::server::metrics::MetricsServer;
 use crate::server::probes::{self, Heartbeat, Readiness};
 use crate::server::tunnel::{TunnelListener, TunnelManager};
 use crate::server::visibility::{ApiServiceRegistrar, FrontProxy, VisibilityServer};
-use crate::server::webhook::{Endpoint, Registration, WebhookServer};
-use crate::server::{Relay, listen, serve, serve_tls};
+use crate::server::webhook::{Endpoint, WebhookConfigs, WebhookServer};
+use crate::server::{LeaderProxy, listen, serve, serve_tls};
 use crate::workers::WorkerClients;
 use crate::{Error, failed_to};
 
@@ -81,7 +81,7 @@ impl<'a> Servers<'a> {
         let tls =
             generated.and_then(|certificate| certificate.server_tls(Arc::new(NoClientAuth), &config.tls));
         let routes = self.metrics.routes(Some(clients.for_servers.clone()));
-        self.spawn(serve_tls(listener, tls.map_err(Error::Certificate)?, Relay::default(), routes));
+        self.spawn(serve_tls(listener, tls.map_err(Error::Certificate)?, LeaderProxy::default(), routes));
         tracing::info!(%address, "serving /metrics");
         Ok(())
     }
@@ -99,7 +99,7 @@ impl<'a> Servers<'a> {
         let (client, loop_handle) = (clients.for_servers.clone(), self.loop_handle.clone());
         let routes = WebhookServer { client, loop_handle, hints: hint_sender }.routes();
         let tls = self.reloading_tls(certificates.clone(), Arc::new(NoClientAuth))?;
-        self.spawn(serve_tls(listener, tls, Relay::default(), routes));
+        self.spawn(serve_tls(listener, tls, LeaderProxy::default(), routes));
         tracing::info!(%address, "serving webhooks");
 
         let client = clients.controller.clone();
@@ -110,7 +110,7 @@ impl<'a> Servers<'a> {
         let user = review["status"]["userInfo"]["username"].as_str().unwrap_or_default().into();
         Ok(WebhookRegistrar {
             config,
-            configs: Registration { endpoint, certificates, user },
+            configs: WebhookConfigs { endpoint, certificates, user },
             client,
             admin: clients.admin.clone(),
             loop_handle: self.loop_handle.clone(),
@@ -126,7 +126,7 @@ impl<'a> Servers<'a> {
         clients: &Clients,
         certificates: watch::Receiver<Certificate>,
     ) -> Result<ApiServiceRegistrar> {
-        let Controller { config, written_config, .. } = self.controller;
+        let Controller { config, raw_config: written_config, .. } = self.controller;
         let settings = &config.visibility_server;
         let address = self.registered_address(settings.bind_address, settings.bind_port.unwrap_or(8082));
         let (listener, address) = listen(address, "visibilityServer.bindPort in the Configuration")?;
@@ -166,12 +166,12 @@ impl<'a> Servers<'a> {
             listener,
             tls: config.tls.clone(),
             metrics,
-            runtime: self.controller.serving.clone(),
+            runtime: self.controller.server_runtime.clone(),
         })
     }
 
     fn spawn(&mut self, server: impl Future<Output = std::io::Result<()>> + Send + 'static) {
-        self.running.spawn_on(server, &self.controller.serving);
+        self.running.spawn_on(server, &self.controller.server_runtime);
     }
 
     /// Returns the address to listen on. Under `--local`, the default host is loopback.
@@ -206,12 +206,12 @@ impl<'a> Servers<'a> {
     }
 
     /// Adds `server` to `endpoints`, and returns the proxy by which a standby forwards its connections to the leader.
-    fn leader_proxy(&mut self, server: &'static str, mut address: SocketAddr) -> Relay {
+    fn leader_proxy(&mut self, server: &'static str, mut address: SocketAddr) -> LeaderProxy {
         if address.ip().is_unspecified() {
             address = SocketAddr::new(self.controller.own_ip, address.port());
         }
         self.endpoints.insert(server.into(), address.to_string().into());
-        Relay::new(self.other_leader.clone(), server, address)
+        LeaderProxy::new(self.other_leader.clone(), server, address)
     }
 
     /// Returns the controller's Service, and the number of its port named `port`, or else the port that is bound.

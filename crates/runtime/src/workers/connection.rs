@@ -67,7 +67,7 @@ impl ConnectionTask {
         let connection = self.connection.clone();
         Sink::new(self.inputs.clone(), move |event| {
             if let IoEvent::Watched { kind: Kind::WORKLOAD, event, .. } = &event {
-                is_down.store(matches!(event, WatchEvent::Lost(_)), Ordering::Relaxed);
+                is_down.store(matches!(event, WatchEvent::RequiredFailed(_)), Ordering::Relaxed);
             }
             Input::Worker(connection.clone(), WorkerEvent::Io(event))
         })

@@ -22,7 +22,7 @@ const SIZE_LIMIT: u64 = 1 << 20;
 
 /// The exec plug-ins that a worker's kubeconfig may run, and the folders whose files it may name.
 #[derive(Clone, Default)]
-pub struct Allowed {
+pub struct Allowlist {
     pub programs: Vec<PathBuf>,
     pub folders: Vec<PathBuf>,
 }
@@ -43,7 +43,7 @@ impl ResolvedKubeconfig {
     }
 
     pub fn config(&self) -> Result<kube::Config, Reason> {
-        let config = kubeconfig::settings(self.kubeconfig.clone(), None);
+        let config = kubeconfig::client_config(self.kubeconfig.clone(), None);
         config.map_err(|problem| bad_kubeconfig(format!("Its kubeconfig cannot be used: {problem}.")))
     }
 
@@ -65,7 +65,7 @@ impl ResolvedKubeconfig {
 }
 
 struct Resolver<'a> {
-    allowlist: &'a Allowed,
+    allowlist: &'a Allowlist,
     files: Vec<Vec<u8>>,
 }
 
@@ -78,7 +78,7 @@ fn insecure(field: &str, instead: &str) -> Reason {
     Reason::new("InsecureKubeConfig", message)
 }
 
-pub fn resolve(route: &Route, allowlist: &Allowed) -> Result<ResolvedKubeconfig, Reason> {
+pub fn resolve(route: &Route, allowlist: &Allowlist) -> Result<ResolvedKubeconfig, Reason> {
     let mut resolver = Resolver { allowlist, files: Vec::new() };
     let text = match &route.credentials {
         Credentials::Text(text) => text.clone(),
@@ -178,7 +178,7 @@ mod tests {
         Route { credentials, namespaces: Vec::new(), tokens: TokenSource::Kubeconfig, tunnel: None }
     }
 
-    fn reason(cluster: Value, user: Value, allowlist: &Allowed) -> Option<&'static str> {
+    fn reason(cluster: Value, user: Value, allowlist: &Allowlist) -> Option<&'static str> {
         let mut base = json!({"server": "https://127.0.0.1:1"});
         json_patch::merge(&mut base, &cluster);
         let kubeconfig = json!({
@@ -192,7 +192,7 @@ mod tests {
 
     #[test]
     fn by_default_only_a_self_contained_kubeconfig_is_used() {
-        let reason = |cluster, user| reason(cluster, user, &Allowed::default());
+        let reason = |cluster, user| reason(cluster, user, &Allowlist::default());
         assert_eq!(reason(json!({}), json!({"token": "t"})), None);
         for user in [
             json!({"exec": {"command": "true"}}),
@@ -217,7 +217,7 @@ mod tests {
     #[test]
     fn a_broken_kubeconfig_is_not_quoted() {
         let broken = route("users: [{name: u, user: {token: hunter2]");
-        let error = resolve(&broken, &Allowed::default()).err().unwrap();
+        let error = resolve(&broken, &Allowlist::default()).err().unwrap();
         assert!(error.reason == "BadKubeConfig" && !error.message.contains("hunter2"));
     }
 
@@ -229,7 +229,7 @@ mod tests {
         std::fs::write(folder.join("east"), "inside").unwrap();
         std::fs::write(&outside, "outside").unwrap();
         std::os::unix::fs::symlink(&outside, folder.join("link")).unwrap();
-        let allowlist = Allowed { programs: vec!["/bin/login".into()], folders: vec![folder.clone()] };
+        let allowlist = Allowlist { programs: vec!["/bin/login".into()], folders: vec![folder.clone()] };
         let is_used = |user| reason(json!({}), user, &allowlist).is_none();
         let files =
             ["east", "../outside", "link"].map(|name| is_used(json!({"tokenFile": folder.join(name)})));

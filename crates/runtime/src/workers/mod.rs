@@ -17,8 +17,8 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::connection::ConnectionTask;
-pub use self::kubeconfig::Allowed;
-pub use self::tokens::{RENEWED_TOKEN, TokenClaims, audience};
+pub use self::kubeconfig::Allowlist;
+pub use self::tokens::{RENEWED_TOKEN_KEY, TokenClaims, audience};
 use crate::lock;
 use crate::server::tunnel::TunnelListener;
 
@@ -37,7 +37,7 @@ pub(crate) struct WorkerConnector {
     pub home: Client,
     /// The controller's namespace.
     pub namespace: String,
-    pub allowlist: Allowed,
+    pub allowlist: Allowlist,
     pub clients: WorkerClients,
     /// `None` if the controller does not listen for tunnels.
     pub tunnels: Option<Arc<TunnelListener>>,

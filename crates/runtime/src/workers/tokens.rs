@@ -20,7 +20,7 @@ use tokio::time::sleep;
 use super::WorkerConnector;
 
 /// The key in a kubeconfig's Secret under which the latest token from the worker is stored.
-pub const RENEWED_TOKEN: &str = "token";
+pub const RENEWED_TOKEN_KEY: &str = "token";
 /// The shortest lifetime that an API server grants. Tokens from the home cluster have this lifetime.
 const MIN_LIFETIME: Duration = Duration::from_secs(600);
 /// Each failed renewal may still create a token on the worker, so retries back off.
@@ -51,7 +51,7 @@ pub struct TokenClaims {
 
 impl TokenClaims {
     /// Parses a token's claims. Returns `None` if the token is malformed, or never expires.
-    pub fn of(token: &str) -> Option<Self> {
+    pub fn parse(token: &str) -> Option<Self> {
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()
     }
 
@@ -72,7 +72,7 @@ pub fn audience(server: &Uri, tunnel: Option<&str>) -> String {
 
 async fn request_home_token(audience: &str, connector: &WorkerConnector) -> Result<String, ApiError> {
     let spec = json!({"audiences": [audience], "expirationSeconds": MIN_LIFETIME.as_secs()});
-    connector.home.token(&Key::new(&connector.namespace, keys::TOKEN_ACCOUNT), spec).await
+    connector.home.create_token(&Key::new(&connector.namespace, keys::TOKEN_ACCOUNT), spec).await
 }
 
 fn no_token(what: impl std::fmt::Display) -> impl Fn(ApiError) -> Reason {
@@ -99,14 +99,14 @@ impl TokenRenewer {
             Reason::new("NoToken", format!("{problem}: {fix}."))
         };
         let inline = inline.ok_or_else(unsuitable)?;
-        let claims = TokenClaims::of(&inline).ok_or_else(unsuitable)?;
+        let claims = TokenClaims::parse(&inline).ok_or_else(unsuitable)?;
         let stored = connector.home.get_json(&secret.of(Kind::SECRET)).await;
         let stored = stored.map_err(no_token("cannot read its latest token"))?;
-        let encoded = stored["data"][RENEWED_TOKEN].as_str();
+        let encoded = stored["data"][RENEWED_TOKEN_KEY].as_str();
         let renewed =
             encoded.and_then(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
         let is_renewal = |new: TokenClaims| new.sub == claims.sub && new.issued_at > claims.issued_at;
-        let renewed = renewed.filter(|token| TokenClaims::of(token).is_some_and(is_renewal));
+        let renewed = renewed.filter(|token| TokenClaims::parse(token).is_some_and(is_renewal));
         let latest = watch::Sender::new(renewed.unwrap_or(inline));
         let account = claims.account().ok_or_else(unsuitable)?;
         Ok(Self { issuer: Issuer::Worker { account, secret: secret.clone(), lifetime }, latest })
@@ -144,11 +144,11 @@ impl TokenRenewer {
                 return Ok(HOME_RENEWAL_PERIOD);
             }
         };
-        let token = worker.token(account, json!({"expirationSeconds": lifetime.as_secs()})).await?;
+        let token = worker.create_token(account, json!({"expirationSeconds": lifetime.as_secs()})).await?;
         // The worker may grant a shorter lifetime than was requested.
-        let granted = TokenClaims::of(&token)
+        let granted = TokenClaims::parse(&token)
             .and_then(|claims| claims.expires_at.checked_sub(claims.issued_at)?.try_into().ok());
-        let patch = json!({"data": {RENEWED_TOKEN: BASE64_STANDARD.encode(&token)}});
+        let patch = json!({"data": {RENEWED_TOKEN_KEY: BASE64_STANDARD.encode(&token)}});
         self.latest.send_replace(token);
         connector.home.merge(&secret.of(Kind::SECRET), None, patch).await?;
         let granted = granted.map_or(lifetime, Duration::from_secs);

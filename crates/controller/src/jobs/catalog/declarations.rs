@@ -9,7 +9,7 @@ use roadstead_model::cluster::{Key, Kind, Lane, Stored, Write};
 use roadstead_model::messages::{Reason, excerpt};
 
 use super::Catalog;
-use crate::conditions::{active_condition, in_use_finalizer};
+use crate::conditions::{in_use_finalizer, set_active_condition};
 use crate::jobs::{Jobs, KindRef, kinds};
 
 pub(super) struct Declaration {
@@ -29,8 +29,8 @@ impl Catalog {
     fn build_kind(&self, key: &Key, spec: &JobKindSpec) -> Result<KindRef, Reason> {
         let invalid = |problem: String| Reason::new("InvalidSpec", format!("{}.", excerpt(&problem)));
         spec.validate().map_err(|errors| invalid(errors.to_string()))?;
-        check_name(key.name()).map_err(|problem| invalid(format!("metadata.name: {problem}")))?;
-        if let Some(kind) = self.built_in.iter().find(|kind| kind.kind().definition().as_ref() == Some(key)) {
+        validate_job_kind_name(key.name()).map_err(|problem| invalid(format!("metadata.name: {problem}")))?;
+        if let Some(kind) = self.built_in.iter().find(|kind| kind.kind().crd_key().as_ref() == Some(key)) {
             let name = &kind.description().framework;
             let message =
                 format!("This JobKind has no effect unless integrations.frameworks leaves out {name}.");
@@ -88,13 +88,13 @@ impl Jobs {
                 Err(Reason::new("Terminating", "This JobKind is deleted once all its jobs have finished."));
         }
         let mut status = stored.clone();
-        active_condition(&mut status.conditions, state, meta, now);
+        set_active_condition(&mut status.conditions, state, meta, now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 }
 
 /// Checks that a JobKind has the name of a CRD, and not of one of Roadstead's own CRDs.
-pub fn check_name(name: &str) -> Result<(), &'static str> {
+pub fn validate_job_kind_name(name: &str) -> Result<(), &'static str> {
     match name.split_once('.').map(|(_, group)| group).filter(|group| group.contains('.')) {
         None => Err("must be the name of a CustomResourceDefinition, such as simulations.example.org"),
         Some(kueue::GROUP | policy::GROUP) => Err("must not be the name of one of Roadstead's own kinds"),

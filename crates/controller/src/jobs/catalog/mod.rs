@@ -10,7 +10,7 @@ use roadstead_model::cluster::{Access, Change, Invalidation, Key, Kind, Owner, S
 use roadstead_model::messages::{Reason, excerpt};
 
 use self::declarations::Declaration;
-pub use self::declarations::check_name;
+pub use self::declarations::validate_job_kind_name;
 use super::{KindRef, kinds};
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl Catalog {
 
     /// Returns the kinds that other controllers queue. A kind that Roadstead queues itself is never among them.
     pub fn external(&self) -> impl Iterator<Item = &KindRef> {
-        let is_queued = |kind: Kind| self.kinds().any(|own| own.kind().definition() == kind.definition());
+        let is_queued = |kind: Kind| self.kinds().any(|own| own.kind().crd_key() == kind.crd_key());
         self.external.iter().filter(move |external| !is_queued(external.kind()))
     }
 
@@ -85,7 +85,7 @@ impl Catalog {
 
     /// True if the cluster has the kind's CRD, or the kind needs none.
     pub fn is_defined(&self, kind: Kind) -> bool {
-        kind.definition().is_none_or(|name| self.crds.contains(&name))
+        kind.crd_key().is_none_or(|name| self.crds.contains(&name))
     }
 
     /// True if the job is of a queued kind that has no CRD, and so cannot exist.
@@ -118,7 +118,7 @@ impl Catalog {
             tracing::warn!(%kind, %error, "jobs of this kind stay suspended until they can be listed");
         }
         self.access.insert(kind, access.clone());
-        work_queue.extend(kind.definition().map(|name| name.of(Kind::JOB_KIND)));
+        work_queue.extend(kind.crd_key().map(|name| name.of(Kind::JOB_KIND)));
         true
     }
 

@@ -51,7 +51,7 @@ impl JobKind for BatchJob {
         } else if written > completions {
             set(job, &saved_path, written.to_string());
         }
-        if annotation(job, keys::COMPLETIONS_FOLLOW).and_then(parse_bool) == Some(true) {
+        if annotation(job, keys::COMPLETIONS_EQUAL_PARALLELISM).and_then(parse_bool) == Some(true) {
             set(job, "/spec/completions", count);
         }
     }
@@ -65,10 +65,12 @@ impl JobKind for BatchJob {
             errors.add(field(keys::MIN_PARALLELISM), problem);
         }
         let can_follow = spec["completionMode"] == "Indexed" && spec["completions"].as_i64() == Some(max);
-        match annotation(job, keys::COMPLETIONS_FOLLOW).map(parse_bool) {
-            Some(None) => errors.add(field(keys::COMPLETIONS_FOLLOW), "must be \"true\" or \"false\""),
+        match annotation(job, keys::COMPLETIONS_EQUAL_PARALLELISM).map(parse_bool) {
+            Some(None) => {
+                errors.add(field(keys::COMPLETIONS_EQUAL_PARALLELISM), "must be \"true\" or \"false\"")
+            }
             Some(Some(true)) if !can_follow => errors.add(
-                field(keys::COMPLETIONS_FOLLOW),
+                field(keys::COMPLETIONS_EQUAL_PARALLELISM),
                 "needs spec.completionMode Indexed, and spec.completions equal to spec.parallelism",
             ),
             _ => {}

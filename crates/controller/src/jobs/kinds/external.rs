@@ -39,7 +39,7 @@ pub fn kind_of(ExternalKind(written): &ExternalKind) -> Kind {
         _ if ["s", "x", "ch", "sh"].iter().any(|end| singular.ends_with(end)) => format!("{singular}es"),
         _ => format!("{singular}s"),
     };
-    Kind::declared(&format!("{group}/{version}"), name, &plural)
+    Kind::dynamic(&format!("{group}/{version}"), name, &plural)
 }
 
 pub fn job_kind(written: &ExternalKind) -> Option<KindRef> {

@@ -28,7 +28,7 @@ impl JobKind for RayCluster {
     }
 
     /// With fault tolerance, KubeRay creates a Job that removes the cluster's data from Redis.
-    fn cleans_up_with_a_job(&self) -> bool {
+    fn has_cleanup_job(&self) -> bool {
         true
     }
 }

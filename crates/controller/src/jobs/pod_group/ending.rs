@@ -36,7 +36,7 @@ impl Evaluation<'_> {
             false => group.owners(workload).all(|pod| pod.meta.deleting && !uses_quota(pod, now)),
         };
         let expects_pods = is_kept_by_queue(workload) || group.awaits_new_pods(workload);
-        JobReport::Gone.ending().filter(|_| is_abandoned && has_had_pods(workload) && !expects_pods)
+        JobReport::Deleted.ending().filter(|_| is_abandoned && has_had_pods(workload) && !expects_pods)
     }
 
     /// Ends a group that has not started, if it can never start under this Workload.

@@ -19,7 +19,7 @@ const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 impl PodGroup<'_> {
     /// True if an eviction is deleting the group's pods, or has deleted them and they are not all back.
     pub(super) fn awaits_new_pods(&self, workload @ Workload { status, .. }: &Workload) -> bool {
-        let is_in_fleet = status.placed_on().is_some() || self.cache.fleet_for(workload).is_some();
+        let is_in_fleet = status.placed_on().is_some() || self.cache.fleet_of_workload(workload).is_some();
         let is_stopping_here = status.reservation().is_some() && !is_in_fleet;
         needs_keeping(workload) && is_stopping_here || is_kept_by_queue(workload) && self.compose().is_err()
     }
@@ -29,7 +29,7 @@ impl PodGroup<'_> {
     pub(super) fn queue_owner(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Option<Owner> {
         let is_needed = self.is_serving && is_from_manager(meta) || self.awaits_new_pods(workload);
         let queue = self.cache.local_queues.get(&meta.key.sibling(&spec.queue_name)).filter(|_| is_needed)?;
-        Some(Owner::new(Kind::LOCAL_QUEUE, &queue.meta).shared())
+        Some(Owner::new(Kind::LOCAL_QUEUE, &queue.meta).non_controller())
     }
 
     /// True if the LocalQueue has to be added to the Workload's owners, or removed from them.
@@ -42,7 +42,7 @@ impl PodGroup<'_> {
     pub(super) fn expires_at(&self) -> Option<Timestamp> {
         let workload = self.workload().filter(|_| self.live().next().is_none())?;
         let evicted =
-            workload.status.conditions.holding(EVICTED).filter(|_| self.awaits_new_pods(workload))?;
+            workload.status.conditions.get_if_true(EVICTED).filter(|_| self.awaits_new_pods(workload))?;
         Some(after(evicted.last_transition_time, KEPT_FOR))
     }
 }

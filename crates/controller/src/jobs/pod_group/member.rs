@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::jobs::Job;
 use crate::jobs::kinds::pod::mirrored_status_hash;
-use crate::workloads::{LONGEST_GRACE, Workload};
+use crate::workloads::{MAX_GRACE_PERIOD, Workload};
 
 /// A group's Workload names each of its pods, and has to stay within the size limit of an object.
 pub const MAX_PODS: usize = 5000;
@@ -123,6 +123,6 @@ fn end_of_grace(pod: &Object) -> Option<Timestamp> {
     }
     let Deletion { deletion_timestamp, deletion_grace_period_seconds } = pod.read::<Pod>().ok()?.metadata;
     // The user chooses the grace period, and must not be able to keep a preemptor waiting with a long one.
-    let excess = SignedDuration::from_secs(deletion_grace_period_seconds).saturating_sub(LONGEST_GRACE);
+    let excess = SignedDuration::from_secs(deletion_grace_period_seconds).saturating_sub(MAX_GRACE_PERIOD);
     Timestamp::from(deletion_timestamp).checked_sub(excess.max(SignedDuration::ZERO)).ok()
 }

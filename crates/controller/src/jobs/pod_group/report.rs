@@ -25,7 +25,7 @@ impl WorkloadOwner for EvaluatedGroup<'_> {
         let Self { group, state } = self;
         let workload = group.workload().filter(|_| group.is_in_use())?;
         if workload.status.is_finished() {
-            return Some(JobReport::Gone);
+            return Some(JobReport::Deleted);
         }
         let needs_quota = |pod: &Job| {
             let awaits_deletion = is_live(pod) && state.membership(pod) == Some(Membership::WorkloadDeleted);

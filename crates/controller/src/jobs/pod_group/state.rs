@@ -14,7 +14,7 @@ use super::member::{departure_entry, has_succeeded, is_started, uses_quota};
 use super::role_pods::RolePods;
 use super::workload::departures;
 use crate::jobs::Job;
-use crate::workloads::{Allowance, Ending, Progress, WAIT_FOR_START, Workload, gated_by};
+use crate::workloads::{Ending, JobProgress, PodSetQuota, WAIT_FOR_START, Workload, admission_gate_reason};
 
 /// How long a serving group with no pods keeps its Workload, so that restarting its only pod does not lose the quota.
 const EMPTY_GRACE: SignedDuration = SignedDuration::from_secs(10);
@@ -44,7 +44,7 @@ pub struct PodGroupState {
     pub(super) ending: Option<Ending>,
     /// The group was evicted, and has had no pods for too long.
     pub(super) has_expired: bool,
-    pub(super) progress: Progress,
+    pub(super) progress: JobProgress,
     empty_since: Option<Timestamp>,
 }
 
@@ -114,7 +114,7 @@ impl Evaluation<'_> {
             let prefix = format!("{index}=");
             role.succeeded = departed.iter().filter(|entry| entry.starts_with(&prefix)).count()
                 + succeeded.iter().filter(|pod| role.is_role_of(pod)).count();
-            let allowance = Allowance::of(workload, &role.pod_set.name, group.cache);
+            let allowance = PodSetQuota::of(workload, &role.pod_set.name, group.cache);
             if let Some(allowance) = allowance.filter(|_| group.is_serving) {
                 role.scaled_down = role.size().saturating_sub(allowance.pods);
             }
@@ -172,13 +172,13 @@ impl Evaluation<'_> {
         let awaits_new_pods = is_short && group.awaits_new_pods(workload);
         let refusal = || group.waiting().find_map(|pod| group.jobs.start_checks.blocker(pod));
         let evicted = || awaits_new_pods.then(|| Reason::new("PendingEvaluation", AWAITS_NEW_PODS));
-        state.progress = Progress {
+        state.progress = JobProgress {
             ready: has_all_pods && assigned().all(|pod| pod.ready),
             reclaimable: roles.iter().filter_map(|role| role.reclaimable(group.replicas())).collect(),
             awaits_replacements: has_started && is_short || awaits_new_pods,
-            wants_pods_back: group.replicas().is_some(),
-            start_is_unchecked: false,
-            blocker: gated_by(group.gated_by().as_deref()).or_else(refusal).or_else(evicted),
+            needs_reclaimed_pods: group.replicas().is_some(),
+            needs_dry_run: false,
+            blocker: admission_gate_reason(group.gated_by().as_deref()).or_else(refusal).or_else(evicted),
         };
     }
 

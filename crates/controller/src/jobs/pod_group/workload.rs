@@ -14,7 +14,7 @@ use super::member::{departure_entry, has_succeeded};
 use super::{Membership, PodGroup, PodGroupState};
 use crate::jobs::Job;
 use crate::jobs::workload::{admission_gates_patch, update_admission_gates};
-use crate::workloads::{OUT_OF_SYNC, OWNER_GONE, Workload};
+use crate::workloads::{OUT_OF_SYNC, OWNER_NOT_FOUND, Workload};
 
 impl<'a> PodGroup<'a> {
     pub(super) fn sync_workload(&self, state: &PodGroupState) -> Option<Write> {
@@ -48,7 +48,7 @@ impl<'a> PodGroup<'a> {
         // With only pods as its owners, the Workload would be garbage-collected the moment that the last pod restarts.
         let parent = first.meta.controller.clone().filter(|parent| parent.is_a(Kind::STATEFUL_SET));
         let (_, pods) = self.initial_pods().ok()?;
-        let mut metadata = self.ownership(parent.map(Owner::shared), pods.iter().copied());
+        let mut metadata = self.ownership(parent.map(Owner::non_controller), pods.iter().copied());
         json_patch::merge(&mut metadata, &admission_gates_patch(self.gated_by().as_deref()));
         self.jobs.create_workload(first, &pods, &spec, &metadata)
     }
@@ -59,7 +59,8 @@ impl<'a> PodGroup<'a> {
         others: impl IntoIterator<Item = Owner>,
         pods: impl Iterator<Item = &'a Job>,
     ) -> Value {
-        let owners = others.into_iter().chain(pods.map(|pod| Owner::new(Kind::POD, &pod.meta).shared()));
+        let owners =
+            others.into_iter().chain(pods.map(|pod| Owner::new(Kind::POD, &pod.meta).non_controller()));
         let serving = self.is_serving.then_some(keys::GROUP_SERVING);
         let annotations = serving.into_iter().chain([keys::IS_GROUP, keys::ADOPTED]).map(|key| (key, "true"));
         json!({"annotations": Value::from_iter(annotations), "ownerReferences": Vec::from_iter(owners)})
@@ -67,7 +68,8 @@ impl<'a> PodGroup<'a> {
 
     /// Deletes a finished Workload if waiting pods need its name for a new Workload.
     fn delete_finished(&self, workload @ Workload { meta, status, .. }: &Workload) -> Option<Write> {
-        let is_obsolete = [OUT_OF_SYNC, OWNER_GONE].contains(&&*status.conditions.holding(FINISHED)?.reason);
+        let is_obsolete =
+            [OUT_OF_SYNC, OWNER_NOT_FOUND].contains(&&*status.conditions.get_if_true(FINISHED)?.reason);
         let pod = self.waiting().find(|pod| !pod.is_prebuilt() && (is_obsolete || !pod.owns(workload)))?;
         let message = format!("Deleted Workload {}, which is finished.", meta.key.name());
         Some(Write::delete(Lane::Intake, meta).with_events([pod.event("DeletedWorkload", &message)]))
@@ -93,12 +95,16 @@ impl<'a> PodGroup<'a> {
         let departing = self.members.iter().filter(|pod| is_departing(pod));
         let new = BTreeSet::from_iter(departing.filter_map(|pod| departure_entry(pod, workload)));
         let all = Vec::from_iter(departures(workload).into_iter().chain(new.iter().map(String::as_str)));
-        let patch = json!({"metadata": {"annotations": {keys::DEPARTED: all.join(",")}}});
+        let patch = json!({"metadata": {"annotations": {keys::SUCCEEDED_PODS: all.join(",")}}});
         (!new.is_empty()).then(|| Write::merge(Lane::Lifecycle, &workload.meta, patch))
     }
 }
 
 /// Returns the entries for the pods that have succeeded and were then deleted.
 pub fn departures(Workload { meta, .. }: &Workload) -> BTreeSet<&str> {
-    meta.annotation(keys::DEPARTED).unwrap_or_default().split(',').filter(|entry| !entry.is_empty()).collect()
+    meta.annotation(keys::SUCCEEDED_PODS)
+        .unwrap_or_default()
+        .split(',')
+        .filter(|entry| !entry.is_empty())
+        .collect()
 }

@@ -28,11 +28,11 @@ use crate::workloads::Workload;
 
 /// What is known of a job's copy on a worker.
 #[derive(Clone, Copy)]
-pub enum Remote<'a> {
+pub enum RemoteJob<'a> {
     Unknown,
     Copy(&'a Job),
     /// The job has no copy, and so no pods anywhere.
-    Nothing,
+    NoCopy,
 }
 
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl<'a> JobReconciler<'a> {
     /// Returns the job's writes, the most urgent first. Each is computed only if the caller asks for it.
     pub fn job_writes(
         self,
-        remote: Remote<'a>,
+        remote: RemoteJob<'a>,
         preempts_here: bool,
         now: Timestamp,
     ) -> impl Iterator<Item = Write> + 'a {
@@ -61,16 +61,18 @@ impl<'a> JobReconciler<'a> {
         once_with(step).chain(once_with(metadata)).flatten()
     }
 
-    fn next_step(&self, remote: Remote, now: Timestamp) -> Option<Write> {
+    fn next_step(&self, remote: RemoteJob, now: Timestamp) -> Option<Write> {
         let job = self.job;
         if job.kind.is_external() {
-            return self.mirror_status(remote, Lane::Lifecycle).filter(|_| matches!(remote, Remote::Copy(_)));
+            return self
+                .mirror_status(remote, Lane::Lifecycle)
+                .filter(|_| matches!(remote, RemoteJob::Copy(_)));
         } else if job.meta.deleting || job.ended.is_some() {
             let removal = Write::finalizer(&job.meta, keys::MANAGED, false);
             return removal.filter(|_| !self.needs_finalizer()).or_else(|| self.stop_keeping_pods(now));
         } else if let Some(deletion) = self.delete_if_unwanted(now) {
             return Some(deletion);
-        } else if matches!(remote, Remote::Copy(copy) if copy.ended.is_some()) {
+        } else if matches!(remote, RemoteJob::Copy(copy) if copy.ended.is_some()) {
             return self.mirror_status(remote, Lane::Lifecycle);
         }
         match (job.phase, self.admitted_workload()) {
@@ -88,13 +90,13 @@ impl<'a> JobReconciler<'a> {
         }
     }
 
-    fn start_if_ready(&self, workload: &Workload, remote: Remote) -> Option<Write> {
+    fn start_if_ready(&self, workload: &Workload, remote: RemoteJob) -> Option<Write> {
         let (job, is_placed) = (self.job, workload.status.placed_on().is_some());
         if is_placed && !job.kind.starts_when_placed() {
             return self.mirror_status(remote, Lane::Cleanup);
         }
         // The job must not look started while the worker may still refuse its copy.
-        let awaits_copy = is_placed && !matches!(remote, Remote::Copy(_));
+        let awaits_copy = is_placed && !matches!(remote, RemoteJob::Copy(_));
         let is_blocked = self.blocker().is_some() && job.is_stopped() && job.runs != Runs::OnWorkers;
         if awaits_copy || is_blocked { None } else { self.start(workload) }
     }
@@ -108,8 +110,8 @@ impl<'a> JobReconciler<'a> {
     }
 
     /// Returns the write that shows a suspended job as idle, once the job is known to have no copy on any worker.
-    fn show_no_copy(&self, remote: Remote) -> Option<Write> {
-        let Remote::Nothing = remote else { return None };
+    fn show_no_copy(&self, remote: RemoteJob) -> Option<Write> {
+        let RemoteJob::NoCopy = remote else { return None };
         if !self.job.active {
             // This saves a write for a job that is admitted at once.
             return self.mirror_status(remote, Lane::Explanation).filter(|_| self.is_pending());
@@ -160,6 +162,6 @@ impl<'a> JobReconciler<'a> {
     /// True if the scheduler has recorded that the Workload waits for quota.
     fn is_pending(&self) -> bool {
         let reserved = |workload: &'a Workload| workload.status.conditions.get(QUOTA_RESERVED);
-        self.owned_workload().and_then(reserved).is_some_and(|condition| !condition.holds())
+        self.owned_workload().and_then(reserved).is_some_and(|condition| !condition.is_true())
     }
 }

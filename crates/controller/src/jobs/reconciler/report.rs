@@ -12,7 +12,9 @@ use crate::jobs::owners::WorkloadOwner;
 use crate::jobs::phase::Phase;
 use crate::jobs::warnings::{self, Warnings};
 use crate::jobs::{Job, kinds, podset_info, templates};
-use crate::workloads::{Ending, JobReport, OUT_OF_SYNC, Progress, Workload, forced_stop_at, gated_by};
+use crate::workloads::{
+    Ending, JobProgress, JobReport, OUT_OF_SYNC, Workload, admission_gate_reason, forced_stop_at,
+};
 
 impl WorkloadOwner for JobReconciler<'_> {
     fn report(&self, writer: &Writer, now: Timestamp) -> Option<JobReport> {
@@ -25,15 +27,15 @@ impl WorkloadOwner for JobReconciler<'_> {
             // A write in flight may have started the job already.
             stopped: (job.is_stopped() || is_overdue(job, workload, now)) && !writer.is_busy(&job.object()),
             ended: job.ended.clone().filter(|_| !keeps_pods).or_else(|| self.permanent_failure()),
-            progress: Progress {
+            progress: JobProgress {
                 ready: job.ready && !(job.is_suspended() && job.kind.starts_when_placed())
                     || job.ended.is_some()
                     || job.kind.is_external(),
                 reclaimable: reclaimable_pods(job, workload),
                 awaits_replacements: false,
                 // A manager sees no pods, so the job needs whatever its copy on the worker needs.
-                wants_pods_back: job.runs == Runs::OnWorkers,
-                start_is_unchecked: self.start_is_unchecked(),
+                needs_reclaimed_pods: job.runs == Runs::OnWorkers,
+                needs_dry_run: self.start_is_unchecked(),
                 blocker: self.blocker(),
             },
         })
@@ -60,7 +62,7 @@ impl JobReconciler<'_> {
         } else {
             // A group reports the admission gates of all its pods together.
             let gates = job.gated_by().filter(|_| !job.shares_workload());
-            return gated_by(gates).or_else(|| self.jobs.start_checks.blocker(job));
+            return admission_gate_reason(gates).or_else(|| self.jobs.start_checks.blocker(job));
         };
         Some(Reason::new("PendingEvaluation", message))
     }
@@ -93,7 +95,7 @@ impl JobReconciler<'_> {
             None => self.jobs.workload_spec(job).err(),
             Some(workload) if job.is_prebuilt() && !job.owns(workload) && is_unowned(workload) => None,
             Some(workload) if !job.owns(workload) => Some(warnings::workload_name_conflict(job)),
-            Some(workload) if !job.is_prebuilt() && job.is_relabelled(workload) => {
+            Some(workload) if !job.is_prebuilt() && job.has_new_priority_class(workload) => {
                 self.jobs.priorities.of(job).err()
             }
             Some(workload) => warnings::scheduling_gated(job, workload),

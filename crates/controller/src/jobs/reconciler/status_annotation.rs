@@ -7,7 +7,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED, WORKER_UNREACHABLE};
 use roadstead_api::visibility::Cause;
 use roadstead_model::cluster::{Lane, Write};
-use roadstead_model::messages::{cut, same_but_for_figures};
+use roadstead_model::messages::{same_but_for_figures, truncate};
 use serde_json::{Value, json};
 
 use super::JobReconciler;
@@ -26,7 +26,7 @@ const MAX_LINE_LENGTH: usize = 110;
 
 pub fn text(reason: &str, message: &str) -> String {
     let mut lines = vec![format!("{reason}:")];
-    for word in cut(message, MAX_LENGTH).split_whitespace() {
+    for word in truncate(message, MAX_LENGTH).split_whitespace() {
         match lines.last_mut().filter(|line| line.len() + word.len() < MAX_LINE_LENGTH) {
             Some(line) => line.extend([" ", word]),
             None => lines.push(word.into()),
@@ -37,10 +37,10 @@ pub fn text(reason: &str, message: &str) -> String {
 
 /// Returns the text for an admitted job. A job that runs in this cluster has none.
 pub fn for_admitted(Workload { status, .. }: &Workload) -> Option<String> {
-    if let Some(unreachable) = status.conditions.holding(WORKER_UNREACHABLE) {
+    if let Some(unreachable) = status.conditions.get_if_true(WORKER_UNREACHABLE) {
         return Some(text(&unreachable.reason, &unreachable.message));
     }
-    let Cause { reason, message } = status.placed_on().map(|_| job_state::admission(status))?;
+    let Cause { reason, message } = status.placed_on().map(|_| job_state::admission_cause(status))?;
     Some(text(&reason, &message))
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::JobReconciler;
 use crate::jobs::equivalence;
 use crate::jobs::workload::{admission_gates_patch, update, update_admission_gates};
-use crate::workloads::{OWNER_GONE, Workload};
+use crate::workloads::{OWNER_NOT_FOUND, Workload};
 
 impl JobReconciler<'_> {
     pub(super) fn sync_workload(&self) -> Option<Write> {
@@ -54,7 +54,8 @@ impl JobReconciler<'_> {
         let is_outdated = !job.is_inherited()
             && (spec.queue_name != job.queue_name() || self.job_was_edited(workload, is_immutable));
         // The job was thought to be deleted, and is back.
-        let was_orphaned = status.conditions.holding(FINISHED).is_some_and(|end| end.reason == OWNER_GONE);
+        let was_orphaned =
+            status.conditions.get_if_true(FINISHED).is_some_and(|end| end.reason == OWNER_NOT_FOUND);
         if was_orphaned || is_outdated && (is_immutable || job.pod_set_error.is_some()) {
             let message = format!("Deleted Workload {}, which no longer matches.", meta.key.name());
             Some(Write::delete(Lane::Lifecycle, meta).with_events([job.event("DeletedWorkload", &message)]))

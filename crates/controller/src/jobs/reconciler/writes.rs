@@ -7,7 +7,7 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::{KubeEvent, Lane, Write};
 use serde_json::{Value, json};
 
-use super::{JobReconciler, Remote, status_annotation};
+use super::{JobReconciler, RemoteJob, status_annotation};
 use crate::jobs::json::{self, ANNOTATIONS};
 use crate::jobs::pod_group::Membership;
 use crate::jobs::priority::workload_priority_class;
@@ -137,21 +137,21 @@ impl JobReconciler<'_> {
     }
 
     /// Records on the home job how far a copy that is being stopped has come.
-    pub(super) fn save_progress(&self, remote: Remote) -> Option<Write> {
-        let Remote::Copy(copy) = remote else { return None };
-        Some(self.replace_status(self.job.status_after(copy)?))
+    pub(super) fn save_progress(&self, remote: RemoteJob) -> Option<Write> {
+        let RemoteJob::Copy(copy) = remote else { return None };
+        Some(self.replace_status(self.job.status_with_progress_of(copy)?))
     }
 
     /// Gives the job the status of its copy, or an idle status. A job that runs here gets its status from its operator.
-    pub(super) fn mirror_status(&self, remote: Remote, lane: Lane) -> Option<Write> {
+    pub(super) fn mirror_status(&self, remote: RemoteJob, lane: Lane) -> Option<Write> {
         let job = self.job;
         let copy = match (remote, job.runs) {
-            (Remote::Copy(copy), Runs::OnWorkers) => Some(copy.document()),
-            (Remote::Copy(copy), Runs::Anywhere) if job.is_suspended() && job.lacks_status_of(copy) => {
+            (RemoteJob::Copy(copy), Runs::OnWorkers) => Some(copy.document()),
+            (RemoteJob::Copy(copy), Runs::Anywhere) if job.is_suspended() && job.lacks_status_of(copy) => {
                 Some(copy.document())
             }
-            (Remote::Nothing, Runs::OnWorkers) => None,
-            (Remote::Nothing, Runs::Anywhere) if job.is_suspended() && job.active => None,
+            (RemoteJob::NoCopy, Runs::OnWorkers) => None,
+            (RemoteJob::NoCopy, Runs::Anywhere) if job.is_suspended() && job.active => None,
             _ => return None,
         };
         let home = job.document();
@@ -166,7 +166,7 @@ impl JobReconciler<'_> {
     /// Returns the reason and the message for stopping the job.
     fn stop_reason(&self) -> (String, &str) {
         match self.owned_workload() {
-            Some(workload) if let Some(evicted) = workload.status.conditions.holding(EVICTED) => {
+            Some(workload) if let Some(evicted) = workload.status.conditions.get_if_true(EVICTED) => {
                 (format!("WorkloadEvictedDueTo{}", evicted.reason), &evicted.message)
             }
             Some(workload) if workload.meta.deleting => {
@@ -193,6 +193,6 @@ fn started_message(workload: &Workload) -> String {
         let count = podset_info::partial_count(pod_set, workload)?;
         Some(format!(", with {count} of its {} pods", pod_set.count))
     });
-    let admitted = job_state::admission(&workload.status).message;
+    let admitted = job_state::admission_cause(&workload.status).message;
     format!("{}{}.", admitted.trim_end_matches('.'), partial.unwrap_or_default())
 }

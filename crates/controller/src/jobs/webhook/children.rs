@@ -13,7 +13,7 @@ use crate::workloads::Workload;
 const TEMPLATE: &str = "/spec/template";
 
 /// Sets or removes the label by which the webhooks select a child from now on, even once its parent is deleted.
-pub fn set_child(object: &mut Value, is_child: bool) {
+pub fn set_child_label(object: &mut Value, is_child: bool) {
     match is_child {
         true => json::set(object, &json::entry(LABELS, keys::CHILD), "true"),
         false => json::remove_entry(object, LABELS, keys::CHILD),
@@ -24,7 +24,7 @@ pub fn set_child(object: &mut Value, is_child: bool) {
 ///
 /// The Job's pod is not charged. The operator sets the size of the main container, so every other request of the
 /// template's author is removed.
-pub fn free_to_clean_up(job: &mut Value) {
+pub fn exempt_cleanup_job(job: &mut Value) {
     let Some(template) = job.pointer_mut(TEMPLATE) else { return };
     detach(template);
     for field in ["/spec/resources", "/spec/resourceClaims"] {
@@ -36,13 +36,13 @@ pub fn free_to_clean_up(job: &mut Value) {
 
 /// Removes the admission metadata from every template in an object that was copied from a started job. The object's
 /// pods would otherwise use that job's quota, and be stopped with that job.
-pub fn unmark_templates(value: &mut Value) {
+pub fn detach_templates(value: &mut Value) {
     if json::annotation(value, keys::WORKLOAD).is_some() {
         detach(value);
     }
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(unmark_templates),
-        Value::Array(items) => items.iter_mut().for_each(unmark_templates),
+        Value::Object(fields) => fields.values_mut().for_each(detach_templates),
+        Value::Array(items) => items.iter_mut().for_each(detach_templates),
         _ => {}
     }
 }

@@ -12,18 +12,18 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::Meta;
 use serde_json::Value;
 
-pub use self::validation::{check, check_departure};
+pub use self::validation::{validate, validate_leaving_queue};
 use super::json::{self, ANNOTATIONS, LABELS};
 use super::{Job, KindRef};
 
 /// Gives an object without a queue label its default `queue`. With no such queue, labels the object as managed.
-pub fn enlist(object: &mut Value, queue: Option<&str>) {
+pub fn set_queue_label(object: &mut Value, queue: Option<&str>) {
     let (key, value) = queue.map_or((keys::MANAGED, "true"), |queue| (keys::QUEUE_NAME, queue));
     json::set(object, &json::entry(LABELS, key), value);
 }
 
 /// Gives the default WorkloadPriorityClass to a job that names none, unless the job's Workload is prebuilt.
-pub fn give_default_priority(meta: &Meta, job: &mut Value) {
+pub fn set_default_priority(meta: &Meta, job: &mut Value) {
     let is_prebuilt = meta.annotation_or_label(keys::PREBUILT_WORKLOAD).is_some();
     if !is_prebuilt && meta.label(keys::PRIORITY_CLASS).is_none() {
         json::set(job, &json::entry(LABELS, keys::PRIORITY_CLASS), keys::DEFAULT_PRIORITY_CLASS);
@@ -31,12 +31,12 @@ pub fn give_default_priority(meta: &Meta, job: &mut Value) {
 }
 
 /// Removes the labels that a child has inherited from its job, so that the child is not queued by itself.
-pub fn disown(child: &mut Value) {
+pub fn remove_queue_labels(child: &mut Value) {
     [keys::QUEUE_NAME, keys::MANAGED].iter().for_each(|key| json::remove_entry(child, LABELS, key));
 }
 
 /// Suspends a new job. If its queue `runs` jobs on workers, also sets `managedBy` to keep the local operator off it.
-pub fn hold(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> Result<(), String> {
+pub fn suspend_new_job(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> Result<(), String> {
     kind.set_suspended(job, true);
     let description = kind.description();
     match description.managed_by.as_ref().zip(description.spec.managed_by.as_ref()) {
@@ -56,8 +56,8 @@ pub fn hold(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> Result<(), S
 }
 
 /// Keeps what the queue has set through a user's update. Returns a warning if the update will not do what it says.
-pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
-    keep_enlistment(&old.meta, job);
+pub fn keep_queue_state(old: &Job, job: &mut Value) -> Option<&'static str> {
+    keep_default_labels(&old.meta, job);
     set_entry(job, ANNOTATIONS, keys::RUNTIME, old.meta.annotation(keys::RUNTIME));
     if let Some(path) = old.kind.description().managed_by.as_ref().filter(|_| old.runs == Runs::OnWorkers) {
         json::set(job, path, keys::MULTIKUEUE);
@@ -66,7 +66,7 @@ pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
 }
 
 /// Keeps the labels that the webhook gave an object on creation. The user's manifest lacks them.
-pub fn keep_enlistment(old: &Meta, object: &mut Value) {
+pub fn keep_default_labels(old: &Meta, object: &mut Value) {
     set_entry(object, LABELS, keys::MANAGED, old.label(keys::MANAGED));
     let defaults =
         [(keys::QUEUE_NAME, keys::DEFAULT_QUEUE), (keys::PRIORITY_CLASS, keys::DEFAULT_PRIORITY_CLASS)];

@@ -26,7 +26,7 @@ struct Spec {
 }
 
 /// Labels the pod template, so that the parent's pods ask for the parent's queue.
-pub fn mark_template(parent: &mut Value, framework: &str) {
+pub fn label_template(parent: &mut Value, framework: &str) {
     let labels = parent["metadata"]["labels"].clone();
     let Some(template) = parent.pointer_mut("/spec/template") else { return };
     for key in INHERITED_LABELS {
@@ -39,7 +39,7 @@ pub fn mark_template(parent: &mut Value, framework: &str) {
 }
 
 /// Copies a Deployment's admission gates to its template. Removing a gate then replaces the waiting pods.
-pub fn pass_on_gates(deployment: &mut Value, old: Option<&Meta>) {
+pub fn propagate_admission_gates(deployment: &mut Value, old: Option<&Meta>) {
     let gates = json::annotation(deployment, keys::ADMISSION_GATED_BY).map(String::from);
     let had_gates = old.is_some_and(|old| old.annotation(keys::ADMISSION_GATED_BY).is_some());
     if let Some(template) = deployment.pointer_mut("/spec/template").filter(|_| had_gates || gates.is_some())
@@ -49,14 +49,14 @@ pub fn pass_on_gates(deployment: &mut Value, old: Option<&Meta>) {
 }
 
 /// True for a StatefulSet whose template Kueue has annotated, but not labelled. Adding labels would restart the pods.
-pub fn is_kueues(parent: &Value) -> bool {
+pub fn has_kueue_template(parent: &Value) -> bool {
     let template = &parent["spec"]["template"];
     json::annotation(template, keys::SUSPENDING_PARENT) == Some(STATEFUL_SETS)
         && template["metadata"]["labels"].get(keys::MANAGED).is_none()
 }
 
 /// Gives a pod of such a StatefulSet the labels that its template lacks. Returns true if the pod got a queue that way.
-pub fn pass_on_queue(parent: &Meta, pod: &mut Value) -> bool {
+pub fn propagate_queue_labels(parent: &Meta, pod: &mut Value) -> bool {
     let labels = &pod["metadata"]["labels"];
     let inherits = labels.get(keys::MANAGED).is_none() && parent.label(keys::QUEUE_NAME).is_some();
     for key in INHERITED_LABELS.into_iter().filter(|_| inherits) {
@@ -66,20 +66,20 @@ pub fn pass_on_queue(parent: &Meta, pod: &mut Value) -> bool {
 }
 
 /// True if the parent's template is annotated so that its pods are queued.
-pub fn is_marked(parent: &Object) -> bool {
+pub fn has_queued_template(parent: &Object) -> bool {
     let document: Value = parent.read().unwrap_or_default();
     json::annotation(&document["spec"]["template"], keys::SUSPENDING_PARENT).is_some()
 }
 
 /// Validates a parent, and may return a warning. `admitted` is the size of a StatefulSet's Workload, if that has quota.
-pub fn check(
+pub fn validate(
     kind: Kind,
     new: Object,
     old: Option<Object>,
     admitted: Option<usize>,
 ) -> Result<Option<String>, String> {
     let mut errors = FieldErrors::default();
-    let old = old.filter(is_marked).map(Object::into_stored::<Spec, Value>).transpose()?;
+    let old = old.filter(has_queued_template).map(Object::into_stored::<Spec, Value>).transpose()?;
     let Stored::<Spec> { meta, spec, .. } = new.into_stored()?;
     validate_metadata(&meta, &mut errors);
     if let Some(old) = &old {

@@ -15,7 +15,7 @@ use crate::jobs::fields::items;
 use crate::jobs::json::{ANNOTATIONS, LABELS};
 use crate::jobs::kinds::pod::{gates, is_ours, set_our_gates};
 use crate::jobs::pod_group::{MAX_PODS, is_not_retriable};
-use crate::jobs::{Job, group_name, json, pod_group};
+use crate::jobs::{Job, json, pod_group, stateful_set_group_name};
 
 /// The fields that are hashed into a pod's role. These fields, in this order, give the same hash as Kueue's.
 #[derive(Default, Serialize, Deserialize)]
@@ -59,13 +59,13 @@ fn serialize_requests<S: serde::Serializer>(resources: &Option<Requests>, to: S)
     resources.as_ref().map(|resources| &resources.requests).serialize(to)
 }
 
-pub fn role(pod: &Object) -> Result<String, String> {
+pub fn role_hash(pod: &Object) -> Result<String, String> {
     let fields = serde_json::to_vec(&pod.read::<Spec<RoleFields>>()?).map_err(|error| error.to_string())?;
     Ok(digest(&SHA256, &fields).as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect())
 }
 
 /// Marks a new pod as queued. A parent's pod gets no finalizer, which would delay a replacement of the same name.
-pub fn mark(pod: &mut Value, role: &str) {
+pub fn mark_as_queued(pod: &mut Value, role: &str) {
     json::set(pod, &json::entry(LABELS, keys::MANAGED), "true");
     if json::annotation(pod, keys::ROLE).is_none() {
         json::set(pod, &json::entry(ANNOTATIONS, keys::ROLE), role);
@@ -86,7 +86,7 @@ pub fn join_stateful_set(pod: &mut Value, set: &Object) -> Result<(), String> {
         json::set(pod, &json::entry(LABELS, keys::GROUP_INDEX), index.to_string());
     }
     let prebuilt = set.meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
-    let group = group_name(&set.meta);
+    let group = stateful_set_group_name(&set.meta);
     let annotations = [
         (keys::GROUP_NAME, &*group),
         (keys::GROUP_SIZE, &replicas),
@@ -157,7 +157,7 @@ pub fn validate_update(pod: &Job, old: &Job, errors: &mut FieldErrors) {
 }
 
 /// Refuses a resize that raises the requests of a pod that runs under an admission.
-pub fn check_resize(pod: &Object, old: &Object) -> Result<(), String> {
+pub fn validate_resize(pod: &Object, old: &Object) -> Result<(), String> {
     let request = |pod: &Object| pod.read::<Spec<PodSpec>>().map(|pod| pod_request(&pod.spec));
     let (before, after) = (request(old)?, request(pod)?);
     match after.iter().find(|(name, amount)| **amount > before.get(*name).copied().unwrap_or_default()) {
@@ -177,7 +177,7 @@ mod tests {
 
     fn role_of(container: Value) -> String {
         let pod = json!({"metadata": {}, "spec": {"containers": [container]}});
-        role(&Object::new(to_raw_value(&pod).unwrap()).unwrap()).unwrap()
+        role_hash(&Object::new(to_raw_value(&pod).unwrap()).unwrap()).unwrap()
     }
 
     #[test]

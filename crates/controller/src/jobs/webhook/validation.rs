@@ -16,14 +16,14 @@ pub const STAYS_QUEUED: &str =
 const UNTIL_STOPPED: &str = "cannot change while the job runs: set its Workload's spec.active to false first";
 
 /// Refuses a job that could bypass the queue, and returns a warning about what will not work as written.
-pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors> {
+pub fn validate(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors> {
     let mut errors = validate_job(job);
     if let Some(old) = old {
         // A job that was stored with an error can still be changed in other ways.
-        errors.forgive(&validate_job(old));
+        errors.ignore_existing(&validate_job(old));
         // The parallelism may have been lowered to an unchanged minimum. That minimum then has no effect.
         if job.meta.annotation(keys::MIN_PARALLELISM) == old.meta.annotation(keys::MIN_PARALLELISM) {
-            errors.forgive_field(&annotation_field(keys::MIN_PARALLELISM));
+            errors.ignore_field(&annotation_field(keys::MIN_PARALLELISM));
         }
         validate_update(job, old, &mut errors);
     }
@@ -34,11 +34,11 @@ pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors
     errors.into_result()?;
     let invalid = job.is_suspended().then(|| pod_sets::validate(job).err()).flatten();
     let warning = invalid.map(|error| warnings::invalid_job(error).message);
-    Ok(warning.or_else(|| spelling::near_miss(&job.meta)).or_else(|| topology::near_miss(job)))
+    Ok(warning.or_else(|| spelling::key_warning(&job.meta)).or_else(|| topology::near_miss(job)))
 }
 
 /// Refuses an update after which a job is no longer queued.
-pub fn check_departure(old: &Job) -> Result<(), String> {
+pub fn validate_leaving_queue(old: &Job) -> Result<(), String> {
     let field = label_field(keys::QUEUE_NAME);
     if must_stay_queued(old) { Err(format!("{field}: {STAYS_QUEUED}")) } else { Ok(()) }
 }
@@ -103,7 +103,7 @@ fn validate_running(job: &Job, old: &Job, errors: &mut FieldErrors) {
             errors.add(label_field(key), UNTIL_STOPPED);
         }
     }
-    for key in [keys::MIN_PARALLELISM, keys::COMPLETIONS_FOLLOW] {
+    for key in [keys::MIN_PARALLELISM, keys::COMPLETIONS_EQUAL_PARALLELISM] {
         if job.meta.annotation(key) != old.meta.annotation(key) {
             errors.add(annotation_field(key), UNTIL_STOPPED);
         }

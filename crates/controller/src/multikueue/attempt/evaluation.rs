@@ -9,7 +9,7 @@ use super::{CopyState, DependencyState, Limits, Observation, Progress, Rejection
 use crate::config_cache::LEASE_LAPSED;
 use crate::multikueue::copies::{is_leaving, is_orphaned};
 use crate::multikueue::worker::RENAME_ADVICE;
-use crate::workloads::{OUT_OF_TIME, OWNER_GONE, Workload};
+use crate::workloads::{EXECUTION_TIME_EXCEEDED, OWNER_NOT_FOUND, Workload};
 
 /// A full worker is given a moment, since one of our jobs may have only just ended there. Any other refusal counts at
 /// once, because an offer reserves quota at home that other jobs could use.
@@ -129,7 +129,7 @@ fn evaluate_offered(home: &Workload, remote: &RemoteState, limits: &Limits) -> E
             DependencyState::Refused(reason) => fail(Cause::Workload, reason),
         },
         // The worker has reserved quota or is preempting, which would be wasted if the job went elsewhere.
-        Some(answer) if answer.holds() || answer.reason == "WaitingForPreemptedWorkloads" => {
+        Some(answer) if answer.is_true() || answer.reason == "WaitingForPreemptedWorkloads" => {
             Evaluation::Queued
         }
         Some(answer) if PERMANENT_REASONS.contains(&&*answer.reason) => fail(Cause::Shape, answered(answer)),
@@ -154,7 +154,7 @@ fn evaluate_placed(remote: &RemoteState, limits: &Limits) -> Evaluation {
         return fail(Cause::Workload, DELETED);
     };
     let [finished, evicted] = [FINISHED, EVICTED].map(|type_| {
-        let condition = offer.status.conditions.holding(type_)?;
+        let condition = offer.status.conditions.get_if_true(type_)?;
         Some((condition.reason.as_str(), excerpt(&condition.message)))
     });
     match (finished, evicted) {
@@ -163,12 +163,12 @@ fn evaluate_placed(remote: &RemoteState, limits: &Limits) -> Evaluation {
             let reason = "lost the job before its result was seen";
             wait(Awaited::Result, CREATION_TIMEOUT, Cause::Workload, reason)
         }
-        (Some((OWNER_GONE, _)), None) => fail(Cause::Workload, DELETED),
-        (Some((reason, message)), _) if reason != OWNER_GONE => {
+        (Some((OWNER_NOT_FOUND, _)), None) => fail(Cause::Workload, DELETED),
+        (Some((reason, message)), _) if reason != OWNER_NOT_FOUND => {
             fail(Cause::Workload, format!("gave the job up as {}: {message}", excerpt(reason)))
         }
         // The same time limit applies at home, where the clock started a moment later.
-        (_, Some((reason, _))) if reason.ends_with(OUT_OF_TIME) => Evaluation::Continue,
+        (_, Some((reason, _))) if reason.ends_with(EXECUTION_TIME_EXCEEDED) => Evaluation::Continue,
         (_, Some((reason, _))) if reason.ends_with(LEASE_LAPSED) => {
             fail(Cause::LeaseLapsed, "stopped the job, since the manager's lease there had lapsed")
         }

@@ -168,8 +168,8 @@ impl Attempt {
             _ if self.is_competing && !observation.can_never_be_accepted() => (None, None),
             Evaluation::Continue | Evaluation::Waiting(..) => (None, None),
             Evaluation::Queued => (Some(AttemptState::Queued), None),
-            Evaluation::Vacated => (Some(AttemptState::Vacated), None),
-            Evaluation::Failed(_) if is_leaving => (Some(AttemptState::Vacated), None),
+            Evaluation::Vacated => (Some(AttemptState::CopyRemoved), None),
+            Evaluation::Failed(_) if is_leaving => (Some(AttemptState::CopyRemoved), None),
             Evaluation::Failed(fault) => self.failure(fault, is_placed),
         };
         let old_state = std::mem::replace(&mut self.state, state);

@@ -112,7 +112,7 @@ fn an_evicted_job_vacates_only_when_nothing_can_be_left() {
     let (has_offer, empty) = (Live(remote(Some(&offer))), Live(remote(None)));
     let has_copy = Live(RemoteState { copy_remains: true, ..RemoteState::default() });
     let history = [(0, &has_offer), (1, &has_copy), (2, &Unreachable), (3, &empty)];
-    assert_eq!(states(&home, history), [None, None, None, Some(AttemptState::Vacated)]);
+    assert_eq!(states(&home, history), [None, None, None, Some(AttemptState::CopyRemoved)]);
 }
 
 #[test]

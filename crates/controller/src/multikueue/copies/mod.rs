@@ -111,8 +111,8 @@ impl<'a> Copies<'a, '_> {
         };
         let job =
             jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job, workload) && !job.meta.deleting);
-        let job_may_exist = job.is_some() || jobs.why_unseen(workload).is_some();
-        let may_keep_logs = copy.is_spent() && job_may_exist && !workload.meta.deleting;
+        let job_may_exist = job.is_some() || jobs.unlisted_reason(workload).is_some();
+        let may_keep_logs = copy.has_ended_without_pods() && job_may_exist && !workload.meta.deleting;
         if !self.is_current(&copy.meta, workload) {
             let asks_to_keep =
                 |job: &Job| job.meta.annotation_is_true(keys::KEEP_COPY) && job.ended.is_some();
@@ -136,8 +136,9 @@ impl<'a> Copies<'a, '_> {
         let is_wanted = home.is_some_and(|home| self.is_current(&offer.meta, home) && !is_leaving(home));
         let has_finished = home.is_some_and(|home| home.status.is_finished());
         // A group's deleted pods are not waited for: Kueue removes their finalizers only with their Workload.
-        let may_stay =
-            |copy: &Job| has_finished && copy.is_spent() || copy.shares_workload() && copy.meta.deleting;
+        let may_stay = |copy: &Job| {
+            has_finished && copy.has_ended_without_pods() || copy.shares_workload() && copy.meta.deleting
+        };
         let is_kept = is_wanted
             || offer.meta.deleting
             || policy == WritePolicy::SavingProgress
@@ -210,14 +211,14 @@ fn delete_copy(copy: &Job) -> Option<Write> {
         Some(_) => Some(Write::delete(Lane::Cleanup, &copy.meta)),
         None if !copy.kind.creates_pods() => Some(Write::delete(Lane::Lifecycle, &copy.meta)),
         // Foreground deletion keeps the copy, and so the job's quota, until its pods are gone.
-        None => Some(Write::delete_last(Lane::Lifecycle, &copy.meta)),
+        None => Some(Write::delete_foreground(Lane::Lifecycle, &copy.meta)),
     }
 }
 
 /// True if all admission checks but the fleet's are ready. A Workload offered before it has quota has no others.
 pub fn passed_other_checks(Workload { status, .. }: &Workload, cache: &ConfigCache) -> bool {
     let is_passed =
-        |check: &CheckStatus| check.state == CheckState::Ready || cache.is_fleet_check(&check.name);
+        |check: &CheckStatus| check.state == CheckState::Ready || cache.is_multikueue_check(&check.name);
     status.reservation().is_none() || status.admission_checks.iter().all(is_passed)
 }
 

@@ -68,8 +68,9 @@ fn writes(
 ) -> [Option<&'static str>; 2] {
     let config = serde_json::from_value(json!({"integrations": {"frameworks": ["batch/job"]}})).unwrap();
     let (key, cluster, now) = (Key::new("team", "train"), Key::global("east"), Now::read());
-    let change =
-        |object: Option<Object>| object.map_or(Change::Gone(key.clone()), |new| Change::Put(new.into()));
+    let change = |object: Option<Object>| {
+        object.map_or(Change::Deleted(key.clone()), |new| Change::Applied(new.into()))
+    };
     let (mut scheduler, mut jobs) = (Scheduler::new(&config), Jobs::new(&config));
     let (multikueue, queue) = (MultiKueue::default(), &mut WorkQueue::default());
     jobs.refresh_kinds(queue);

@@ -178,7 +178,7 @@ impl PrefilterCache {
     pub fn refresh_transient(&mut self, now: Instant) {
         let transient = BTreeMap::from_iter(self.entries.iter().filter_map(|(input, entry)| {
             let mut rejections = entry.result.as_ref()?.rejections.iter();
-            rejections.any(|(_, rejection)| rejection.is_passing).then(|| (entry.id, input.clone()))
+            rejections.any(|(_, rejection)| rejection.is_transient).then(|| (entry.id, input.clone()))
         }));
         for (position, input) in transient.values().enumerate() {
             self.refresh_by(input, now + time_for_refreshes(position));
@@ -199,7 +199,7 @@ impl PrefilterCache {
 
 #[cfg(test)]
 mod tests {
-    use roadstead_engine::Bar;
+    use roadstead_engine::FilterRejection;
 
     use super::*;
 
@@ -215,7 +215,7 @@ mod tests {
     }
 
     fn rejected() -> PrefilterResult {
-        let rejections = vec![("east".into(), Bar { reason: "no".into(), is_passing: false })];
+        let rejections = vec![("east".into(), FilterRejection { reason: "no".into(), is_transient: false })];
         PrefilterResult { rejections, ..PrefilterResult::default() }
     }
 

@@ -60,7 +60,7 @@ impl MultiKueue {
     fn needs_worker(&self, workload @ Workload { meta, status, .. }: &Workload, cache: &ConfigCache) -> bool {
         match status.placed_on().map(|cluster| self.registry.workers.get(cluster)) {
             _ if status.reservation().is_none() => true,
-            None => cache.settings_for(workload).dispatch.workers_compete(),
+            None => cache.fleet_settings_for(workload).dispatch.workers_compete(),
             Some(worker) => worker.is_some_and(|worker| worker.oldest_unschedulable_pod(&meta.key).is_some()),
         }
     }
@@ -75,7 +75,7 @@ impl MultiKueue {
     ) {
         let fleet = request.input.fleet.clone();
         let errors = self.prefilter.plugin_errors.entry(fleet.clone()).or_default();
-        for (plugin, error) in std::mem::take(&mut result.failures) {
+        for (plugin, error) in std::mem::take(&mut result.plugin_errors) {
             if errors.get(&plugin) == error.as_ref() {
                 continue;
             }
@@ -105,22 +105,22 @@ impl MultiKueue {
         let spread = replicas::spread(workload, home);
         if !rejections.is_empty() || !scores.is_empty() || is_pending || spread.is_some() {
             let constraints = Arc::make_mut(constraints.get_or_insert_default());
-            constraints.awaits_verdicts = is_pending;
+            constraints.prefilter_pending = is_pending;
             constraints.spread = spread;
-            constraints.bars = rejections;
+            constraints.rejections = rejections;
             constraints.biases = scores;
         }
-        if home.scheduler.cache().fleet_for(workload).is_some() {
-            progress.start_is_unchecked = !self.has_passed_dry_run(key, home);
+        if home.scheduler.cache().fleet_of_workload(workload).is_some() {
+            progress.needs_dry_run = !self.has_passed_dry_run(key, home);
         }
         job
     }
 
     /// Enqueues the Workloads whose fleet has been edited or replaced, and logs new warnings about fleets' settings.
-    pub fn refresh(&mut self, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
+    pub fn fleets_changed(&mut self, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
         let cache @ ConfigCache { fleets, .. } = scheduler.cache();
         let with_version =
-            |queue: &Key| Some((queue.clone(), fleet_version(cache.fleet_behind(queue)?, cache)));
+            |queue: &Key| Some((queue.clone(), fleet_version(cache.fleet_of_local_queue(queue)?, cache)));
         let versions = cache.local_queues.keys().filter_map(with_version).collect();
         let old = std::mem::replace(&mut self.prefilter.versions, versions);
         if old != self.prefilter.versions {

@@ -24,7 +24,7 @@ pub fn fleet_version(fleet: &str, cache: &ConfigCache) -> FleetVersion {
 /// Returns what the prefilter needs to know about a Workload, or `None` if there is nothing to check.
 pub fn input_for(workload: &Workload, home: ManagerView) -> Option<PrefilterInput> {
     let cache = home.scheduler.cache();
-    let (fleet, namespace) = cache.fleet_for(workload).zip(workload.meta.key.namespace())?;
+    let (fleet, namespace) = cache.fleet_of_workload(workload).zip(workload.meta.key.namespace())?;
     let dependencies = dependencies_of(workload, home);
     let pods = match cache.fleets.policy(fleet).is_some_and(|policy| !policy.plugins.is_empty()) {
         true => plugin_input::pods(workload, home.jobs.owners(workload).next()),

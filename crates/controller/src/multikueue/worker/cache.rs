@@ -8,7 +8,7 @@ use roadstead_api::kueue::{
 };
 use roadstead_api::meta::ACTIVE;
 use roadstead_engine::{
-    self as engine, FlavorSpec, Insight, LocalQueueId, Name, NodeSpec, QueueSpec, WorkerQueues,
+    self as engine, FlavorSpec, LocalQueueId, Name, NodeSpec, QueueSpec, WorkerQueues, WorkerQuotaView,
 };
 use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Stored};
 use roadstead_model::{fleet, nodes, queues, topology};
@@ -78,7 +78,7 @@ impl WorkerCache {
                 let reserved = new.as_ref().map(|queue| fleet::reserved(&name, &queue.status));
                 has_new_usage = self.external_usage.update_total(&name, reserved.unwrap_or_default());
                 let new = new.map(|Stored { meta, spec, status }| {
-                    (queues::cluster_queue(&spec, None, meta.deleting), status.conditions.holds(ACTIVE))
+                    (queues::cluster_queue(&spec, None, meta.deleting), status.conditions.is_true(ACTIVE))
                 });
                 put(&mut self.queues, name, new)
             }
@@ -106,13 +106,13 @@ impl WorkerCache {
     }
 
     /// Returns the worker's quota for the engine. `knows` says whether the cache is valid for a kind.
-    pub fn quota_view(&self, knows: impl Fn(Kind) -> bool) -> Insight {
+    pub fn quota_view(&self, knows: impl Fn(Kind) -> bool) -> WorkerQuotaView {
         if !Self::QUOTA_KINDS.iter().all(|kind| knows(*kind)) {
-            return Insight::Hidden;
+            return WorkerQuotaView::Hidden;
         }
         let route = |queue: &engine::LocalQueueSpec| (!queue.stopped).then(|| queue.cluster_queue.clone());
-        let active = self.queues.iter().filter(|(_, (spec, active))| *active && spec.halt.is_none());
-        Insight::Seen(WorkerQueues {
+        let active = self.queues.iter().filter(|(_, (spec, active))| *active && spec.disabled.is_none());
+        WorkerQuotaView::Visible(WorkerQueues {
             routes: self.local_queues.iter().map(|(id, spec)| (id.clone(), route(spec))).collect(),
             aliases: BTreeMap::new(),
             queues: active.map(|(name, (spec, _))| (name.clone(), spec.clone())).collect(),

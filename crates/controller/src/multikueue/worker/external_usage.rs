@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use roadstead_engine::{Amount, Berths, Name};
+use roadstead_engine::{Amount, CapacityAmounts, Name};
 use roadstead_model::cluster::Now;
 
 /// How long a queue's status may take to catch up with its workloads.
@@ -15,17 +15,17 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct ExternalUsage {
     /// The reserved quota in each ClusterQueue's status.
-    totals: BTreeMap<Name, Berths>,
-    ours: Berths,
+    totals: BTreeMap<Name, CapacityAmounts>,
+    ours: CapacityAmounts,
     /// When the totals will have caught up with our offers. It is cleared by the first sample after that.
     pub settles_at: Option<Instant>,
     has_new_total: bool,
-    last_sample: Berths,
+    last_sample: CapacityAmounts,
 }
 
 impl ExternalUsage {
     /// Stores the total that a ClusterQueue reports, and returns true if it has changed.
-    pub fn update_total(&mut self, queue: &Name, reserved: Berths) -> bool {
+    pub fn update_total(&mut self, queue: &Name, reserved: CapacityAmounts) -> bool {
         let has_changed = self.totals.remove(queue).unwrap_or_default() != reserved;
         self.totals.extend((!reserved.is_empty()).then(|| (queue.clone(), reserved)));
         self.has_new_total |= has_changed;
@@ -33,7 +33,7 @@ impl ExternalUsage {
     }
 
     /// Records that the quota of one of our offers has changed from `old` to `new`.
-    pub fn update_ours(&mut self, old: Option<&Berths>, new: Option<&Berths>, now: Now) {
+    pub fn update_ours(&mut self, old: Option<&CapacityAmounts>, new: Option<&CapacityAmounts>, now: Now) {
         // A new offer without quota counts as a change, since the queue's status may be the first to show its quota.
         if old == new {
             return;
@@ -55,7 +55,7 @@ impl ExternalUsage {
     }
 
     /// Returns the external usage, if it may have changed since the last call.
-    pub fn take_update(&mut self, now: Now) -> Option<Berths> {
+    pub fn take_update(&mut self, now: Now) -> Option<CapacityAmounts> {
         let has_settled = self.settles_at.take_if(|at| *at <= now.steady).is_some();
         if !std::mem::take(&mut self.has_new_total) && !has_settled {
             return None;
@@ -71,7 +71,7 @@ impl ExternalUsage {
         Some(usage)
     }
 
-    fn sample(&self) -> Berths {
+    fn sample(&self) -> CapacityAmounts {
         let external = |key, total: &Amount| total.saturating_sub(self.ours.get(key).copied().unwrap_or(0));
         self.totals.values().flatten().map(|(key, total)| (key.clone(), external(key, total))).collect()
     }
@@ -79,12 +79,12 @@ impl ExternalUsage {
 
 #[cfg(test)]
 mod tests {
-    use roadstead_engine::Berth;
+    use roadstead_engine::CapacityKey;
 
     use super::*;
 
-    fn cpu(amount: Amount) -> Berths {
-        [(Berth { pool: "q".into(), flavor: "f".into(), resource: "cpu".into() }, amount)].into()
+    fn cpu(amount: Amount) -> CapacityAmounts {
+        [(CapacityKey { pool: "q".into(), flavor: "f".into(), resource: "cpu".into() }, amount)].into()
     }
 
     #[test]
@@ -101,7 +101,7 @@ mod tests {
         assert_eq!(usage.take_update(at(2)), Some(cpu(3)), "the total may still include our offer");
         assert_eq!(usage.take_update(at(4)), Some(cpu(7)), "the rise has lasted, so it is external");
 
-        usage.update_ours(None, Some(&Berths::new()), at(9));
+        usage.update_ours(None, Some(&CapacityAmounts::new()), at(9));
         usage.update_total(&"q".into(), cpu(8));
         assert_eq!(usage.take_update(at(9)), Some(cpu(7)), "the total may show our quota first");
     }

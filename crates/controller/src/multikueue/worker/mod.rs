@@ -34,7 +34,7 @@ pub use self::objects::View;
 use self::other_managers::OtherManagers;
 pub use self::other_managers::{ManagerState, SameNameCopy};
 pub use self::rejections::{RENAME_ADVICE, Rejections};
-pub use self::snapshot::{Described, described, usage_to_api};
+pub use self::snapshot::{ParsedSnapshot, parse_snapshot, usage_to_api};
 pub use self::unschedulable::UNBOUND_POD;
 use self::unschedulable::{UnschedulablePod, UnschedulablePods};
 use super::identity::{Identity, lease_name};
@@ -105,7 +105,7 @@ impl Liveness {
 
 /// Returns a watch of a worker. Only Workloads are required: a worker may lack a kind of job, or hide its queues.
 fn source(kind: Kind) -> Source {
-    Source { renewal: WATCH_RENEWAL, optional: kind != Kind::WORKLOAD, ..Source::all(kind) }
+    Source { timeout: WATCH_RENEWAL, optional: kind != Kind::WORKLOAD, ..Source::all(kind) }
 }
 
 fn source_with_origin(kind: Kind, identity: &Identity) -> Source {
@@ -225,12 +225,12 @@ impl Worker {
 
     /// Returns the kinds that would show the worker's capacity, and cannot be listed.
     pub fn hidden_kinds(&self) -> impl Iterator<Item = Kind> {
-        WorkerCache::KINDS.into_iter().chain([UNBOUND_POD]).filter(|kind| !self.connection.knows(*kind))
+        WorkerCache::KINDS.into_iter().chain([UNBOUND_POD]).filter(|kind| !self.connection.has_synced(*kind))
     }
 
     pub fn oldest_unschedulable_pod(&self, workload: &Key) -> Option<&UnschedulablePod> {
         let offer = self.last_view().remote_name(workload.of(Kind::WORKLOAD));
-        self.unschedulable.oldest_of(&offer).filter(|_| self.connection.lists(UNBOUND_POD))
+        self.unschedulable.oldest_of(&offer).filter(|_| self.connection.can_list(UNBOUND_POD))
     }
 
     /// Returns the objects at home that the worker's offers and copies may belong to.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use roadstead_api::kueue::condition::FINISHED;
-use roadstead_engine::Berths;
+use roadstead_engine::CapacityAmounts;
 use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Writer};
 use roadstead_model::fleet;
 use roadstead_model::messages::excerpt;
@@ -29,7 +29,7 @@ pub struct Objects {
 pub struct Offer {
     pub workload: Workload,
     /// The quota that the worker has reserved for the offer.
-    pub usage: Berths,
+    pub usage: CapacityAmounts,
     lease_seconds: Option<i64>,
     /// The Workload that the offer was created for, if a Workload of another name has adopted it.
     original: Option<Key>,
@@ -107,7 +107,7 @@ impl Objects {
 
     /// Returns the result on an offer. For a kind that another controller queues, only the offer shows the result.
     fn result_of(&self, offer: &Key) -> Option<Ending> {
-        let finished = self.offers.get(offer)?.workload.status.conditions.holding(FINISHED)?;
+        let finished = self.offers.get(offer)?.workload.status.conditions.get_if_true(FINISHED)?;
         let reason = ["Succeeded", "Failed"].into_iter().find(|reason| *reason == finished.reason)?;
         Some(Ending { reason, message: excerpt(&finished.message) })
     }
@@ -159,7 +159,7 @@ impl<'a> View<'a> {
         self.objects.offers.values().map(|offer| &offer.workload)
     }
 
-    pub fn usage_of(self, offer: &Key) -> Option<&'a Berths> {
+    pub fn usage_of(self, offer: &Key) -> Option<&'a CapacityAmounts> {
         self.objects.offers.get(offer).map(|offer| &offer.usage).filter(|usage| !usage.is_empty())
     }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use roadstead_engine::{Backoff, Name, Outage};
-use roadstead_model::cluster::{ApiError, ErrorClass, Failure, Fields, Key, Kind, ObjectRef, qualified};
+use roadstead_model::cluster::{ApiError, ErrorClass, Fields, Key, Kind, ObjectRef, WriteFailure, qualified};
 use roadstead_model::messages::excerpt;
 
 use crate::workloads::Workload;
@@ -72,7 +72,7 @@ impl FailedCreation {
 }
 
 /// Returns the scope of the outage that a failure shows, or `None` if the failure is a refusal of the job.
-fn outage_scope(Failure { object, error, .. }: &Failure) -> Option<OutageScope> {
+fn outage_scope(WriteFailure { object, error, .. }: &WriteFailure) -> Option<OutageScope> {
     let is_offer = object.kind == Kind::WORKLOAD;
     let kind = (!is_offer).then(|| qualified(object.kind.api_version, object.kind.name).into());
     // The webhooks of a worker's own controller are called for every namespace. Many operators' webhooks have the same
@@ -87,7 +87,7 @@ fn outage_scope(Failure { object, error, .. }: &Failure) -> Option<OutageScope> 
     }
 }
 
-fn reason_of(Failure { object, error, .. }: &Failure) -> String {
+fn reason_of(WriteFailure { object, error, .. }: &WriteFailure) -> String {
     let message = excerpt(&error.to_string());
     match error {
         ApiError::Refused { code: 409, .. } => format!("already has another {object}: {RENAME_ADVICE}"),
@@ -150,7 +150,13 @@ impl Rejections {
     }
 
     /// Records that a creation or its dry run has failed, and schedules the next dry run. `workers` counts all workers.
-    pub fn record_failure(&mut self, failure: &Failure, workload: &Workload, workers: usize, now: Instant) {
+    pub fn record_failure(
+        &mut self,
+        failure: &WriteFailure,
+        workload: &Workload,
+        workers: usize,
+        now: Instant,
+    ) {
         let (object, key) = (&failure.object, &workload.meta.key);
         let refusal = self.checks.get(key).and_then(JobCheck::refusal).filter(|old| old.object == *object);
         let previous = refusal.or_else(|| self.outages.values().find(|outage| outage.object == *object));

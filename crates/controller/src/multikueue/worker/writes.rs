@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use roadstead_model::cluster::{Failure, Key, Kind, LANDING_TIME, Now, ObjectRef, Write, Writer};
+use roadstead_model::cluster::{Key, Kind, LANDING_TIME, Now, ObjectRef, Write, WriteFailure, Writer};
 
 use super::{Rejections, View, Worker};
 use crate::jobs::{Job, Jobs};
@@ -34,7 +34,11 @@ impl Worker {
     /// Enqueues the lease and any liveness probes. `wanted` is the shortest lease of the fleets that use the worker.
     pub fn sync_lease(&mut self, wanted: Option<i64>, now: Now) {
         let seconds = self.objects.shortest_lease().into_iter().chain(wanted).min();
-        self.lease.set_duration(seconds, self.is_live() && self.connection.lists(Kind::MANAGER_LEASE), now);
+        self.lease.set_duration(
+            seconds,
+            self.is_live() && self.connection.can_list(Kind::MANAGER_LEASE),
+            now,
+        );
         self.work_queue.enqueue(self.lease.name.of(Kind::MANAGER_LEASE));
         self.work_queue.extend(self.other_managers.probes_due());
     }
@@ -52,7 +56,7 @@ impl Worker {
 
     /// True if an object that "already exists" may be ours, and not shown by the watch yet. It may come from a write
     /// that got no answer, or from an earlier leader's write.
-    pub fn may_be_ours(&self, failure: &Failure, now: Now) -> bool {
+    pub fn may_be_ours(&self, failure: &WriteFailure, now: Now) -> bool {
         let is_connection_new = now.steady < self.opened_at + 2 * LANDING_TIME && !failure.is_dry_run;
         failure.error.code() == Some(409)
             && (failure.in_doubt || is_connection_new && failure.failing_for < MAX_WATCH_LAG)
@@ -86,7 +90,7 @@ impl Worker {
             }
         };
         for object in self.work_queue.take_ready() {
-            self.connection.writer.consider(object, wanted);
+            self.connection.writer.schedule_if_needed(object, wanted);
         }
         self.connection.writer.flush(wanted);
         self.work_queue.extend(postponed.into_inner());

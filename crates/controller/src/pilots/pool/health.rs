@@ -90,7 +90,7 @@ impl Pool {
         // A pilot that waits for a worker or for an admission check has no pod to inspect.
         let admitted_at = |job: &Job| {
             let admitted =
-                context.home.scheduler.workload(&job.workload)?.status.conditions.holding(ADMITTED)?;
+                context.home.scheduler.workload(&job.workload)?.status.conditions.get_if_true(ADMITTED)?;
             Some(Timestamp::from(admitted.last_transition_time))
         };
         let mut starting = pilots.iter().filter(|pilot| matches!(pilot.phase, Phase::Starting(_)));

@@ -17,7 +17,7 @@ use roadstead_model::messages::Reason;
 use self::health::Health;
 use super::history::History;
 use super::inspection::{Inspection, InspectionKind};
-use super::manifests::{Maker, PROBE};
+use super::manifests::{PROBE, PilotJobBuilder};
 use super::phase::{Outcome, Phase};
 use super::probe_state::ProbeState;
 use super::size::Size;
@@ -102,13 +102,17 @@ impl Pool {
         }
     }
 
-    pub fn builder(&self) -> Option<Maker<'_>> {
-        Some(Maker { meta: &self.stored.meta, spec: &self.stored.spec, runs: *self.runs.as_ref().ok()? })
+    pub fn builder(&self) -> Option<PilotJobBuilder<'_>> {
+        Some(PilotJobBuilder {
+            meta: &self.stored.meta,
+            spec: &self.stored.spec,
+            runs: *self.runs.as_ref().ok()?,
+        })
     }
 
     pub fn reconcile(&mut self, context: &mut Context) {
         self.runs = self.validate(context.home);
-        let spec_hash = self.builder().map(Maker::spec_hash).unwrap_or_default();
+        let spec_hash = self.builder().map(PilotJobBuilder::spec_hash).unwrap_or_default();
         let old_hash = std::mem::replace(&mut self.spec_hash, spec_hash);
         if old_hash != self.spec_hash {
             self.planned.clear();
@@ -144,7 +148,7 @@ impl Pool {
             );
             return Err(Reason::new("QueueNotFound", message));
         };
-        let builder = Maker { meta, spec, runs };
+        let builder = PilotJobBuilder { meta, spec, runs };
         if builder.spec_hash() != self.spec_hash {
             builder.check().map_err(|problem| Reason::new("InvalidSpec", format!("{problem}.")))?;
         }
@@ -205,7 +209,7 @@ impl Pool {
         let cluster = workload.and_then(|it| it.status.placed_on()).map(Key::global);
         let name =
             cluster.as_ref().map_or(key.clone(), |cluster| context.fleet.name_on(cluster, job.object()));
-        context.inspections.push(Inspection { pool, job: key, place: (cluster, name), subject });
+        context.inspections.push(Inspection { pool, job: key, location: (cluster, name), subject });
     }
 
     /// Whether a Job was built from the PilotPool as it is now.

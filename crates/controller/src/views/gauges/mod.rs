@@ -7,14 +7,14 @@ mod workload_counts;
 
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::pilots::PilotPoolStatus;
-use roadstead_engine::{Amount, Name, SlotReport};
+use roadstead_engine::{Amount, Name, ResourceReport};
 use roadstead_model::cluster::{Key, Writer};
 use roadstead_model::resources::units_per_whole;
 
 pub use self::definitions::GAUGES;
 use self::definitions::*;
 use super::custom_labels::Labels;
-use super::{Reach, StateView};
+use super::{StateView, ViewScope};
 
 pub struct Sample {
     pub gauge: &'static Gauge,
@@ -39,7 +39,13 @@ impl Samples {
     }
 
     /// Adds an amount of a flavor's resource, in whole units. `None` means no limit.
-    fn amount(&mut self, gauge: &'static Gauge, object: &[&str], of: &SlotReport, amount: Option<Amount>) {
+    fn amount(
+        &mut self,
+        gauge: &'static Gauge,
+        object: &[&str],
+        of: &ResourceReport,
+        amount: Option<Amount>,
+    ) {
         let value = amount.map_or(f64::INFINITY, |amount| amount as f64 / units_per_whole(&of.resource));
         self.add(gauge, &[object, &[&of.flavor, &of.resource]], value);
     }
@@ -57,7 +63,7 @@ impl Samples {
         self.add(PILOTS, &[object, &["running"]], status.running.into());
         self.add(PILOT_HOURS, &[object, &["cpu"]], status.cpu_hours);
         self.add(PILOT_HOURS, &[object, &["gpu"]], status.gpu_hours);
-        self.count(PILOTS_ACTIVE, &[object], status.conditions.holds(ACTIVE).into());
+        self.count(PILOTS_ACTIVE, &[object], status.conditions.is_true(ACTIVE).into());
         status.demand.iter().for_each(|demand| self.add(DEMAND, &[object], demand.idle_jobs.into()));
     }
 
@@ -80,7 +86,7 @@ impl StateView<'_> {
     }
 
     fn worker_gauges(&self, samples: &mut Samples) {
-        for worker in self.state.multikueue.reports(self.state.home(), self.now) {
+        for worker in self.state.multikueue.worker_reports(self.state.home(), self.now) {
             let cluster = &[worker.meta.key.name()];
             samples.count(CONNECTED, &[cluster], worker.connected.into());
             samples.count(CORDONED, &[cluster], worker.cordoned.into());
@@ -94,7 +100,7 @@ impl StateView<'_> {
                 samples.writer(cluster[0], writer);
             }
         }
-        for worker in self.cluster_summaries(&Reach::Cluster, &[]) {
+        for worker in self.cluster_summaries(&ViewScope::Cluster, &[]) {
             for entry in worker.room.iter().flatten() {
                 let labels = &[&*worker.metadata.name, &entry.flavor, &entry.resource];
                 samples.add(WORKER_QUOTA, &[labels], entry.quota.to_f64());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::config::{CustomLabel, SourceKind};
-use roadstead_engine::{Amount, Halt, Inactive, SlotReport};
+use roadstead_engine::{Amount, DisabledReason, InactiveReason, ResourceReport};
 use roadstead_model::cluster::Key;
 use roadstead_model::queues::{has_metrics, local_queue_id};
 use roadstead_model::resources::units_per_whole;
@@ -64,9 +64,9 @@ impl StateView<'_> {
         for (cause, count) in &counts.unadmitted {
             samples.count(UNADMITTED, &[queue, cause], *count);
         }
-        let state = match engine.inactive(name) {
+        let state = match engine.inactive_reason(name) {
             None => "active",
-            Some(Inactive::Halted(Halt::Terminating)) => "terminating",
+            Some(InactiveReason::Disabled(DisabledReason::Terminating)) => "terminating",
             Some(_) => "pending",
         };
         samples.one_of(STATUS, queue, ["active", "terminating", "pending"], state);
@@ -77,11 +77,11 @@ impl StateView<'_> {
         let waited = counts.oldest.map_or(0, |since| self.now.time.duration_since(since).as_secs().max(0));
         samples.add(OLDEST, &[queue], waited as f64);
         if self.state.config.metrics.enable_cluster_queue_resources != Some(false) {
-            self.resource_gauges(cohort, name, &report.slots, samples);
+            self.resource_gauges(cohort, name, &report.resources, samples);
         }
     }
 
-    fn resource_gauges(&self, cohort: &str, name: &str, resources: &[SlotReport], samples: &mut Samples) {
+    fn resource_gauges(&self, cohort: &str, name: &str, resources: &[ResourceReport], samples: &mut Samples) {
         let mut requested: BTreeMap<_, Amount> = resources.iter().map(|entry| (&entry.resource, 0)).collect();
         for (shape, count) in self.engine.shapes(name) {
             for pod_set in &shape.pod_sets {
@@ -96,7 +96,7 @@ impl StateView<'_> {
             samples.add(REQUESTED, &[&[name, resource]], sum as f64 / units_per_whole(resource));
         }
         let labels = [cohort, name];
-        for entry @ SlotReport { quota, borrowed, lent, reserved, admitted, .. } in resources {
+        for entry @ ResourceReport { quota, borrowed, lent, reserved, admitted, .. } in resources {
             samples.amount(NOMINAL, &labels, entry, Some(quota.nominal));
             samples.amount(RESERVED, &labels, entry, Some(*reserved));
             samples.amount(USED, &labels, entry, Some(*admitted));
@@ -120,10 +120,10 @@ impl StateView<'_> {
         }
         let active = if local_queue_state(spec, cache, engine).is_ok() { "True" } else { "False" };
         samples.one_of(LOCAL_STATUS, queue, ["True", "False", "Unknown"], active);
-        if let Some(usage) = engine.turn(&id) {
+        if let Some(usage) = engine.afs_usage(&id) {
             samples.add(LOCAL_AFS_USAGE, &[queue, cluster_queue], usage);
         }
-        for entry in &report.slots {
+        for entry in &report.resources {
             samples.amount(LOCAL_RESERVED, queue, entry, Some(entry.reserved));
             samples.amount(LOCAL_USED, queue, entry, Some(entry.admitted));
         }
@@ -138,8 +138,8 @@ impl StateView<'_> {
             if let Some(share) = self.engine.cohort_share(name) {
                 samples.add(COHORT_SHARE, &[&[name]], share.exact().unwrap_or(f64::NAN));
             }
-            for entry in &cohort.totals.slots {
-                samples.amount(COHORT_QUOTA, &[name], entry, Some(entry.pooled));
+            for entry in &cohort.totals.resources {
+                samples.amount(COHORT_QUOTA, &[name], entry, Some(entry.subtree_quota));
                 samples.amount(COHORT_RESERVED, &[name], entry, Some(entry.reserved));
             }
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use roadstead_api::config::SourceKind;
 use roadstead_api::kueue::QueueingStrategy;
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
-use roadstead_engine::Why;
+use roadstead_engine::PendingReason;
 use roadstead_model::queues::custom_value;
 
 use crate::views::StateView;
@@ -67,12 +67,12 @@ impl<'a> StateView<'a> {
         for workload @ Workload { meta, spec, .. } in self.scheduler.workloads() {
             let custom = self.state.config.metrics.custom_labels.of(SourceKind::Workload);
             let labels = Vec::from_iter(custom.map(|label| custom_value(label, meta)));
-            let pending_in = self.engine.waits_in(&meta.key.0).map(|queue| &**queue);
-            let reason = self.engine.why(&meta.key.0);
+            let pending_in = self.engine.queue_of(&meta.key.0).map(|queue| &**queue);
+            let reason = self.engine.pending_reason(&meta.key.0);
             let is_active = reason.map(|reason| self.is_active(reason, pending_in.unwrap_or_default()));
             let local_queue = all.by_local_queue.entry((meta.key.namespace(), spec.queue_name.as_str()));
             local_queue.or_default().count(workload, labels.clone(), is_active);
-            let Some(queue) = pending_in.or_else(|| self.cache.queue_of(workload)) else { continue };
+            let Some(queue) = pending_in.or_else(|| self.cache.cluster_queue_of(workload)) else { continue };
             let counts = all.by_cluster_queue.entry(queue).or_default();
             counts.count(workload, labels, pending_in.and(is_active));
             let since = pending_in.map(|_| self.cache.deadlines.queued_since(workload).into());
@@ -81,10 +81,13 @@ impl<'a> StateView<'a> {
         all
     }
 
-    fn is_active(&self, reason: &Why, queue: &str) -> bool {
+    fn is_active(&self, reason: &PendingReason, queue: &str) -> bool {
         match reason {
-            Why::Held | Why::Behind | Why::Outranked | Why::OthersStarting => true,
-            Why::NamespaceNotSelected | Why::LocalQueueStopped => false,
+            PendingReason::Deferred
+            | PendingReason::BehindHead
+            | PendingReason::Outranked
+            | PendingReason::AdmissionBlocked => true,
+            PendingReason::NamespaceNotSelected | PendingReason::LocalQueueStopped => false,
             _ => self.is_active_strict_fifo(queue),
         }
     }
@@ -93,6 +96,6 @@ impl<'a> StateView<'a> {
     pub(super) fn is_active_strict_fifo(&self, queue: &str) -> bool {
         let spec = self.cache.cluster_queues.get(queue).map(|queue| &queue.spec);
         spec.is_some_and(|spec| spec.queueing_strategy == QueueingStrategy::StrictFIFO)
-            && self.engine.inactive(queue).is_none()
+            && self.engine.inactive_reason(queue).is_none()
     }
 }

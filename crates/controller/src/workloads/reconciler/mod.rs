@@ -21,14 +21,14 @@ use roadstead_model::messages::excerpt;
 use serde_json::json;
 
 pub use self::nomination::next_round;
-use super::record::Record;
+use super::record::WorkloadRecord;
 use super::status_builder::{Eviction, StatusBuilder};
 use super::stored::{DEACTIVATED, completion, is_deactivated, is_offer, local_queue_key};
 use super::{AttemptState, CopyReport, JobReport, Reports, Workload};
 use crate::config_cache::{ConfigCache, LEASE_LAPSED};
 
 pub struct WorkloadReconciler<'a> {
-    pub record: &'a Record,
+    pub record: &'a WorkloadRecord,
     pub reports: &'a Reports,
     pub cache: &'a ConfigCache,
     pub engine: &'a Engine,
@@ -45,7 +45,7 @@ impl WorkloadReconciler<'_> {
         if let Some(deletion) = self.delete_if_expired().filter(|_| self.reports.job == JobReport::None) {
             return Some(deletion);
         }
-        if spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
+        if spec.active && status.conditions.is_true(DEACTIVATION_TARGET) {
             return Some(Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}})));
         }
         // If `requeueState` is still set after the deactivation, another field manager owns it.
@@ -88,7 +88,7 @@ impl WorkloadReconciler<'_> {
         let lease_deadline = self.cache.manager_leases.lease_deadline(&self.record.stored);
         if let Some(ending) = self.reports.ending() {
             builder.finish(&ending);
-        } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
+        } else if !spec.active && status.conditions.is_true(DEACTIVATION_TARGET) {
             builder.deactivate(self.deactivation());
         } else if spec.active && lease_deadline.is_some_and(|at| at <= self.now) {
             builder.target_for_deactivation(LEASE_LAPSED, "The manager has not renewed its lease in time.");
@@ -114,18 +114,19 @@ impl WorkloadReconciler<'_> {
     /// True if nothing is left, in this cluster or on a worker, that could use the Workload's quota.
     fn is_quota_unused(&self) -> bool {
         let (workload, Reports { job, pods, attempt, .. }) = (&self.record.stored, self.reports);
-        let has_no_copy = workload.status.placed_on().is_none() || *attempt == Some(AttemptState::Vacated);
+        let has_no_copy =
+            workload.status.placed_on().is_none() || *attempt == Some(AttemptState::CopyRemoved);
         // Whoever created a Workload with no job may run pods under its admission, and has to clear its reservation.
         let has_no_user = *job == JobReport::None && (!workload.status.is_admitted() || is_offer(workload));
         has_no_copy && pods.running.is_empty() && (has_no_user || job.is_stopped())
     }
 
     fn multikueue_check<'c>(&self, checks: &[&'c str]) -> Option<&'c str> {
-        checks.iter().copied().find(|name| self.cache.is_fleet_check(name))
+        checks.iter().copied().find(|name| self.cache.is_multikueue_check(name))
     }
 
     fn deactivation(&self) -> Eviction {
-        match self.record.stored.status.conditions.holding(DEACTIVATION_TARGET) {
+        match self.record.stored.status.conditions.get_if_true(DEACTIVATION_TARGET) {
             Some(target) => Eviction::new(DEACTIVATED, &target.message).due_to(&target.reason),
             None => Eviction::new(DEACTIVATED, "The Workload's spec.active is false."),
         }

@@ -16,7 +16,7 @@ const QUEUE_CHANGED: &str = "The ClusterQueue has changed where it runs its jobs
 
 /// Returns when the incremental dispatcher's first round began, and how many rounds have ended since.
 fn elapsed_rounds(Workload { status, .. }: &Workload, now: Timestamp) -> Option<(Timestamp, i32)> {
-    let start = status.conditions.holding(QUOTA_RESERVED)?.last_transition_time.into();
+    let start = status.conditions.get_if_true(QUOTA_RESERVED)?.last_transition_time.into();
     Some((start, (now.duration_since(start).as_secs().max(0) / ROUND.as_secs()).try_into().ok()?))
 }
 
@@ -29,12 +29,13 @@ pub fn next_round(workload: &Workload, now: Timestamp) -> Option<Timestamp> {
 
 impl WorkloadReconciler<'_> {
     pub(super) fn fleet_settings(&self) -> FleetSettings {
-        self.cache.settings_for(&self.record.stored)
+        self.cache.fleet_settings_for(&self.record.stored)
     }
 
     /// Offers a preemptor to the worker of its deferred admission. Returns true if that changes the nomination.
     pub(super) fn offer_early(&self, builder: &mut StatusBuilder) -> bool {
-        let deferred = self.engine.hold(&self.record.stored.meta.key.0).filter(|_| !self.is_refused());
+        let deferred =
+            self.engine.deferred_admission(&self.record.stored.meta.key.0).filter(|_| !self.is_refused());
         let cluster = deferred.and_then(|deferred| self.cache.early_offer_worker(deferred));
         match cluster {
             _ if self.is_nominated_to(cluster) => return false,
@@ -94,13 +95,13 @@ impl WorkloadReconciler<'_> {
     fn nominate(&self, builder: &mut StatusBuilder, check: &str, queue: &str) -> bool {
         let strategy = self.fleet_settings().dispatch;
         let nominated = builder.status.nominated_cluster_names.clone();
-        let awaits_prefilter = self.reports.job.constraints().is_some_and(|it| it.awaits_verdicts);
+        let awaits_prefilter = self.reports.job.constraints().is_some_and(|it| it.prefilter_pending);
         if !strategy.workers_compete() || awaits_prefilter {
             builder.describe_offers(check, &nominated);
             return true;
         }
         let shape = self.record.shape(&self.reports.job, self.cache, self.now);
-        let eligible = shape.map(|shape| self.engine.bidders(queue, &shape)).unwrap_or_default();
+        let eligible = shape.map(|shape| self.engine.eligible_workers(queue, &shape)).unwrap_or_default();
         let rounds =
             elapsed_rounds(&self.record.stored, self.now).and_then(|(_, elapsed)| elapsed.try_into().ok());
         let competitors = strategy.competitors(&eligible, &nominated, rounds.unwrap_or(0));

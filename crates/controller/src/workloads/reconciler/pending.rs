@@ -3,9 +3,9 @@
 use roadstead_api::keys;
 use roadstead_api::kueue::StopPolicy;
 use roadstead_api::kueue::condition::REQUEUED;
-use roadstead_engine::{Reservation, Why};
+use roadstead_engine::{PendingReason, QuotaReservation};
 use roadstead_model::cluster::Lane;
-use roadstead_model::messages::{PendingWorkload, Reason, excerpt};
+use roadstead_model::messages::{PendingContext, Reason, excerpt};
 use roadstead_model::{messages, workload};
 
 use super::WorkloadReconciler;
@@ -32,20 +32,21 @@ impl WorkloadReconciler<'_> {
             self.reserve(builder, reservation);
             return Lane::Decision;
         }
-        if let Some(reason) = self.explanation() {
+        if let Some(reason) = self.pending_reason() {
             let requests = self.record.request(&self.reports.job).totals(&self.cache.effective_requests);
             builder.set_pending_reason(&reason, requests);
         }
-        if self.engine.why(&self.record.stored.meta.key.0) == Some(&Why::PreemptionGated) {
+        if self.engine.pending_reason(&self.record.stored.meta.key.0) == Some(&PendingReason::PreemptionGated)
+        {
             builder.block_on_preemption_gates();
         }
         if self.offer_early(builder) { Lane::Decision } else { Lane::Explanation }
     }
 
-    fn reserve(&self, builder: &mut StatusBuilder, reservation: &Reservation) {
+    fn reserve(&self, builder: &mut StatusBuilder, reservation: &QuotaReservation) {
         let admission = workload::admission(reservation, self.engine);
         let checks = self.cache.checks_for(&admission);
-        let cluster = reservation.place.cluster.as_deref();
+        let cluster = reservation.placement.cluster.as_deref();
         builder.reserve(admission);
         builder.reset_pods_ready(self.cache.deadlines.tracks_pods() && self.reports.job != JobReport::None);
         builder.sync_checks(&checks);
@@ -61,7 +62,7 @@ impl WorkloadReconciler<'_> {
     /// Requeues an evicted Workload once the cause of the eviction has passed.
     pub(super) fn requeue_if_due(&self, builder: &mut StatusBuilder) {
         let Workload { spec, status, .. } = &self.record.stored;
-        let Some(requeued) = status.conditions.get(REQUEUED).filter(|it| !it.holds()) else { return };
+        let Some(requeued) = status.conditions.get(REQUEUED).filter(|it| !it.is_true()) else { return };
         let (reason, is_due) = match requeued.reason.as_str() {
             "LocalQueueStopped" => ("LocalQueueRestarted", self.local_stop_policy() == StopPolicy::None),
             "ClusterQueueStopped" => {
@@ -76,7 +77,7 @@ impl WorkloadReconciler<'_> {
     }
 
     /// Returns why the Workload is pending, if it is.
-    pub fn explanation(&self) -> Option<Reason> {
+    pub fn pending_reason(&self) -> Option<Reason> {
         let Workload { meta, spec, status } = &self.record.stored;
         if !spec.active {
             let evicted = deactivated_by_controller(status);
@@ -87,8 +88,8 @@ impl WorkloadReconciler<'_> {
         if let Some(end) = self.record.backoff_end(self.now) {
             return Some(Reason::new("PendingEvaluation", format!("The job queues again at {end:.0}.")));
         }
-        if let Some(reason) = self.engine.why(&meta.key.0) {
-            return Some(self.with_message_context(|context| messages::waiting(reason, context)));
+        if let Some(reason) = self.engine.pending_reason(&meta.key.0) {
+            return Some(self.with_message_context(|context| messages::why_pending(reason, context)));
         }
         if let Some(blocker) = blocker(&self.record.stored, self.reports) {
             return status.reservation().is_none().then_some(blocker);
@@ -98,14 +99,14 @@ impl WorkloadReconciler<'_> {
     }
 
     /// Calls `describe` with the facts that messages about a pending Workload need.
-    pub fn with_message_context<T>(&self, describe: impl FnOnce(&PendingWorkload) -> T) -> T {
+    pub fn with_message_context<T>(&self, describe: impl FnOnce(&PendingContext) -> T) -> T {
         let Workload { meta, spec, status } = &self.record.stored;
-        describe(&PendingWorkload {
+        describe(&PendingContext {
             namespace: meta.key.namespace().unwrap_or_default(),
             local_queue: &spec.queue_name,
             cluster_queue: self.cluster_queue(),
-            awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
-            booking: self.engine.booking_of(&meta.key.0),
+            victims: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
+            reservation: self.engine.backfill_reservation_of(&meta.key.0),
             avoided: status.placement.as_ref().map_or(&[], |placement| &placement.avoid),
             limit: &|flavor, no_fit| self.engine.limit(self.cluster_queue(), flavor, no_fit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),

@@ -6,7 +6,9 @@ use roadstead_model::cluster::Lane;
 use roadstead_model::messages::{Reason, excerpt};
 
 use super::{WorkloadReconciler, first_check_in};
-use crate::workloads::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
+use crate::workloads::deadlines::{
+    EXECUTION_TIME_EXCEEDED, Limit, PODS_READY_TIMEOUT, WAIT_FOR_START, after,
+};
 use crate::workloads::expansion::{has_just_started, record_requests};
 use crate::workloads::record::{AdmissionValidity, Assumed, VictimState};
 use crate::workloads::status_builder::{
@@ -78,7 +80,7 @@ impl WorkloadReconciler<'_> {
     fn advance_admitted(&self, builder: &mut StatusBuilder) -> Lane {
         let (deadlines, job) = (&self.cache.deadlines, &self.reports.job);
         for pod_set in &self.record.stored.spec.pod_sets {
-            builder.reclaim(&pod_set.name, self.reports.unneeded(pod_set).unwrap_or(0));
+            builder.reclaim(&pod_set.name, self.reports.unneeded_pods(pod_set).unwrap_or(0));
         }
         if let Some(progress) = job.progress() {
             builder.set_awaits_replacements(progress.awaits_replacements);
@@ -86,7 +88,7 @@ impl WorkloadReconciler<'_> {
         // Pods that have outlived their job have nothing left to be ready for.
         let ready = match job.progress() {
             Some(progress) => Some(progress.ready || self.reports.pods.are_ready),
-            None => (*job == JobReport::Gone).then_some(true),
+            None => (*job == JobReport::Deleted).then_some(true),
         };
         if let Some(ready) = ready.filter(|_| deadlines.tracks_pods() && !self.reports.is_stale) {
             builder.set_pods_ready(ready);
@@ -104,7 +106,7 @@ impl WorkloadReconciler<'_> {
             Limit::PodsReady { cause, allowed, requeuing } => (cause, allowed, requeuing),
             Limit::Execution(allowed) => {
                 let message = format!("The job has run for its limit of {allowed:#}.");
-                return builder.target_for_deactivation(OUT_OF_TIME, &message);
+                return builder.target_for_deactivation(EXECUTION_TIME_EXCEEDED, &message);
             }
         };
         let again = if cause == WAIT_FOR_START { "" } else { " again" };
@@ -145,7 +147,7 @@ impl WorkloadReconciler<'_> {
         } else if let Some(check) = first_check_in(status, CheckState::Retry) {
             let cause = excerpt(&check.message);
             ("AdmissionCheck", format!("AdmissionCheck {:?} asks for another try: {cause}.", check.name))
-        } else if let Some(TopologyReport::Lost(message)) = &self.reports.topology {
+        } else if let Some(TopologyReport::NodeLost(message)) = &self.reports.topology {
             (NODE_FAILURES, message.clone())
         } else if self.has_to_requeue_larger() {
             let cause = describe_oversized(&self.reports.pods);

@@ -4,7 +4,7 @@ use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
 
 use super::StatusBuilder;
-use crate::workloads::{CheckAnswer, TopologyReport};
+use crate::workloads::{CheckUpdate, TopologyReport};
 
 /// The message of a check that the ClusterQueue no longer requires.
 const CHECK_REMOVED: &str = "The queue no longer has this check.";
@@ -59,7 +59,7 @@ impl StatusBuilder<'_> {
         }
     }
 
-    pub fn update_checks(&mut self, updates: &[CheckAnswer]) {
+    pub fn update_checks(&mut self, updates: &[CheckUpdate]) {
         for update in updates {
             self.set_check(&update.check, update.state, &update.message);
             for check in self.status.admission_checks.iter_mut().filter(|check| check.name == update.check) {
@@ -70,7 +70,7 @@ impl StatusBuilder<'_> {
     }
 
     pub fn admit_if_ready(&mut self, topology: Option<&TopologyReport>) {
-        if self.status.conditions.holds(ADMITTED) {
+        if self.status.conditions.is_true(ADMITTED) {
             return;
         }
         let unready = self.status.admission_checks.iter().filter(|check| check.state != CheckState::Ready);

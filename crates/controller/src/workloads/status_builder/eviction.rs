@@ -5,7 +5,7 @@ use roadstead_api::kueue::EvictionCount;
 use roadstead_api::kueue::condition::{ADMITTED, DEACTIVATION_TARGET, EVICTED, PREEMPTED, REQUEUED};
 
 use super::{NODE_FAILURES, OVERSIZED_PODS, StatusBuilder};
-use crate::workloads::deadlines::{OUT_OF_TIME, retry_at};
+use crate::workloads::deadlines::{EXECUTION_TIME_EXCEEDED, retry_at};
 use crate::workloads::record::PendingEviction;
 use crate::workloads::stored::{DEACTIVATED, is_deactivated};
 
@@ -97,7 +97,7 @@ impl StatusBuilder<'_> {
 
     /// Sets `Requeued` after an eviction. The condition is false if the cause of the eviction has to pass first.
     fn set_requeued(&mut self) {
-        if let Some(evicted) = self.status.conditions.holding(EVICTED).cloned() {
+        if let Some(evicted) = self.status.conditions.get_if_true(EVICTED).cloned() {
             let at_once = [PREEMPTED, NODE_FAILURES, OVERSIZED_PODS].contains(&evicted.reason.as_str());
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
         }
@@ -105,12 +105,12 @@ impl StatusBuilder<'_> {
 
     /// Adds this run to the past execution time. A job that ran out of time starts from 0 if it is reactivated.
     fn add_execution_time(&mut self) {
-        let Some(admitted) = self.status.conditions.holding(ADMITTED) else { return };
+        let Some(admitted) = self.status.conditions.get_if_true(ADMITTED) else { return };
         let seconds = self.now.duration_since(admitted.last_transition_time.into()).as_secs().max(0);
         let past = self.status.accumulated_past_execution_time_seconds.unwrap_or(0);
         let total = past.saturating_add(seconds.try_into().unwrap_or(i32::MAX));
-        let evicted = self.status.conditions.holding(EVICTED);
-        let ran_out = evicted.is_some_and(|evicted| evicted.reason.ends_with(OUT_OF_TIME));
+        let evicted = self.status.conditions.get_if_true(EVICTED);
+        let ran_out = evicted.is_some_and(|evicted| evicted.reason.ends_with(EXECUTION_TIME_EXCEEDED));
         self.status.accumulated_past_execution_time_seconds = (!ran_out).then_some(total);
     }
 

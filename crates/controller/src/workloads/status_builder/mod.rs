@@ -23,7 +23,7 @@ pub use self::pods::{OVERSIZED_PODS, describe_oversized};
 pub use self::topology_assignment::NODE_FAILURES;
 use super::blockers::is_about_admission_gates;
 use super::stored::is_offer;
-use super::{Ending, OWNER_GONE, Workload};
+use super::{Ending, OWNER_NOT_FOUND, Workload};
 use crate::conditions::condition;
 
 /// Kueue's field manager. Kueue removes an admission by leaving it out of a server-side apply under this name, so using
@@ -88,7 +88,7 @@ impl<'a> StatusBuilder<'a> {
     /// Records how long the Workload has waited. An offer gets no such event, since its manager records one at home.
     fn record_wait(&mut self, reason: &str, prefix: &str) {
         if !is_offer(self.workload) {
-            let requeued = self.status.conditions.holding(REQUEUED);
+            let requeued = self.status.conditions.get_if_true(REQUEUED);
             let since = requeued.map_or(self.workload.meta.created, |requeued| requeued.last_transition_time);
             let seconds = self.now.duration_since(since.into()).as_secs().max(0);
             self.events.push(self.event(reason, &format!("{prefix} after {seconds}s.")));
@@ -98,7 +98,7 @@ impl<'a> StatusBuilder<'a> {
     /// Sets the reason why the Workload is pending. A message that differs only in its figures is not worth a write.
     pub fn set_pending_reason(&mut self, Reason { reason, message }: &Reason, requests: Vec<PodSetRequest>) {
         let is_current = self.status.conditions.get(QUOTA_RESERVED).is_some_and(|stored| {
-            !stored.holds()
+            !stored.is_true()
                 && stored.reason == *reason
                 && stored.observed_generation == Some(self.workload.meta.generation)
                 && same_but_for_figures(&stored.message, message)
@@ -131,7 +131,7 @@ impl<'a> StatusBuilder<'a> {
         self.set(QUOTA_RESERVED, true, "QuotaReserved", &format!("{message}."));
         self.record_wait("QuotaReserved", &format!("{message},"));
         for earlier in [EVICTED, PREEMPTED] {
-            if self.status.conditions.holds(earlier) {
+            if self.status.conditions.is_true(earlier) {
                 self.set(earlier, false, "QuotaReserved", "The Workload has reserved quota again.");
             }
         }
@@ -146,7 +146,7 @@ impl<'a> StatusBuilder<'a> {
 
     pub fn finish(&mut self, Ending { reason, message }: &Ending) {
         self.set(FINISHED, true, reason, message);
-        if *reason != OWNER_GONE {
+        if *reason != OWNER_NOT_FOUND {
             let meta = &self.workload.meta;
             let message = format!("Workload {} finished as {reason}: {message}", meta.key.name());
             self.events.extend(self.event("FinishedWorkload", &message).for_owners_of(meta));

@@ -75,14 +75,15 @@ impl StatusBuilder<'_> {
 
     /// Sets or removes `WorkerUnreachable`.
     pub fn set_reachability(&mut self, copy: &CopyReport) {
-        let stored = self.status.conditions.holding(WORKER_UNREACHABLE).map(|stored| stored.message.clone());
+        let stored =
+            self.status.conditions.get_if_true(WORKER_UNREACHABLE).map(|stored| stored.message.clone());
         let cluster = self.status.reservation().and(self.status.placed_on()).map(String::from);
         match (copy, cluster) {
-            (CopyReport::OutOfReach(Some(message)), Some(_)) if stored.as_ref() != Some(message) => {
+            (CopyReport::Unreachable(Some(message)), Some(_)) if stored.as_ref() != Some(message) => {
                 self.set(WORKER_UNREACHABLE, true, WORKER_UNREACHABLE, message);
                 self.record_on_both(self.event(WORKER_UNREACHABLE, message).warning());
             }
-            (CopyReport::OutOfReach(_), Some(_)) => {}
+            (CopyReport::Unreachable(_), Some(_)) => {}
             (_, cluster) => {
                 self.status.conditions.retain(|type_| type_ != WORKER_UNREACHABLE);
                 if let Some(cluster) = cluster.filter(|_| stored.is_some() && *copy == CopyReport::Present) {

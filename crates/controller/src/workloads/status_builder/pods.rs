@@ -24,7 +24,7 @@ impl StatusBuilder<'_> {
     pub fn set_pods_ready(&mut self, ready: bool) {
         let stored = self.status.conditions.get(PODS_READY);
         let is_recovering = stored.is_some_and(|stored| stored.reason == WAIT_FOR_RECOVERY);
-        match (stored.is_some_and(|stored| stored.holds()), ready) {
+        match (stored.is_some_and(|stored| stored.is_true()), ready) {
             (false, true) if is_recovering => {
                 self.set(PODS_READY, true, "Recovered", "All pods are ready again.")
             }
@@ -36,8 +36,8 @@ impl StatusBuilder<'_> {
     }
 
     pub fn set_awaits_replacements(&mut self, is_waiting: bool) {
-        let stored = self.status.conditions.holding(WAITING_FOR_REPLACEMENTS);
-        if let Some(evicted) = self.status.conditions.holding(EVICTED).filter(|_| is_waiting).cloned() {
+        let stored = self.status.conditions.get_if_true(WAITING_FOR_REPLACEMENTS);
+        if let Some(evicted) = self.status.conditions.get_if_true(EVICTED).filter(|_| is_waiting).cloned() {
             if stored.is_none_or(|stored| stored.reason != evicted.reason) {
                 self.set(WAITING_FOR_REPLACEMENTS, true, &evicted.reason, &evicted.message);
             }

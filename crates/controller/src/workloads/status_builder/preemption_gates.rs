@@ -27,7 +27,7 @@ impl StatusBuilder<'_> {
     }
 
     pub(super) fn unblock_preemption(&mut self, reason: &str, message: &str) {
-        if self.status.conditions.holds(BLOCKED_ON_PREEMPTION_GATES) {
+        if self.status.conditions.is_true(BLOCKED_ON_PREEMPTION_GATES) {
             self.set(BLOCKED_ON_PREEMPTION_GATES, false, reason, message);
         }
     }

@@ -2,7 +2,7 @@
 
 use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{DelayedTopology, UnhealthyNode};
-use roadstead_engine::Place;
+use roadstead_engine::Placement;
 use roadstead_model::topology;
 
 use super::StatusBuilder;
@@ -13,7 +13,7 @@ pub const NODE_FAILURES: &str = "NodeFailures";
 impl StatusBuilder<'_> {
     pub fn update_topology(&mut self, report: Option<&TopologyReport>) {
         match report {
-            Some(TopologyReport::Found(placement, cause)) => {
+            Some(TopologyReport::Assigned(placement, cause)) => {
                 self.set_topology_assignments(placement, cause.as_deref())
             }
             Some(TopologyReport::Unhealthy(nodes)) => {
@@ -24,7 +24,7 @@ impl StatusBuilder<'_> {
         }
     }
 
-    fn set_topology_assignments(&mut self, placement: &Place, cause: Option<&str>) {
+    fn set_topology_assignments(&mut self, placement: &Placement, cause: Option<&str>) {
         for pod_set in
             self.status.admission.iter_mut().flat_map(|admission| &mut admission.pod_set_assignments)
         {
@@ -45,7 +45,7 @@ impl StatusBuilder<'_> {
         let waits = self.status.assignments().iter().any(|pod_set| pod_set.awaits_topology());
         if waits {
             let message = match report {
-                Some(TopologyReport::Awaited(message)) => message,
+                Some(TopologyReport::WaitingForNodes(message)) => message,
                 _ => "Waiting for the nodes that were provisioned for the job.",
             };
             self.set(ADMITTED, false, "PendingDelayedTopologyRequests", message);

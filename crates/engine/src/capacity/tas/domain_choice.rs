@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::domains::DomainId;
 use super::pod_counts::PodCounts;
-use crate::{Extent, Slice};
+use crate::{Slice, TopologyMode};
 
 /// A number of pods in each of some domains.
 pub type Distribution = Vec<(DomainId, u64)>;
@@ -13,7 +13,7 @@ pub type Distribution = Vec<(DomainId, u64)>;
 #[derive(Clone, Copy)]
 pub struct DomainRequest<'a> {
     pub count: u64,
-    pub mode: &'a Extent,
+    pub mode: &'a TopologyMode,
     pub slices: &'a [Slice],
     pub within: DomainId,
     pub is_balanced: bool,
@@ -27,7 +27,7 @@ impl<'a> PodCounts<'a> {
     pub fn choose(&self, request: DomainRequest) -> Option<Distribution> {
         if request.is_balanced {
             return self.most_balanced(request);
-        } else if *request.mode != Extent::Unconstrained {
+        } else if *request.mode != TopologyMode::Unconstrained {
             return Some(self.fill(self.candidates(request).next()?, request));
         }
         (self.fit_in(request.within) >= request.count).then_some(())?;
@@ -103,7 +103,7 @@ impl<'a> PodCounts<'a> {
     fn allowed_depths(&self, request: DomainRequest) -> impl Iterator<Item = usize> + use<> {
         let (mode, top) = (request.mode, self.domains.all[request.within].depth);
         let requested = mode.level().and_then(|level| self.domains.depth_of(level)).unwrap_or(0).max(top);
-        (if matches!(mode, Extent::Required(_)) { requested } else { top }..=requested).rev()
+        (if matches!(mode, TopologyMode::Required(_)) { requested } else { top }..=requested).rev()
     }
 
     fn slice_depth(&self, request: DomainRequest) -> usize {

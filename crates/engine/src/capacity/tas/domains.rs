@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::leaf_usage::LeafUsage;
 use super::pod_counts::CountCache;
 use crate::topology::{ends_in_nodes, key_flavor, leaf_name};
-use crate::{Amount, Berth, Berths, FlavorSpec, Name, NodeSpec, bounded, lookup};
+use crate::{Amount, CapacityAmounts, CapacityKey, FlavorSpec, Name, NodeSpec, bounded, lookup};
 
 /// A domain's id is higher than its parent's.
 pub type DomainId = usize;
@@ -113,7 +113,7 @@ impl Domains {
     }
 
     /// Applies a change for each amount whose key belongs to these nodes.
-    pub fn adjust(&mut self, amounts: &Berths, change: impl Fn(&mut LeafResource, Amount)) {
+    pub fn adjust(&mut self, amounts: &CapacityAmounts, change: impl Fn(&mut LeafResource, Amount)) {
         for in_leaf in Vec::from_iter(self.locate(amounts).flatten()).chunk_by(|a, b| a.0 == b.0) {
             in_leaf.iter().for_each(|&(leaf, at, amount)| change(self.resource_mut(leaf, at), amount));
             self.log_change(in_leaf[0].0);
@@ -207,15 +207,15 @@ impl Domains {
         self.leaf_by_name.get(name).copied()
     }
 
-    pub fn key(&self, leaf: DomainId, resource: &Name) -> Berth {
-        Berth::new(&self.all[leaf].name, &self.key_flavor, resource)
+    pub fn key(&self, leaf: DomainId, resource: &Name) -> CapacityKey {
+        CapacityKey::new(&self.all[leaf].name, &self.key_flavor, resource)
     }
 
     /// Returns the leaf, the column and the amount of each entry, or `None` for a key that is not among these nodes.
-    pub fn locate(&self, all: &Berths) -> impl Iterator<Item = Option<(DomainId, usize, Amount)>> {
+    pub fn locate(&self, all: &CapacityAmounts) -> impl Iterator<Item = Option<(DomainId, usize, Amount)>> {
         // The keys of one leaf are adjacent, so the leaf is looked up once.
         let mut last = None::<(&Name, Option<DomainId>)>;
-        all.iter().map(move |(Berth { pool, flavor, resource }, amount)| {
+        all.iter().map(move |(CapacityKey { pool, flavor, resource }, amount)| {
             last.take_if(|(earlier, _)| !Arc::ptr_eq(earlier, pool));
             let (_, leaf) = last.get_or_insert_with(|| (pool, self.leaf(pool)));
             Some((leaf.filter(|_| *flavor == self.key_flavor)?, self.column(resource)?, bounded(*amount)))

@@ -14,14 +14,14 @@ use foldhash::HashMap;
 
 use self::domains::{Domains, LeafResource, NodeInfo};
 use self::leaf_usage::LeafUsage;
-pub use self::node_replacement::{Needs, Repair};
+pub use self::node_replacement::{NodeReplacement, ReplacementRequest};
 use self::pod_counts::View;
 use self::topology_assignment::{Assigner, NoFit, Pods};
 use super::{PlacementRequest, Provider};
 use crate::config::{Flavor, put};
 use crate::{
-    Amount, Berths, Cramped, Event, FlavorSpec, Instant, Misfit, Name, NodeSpec, Place, PodSet,
-    TerminatingPods, Why,
+    Amount, CapacityAmounts, Event, FlavorSpec, Instant, Name, NoFitReason, NodeSpec, PendingReason,
+    Placement, PodSet, TerminatingPods, TopologyNoFit,
 };
 
 #[derive(Clone, Default)]
@@ -92,17 +92,17 @@ impl Nodes {
         std::mem::replace(&mut self.assumes_terminated, assumed)
     }
 
-    pub fn count(&mut self, amounts: &Berths, sign: Amount) {
+    pub fn count(&mut self, amounts: &CapacityAmounts, sign: Amount) {
         self.ours.count(amounts, sign);
         // A leaf may have missed the usage of a resource that its node lacks. A change to the node corrects that.
         self.adjust(amounts, |leaf, amount| leaf.ours = (leaf.ours + sign * amount).max(0));
     }
 
-    pub fn set_headroom(&mut self, amounts: &Berths, in_force: bool) {
+    pub fn set_headroom(&mut self, amounts: &CapacityAmounts, in_force: bool) {
         self.adjust(amounts, |it, amount| it.headroom = if in_force { it.headroom.max(amount) } else { 0 });
     }
 
-    fn adjust(&mut self, amounts: &Berths, change: impl Fn(&mut LeafResource, Amount)) {
+    fn adjust(&mut self, amounts: &CapacityAmounts, change: impl Fn(&mut LeafResource, Amount)) {
         self.by_flavor.values_mut().for_each(|domains| domains.adjust(amounts, &change));
     }
 
@@ -150,10 +150,10 @@ impl Nodes {
 
     pub fn to_events(&self) -> impl Iterator<Item = Event> {
         let nodes = self.specs.iter().map(|(name, node)| Event::Node(name.clone(), Some(node.clone())));
-        nodes.chain(self.non_tas_usage.clone().into_iter().map(|(name, used)| Event::NodeUse(name, used)))
+        nodes.chain(self.non_tas_usage.clone().into_iter().map(|(name, used)| Event::NonTasUsage(name, used)))
     }
 
-    pub fn is_free(&self, Place { berths: amounts, .. }: &Place) -> bool {
+    pub fn is_free(&self, Placement { amounts, .. }: &Placement) -> bool {
         let mut found_free = vec![false; amounts.len()];
         for domains in self.by_flavor.values() {
             let fits = |(leaf, column, needed)| needed <= domains.resource(leaf, column).free(self.view());
@@ -163,11 +163,11 @@ impl Nodes {
         !found_free.contains(&false)
     }
 
-    pub fn find_delayed(&self, request: PlacementRequest) -> Result<Place, Why> {
+    pub fn find_delayed(&self, request: PlacementRequest) -> Result<Placement, PendingReason> {
         self.assign(self.pods_in(request, |_| true))
     }
 
-    pub fn no_fit(&self, flavor: &str, pod_sets: &[&PodSet]) -> Option<Cramped> {
+    pub fn no_fit(&self, flavor: &str, pod_sets: &[&PodSet]) -> Option<TopologyNoFit> {
         let domains = self.by_flavor.get(flavor)?;
         let smallest =
             pod_sets.iter().map(|pod_set| Pods { pod_set, count: pod_set.reduced_count(u32::MAX), domains });
@@ -181,11 +181,11 @@ impl Nodes {
         if differs { View::AfterTermination } else { View::Present }
     }
 
-    fn assign(&self, all: Vec<Pods>) -> Result<Place, Why> {
+    fn assign(&self, all: Vec<Pods>) -> Result<Placement, PendingReason> {
         Assigner::assign(all.clone(), self.view()).map(Assigner::into_placement).map_err(|now| {
             let no_fit @ NoFit { pods, .. } = prefer_permanent(now, all);
-            let reason = Misfit::Cramped(no_fit.describe().into());
-            Why::no_flavor(&pods.pod_set.name, vec![(pods.domains.flavor.clone(), reason)])
+            let reason = NoFitReason::Topology(no_fit.describe().into());
+            PendingReason::no_flavor(&pods.pod_set.name, vec![(pods.domains.flavor.clone(), reason)])
         })
     }
 
@@ -214,9 +214,9 @@ fn prefer_permanent<'a>(now: NoFit<'a>, all: Vec<Pods<'a>>) -> NoFit<'a> {
 }
 
 impl Provider for Nodes {
-    fn find(&self, request: PlacementRequest) -> Result<Place, Why> {
+    fn find(&self, request: PlacementRequest) -> Result<Placement, PendingReason> {
         let all = self.undelayed_pods(request);
-        if all.is_empty() { Ok(Place::default()) } else { self.assign(all) }
+        if all.is_empty() { Ok(Placement::default()) } else { self.assign(all) }
     }
 
     fn fits(&self, request: PlacementRequest) -> bool {
@@ -227,14 +227,14 @@ impl Provider for Nodes {
         Assigner::check(self.undelayed_pods(request), View::WithoutOurs).is_ok()
     }
 
-    fn can_keep(&self, request: PlacementRequest, placement: &Place) -> bool {
-        let (assignments, all) = (&placement.seatings, self.undelayed_pods(request));
+    fn can_keep(&self, request: PlacementRequest, placement: &Placement) -> bool {
+        let (assignments, all) = (&placement.topology_assignments, self.undelayed_pods(request));
         let is_covered = |pods: &Pods| assignments.iter().any(|assignment| pods.accepts(assignment));
         let is_complete = !all.is_empty() && assignments.len() == all.len();
         is_complete && self.is_free(placement) && all.iter().all(is_covered)
     }
 
-    fn find_if_empty(&self, request: PlacementRequest) -> Option<Place> {
+    fn find_if_empty(&self, request: PlacementRequest) -> Option<Placement> {
         let all = Some(self.undelayed_pods(request)).filter(|all| !all.is_empty())?;
         Assigner::assign(all, View::WithoutOurs).ok().map(Assigner::into_placement)
     }
@@ -244,7 +244,7 @@ impl Provider for Nodes {
         let all = self.undelayed_pods(request);
         let on_nodes =
             request.pod_sets.iter().filter(|set| all.iter().any(|pods| pods.pod_set.name == set.name));
-        on_nodes.flat_map(|set| &set.grants).map(|assigned| assigned.resource.clone()).collect()
+        on_nodes.flat_map(|set| &set.resources).map(|assigned| assigned.resource.clone()).collect()
     }
 
     fn counts_terminating(&self, request: PlacementRequest) -> bool {

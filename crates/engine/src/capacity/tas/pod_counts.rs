@@ -9,13 +9,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::domains::{Domain, DomainId, Domains, LeafResource, ROOT};
-use crate::{Amount, Berths, Closeness, Misfit, Name, PodSet, Slice};
+use crate::{Amount, CapacityAmounts, Name, NoFitReason, PodSet, Slice, TopologyRequest};
 
 /// The most counts in one flavor's cache. Each kind of pod costs one count for each domain, plus the overhead.
 const MAX_CACHED_COUNTS: usize = 8 << 20;
 const ENTRY_OVERHEAD: usize = 1024;
 
-const NOTHING: &Berths = &Berths::new();
+const NOTHING: &CapacityAmounts = &CapacityAmounts::new();
 
 /// Which pods count as being on the nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,16 +76,16 @@ impl<'a> PodCounts<'a> {
         pod_set: &'a PodSet,
         slices: &[Slice],
         view: View,
-        extra: &Berths,
+        extra: &CapacityAmounts,
     ) -> Self {
         let mut slice_sizes = vec![1; domains.levels.len() + 1];
         for Slice { level, size } in slices.iter().rev() {
             domains.depth_of(level).iter().for_each(|depth| slice_sizes[*depth] = u64::from(*size).max(1));
         }
         let per_pod = pod_set.node_usage().map(|(name, it)| Some((domains.column(&name)?, it))).collect();
-        let slicing = Closeness { slices: slices.into(), ..Closeness::default() };
+        let slicing = TopologyRequest { slices: slices.into(), ..TopologyRequest::default() };
         let (name, topology_request) = (Name::default(), Some(Arc::new(slicing)));
-        let kind = PodSet { name, count: 0, min_count: None, closeness: topology_request, ..pod_set.clone() };
+        let kind = PodSet { name, count: 0, min_count: None, topology_request, ..pod_set.clone() };
 
         let (mut cache, key) = (domains.count_cache.0.borrow_mut(), (kind, view));
         let counts = cache.remove(&key).unwrap_or_default();
@@ -125,7 +125,7 @@ impl<'a> PodCounts<'a> {
         self.fit_in_leaf_with(leaf, NOTHING)
     }
 
-    pub fn fit_in_leaf_with(&self, leaf: DomainId, extra: &Berths) -> u64 {
+    pub fn fit_in_leaf_with(&self, leaf: DomainId, extra: &CapacityAmounts) -> u64 {
         let domains = self.domains;
         let pods = |&(column, per_pod): &(usize, Amount)| {
             let extra =
@@ -152,13 +152,13 @@ impl<'a> PodCounts<'a> {
     }
 
     /// Returns the label or taint that keeps the pods off a leaf's node, however idle the node is.
-    pub fn node_mismatch(&self, leaf: DomainId) -> Option<Misfit> {
+    pub fn node_mismatch(&self, leaf: DomainId) -> Option<NoFitReason> {
         let (pod_set, leaf) = (self.pod_set, &self.domains.all[leaf]);
         let has_selector = !(pod_set.node_selector.is_empty() && pod_set.node_affinity.is_empty());
         let host = leaf.host.as_ref().filter(|_| has_selector || leaf.is_tainted)?;
         let tolerations = || pod_set.tolerations.iter().chain(&self.domains.spec.tolerations);
         let taint = || host.taints.iter().find(|taint| !taint.is_tolerated_by(tolerations())).cloned();
-        pod_set.label_mismatch(|it| !it.matches(&host.labels)).or_else(|| taint().map(Misfit::Taint))
+        pod_set.label_mismatch(|it| !it.matches(&host.labels)).or_else(|| taint().map(NoFitReason::Taint))
     }
 
     fn catch_up(&mut self) {

@@ -4,7 +4,10 @@ use super::domain_choice::{Distribution, DomainRequest};
 use super::domains::{DomainId, Domains, ROOT};
 use super::pod_counts::{PodCounts, View};
 use crate::topology::leaf_name;
-use crate::{Berths, Cramped, Extent, Misfit, Name, Place, PodSet, Seating, Seats};
+use crate::{
+    CapacityAmounts, DomainAssignment, Name, NoFitReason, Placement, PodSet, TopologyAssignment,
+    TopologyMode, TopologyNoFit,
+};
 
 /// Some pods of one set, and the nodes among which they are to go.
 #[derive(Clone, Copy)]
@@ -16,7 +19,7 @@ pub struct Pods<'a> {
 
 pub struct Assigner<'a> {
     view: View,
-    assigned: Vec<(Seating, &'a PodSet)>,
+    assigned: Vec<(TopologyAssignment, &'a PodSet)>,
 }
 
 /// Pods that did not fit, and how many of them would have.
@@ -30,41 +33,41 @@ pub struct NoFit<'a> {
 
 impl<'a> Pods<'a> {
     pub fn request(self) -> DomainRequest<'a> {
-        let topology = self.pod_set.closeness.as_deref();
+        let topology = self.pod_set.topology_request.as_deref();
         DomainRequest {
             count: self.count.into(),
-            mode: topology.map_or(&Extent::Unconstrained, |topology| &topology.extent),
+            mode: topology.map_or(&TopologyMode::Unconstrained, |topology| &topology.mode),
             slices: topology.map_or(&[], |topology| &topology.slices),
             within: ROOT,
             is_balanced: topology.is_some_and(|topology| topology.is_balanced),
         }
     }
 
-    fn counts(self, view: View, extra: &Berths) -> PodCounts<'a> {
+    fn counts(self, view: View, extra: &CapacityAmounts) -> PodCounts<'a> {
         PodCounts::new(self.domains, self.pod_set, self.request().slices, view, extra)
     }
 
     pub fn counts_on_empty_nodes(self) -> PodCounts<'a> {
-        self.counts(View::Empty, &Berths::new())
+        self.counts(View::Empty, &CapacityAmounts::new())
     }
 
-    pub fn assignment(self, leaves: &[(DomainId, u64)]) -> Seating {
+    pub fn assignment(self, leaves: &[(DomainId, u64)]) -> TopologyAssignment {
         let values = |leaf| self.domains.assignment_values(leaf);
-        let domain = |&(leaf, pods)| Seats { values: values(leaf), count: pods as u32 };
-        Seating {
+        let domain = |&(leaf, pods)| DomainAssignment { values: values(leaf), count: pods as u32 };
+        TopologyAssignment {
             pod_set: self.pod_set.name.clone(),
             flavor: self.domains.flavor.clone(),
             levels: self.domains.assignment_levels().into(),
-            seats: leaves.iter().map(domain).collect(),
+            domains: leaves.iter().map(domain).collect(),
         }
     }
 
     /// Returns whether an earlier assignment is for exactly these pods, on usable leaves within the required level.
-    pub fn accepts(self, assignment: &Seating) -> bool {
-        let Seating { pod_set, flavor, levels, seats: domains } = assignment;
+    pub fn accepts(self, assignment: &TopologyAssignment) -> bool {
+        let TopologyAssignment { pod_set, flavor, levels, domains } = assignment;
         let counts = self.counts_on_empty_nodes();
         let depth = self.required_level().and_then(|level| self.domains.depth_of(level)).unwrap_or(0);
-        let required_domain = |assigned: &Seats| {
+        let required_domain = |assigned: &DomainAssignment| {
             let leaf = self.domains.leaf(&leaf_name(&assigned.values, levels))?;
             (counts.fit_in_leaf(leaf) > 0).then(|| self.domains.ancestor_at(leaf, depth))
         };
@@ -75,7 +78,7 @@ impl<'a> Pods<'a> {
     }
 
     fn required_level(self) -> Option<&'a Name> {
-        if let Extent::Required(level) = self.request().mode { Some(level) } else { None }
+        if let TopologyMode::Required(level) = self.request().mode { Some(level) } else { None }
     }
 
     fn is_leader_of(self, workers: Self) -> bool {
@@ -110,16 +113,16 @@ impl<'a> Assigner<'a> {
         if fitting < pods.count.into() { Err(assigner.no_fit(pods, fitting)) } else { Ok(()) }
     }
 
-    pub fn into_placement(self) -> Place {
-        Place::on_nodes(self.assigned)
+    pub fn into_placement(self) -> Placement {
+        Placement::on_nodes(self.assigned)
     }
 
     fn no_fit(&self, pods: Pods<'a>, fitting: u64) -> NoFit<'a> {
         NoFit { pods, fitting, view: self.view, has_leader: false }
     }
 
-    fn usage(&self) -> Berths {
-        let mut usage = Berths::new();
+    fn usage(&self) -> CapacityAmounts {
+        let mut usage = CapacityAmounts::new();
         self.assigned.iter().for_each(|(assignment, pod_set)| assignment.add_usage(pod_set, &mut usage));
         usage
     }
@@ -151,7 +154,7 @@ impl<'a> Assigner<'a> {
         let (usage, request) = (self.usage(), workers.request());
         let [for_leader, for_workers] = [leader, workers].map(|pods| pods.counts(self.view, &usage));
         let workers_fit = |domain, leaf| {
-            let mut with_leader = Berths::new();
+            let mut with_leader = CapacityAmounts::new();
             leader.assignment(&[(leaf, 1)]).add_usage(leader.pod_set, &mut with_leader);
             with_leader.iter_mut().for_each(|(key, amount)| *amount += usage.get(key).unwrap_or(&0));
             for_workers.fit_in_if(domain, (leaf, for_workers.fit_in_leaf_with(leaf, &with_leader)))
@@ -178,35 +181,35 @@ impl<'a> Assigner<'a> {
 }
 
 impl NoFit<'_> {
-    pub fn describe(&self) -> Cramped {
+    pub fn describe(&self) -> TopologyNoFit {
         let (Domains { all, unlabelled, unschedulable, .. }, is_permanent) =
             (self.pods.domains, self.view == View::Empty);
         let first_unlabelled = unlabelled.first_key_value();
-        Cramped {
+        TopologyNoFit {
             level: self.pods.required_level().cloned(),
             slice: self.pods.request().slices.first().cloned(),
             needed: self.pods.count,
-            room: self.fitting.try_into().unwrap_or(u32::MAX),
+            fitting: self.fitting.try_into().unwrap_or(u32::MAX),
             has_leader: self.has_leader,
-            is_lasting: is_permanent,
+            is_permanent,
             has_nodes: all.iter().any(|domain| domain.node_count > 0),
             closest: (is_permanent && self.fitting == 0).then(|| self.closest_leaf()).flatten(),
             unlabelled: first_unlabelled.map(|(node, level)| (node.clone(), level.clone(), unlabelled.len())),
-            closed: unschedulable.first().map(|node| (node.clone(), unschedulable.len())),
+            unschedulable: unschedulable.first().map(|node| (node.clone(), unschedulable.len())),
         }
     }
 
     /// Returns what is wrong with the leaf that comes closest to fitting one pod, unless some leaf does fit one.
-    fn closest_leaf(&self) -> Option<Misfit> {
+    fn closest_leaf(&self) -> Option<NoFitReason> {
         let (counts, Pods { pod_set, domains, .. }) = (self.pods.counts_on_empty_nodes(), self.pods);
         let per_pod =
             Vec::from_iter(pod_set.node_usage().map(|(name, amount)| (domains.column(&name), name, amount)));
         let too_small = |leaf: DomainId| {
             let max = |at: &Option<usize>| at.map_or(0, |at| domains.resource(leaf, at).allocatable);
-            per_pod.iter().find_map(|(at, name, needed)| Misfit::too_large(name, *needed, max(at)))
+            per_pod.iter().find_map(|(at, name, needed)| NoFitReason::too_large(name, *needed, max(at)))
         };
         let leaves = (0..domains.all.len()).filter(|id| domains.all[*id].node_count > 0);
         let reasons = leaves.map(|leaf| counts.node_mismatch(leaf).or_else(|| too_small(leaf)));
-        reasons.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(Misfit::nearness)
+        reasons.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(NoFitReason::nearness)
     }
 }

@@ -8,8 +8,8 @@ use super::predicted_fit::PredictedFit;
 use super::worker::Worker;
 use crate::capacity::TargetCluster;
 use crate::{
-    Bar, FleetMember, FleetSpec, Instant, Misfit, Place, Refusal, Requirement, Shape, Spread, Taint,
-    Unavailable, Weights, lookup,
+    FilterRejection, FleetMember, FleetSpec, Instant, NoFitReason, Placement, Refusal, Requirement,
+    ScoreWeights, Shape, Spread, Taint, Unavailable, lookup,
 };
 
 /// The weight, beside a fleet's preferences, of a job's own preference and of having no untolerated soft taint.
@@ -43,7 +43,7 @@ impl<'a> Candidate<'a> {
         self.filter(shape)?;
         // A refusal that free capacity would not cure says more than the worker being full.
         let offers = &self.worker.offers;
-        offers.check(shape, false).or_else(|it| if it.is_crowding() { Ok(None) } else { Err(it) })?;
+        offers.check(shape, false).or_else(|it| if it.is_contention() { Ok(None) } else { Err(it) })?;
         let fit = self.worker.predict_fit(shape)?;
         Ok((self.score(shape, &fit, offers.check(shape, fit.trial)?), fit))
     }
@@ -56,7 +56,7 @@ impl<'a> Candidate<'a> {
     /// Returns the worker as a target that is sure to fit once others have left, and as a target for a trial offer.
     pub fn as_targets(&self, shape: &Shape) -> [Option<(Score, TargetCluster)>; 2] {
         let Ok(fit) = self.fit_unless_full(shape) else { return [None, None] };
-        let is_visible = self.worker.spec().insight.visible().is_some();
+        let is_visible = self.worker.spec().quota_view.visible().is_some();
         [false, true].map(|trial| {
             (is_visible || trial == fit.trial).then_some(())?;
             let score = self.score(shape, &fit, self.worker.offers.check(shape, trial).ok()?);
@@ -65,22 +65,24 @@ impl<'a> Candidate<'a> {
     }
 
     /// Returns the placement on a target. The nodes and the offer limit were checked when the target was chosen.
-    pub fn placement_at_target(&self, shape: &Shape, target: &TargetCluster) -> Option<Place> {
+    pub fn placement_at_target(&self, shape: &Shape, target: &TargetCluster) -> Option<Placement> {
         self.policy_rejection(shape).is_none().then_some(())?;
         let fit = self.worker.predict_fit(shape).ok()?;
         (target.trial || !fit.trial).then(|| self.placement(shape, fit))
     }
 
-    pub fn placement(&self, shape: &Shape, fit: PredictedFit) -> Place {
-        let spread_group = shape.constraints().spread.as_ref().map(|spread| spread.family.clone());
+    pub fn placement(&self, shape: &Shape, fit: PredictedFit) -> Placement {
+        let spread_group = shape.constraints().spread.as_ref().map(|spread| spread.group.clone());
         let (cluster, amounts) = (Some(self.member.name.clone()), fit.amounts());
-        Place { cluster, berths: amounts, trial: fit.trial, family: spread_group, seatings: Vec::new() }
+        Placement { cluster, amounts, trial: fit.trial, spread_group, topology_assignments: Vec::new() }
     }
 
     fn fit_unless_full(&self, shape: &Shape) -> Result<PredictedFit<'a>, Unavailable> {
         self.filter(shape)?;
         match self.worker.predict_fit(shape) {
-            Err(Unavailable::NoFlavor(_, Misfit::Short { .. })) => Ok(PredictedFit::unknown(false)),
+            Err(Unavailable::NoFlavor(_, NoFitReason::Insufficient { .. })) => {
+                Ok(PredictedFit::unknown(false))
+            }
             other => other,
         }
     }
@@ -98,8 +100,8 @@ impl<'a> Candidate<'a> {
         let failed_key =
             |all: &[Requirement]| Some(all.iter().find(|test| !test.matches(&spec.labels))?.key.clone());
         let is_untolerated = |taint: &&Taint| !taint.is_tolerated_by(&constraints.tolerations);
-        let is_unsupported = |kind: &_| spec.unserved.contains(kind);
-        let outage = || spec.outages.iter().find(|it| it.concerns(namespace, shape.kind.as_ref()));
+        let is_unsupported = |kind: &_| spec.unsupported_kinds.contains(kind);
+        let outage = || spec.outages.iter().find(|it| it.affects(namespace, shape.kind.as_ref()));
         let outage = || Some(outage()?.reason.clone());
         (failed_key(&self.fleet.selector).map(NotInFleet))
             .or_else(|| failed_key(&constraints.selector).map(NotSelected))
@@ -108,24 +110,24 @@ impl<'a> Candidate<'a> {
             .or_else(|| (!spec.connected).then_some(Disconnected))
             .or_else(|| (self.fleet.fenced && !spec.fences).then_some(CannotFence))
             .or_else(|| constraints.avoided.contains(name).then_some(Avoided))
-            .or_else(|| shape.kind.clone().filter(is_unsupported).map(Unserved))
+            .or_else(|| shape.kind.clone().filter(is_unsupported).map(UnsupportedKind))
             .or_else(|| (!spec.namespaces.as_ref()?.contains(namespace)).then_some(NoNamespace))
-            .or_else(|| outage().map(|reason| Barred(Bar { reason, is_passing: true })))
-            .or_else(|| constraints.awaits_verdicts.then_some(AwaitsVerdicts))
-            .or_else(|| lookup(&constraints.bars, name).cloned().map(Barred))
-            .or_else(|| self.reached_max_replicas(constraints.spread.as_ref()?).map(HasItsPortion))
+            .or_else(|| outage().map(|reason| Rejected(FilterRejection { reason, is_transient: true })))
+            .or_else(|| constraints.prefilter_pending.then_some(PrefilterPending))
+            .or_else(|| lookup(&constraints.rejections, name).cloned().map(Rejected))
+            .or_else(|| self.reached_max_replicas(constraints.spread.as_ref()?).map(AtMaxReplicas))
     }
 
     fn reached_max_replicas(&self, spread: &Spread) -> Option<u32> {
-        spread.portion(&self.member.name).max.filter(|max| self.worker.replicas(&spread.family) >= *max)
+        spread.share(&self.member.name).max.filter(|max| self.worker.replicas(&spread.group) >= *max)
     }
 
     fn score(&self, shape: &Shape, fit: &PredictedFit, refusal: Option<&(Refusal, Instant)>) -> Score {
-        let fill_order = |spread: &Spread| {
-            spread.portion(&self.member.name).lateness(self.worker.replicas(&spread.family))
-        };
+        let fill_order =
+            |spread: &Spread| spread.share(&self.member.name).fill_order(self.worker.replicas(&spread.group));
         Score {
-            is_unhealthy: self.worker.spec().silent || refusal.is_some_and(|(refusal, _)| !refusal.full),
+            is_unhealthy: self.worker.spec().unresponsive
+                || refusal.is_some_and(|(refusal, _)| !refusal.full),
             spread_order: shape.constraints().spread.as_ref().map_or(0, fill_order),
             weighted_sum: Reverse(self.weighted_sum(shape, fit.free_fraction).into()),
             trial: fit.trial,
@@ -136,7 +138,7 @@ impl<'a> Candidate<'a> {
 
     /// Sums the weighted scores. A worker that is not known to have capacity scores nothing for how full it is.
     fn weighted_sum(&self, shape: &Shape, free_fraction: Option<f64>) -> f64 {
-        let Weights { most_free, pack_tightly, preferred_order, affinity } = self.fleet.weights;
+        let ScoreWeights { most_free, pack_tightly, preferred_order, affinity } = self.fleet.weights;
         let last = self.fleet.members.len().saturating_sub(1).max(1);
         let scores = [
             (most_free, free_fraction.unwrap_or(0.0)),

@@ -3,9 +3,9 @@
 use super::Workers;
 use super::candidate::{Candidate, Score};
 use crate::capacity::{PlacementRequest, TargetCluster};
-use crate::{FleetSpec, Place, Shape, Unavailable, Why};
+use crate::{FleetSpec, PendingReason, Placement, Shape, Unavailable};
 
-type Found = Result<Place, Why>;
+type Found = Result<Placement, PendingReason>;
 
 pub trait Dispatcher {
     fn find(&self, workers: &Workers, fleet: &FleetSpec, request: PlacementRequest) -> Found;
@@ -22,7 +22,7 @@ pub trait Dispatcher {
 }
 
 pub fn dispatcher(fleet: &FleetSpec) -> &'static dyn Dispatcher {
-    if fleet.by_bidding { &FirstToAdmit } else { &BestScore }
+    if fleet.first_to_admit { &FirstToAdmit } else { &BestScore }
 }
 
 /// The engine chooses the worker, in the same decision as the quota.
@@ -40,7 +40,7 @@ impl Dispatcher for BestScore {
         };
         let candidate = workers.candidates(fleet).find(|candidate| candidate.member.name == target.cluster);
         let placement = candidate.and_then(|candidate| candidate.placement_at_target(shape, target));
-        placement.ok_or(Why::NoWorker(Vec::new()))
+        placement.ok_or(PendingReason::NoWorker(Vec::new()))
     }
 
     fn unavailability(&self, candidate: &Candidate, shape: &Shape) -> Option<Unavailable> {
@@ -62,7 +62,7 @@ impl Dispatcher for BestScore {
 impl Dispatcher for FirstToAdmit {
     fn find(&self, workers: &Workers, fleet: &FleetSpec, request: PlacementRequest) -> Found {
         select(workers.candidates(fleet), |candidate| Ok((candidate.eligibility(request.shape)?, ())))?;
-        Ok(Place::default())
+        Ok(Placement::default())
     }
 
     fn unavailability(&self, candidate: &Candidate, shape: &Shape) -> Option<Unavailable> {
@@ -78,7 +78,7 @@ impl Dispatcher for FirstToAdmit {
 fn select<'a, T>(
     candidates: impl Iterator<Item = Candidate<'a>>,
     evaluate: impl Fn(&Candidate<'a>) -> Result<(Score, T), Unavailable>,
-) -> Result<(Candidate<'a>, T), Why> {
+) -> Result<(Candidate<'a>, T), PendingReason> {
     let (mut best, mut unavailable) = (None::<(Score, _)>, Vec::new());
     for candidate in candidates {
         match evaluate(&candidate) {
@@ -87,5 +87,5 @@ fn select<'a, T>(
             Err(reason) => unavailable.push((candidate.member.name.clone(), reason)),
         }
     }
-    best.map(|(_, best)| best).ok_or(Why::NoWorker(unavailable))
+    best.map(|(_, best)| best).ok_or(PendingReason::NoWorker(unavailable))
 }

@@ -14,7 +14,7 @@ use self::candidate::Candidate;
 pub use self::dispatch::dispatcher;
 use self::worker::Worker;
 use super::{PlacementRequest, Provider, TargetCluster};
-use crate::{FleetSpec, Instant, Name, Place, Shape, Why};
+use crate::{FleetSpec, Instant, Name, PendingReason, Placement, Shape};
 
 #[derive(Clone, Default)]
 pub struct Workers {
@@ -63,8 +63,8 @@ impl Workers {
 }
 
 impl Provider for Workers {
-    fn find(&self, request: PlacementRequest) -> Result<Place, Why> {
-        let Some(fleet) = &request.queue.fleet else { return Ok(Place::default()) };
+    fn find(&self, request: PlacementRequest) -> Result<Placement, PendingReason> {
+        let Some(fleet) = &request.queue.fleet else { return Ok(Placement::default()) };
         dispatcher(fleet).find(self, fleet, request)
     }
 

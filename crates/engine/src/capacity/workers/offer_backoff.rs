@@ -69,7 +69,7 @@ impl OfferBackoff {
     pub fn check(&self, shape: &Shape, trial: bool) -> Result<Option<&(Refusal, Instant)>, Unavailable> {
         match self.limit(shape, trial) {
             Some(OfferLimit { offers_left: ..=0, refusal, .. }) => {
-                Err(refusal.clone().map_or(Unavailable::OnTrial, |(last, _)| Unavailable::Refused(last)))
+                Err(refusal.clone().map_or(Unavailable::TrialPending, |(last, _)| Unavailable::Refused(last)))
             }
             limit => Ok(limit.and_then(|limit| limit.refusal.as_ref())),
         }

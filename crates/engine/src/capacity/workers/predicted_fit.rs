@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::usage::{QueueUsage, Used};
 use crate::{
-    Amount, Berth, Berths, FlavorQuota, FlavorSpec, Misfit, Name, PODS, PodSet, Preempts, QueueSpec, Quota,
-    ResourceGroup, Shape, Unavailable, bounded, lookup, to_f64,
+    Amount, CapacityAmounts, CapacityKey, FlavorQuota, FlavorSpec, Name, NoFitReason, PODS, PodSet, Preempts,
+    QueueSpec, Quota, ResourceGroup, Shape, Unavailable, bounded, lookup, to_f64,
 };
 
 /// Every choice evaluates every worker, so the usual few resources are kept off the heap.
@@ -35,8 +35,9 @@ impl PredictedFit<'_> {
         Self { trial: true, free_fraction: None, ..self }
     }
 
-    pub fn amounts(&self) -> Berths {
-        let entry = |need: &Need| Some((Berth::new(self.pool?, need.flavor, need.resource), need.amount));
+    pub fn amounts(&self) -> CapacityAmounts {
+        let entry =
+            |need: &Need| Some((CapacityKey::new(self.pool?, need.flavor, need.resource), need.amount));
         self.needs.iter().filter_map(entry).collect()
     }
 }
@@ -94,7 +95,7 @@ impl<'a> WorkerQueue<'a> {
         scarce
     }
 
-    pub fn has_free(&self, Berth { flavor, resource, .. }: &Berth, needed: Amount) -> bool {
+    pub fn has_free(&self, CapacityKey { flavor, resource, .. }: &CapacityKey, needed: Amount) -> bool {
         let used = self.used.and_then(|used| used.get(flavor)?.get(resource)).map_or(0, Used::total);
         self.spec.quota(flavor, resource).is_some_and(|quota| bounded(needed) + used <= quota.nominal)
     }
@@ -136,14 +137,15 @@ impl<'a> WorkerQueue<'a> {
     ) -> Result<Few<Need<'a>>, Unavailable> {
         let is_implied =
             || self.spec.flavors().filter_map(|it| self.flavors.get(it)).all(|it| it.topology.is_some());
-        let (mut possible, mut closest) = (None, None::<(Name, Misfit)>);
+        let (mut possible, mut closest) = (None, None::<(Name, NoFitReason)>);
         for flavor in group.flavors.iter().filter(|_| !requests.is_empty()) {
             let needs = self.needs(group, flavor, requests, earlier);
             let mismatch = self.flavors.get(&flavor.flavor).and_then(|spec| {
                 spec.node_mismatch(pod_set)
                     .or_else(|| spec.topology_mismatch(pod_set, &group.resources, is_implied))
             });
-            let worst = || needs.iter().filter_map(|need| self.no_fit(need)).min_by_key(Misfit::nearness);
+            let worst =
+                || needs.iter().filter_map(|need| self.no_fit(need)).min_by_key(NoFitReason::nearness);
             match mismatch.or_else(worst) {
                 None if needs.iter().all(Need::is_free) => return Ok(needs),
                 None => possible = possible.or(Some(needs)),
@@ -180,7 +182,7 @@ impl<'a> WorkerQueue<'a> {
     }
 
     /// Returns a reason if neither borrowing nor preempting could meet a need.
-    fn no_fit(&self, need @ Need { resource, amount, used, quota, .. }: &Need) -> Option<Misfit> {
+    fn no_fit(&self, need @ Need { resource, amount, used, quota, .. }: &Need) -> Option<NoFitReason> {
         if need.is_free() && need.used() >= 0 {
             return None;
         }
@@ -188,8 +190,8 @@ impl<'a> WorkerQueue<'a> {
         let borrowable = if is_open && self.spec.cohort.is_some() { quota.borrowing_limit? } else { 0 };
         let max = bounded(quota.nominal) + bounded(borrowable);
         let may_preempt = is_open && self.spec.preemption.within_queue != Preempts::Never;
-        let insufficient = || Misfit::insufficient(resource, *amount, (max - need.used()).max(0));
-        Misfit::too_large(resource, *amount, max).or_else(|| insufficient().filter(|_| !may_preempt))
+        let insufficient = || NoFitReason::insufficient(resource, *amount, (max - need.used()).max(0));
+        NoFitReason::too_large(resource, *amount, max).or_else(|| insufficient().filter(|_| !may_preempt))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Amount, Berth, Berths, Name};
+use crate::{Amount, CapacityAmounts, CapacityKey, Name};
 
 /// The usage of one ClusterQueue, by flavor and then by resource.
 pub type QueueUsage = BTreeMap<Name, BTreeMap<Name, Used>>;
@@ -34,8 +34,8 @@ impl WorkerUsage {
         self.0.get(name)
     }
 
-    pub fn change(&mut self, key: &Berth, change: impl FnOnce(&mut Used)) {
-        let Berth { pool, flavor, resource } = key;
+    pub fn change(&mut self, key: &CapacityKey, change: impl FnOnce(&mut Used)) {
+        let CapacityKey { pool, flavor, resource } = key;
         let in_queue = self.0.entry(pool.clone()).or_default();
         let in_flavor = in_queue.entry(flavor.clone()).or_default();
         let used = in_flavor.entry(resource.clone()).or_default();
@@ -49,20 +49,21 @@ impl WorkerUsage {
         }
     }
 
-    pub fn ours(&self) -> Berths {
+    pub fn ours(&self) -> CapacityAmounts {
         self.amounts(|used| used.ours)
     }
 
-    pub fn external(&self) -> Berths {
+    pub fn external(&self) -> CapacityAmounts {
         self.amounts(|used| used.external)
     }
 
-    fn amounts(&self, part: fn(&Used) -> Amount) -> Berths {
-        let mut amounts = Berths::new();
+    fn amounts(&self, part: fn(&Used) -> Amount) -> CapacityAmounts {
+        let mut amounts = CapacityAmounts::new();
         for (pool, in_queue) in &self.0 {
             for (flavor, in_flavor) in in_queue {
                 let entries = in_flavor.iter().filter(|(_, used)| part(used) != 0);
-                amounts.extend(entries.map(|(name, used)| (Berth::new(pool, flavor, name), part(used))));
+                amounts
+                    .extend(entries.map(|(name, used)| (CapacityKey::new(pool, flavor, name), part(used))));
             }
         }
         amounts

@@ -12,8 +12,8 @@ use crate::capacity::tas::Nodes;
 use crate::workload::pod_count;
 use crate::workloads::Footprint;
 use crate::{
-    Amount, Berths, ClusterSpec, FlavorSpec, HOSTNAME, Insight, Misfit, Name, PodSet, Shape, Taint,
-    Unavailable, WorkerQueues, bounded,
+    Amount, CapacityAmounts, ClusterSpec, FlavorSpec, HOSTNAME, Name, NoFitReason, PodSet, Shape, Taint,
+    Unavailable, WorkerQueues, WorkerQuotaView, bounded,
 };
 
 const MAX_CACHED_NODE_CHECKS: usize = 10_000;
@@ -55,7 +55,7 @@ impl Worker {
     pub fn set_spec(&mut self, spec: ClusterSpec) -> bool {
         self.offers.retain(|shape| {
             let [old, new] =
-                [&self.spec, &spec].map(|spec| spec.insight.visible()?.cluster_queue(&shape.local_queue));
+                [&self.spec, &spec].map(|spec| spec.quota_view.visible()?.cluster_queue(&shape.local_queue));
             self.spec.connected == spec.connected && old == new
         });
         self.node_checks.get_mut().clear();
@@ -64,7 +64,7 @@ impl Worker {
     }
 
     /// Stores what workloads other than ours use, and returns whether that has changed.
-    pub fn set_external_usage(&mut self, mut new: Berths) -> bool {
+    pub fn set_external_usage(&mut self, mut new: CapacityAmounts) -> bool {
         new.values_mut().for_each(|amount| *amount = bounded(*amount));
         new.retain(|_, amount| *amount > 0);
         let old = self.usage.external();
@@ -79,10 +79,10 @@ impl Worker {
 
     pub fn count(&mut self, Footprint { placement, pod_sets, .. }: &Footprint, sign: Amount) {
         self.pods = self.pods.saturating_add_signed(sign as i64 * pod_count(pod_sets) as i64);
-        for (key, amount) in &placement.berths {
+        for (key, amount) in &placement.amounts {
             self.usage.change(key, |used| used.ours += sign * bounded(*amount));
         }
-        if let Some(group) = &placement.family {
+        if let Some(group) = &placement.spread_group {
             match self.replicas(group).saturating_add_signed(sign as i32) {
                 0 => self.replicas.remove(group),
                 count => self.replicas.insert(group.clone(), count),
@@ -90,36 +90,36 @@ impl Worker {
         }
     }
 
-    pub fn set_headroom(&mut self, amounts: &Berths, is_in_force: bool) {
+    pub fn set_headroom(&mut self, amounts: &CapacityAmounts, is_in_force: bool) {
         for (key, amount) in amounts {
             let raised = Some(bounded(*amount));
             self.usage.change(key, |used| used.headroom = used.headroom.max(raised).filter(|_| is_in_force));
         }
     }
 
-    pub fn has_free(&self, amounts: &Berths) -> bool {
+    pub fn has_free(&self, amounts: &CapacityAmounts) -> bool {
         amounts.iter().all(|(key, it)| self.queue(&key.pool).is_none_or(|queue| queue.has_free(key, *it)))
     }
 
     pub fn predict_fit(&self, shape: &Shape) -> Result<PredictedFit<'_>, Unavailable> {
         let Some(queue) = self.queue_for(shape)? else {
-            return Ok(PredictedFit::unknown(self.spec.insight == Insight::Hidden));
+            return Ok(PredictedFit::unknown(self.spec.quota_view == WorkerQuotaView::Hidden));
         };
         let fit = queue.predict_fit(shape)?;
-        Ok(if self.spec.silent { fit.into_trial() } else { fit })
+        Ok(if self.spec.unresponsive { fit.into_trial() } else { fit })
     }
 
     /// Returns the worker's ClusterQueue for a shape, or `Ok(None)` if the worker's queues are not visible.
     pub fn queue_for(&self, shape: &Shape) -> Result<Option<WorkerQueue<'_>>, Unavailable> {
-        let Some(visible) = self.spec.insight.visible() else { return Ok(None) };
-        let remote = visible.entrance(&shape.local_queue);
+        let Some(visible) = self.spec.quota_view.visible() else { return Ok(None) };
+        let remote = visible.remote_queue(&shape.local_queue);
         let route = visible.routes.get(remote).ok_or_else(|| Unavailable::NoQueue(remote.name.clone()))?;
         let queue = route.as_ref().and_then(|name| self.queue(name));
         queue.map(Some).ok_or_else(|| Unavailable::QueueInactive(remote.name.clone()))
     }
 
     fn queue(&self, name: &str) -> Option<WorkerQueue<'_>> {
-        let WorkerQueues { queues, flavors, .. } = self.spec.insight.visible()?;
+        let WorkerQueues { queues, flavors, .. } = self.spec.quota_view.visible()?;
         let (name, spec) = queues.get_key_value(name)?;
         Some(WorkerQueue { name, spec, flavors, used: self.usage.in_queue(name) })
     }
@@ -157,16 +157,16 @@ impl Worker {
     /// Returns a reason if every flavor with a topology would be too small for a pod set, even when idle. The worker
     /// makes the topology assignment itself, because only the worker knows what is free.
     fn lacks_domain(&self, queue: &WorkerQueue, shape: &Shape, pod_set: &PodSet) -> Option<Unavailable> {
-        let (visible, request) = (self.spec.insight.visible()?, pod_set.closeness.as_ref()?);
+        let (visible, request) = (self.spec.quota_view.visible()?, pod_set.topology_request.as_ref()?);
         let is_in_group = |other: &&PodSet| other.name == pod_set.name || other.is_grouped_with(pod_set);
         let group: Vec<_> = shape.pod_sets.iter().filter(is_in_group).collect();
-        let mut closest = None::<(&Name, Misfit)>;
+        let mut closest = None::<(&Name, NoFitReason)>;
         for name in queue.spec.flavors() {
             let flavor = visible.flavors.get(name).filter(|flavor| flavor.node_mismatch(pod_set).is_none());
             let Some(topology) = flavor.and_then(|flavor| flavor.topology.as_ref()) else { continue };
             let no_fit = || self.topology.get_or_init(|| self.arrange_nodes(visible)).no_fit(name, &group);
-            let mismatch = request.mismatch(visible.topologies.get(topology)?).map(Misfit::Mismatch);
-            let reason = mismatch.or_else(|| Some(Misfit::Cramped(no_fit()?.into())))?;
+            let mismatch = request.mismatch(visible.topologies.get(topology)?).map(NoFitReason::Mismatch);
+            let reason = mismatch.or_else(|| Some(NoFitReason::Topology(no_fit()?.into())))?;
             if closest.as_ref().is_none_or(|(_, closest)| reason.nearness() > closest.nearness()) {
                 closest = Some((name, reason));
             }

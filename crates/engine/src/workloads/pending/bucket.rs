@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{AfsUsage, Head, Rank};
-use crate::{Instant, Name, Shape, Why};
+use crate::{Instant, Name, PendingReason, Shape};
 
 pub struct Bucket {
     pub shape: Arc<Shape>,
@@ -20,13 +20,13 @@ pub struct Bucket {
     resume_at: Option<(Instant, Name)>,
     /// No member has a shorter time limit than this.
     min_limit: i64,
-    pub reason: Option<Why>,
+    pub reason: Option<PendingReason>,
     /// The configuration has changed since the reason was found.
     pub is_reason_stale: bool,
 }
 
 impl Bucket {
-    pub fn new(shape: Arc<Shape>, route: Result<Name, Why>, afs_usage: AfsUsage) -> Self {
+    pub fn new(shape: Arc<Shape>, route: Result<Name, PendingReason>, afs_usage: AfsUsage) -> Self {
         let (queue, reason, min_limit) = (route.clone().ok(), route.err(), i64::MAX);
         let (members, passed, resume_at, is_reason_stale) = Default::default();
         Self { shape, members, queue, afs_usage, passed, resume_at, min_limit, reason, is_reason_stale }
@@ -64,7 +64,7 @@ impl Bucket {
     /// Returns whether the reason that was found for the oldest member also applies to a new member. An older workload
     /// may preempt more, and a workload with a time limit may end before a backfill reservation starts.
     pub fn reason_applies_to(&self, queued_at: Instant, workload: &Name, time_limit: Option<i64>) -> bool {
-        let may_backfill = time_limit.is_some() && matches!(self.reason, Some(Why::KeptFor(_)));
+        let may_backfill = time_limit.is_some() && matches!(self.reason, Some(PendingReason::BackfillFor(_)));
         let is_younger =
             self.members.keys().next().is_some_and(|(at, name)| (*at, name) < (queued_at, workload));
         !may_backfill && !self.is_partly_passed() && is_younger

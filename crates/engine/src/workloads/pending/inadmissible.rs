@@ -1,7 +1,7 @@
 //! Marking workloads inadmissible, and requeueing them. Both act on a whole bucket at once.
 
 use super::{BucketId, PendingQueues, Rank};
-use crate::{Name, Shape, Why};
+use crate::{Name, PendingReason, Shape};
 
 /// How many workloads of one shape are passed over one by one, before the whole bucket becomes inadmissible.
 const MAX_PASSED: usize = 64;
@@ -16,14 +16,14 @@ impl PendingQueues {
     }
 
     /// Marks a workload, and all others of its shape, inadmissible.
-    pub fn mark_inadmissible(&mut self, workload: &str, reason: Why) {
+    pub fn mark_inadmissible(&mut self, workload: &str, reason: PendingReason) {
         let Some(&(id, _)) = self.members.get(workload) else { return };
         self.unlink(id);
         self.link(id, false);
         self.set_reason(id, reason);
     }
 
-    pub fn mark_all_inadmissible(&mut self, queue: &str, reason: &Why) {
+    pub fn mark_all_inadmissible(&mut self, queue: &str, reason: &PendingReason) {
         while let Some(head) = self.head(queue) {
             self.mark_inadmissible(head.name(), reason.clone());
         }
@@ -31,7 +31,7 @@ impl PendingQueues {
 
     /// Passes over this head alone. Kueue spends one of the queue's cycles on each workload that it will not even try,
     /// and that decides races with other queues.
-    pub fn pass_over(&mut self, workload: &Name, reason: Why) {
+    pub fn pass_over(&mut self, workload: &Name, reason: PendingReason) {
         let Some(&(id, _)) = self.members.get(workload) else { return };
         if self.buckets[id].passed + 1 >= self.buckets[id].members.len().min(MAX_PASSED) {
             return self.mark_inadmissible(workload, reason);
@@ -45,7 +45,7 @@ impl PendingQueues {
 
     /// Passes on to the next workload of a head's shape whose time limit is at most `max_limit`. If there is no such
     /// workload, the bucket becomes inadmissible.
-    pub fn pass_to_shorter(&mut self, head: &Rank, max_limit: i64, reason: Why) {
+    pub fn pass_to_shorter(&mut self, head: &Rank, max_limit: i64, reason: PendingReason) {
         let Some(&(id, _)) = self.members.get(&head.workload) else { return };
         self.unlink(id);
         let is_found = self.buckets[id].pass_to_shorter(head, max_limit);
@@ -77,14 +77,14 @@ impl PendingQueues {
             return shapes;
         }
         self.requeue_where(queue, |reason| {
-            !matches!(reason, Some(Why::NamespaceNotSelected | Why::WrongQueue { .. }))
+            !matches!(reason, Some(PendingReason::NamespaceNotSelected | PendingReason::WrongQueue { .. }))
         })
     }
 
     /// Requeues the workloads that a backfill reservation blocked, and returns how many shapes they have.
     pub fn requeue_backfill_blocked(&mut self, queue: &str) -> usize {
         self.finish_passing_over();
-        self.requeue_where(queue, |reason| matches!(reason, Some(Why::KeptFor(_))))
+        self.requeue_where(queue, |reason| matches!(reason, Some(PendingReason::BackfillFor(_))))
     }
 
     /// Requeues every workload of a queue whose configuration has changed.
@@ -95,7 +95,7 @@ impl PendingQueues {
         queue.active.values().for_each(|id| self.buckets[*id].is_reason_stale = true);
     }
 
-    fn requeue_where(&mut self, queue: &str, test: impl Fn(Option<&Why>) -> bool) -> usize {
+    fn requeue_where(&mut self, queue: &str, test: impl Fn(Option<&PendingReason>) -> bool) -> usize {
         let Some(queue) = self.queues.get_mut(queue) else { return 0 };
         let before = queue.inadmissible.len();
         let is_requeued = |id: &BucketId| test(self.buckets[*id].reason.as_ref());

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::PendingQueues;
 use crate::config::FlavorGroup;
 use crate::quota::FlavorResource;
-use crate::{Amount, Misfit, Shape, Why};
+use crate::{Amount, NoFitReason, PendingReason, Shape};
 
 /// The smallest request that was turned down in each flavor-resource, and the highest priority of any shape.
 #[derive(PartialEq)]
@@ -76,13 +76,13 @@ impl PendingQueues {
 impl MinShortfall {
     /// Summarises reasons. Gives up on a shape with several pod sets, which may take more than one cycle to turn down.
     fn of<'a>(
-        reasons: impl Iterator<Item = (&'a Shape, Option<&'a Why>)>,
+        reasons: impl Iterator<Item = (&'a Shape, Option<&'a PendingReason>)>,
         group: &FlavorGroup,
         free: Available,
     ) -> Option<Self> {
         let mut shortfall = Self { needed: SmallVec::new(), priority: i32::MIN };
         for (shape, reason) in reasons {
-            let Some(Why::NoFlavor { flavors, restraint: None, .. }) = reason else { return None };
+            let Some(PendingReason::NoFlavor { flavors, preemption: None, .. }) = reason else { return None };
             if shape.pod_sets.len() > 1 || flavors.len() != group.flavors.len() {
                 return None;
             }
@@ -111,19 +111,19 @@ impl Summary {
     }
 }
 
-fn update_free(reason: &mut Why, group: &FlavorGroup, free_now: Available) {
-    let Why::NoFlavor { flavors, .. } = reason else { return };
+fn update_free(reason: &mut PendingReason, group: &FlavorGroup, free_now: Available) {
+    let PendingReason::NoFlavor { flavors, .. } = reason else { return };
     for (index, (_, reason)) in flavors.iter_mut().enumerate() {
         let short = shortage(group, index, reason);
-        if let (Some((fr, _)), Misfit::Short { free, .. }) = (short, reason) {
+        if let (Some((fr, _)), NoFitReason::Insufficient { free, .. }) = (short, reason) {
             *free = free_now(fr);
         }
     }
 }
 
 /// Returns the flavor-resource that was insufficient, and how much was needed. Freed quota cures no other reason.
-fn shortage(group: &FlavorGroup, flavor: usize, reason: &Misfit) -> Option<(FlavorResource, Amount)> {
-    let Misfit::Short { resource, needed, .. } = reason else { return None };
+fn shortage(group: &FlavorGroup, flavor: usize, reason: &NoFitReason) -> Option<(FlavorResource, Amount)> {
+    let NoFitReason::Insufficient { resource, needed, .. } = reason else { return None };
     let column = group.resources.iter().position(|name| name == resource)?;
     Some((*group.flavors.get(flavor)?.columns.get(column)?, *needed))
 }

@@ -22,7 +22,7 @@ use slab::Slab;
 use self::bucket::Bucket;
 pub use self::min_shortfall::MinShortfall;
 use self::min_shortfall::Summary;
-use crate::{Instant, LocalQueueId, Name, Shape, Waiting, Why};
+use crate::{Instant, LocalQueueId, Name, PendingReason, PendingWorkload, Shape};
 
 type BucketId = usize;
 
@@ -75,16 +75,16 @@ struct PendingQueue {
     inadmissible: BTreeMap<(AfsUsage, Rank), BucketId>,
     workload_count: usize,
     /// The head that last blocked the queue, and why that head is pending.
-    blocking_head: Option<(Name, Why)>,
+    blocking_head: Option<(Name, PendingReason)>,
     /// Cleared when any bucket comes, goes or gets a new reason, and when the configuration is edited.
     summary: Option<Summary>,
 }
 
 impl PendingQueues {
     /// Returns whether a workload is pending exactly as described.
-    pub fn contains(&self, workload: &str, pending: &Waiting) -> bool {
+    pub fn contains(&self, workload: &str, pending: &PendingWorkload) -> bool {
         self.get(workload).is_some_and(|Head { rank, shape, time_limit }| {
-            rank.queued_at == pending.since && time_limit == pending.time_limit && *shape == pending.shape
+            rank.queued_at == pending.queued_at && time_limit == pending.time_limit && *shape == pending.shape
         })
     }
 
@@ -98,7 +98,7 @@ impl PendingQueues {
         workload: Name,
         shape: impl Borrow<Shape> + Into<Arc<Shape>>,
         (queued_at, time_limit): (Instant, Option<i64>),
-        route: Result<Name, Why>,
+        route: Result<Name, PendingReason>,
     ) {
         let known = self.by_shape.get(shape.borrow()).copied();
         let id = known.unwrap_or_else(|| self.add_bucket(shape.into(), route));
@@ -113,7 +113,7 @@ impl PendingQueues {
         self.link(id, true);
     }
 
-    fn add_bucket(&mut self, shape: Arc<Shape>, route: Result<Name, Why>) -> BucketId {
+    fn add_bucket(&mut self, shape: Arc<Shape>, route: Result<Name, PendingReason>) -> BucketId {
         let id = self.buckets.insert(Bucket::new(shape.clone(), route, self.afs_usage(&shape.local_queue)));
         self.by_local_queue.entry(shape.local_queue.clone()).or_default().insert(id);
         self.gated.extend(shape.preemption_gated.then_some(id));
@@ -176,7 +176,7 @@ impl PendingQueues {
     }
 
     /// Moves all of a LocalQueue's workloads to the queue that `route` names, to be evaluated afresh.
-    pub fn reroute(&mut self, local_queue: &LocalQueueId, route: &Result<Name, Why>) {
+    pub fn reroute(&mut self, local_queue: &LocalQueueId, route: &Result<Name, PendingReason>) {
         for id in self.by_local_queue.get(local_queue).cloned().unwrap_or_default() {
             self.unlink(id);
             (self.buckets[id].queue, self.buckets[id].is_reason_stale) = (route.clone().ok(), true);

@@ -10,7 +10,7 @@ const OVERLOAD_TRANSIENT_FOR: Duration = Duration::from_secs(20);
 
 /// A write that failed for another reason than a conflict.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct WriteFailure {
     pub object: ObjectRef,
     pub error: ApiError,
     pub is_dry_run: bool,
@@ -23,7 +23,7 @@ pub struct Failure {
     pub failing_for: Duration,
 }
 
-impl Failure {
+impl WriteFailure {
     /// True if the writes have failed for too long to be transient. An overloaded server is given longer.
     pub fn is_persistent(&self) -> bool {
         let threshold = match self.error.class() {

@@ -21,11 +21,11 @@ mod watch_progress;
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-pub use self::failure::Failure;
+pub use self::failure::WriteFailure;
 pub use self::lanes::Lane;
 use self::lanes::Lanes;
 use self::permits::{Flow, Permits};
-pub use self::request::{Request, RequestContext, RequestSort};
+pub use self::request::{Request, RequestContext, RequestType};
 pub use self::retries::LANDING_TIME;
 use self::retries::Retries;
 use self::watch_progress::WatchProgress;
@@ -121,7 +121,11 @@ impl Writer {
     }
 
     /// Queues an object in the lane of the write that `desired` returns for it, if there is such a write.
-    pub fn consider(&mut self, object: ObjectRef, desired: impl Fn(&ObjectRef, &Self) -> Option<Write>) {
+    pub fn schedule_if_needed(
+        &mut self,
+        object: ObjectRef,
+        desired: impl Fn(&ObjectRef, &Self) -> Option<Write>,
+    ) {
         // Only a Workload's write can become more urgent than `Lifecycle`. Without this shortcut, each pod of a group
         // would have its write built again on every change.
         let most_urgent = if object.kind == Kind::WORKLOAD { Lane::Decision } else { Lane::Lifecycle };
@@ -160,7 +164,7 @@ impl Writer {
             match entry {
                 LaneEntry::Event(event) => {
                     let (event, write) = event.into_write();
-                    self.start_request(RequestSort::Write, event, write);
+                    self.start_request(RequestType::Write, event, write);
                 }
                 // An object that has moved to a more urgent lane leaves a stale entry behind.
                 LaneEntry::Object(object) if self.states.get(&object) != Some(&State::Queued(lane)) => {}

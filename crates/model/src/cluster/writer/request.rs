@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::permits::Permit;
-use super::{Failure, Lane, State, Writer};
+use super::{Lane, State, WriteFailure, Writer};
 use crate::cluster::write::Purpose;
 use crate::cluster::{Action, ApiError, ErrorClass, Kind, KubeEvent, Notification, ObjectRef, Write};
 
@@ -29,7 +29,7 @@ pub struct RequestContext {
     pub lane: Lane,
     /// The `resourceVersion` that the object must still have.
     pub based_on: Option<u64>,
-    pub sort: RequestSort,
+    pub request_type: RequestType,
     purpose: Purpose,
     permit: Permit,
     /// The version that the watch had reached when the request was sent.
@@ -40,7 +40,7 @@ pub struct RequestContext {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum RequestSort {
+pub enum RequestType {
     Write,
     DryRun,
     Read,
@@ -50,19 +50,19 @@ impl Writer {
     /// Sends a write. If earlier writes that commit quota got no answer and can no longer land, reads the object instead.
     pub(super) fn send(&mut self, object: ObjectRef, write: Write) {
         tracing::debug!(%object, lane = write.lane.name(), "writing");
-        let mut sort = if write.is_dry_run { RequestSort::DryRun } else { RequestSort::Write };
+        let mut sort = if write.is_dry_run { RequestType::DryRun } else { RequestType::Write };
         if let Some(unanswered) = self.retries.unanswered(&object) {
             if unanswered.based_on != write.based_on {
                 // A newer version has been seen, so no write that was based on the older version can land.
                 self.retries.take_unanswered(&object);
             } else if write.commits_quota && unanswered.expires_at <= self.now.steady {
-                sort = RequestSort::Read;
+                sort = RequestType::Read;
             }
         }
         self.start_request(sort, object, write);
     }
 
-    pub(super) fn start_request(&mut self, sort: RequestSort, object: ObjectRef, write: Write) {
+    pub(super) fn start_request(&mut self, sort: RequestType, object: ObjectRef, write: Write) {
         let purpose = write.purpose();
         let Write { lane, based_on, events, removes, action, stored_as, commits_quota, .. } = write;
         let permit = self.permits.acquire(lane, self.flow_of(&object), self.now.steady);
@@ -72,13 +72,13 @@ impl Writer {
             self.states.insert(object.clone(), State::InFlight);
         }
         self.outbox.push(Request {
-            action: if sort == RequestSort::Read { Action::Read } else { action },
+            action: if sort == RequestType::Read { Action::Read } else { action },
             target: stored_as.unwrap_or_else(|| object.clone()),
             context: RequestContext {
                 object,
                 lane,
                 based_on,
-                sort,
+                request_type: sort,
                 purpose,
                 permit,
                 watch_version,
@@ -97,7 +97,7 @@ impl Writer {
     ) -> Option<Notification> {
         let retry_after = result.as_ref().err().and_then(ApiError::retry_after);
         self.permits.release(sent.permit, retry_after, self.now.steady);
-        match (sent.sort, result) {
+        match (sent.request_type, result) {
             _ if sent.object.kind == Kind::EVENT => None,
             (_, Err(error)) if sent.based_on.is_some() && error.is_conflict() => {
                 let backoff = self.retries.record_conflict(&sent.object);
@@ -105,13 +105,13 @@ impl Writer {
                 None
             }
             (_, Err(error)) => Some(Notification::Failed(self.fail(sent, error))),
-            (RequestSort::Write, Ok(version)) => self.succeed(sent, version),
-            (RequestSort::DryRun, Ok(_)) => {
+            (RequestType::Write, Ok(version)) => self.succeed(sent, version),
+            (RequestType::DryRun, Ok(_)) => {
                 self.retries.record_success(&sent.object, sent.purpose);
                 self.release(sent.object.clone());
                 Some(Notification::DryRunPassed(sent.object))
             }
-            (RequestSort::Read, Ok(version)) => {
+            (RequestType::Read, Ok(version)) => {
                 let unanswered = self.retries.take_unanswered(&sent.object);
                 if sent.based_on != Some(version) {
                     self.pause_after_success(sent.object, sent.lane, Some(version));
@@ -140,12 +140,13 @@ impl Writer {
         version.filter(|version| !removes && *version <= watch_version).map(|_| Notification::Rewound)
     }
 
-    fn fail(&mut self, sent: RequestContext, error: ApiError) -> Failure {
-        let RequestContext { object, based_on, sort, purpose, permit, commits_quota, .. } = sent;
+    fn fail(&mut self, sent: RequestContext, error: ApiError) -> WriteFailure {
+        let RequestContext { object, based_on, request_type: sort, purpose, permit, commits_quota, .. } =
+            sent;
         let now = self.now.steady;
         let streak = self.retries.record_failure(&object, purpose, &error, permit.acquired_at, now);
         let may_have_landed = error.class() == ErrorClass::MayHaveLanded;
-        if sort == RequestSort::Write && may_have_landed {
+        if sort == RequestType::Write && may_have_landed {
             self.retries.record_unanswered(&object, based_on, &error, now);
         }
         let unanswered = self.retries.unanswered(&object);
@@ -157,9 +158,17 @@ impl Writer {
             Some(_) => self.pause(object.clone(), streak.retry_at - now, None),
             None => self.release(object.clone()),
         }
-        let is_dry_run = sort == RequestSort::DryRun;
+        let is_dry_run = sort == RequestType::DryRun;
         let failing_for = now.saturating_duration_since(streak.since);
-        Failure { object, error, is_dry_run, commits_quota, in_doubt, failures: streak.failures, failing_for }
+        WriteFailure {
+            object,
+            error,
+            is_dry_run,
+            commits_quota,
+            in_doubt,
+            failures: streak.failures,
+            failing_for,
+        }
     }
 
     fn pause_after_success(&mut self, object: ObjectRef, lane: Lane, version: Option<u64>) {

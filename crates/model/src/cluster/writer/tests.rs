@@ -49,7 +49,7 @@ impl Harness {
         let end = self.now.steady + length;
         while self.now.steady <= end {
             enqueued.extend(self.writer.take_released(self.now));
-            enqueued.drain(..).for_each(|object| self.writer.consider(object, desired));
+            enqueued.drain(..).for_each(|object| self.writer.schedule_if_needed(object, desired));
             self.writer.flush(desired);
             let requests = self.writer.take_requests();
             if requests.is_empty() {
@@ -116,7 +116,7 @@ fn a_new_version_below_what_the_watch_has_shown_means_that_the_store_went_back()
     for (stored_as, is_rewound) in [(101, false), (99, true)] {
         let mut harness = Harness::new();
         harness.writer.observe_version(Kind::JOB, None, 100);
-        harness.writer.consider(job("a"), always_edit);
+        harness.writer.schedule_if_needed(job("a"), always_edit);
         harness.writer.flush(always_edit);
         let Request { context, .. } = harness.writer.take_requests().remove(0);
         assert_eq!(

@@ -11,8 +11,8 @@ use roadstead_api::meta::{ACTIVE, Condition};
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_controller::jobs::{Job, Jobs, KindRef, exempt_namespaces};
 use roadstead_controller::topology::NodeUsage;
-use roadstead_controller::workloads::{Record, Reports, Workload};
-use roadstead_engine::{CheckSpec, ClusterSpec, Event, Insight};
+use roadstead_controller::workloads::{Reports, Workload, WorkloadRecord};
+use roadstead_engine::{CheckSpec, ClusterSpec, Event, WorkerQuotaView};
 use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Stored, WorkQueue};
 use roadstead_model::documents::Origin;
 use roadstead_model::fleet;
@@ -43,7 +43,7 @@ pub struct Inventory {
 }
 
 pub struct Entry {
-    pub record: Record,
+    pub record: WorkloadRecord,
     pub reports: Reports,
     /// Orders the objects without a creation time, which all count as created now. It is 0 for the others.
     pub position: i64,
@@ -110,7 +110,7 @@ impl Inventory {
             }
             match loader.add(object.kind, manifest, position) {
                 Ok(events) => events.into_iter().map(|event| loader.assume_active(event)).for_each(&mut emit),
-                Err(problem) => loader.problems.errors.push(origin.about("", problem)),
+                Err(problem) => loader.problems.errors.push(origin.message("", problem)),
             }
         }
         loader.node_usage.events().into_iter().chain(loader.implied_events()).for_each(emit);
@@ -142,12 +142,12 @@ impl Loader {
         let unused = &mut WorkQueue::default();
         match kind {
             Kind::WORKLOAD => self.listed_workloads.push((position, object.into_stored()?)),
-            Kind::NODE => self.node_usage.observe_node(Change::Put(object.into()), unused)?,
+            Kind::NODE => self.node_usage.observe_node(Change::Applied(object.into()), unused)?,
             Kind::POD_ON_NODE => self.node_usage.observe_pod(&object.meta.key, Some(&object), unused)?,
             Kind::MULTIKUEUE_CLUSTER => self.workers.extend([worker(object)?]),
             _ if is_job(kind) => self.add_job(kind, object, origin, position)?,
             _ if self.jobs.watches(kind) => self.observe_for_jobs(kind, object)?,
-            _ => return self.inventory.cache.observe(kind, Change::Put(object.into()), unused),
+            _ => return self.inventory.cache.observe(kind, Change::Applied(object.into()), unused),
         }
         Ok(Vec::new())
     }
@@ -189,16 +189,16 @@ impl Loader {
                 (Some(policy), Some(fleet)) => fleet::policy_warning(&policy.spec, &fleet.spec, labels),
                 _ => Some(fleet::no_such_fleet(key.name())),
             };
-            self.problems.warnings.extend(problem.map(|warning| origin.about("", warning.message)));
+            self.problems.warnings.extend(problem.map(|warning| origin.message("", warning.message)));
         }
     }
 
     fn skip(&mut self, origin: &Origin, reason: &str) {
-        self.problems.warnings.push(origin.about("", format!("skipped: {reason}")));
+        self.problems.warnings.push(origin.message("", format!("skipped: {reason}")));
     }
 
     fn observe_for_jobs(&mut self, kind: Kind, object: Object) -> Result<(), String> {
-        self.jobs.observe(kind, Change::Put(object.into()), &mut WorkQueue::default())
+        self.jobs.observe(kind, Change::Applied(object.into()), &mut WorkQueue::default())
     }
 
     /// Treats an AdmissionCheck without an `Active` condition as active.
@@ -206,7 +206,7 @@ impl Loader {
         let Event::Check(name, Some(spec)) = event else { return event };
         let condition =
             self.inventory.cache.checks.get(&*name).and_then(|check| check.status.conditions.get(ACTIVE));
-        Event::Check(name, Some(CheckSpec { active: condition.is_none_or(Condition::holds), ..spec }))
+        Event::Check(name, Some(CheckSpec { active: condition.is_none_or(Condition::is_true), ..spec }))
     }
 
     /// Returns events for what need not be listed: namespaces, and workers, which are connected unless listed as not.
@@ -227,21 +227,21 @@ impl Loader {
         if let Some(live) = self.live_workers.get(name) {
             let ClusterSpec { labels, cordoned, namespaces, .. } = spec;
             spec = ClusterSpec { labels, cordoned, namespaces, ..live.spec.clone() };
-            external_usage = live.others.clone();
+            external_usage = live.external_usage.clone();
         }
-        let spec = fleet::with_aliases(spec, self.inventory.cache.aliases_on(name));
-        [Event::Cluster(name.into(), Some(spec)), Event::Others(name.into(), external_usage)]
+        let spec = fleet::with_aliases(spec, self.inventory.cache.remote_queues_on(name));
+        [Event::Cluster(name.into(), Some(spec)), Event::ExternalUsage(name.into(), external_usage)]
     }
 }
 
 fn worker(object: Object) -> Result<(Key, ClusterSpec), String> {
     let Stored::<IgnoredAny, ActiveStatus> { meta, status, .. } = object.into_stored()?;
     let spec =
-        assume_unlimited(fleet::cluster(&meta), status.conditions.get(ACTIVE).is_none_or(Condition::holds));
+        assume_unlimited(fleet::cluster(&meta), status.conditions.get(ACTIVE).is_none_or(Condition::is_true));
     Ok((meta.key, spec))
 }
 
 /// Gives a worker unlimited capacity, because its own queues and nodes are not among the manager's manifests.
 fn assume_unlimited(worker: ClusterSpec, connected: bool) -> ClusterSpec {
-    ClusterSpec { connected, fences: true, insight: Insight::Assumed, ..worker }
+    ClusterSpec { connected, fences: true, quota_view: WorkerQuotaView::Unlimited, ..worker }
 }

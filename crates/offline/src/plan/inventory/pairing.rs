@@ -9,7 +9,7 @@ use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::validation::FieldErrors;
 use roadstead_controller::conditions::condition;
 use roadstead_controller::jobs::{Job, Jobs, webhook};
-use roadstead_controller::workloads::{JobReport, Progress, Record, Reports, Workload};
+use roadstead_controller::workloads::{JobProgress, JobReport, Reports, Workload, WorkloadRecord};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Meta, Owner, Stored};
 use roadstead_model::documents::Origin;
@@ -49,7 +49,8 @@ impl Loader {
         for (position, mut workload) in listed_workloads {
             let job = jobs.referring_to(&workload.meta.key).last();
             let job = job.and_then(|job| Some((job, &origins.get(&job.object())?.1)));
-            workload.spec.priority = jobs.priorities.other_value(&workload).or(workload.spec.priority);
+            workload.spec.priority =
+                jobs.priorities.pending_class_value(&workload).or(workload.spec.priority);
             if let Some((job, origin)) = job {
                 pairing.apply_job_edits(job, origin, &mut workload);
             }
@@ -68,7 +69,7 @@ impl Pairing<'_> {
         if job.is_prebuilt() || job.ended.is_some() {
             return;
         }
-        if job.is_relabelled(workload) {
+        if job.has_new_priority_class(workload) {
             workload.spec.priority_class_ref = desired.priority_class_ref;
             workload.spec.priority = desired.priority;
         }
@@ -76,7 +77,7 @@ impl Pairing<'_> {
             (workload.spec.queue_name, workload.spec.pod_sets) = (desired.queue_name, desired.pod_sets);
         } else if !job.has_podset_info() && !job.matches(workload, &self.inventory.cache.effective_requests) {
             let problem = "it differs from its Workload, which has quota and is planned as it is";
-            self.problems.warnings.push(origin.about("", problem));
+            self.problems.warnings.push(origin.message("", problem));
         }
     }
 
@@ -91,7 +92,7 @@ impl Pairing<'_> {
             self.run_webhook(job, origin);
         } else if !job.is_suspended() {
             let problem = "it runs, but its Workload is not listed, so it is planned as if it waited";
-            self.problems.warnings.push(origin.about("", problem));
+            self.problems.warnings.push(origin.message("", problem));
         }
         let kind = job.kind.kind();
         let key = if job.meta.uid.is_empty() && !job.is_prebuilt() {
@@ -107,17 +108,15 @@ impl Pairing<'_> {
                 let workload = Stored { meta, spec, status: WorkloadStatus::default() };
                 self.insert(workload, Some((job, origin)), position);
             }
-            Err(reason) => {
-                drop(self.inventory.unqueued.insert(key, Explained { queue: None, words: reason }))
-            }
+            Err(reason) => drop(self.inventory.unqueued.insert(key, Explained { queue: None, reason })),
         }
     }
 
     fn run_webhook(&mut self, job: &Job, origin: &Origin) {
-        let verdict = webhook::check(job, None);
+        let verdict = webhook::validate(job, None);
         let errors = verdict.as_ref().err().into_iter().flat_map(FieldErrors::iter);
-        self.problems.errors.extend(errors.map(|error| origin.about(&error.field, &error.problem)));
-        self.problems.warnings.extend(verdict.ok().flatten().map(|sentence| origin.about("", sentence)));
+        self.problems.errors.extend(errors.map(|error| origin.message(&error.field, &error.problem)));
+        self.problems.warnings.extend(verdict.ok().flatten().map(|sentence| origin.message("", sentence)));
     }
 
     fn insert(&mut self, mut workload: Workload, job: Option<(&Job, &Origin)>, position: i64) {
@@ -136,12 +135,14 @@ impl Pairing<'_> {
         let runs = job.map(|(job, origin)| self.runs(job, origin));
         let constraints = job.and_then(|(job, _)| job.constraints.clone());
         let job = runs.or(has_job.then(by_queue)).map_or(JobReport::None, |runs| {
-            let progress = Progress { reclaimable: status.reclaimable_pods.clone(), ..Progress::default() };
+            let progress =
+                JobProgress { reclaimable: status.reclaimable_pods.clone(), ..JobProgress::default() };
             JobReport::Present { runs, constraints, stopped: false, ended: None, progress }
         });
-        let remote_usage = self.live_workers.values().find_map(|worker| worker.ours.get(&meta.key)).cloned();
+        let remote_usage =
+            self.live_workers.values().find_map(|worker| worker.workload_usage.get(&meta.key)).cloned();
         let (key, reports) = (meta.key.clone(), Reports { remote_usage, ..Reports::of(job) });
-        let entry = Entry { record: Record::new(workload), reports, position };
+        let entry = Entry { record: WorkloadRecord::new(workload), reports, position };
         if self.inventory.workloads.insert(key.clone(), entry).is_some() {
             let problem = format!("{key} is the name of a Workload, and of a Job's: rename one of them");
             self.problems.errors.push(problem);

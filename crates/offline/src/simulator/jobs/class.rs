@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use roadstead_api::keys;
-use roadstead_api::kueue::{TopologyFault, TopologyRequest, WorkloadSpec, topology_fault};
+use roadstead_api::kueue::{TopologyError, TopologyRequest, WorkloadSpec, topology_error};
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{Name, Runs, Shape};
 use roadstead_model::cluster::{Key, Meta};
 use roadstead_model::cluster_constraints;
-use roadstead_model::spelling::near_miss;
+use roadstead_model::spelling::key_warning;
 use roadstead_model::workload::WorkloadRequest;
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ impl Template {
 
     /// Builds a class. Its shape is derived from a Workload spec, by the code that the controller uses.
     pub fn class(&self, queue: &Key, pods: u32, priority: i32, cache: &ConfigCache) -> Result<Class, String> {
-        near_miss(&self.job).map_or(Ok(()), Err)?;
+        key_warning(&self.job).map_or(Ok(()), Err)?;
         let pod_set = json!({"count": pods, "template": self.pod, "topologyRequest": self.topology(pods)?});
         let spec = json!({"queueName": queue.name(), "priority": priority, "podSets": [pod_set]});
         let spec: WorkloadSpec =
@@ -61,7 +61,7 @@ impl Template {
         let local_queue =
             cache.local_queues.get(queue).ok_or_else(|| format!("a variant has no LocalQueue {queue}"))?;
         Ok(Class {
-            shape: Arc::new(Shape { wishes: constraints.map(Arc::new), ..shape }),
+            shape: Arc::new(Shape { constraints: constraints.map(Arc::new), ..shape }),
             cluster_queue: local_queue.spec.cluster_queue.as_str().into(),
             grace_millis: self.grace_millis,
         })
@@ -69,14 +69,14 @@ impl Template {
 
     fn topology(&self, pods: u32) -> Result<TopologyRequest, String> {
         let describe =
-            |fault: TopologyFault| format!("podAnnotations[{}]: {}", fault.setting.annotation, fault.problem);
+            |fault: TopologyError| format!("podAnnotations[{}]: {}", fault.setting.annotation, fault.problem);
         let annotation = |key: &str| self.pod_annotations.get(key).map(String::as_str);
-        let request = TopologyRequest::default().annotated(annotation).map_err(describe)?;
-        if !(request.asks() || self.pod_annotations.is_empty()) {
+        let request = TopologyRequest::default().with_annotations(annotation).map_err(describe)?;
+        if !(request.is_requested() || self.pod_annotations.is_empty()) {
             let example = keys::REQUIRED_TOPOLOGY;
             return Err(format!("podAnnotations: none asks for a topology, as {example} does"));
         }
-        let fault = topology_fault([(Some(&request), pods.try_into().unwrap_or(i32::MAX))].into_iter(), true);
+        let fault = topology_error([(Some(&request), pods.try_into().unwrap_or(i32::MAX))].into_iter(), true);
         fault.map_or(Ok(request), |(_, fault)| Err(describe(fault)))
     }
 }

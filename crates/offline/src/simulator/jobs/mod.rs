@@ -10,7 +10,7 @@ use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::Name;
 use roadstead_model::cluster::Key;
 use roadstead_model::resources::CPU;
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 
 pub use self::class::Class;
 use self::class::Template;
@@ -56,7 +56,7 @@ impl Jobs {
         let mut jobs = Self::default();
         for ((path, source), number) in sources.iter().zip(0..) {
             let error =
-                |field: &str, problem| vec![scenario.origin.about(&format!("{path}{field}"), problem)];
+                |field: &str, problem| vec![scenario.origin.message(&format!("{path}{field}"), problem)];
             jobs.templates.push(Template::new(&path, source));
             let added = match (Queues::new(source, cache), &source.trace) {
                 (Err(FieldError { field, problem }), _) => Err(error(&field, problem)),
@@ -131,7 +131,7 @@ impl Jobs {
     pub fn classes(&self, scenario: &Scenario, cache: &ConfigCache, problems: &mut Problems) -> Vec<Class> {
         let class = |(template, queue, pods, priority): &(usize, Key, u32, i32)| {
             let template: &Template = self.templates.get(*template)?;
-            let report = |problem| problems.errors.push(scenario.origin.about(&template.path, problem));
+            let report = |problem| problems.errors.push(scenario.origin.message(&template.path, problem));
             template.class(queue, *pods, *priority, cache).map_err(report).ok()
         };
         self.class_keys.iter().filter_map(class).collect()
@@ -155,9 +155,11 @@ pub fn measured_resource<'a>(
             .into();
     };
     if let Some(advice) =
-        advice(named, requested.iter().copied()).filter(|_| !requested.contains(named.as_str()))
+        suggestion(named, requested.iter().copied()).filter(|_| !requested.contains(named.as_str()))
     {
-        problems.errors.push(scenario.origin.about("spec.resource", format!("no job asks for it: {advice}")));
+        problems
+            .errors
+            .push(scenario.origin.message("spec.resource", format!("no job asks for it: {advice}")));
     }
     named.as_str().into()
 }

@@ -6,7 +6,7 @@ use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_model::cluster::Key;
 use roadstead_model::messages::excerpt;
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 
 use crate::simulator::scenario::Source;
 
@@ -38,7 +38,7 @@ impl Queues {
             }
             (None, None) => {
                 let advice =
-                    advice(name, by_name.keys().copied()).unwrap_or("add one to the manifests".into());
+                    suggestion(name, by_name.keys().copied()).unwrap_or("add one to the manifests".into());
                 Err(FieldError::new(field, format!("there is no LocalQueue {:?}: {advice}", excerpt(name))))
             }
         };

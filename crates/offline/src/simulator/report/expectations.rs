@@ -1,6 +1,6 @@
 //! Checks a scenario's expectations against the results. A figure has its name in the JSON output, without `Seconds`.
 
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 use serde_json::{Value, json};
 
 use super::{ClusterReport, EstimateReport, QueueReport, SizeReport, VariantReport, Verdict};
@@ -21,7 +21,7 @@ pub fn check(scenario: &Scenario, problems: &mut Problems) {
             ("", has_no_bound.then(|| "give it atLeast, atMost or both".into())),
         ];
         for (field, problem) in faults {
-            let error = problem.map(|problem| scenario.origin.about(&format!("{path}{field}"), problem));
+            let error = problem.map(|problem| scenario.origin.message(&format!("{path}{field}"), problem));
             problems.errors.extend(error);
         }
     }
@@ -40,7 +40,7 @@ fn no_such_figure(Expectation { queue, size, cluster, figure, .. }: &Expectation
     let fields = empty_report.as_object()?.iter().filter(|(_, value)| value.is_number() || value.is_null());
     let known: Vec<_> = fields.map(|(name, _)| name.trim_end_matches(IN_SECONDS)).collect();
     let name = figure.trim_end_matches(IN_SECONDS);
-    let advice = advice(name, known.iter().copied()).filter(|_| !known.contains(&name))?;
+    let advice = suggestion(name, known.iter().copied()).filter(|_| !known.contains(&name))?;
     Some(format!("there is no such figure: {advice}"))
 }
 

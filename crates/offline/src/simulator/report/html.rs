@@ -5,13 +5,13 @@ use plotters::style::RGBColor;
 
 use super::measure::Measure;
 use super::plots::{Error, Plot, TimeSeries, colour};
-use super::{Report, Sheet};
+use super::{Report, ReportTable};
 use crate::simulator::{Results, Simulation};
 
 pub fn html(simulation: &Simulation, results: &[Results], report: &Report) -> Result<String, Error> {
     let plots = plots(simulation, results);
     let plots = plots.iter().map(|(title, plot)| figure(title, plot)).collect::<Result<Vec<_>, _>>()?;
-    let tables = report.sheets();
+    let tables = report.tables();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -67,7 +67,7 @@ fn figure(title: &str, plot: &Plot) -> Result<Markup, Error> {
     })
 }
 
-fn table(Sheet { title, header, labels, rows }: &Sheet) -> Markup {
+fn table(ReportTable { title, header, labels, rows }: &ReportTable) -> Markup {
     html! {
         section {
             h2 { (title) }

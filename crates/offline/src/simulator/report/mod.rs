@@ -14,7 +14,7 @@ pub use self::expectations::check as check_expectations;
 pub use self::html::html;
 use self::measure::Measure;
 pub use self::starts::starts;
-pub use self::tables::Sheet;
+pub use self::tables::ReportTable;
 use super::{Results, Simulation};
 
 #[derive(Serialize)]

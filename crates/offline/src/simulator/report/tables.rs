@@ -1,12 +1,12 @@
 //! Lays a report out as tables, for both the terminal and the HTML page.
 
 use indexmap::IndexMap;
-use roadstead_model::resources::figure;
+use roadstead_model::resources::format_amount;
 
 use super::{ClusterReport, EstimateReport, Report, Totals, VariantReport};
 use crate::simulator::span::format_span;
 
-pub struct Sheet {
+pub struct ReportTable {
     pub title: String,
     pub header: Vec<String>,
     /// How many leading columns are labels. The others are figures.
@@ -37,13 +37,13 @@ fn waits(totals: &Totals) -> [String; 4] {
 }
 
 impl Report {
-    pub fn sheets(&self) -> Vec<Sheet> {
+    pub fn tables(&self) -> Vec<ReportTable> {
         let all = [self.overall(), self.queues(), self.sizes(), self.clusters(), self.estimates()];
         all.into_iter().filter(|table| !table.rows.is_empty()).collect()
     }
 
     /// Returns the summary, with a column for each variant. Rows about problems that no variant had are left out.
-    fn overall(&self) -> Sheet {
+    fn overall(&self) -> ReportTable {
         let row = |label: &str, cell: &dyn Fn(&VariantReport) -> String| {
             Vec::from_iter([label.to_owned()].into_iter().chain(self.variants.iter().map(cell)))
         };
@@ -71,7 +71,7 @@ impl Report {
         }
         rows.push(row("Last job ends", &|it| time(Some(it.last_end_seconds))));
         let title = format!("{}, measured in {}", self.scenario, self.resource);
-        Sheet { title, header: row("VARIANT", &|it| it.name.clone()), labels: 1, rows }
+        ReportTable { title, header: row("VARIANT", &|it| it.name.clone()), labels: 1, rows }
     }
 
     /// Builds a table that groups the rows of all variants by their first cell, such as a queue's name.
@@ -80,7 +80,7 @@ impl Report {
         title: &str,
         header: &[&str],
         rows_of: impl Fn(&VariantReport) -> Vec<Vec<String>>,
-    ) -> Sheet {
+    ) -> ReportTable {
         let labels = if self.variants.len() > 1 { 2 } else { 1 };
         let with_variant = |mut row: Vec<String>, name: &str| {
             row.splice(1..1, (labels > 1).then(|| name.into()));
@@ -97,10 +97,15 @@ impl Report {
             }
         }
         let header = with_variant(header.iter().map(|title| (*title).into()).collect(), "VARIANT");
-        Sheet { title: title.into(), header, labels, rows: by_subject.into_values().flatten().collect() }
+        ReportTable {
+            title: title.into(),
+            header,
+            labels,
+            rows: by_subject.into_values().flatten().collect(),
+        }
     }
 
-    fn queues(&self) -> Sheet {
+    fn queues(&self) -> ReportTable {
         let header =
             [&["QUEUE"][..], &WAITS, &["DEMAND", "SHARE", "ENTITLED", "PREEMPTED", "HOURS LOST"]].concat();
         self.side_by_side("By ClusterQueue", &header, |variant| {
@@ -112,18 +117,18 @@ impl Report {
         })
     }
 
-    fn sizes(&self) -> Sheet {
+    fn sizes(&self) -> ReportTable {
         self.side_by_side("By size of job", &[&["SIZE"][..], &WAITS].concat(), |variant| {
             Vec::from_iter(variant.sizes.iter().map(|group| {
                 let [smallest, largest] =
-                    [group.smallest, group.largest].map(|size| figure(&self.resource, size));
+                    [group.smallest, group.largest].map(|size| format_amount(&self.resource, size));
                 let size = if smallest == largest { largest } else { format!("{smallest}-{largest}") };
                 [&[size][..], &waits(&group.totals)].concat()
             }))
         })
     }
 
-    fn clusters(&self) -> Sheet {
+    fn clusters(&self) -> ReportTable {
         self.side_by_side("By worker", &["WORKER", "STARTS", "HOURS", "UTILISATION"], |variant| {
             let row = |it: &ClusterReport| {
                 vec![it.name.clone(), it.starts.to_string(), hours(it.hours), percent(it.utilisation)]
@@ -132,7 +137,7 @@ impl Report {
         })
     }
 
-    fn estimates(&self) -> Sheet {
+    fn estimates(&self) -> ReportTable {
         let row = |(name, report): (&String, &EstimateReport)| {
             let counts = [name.clone(), report.estimated.to_string(), report.not_estimated.to_string()];
             let times =
@@ -151,6 +156,11 @@ impl Report {
         ];
         let rows =
             self.variants.iter().filter_map(|it| Some((&it.name, it.estimates.as_ref()?))).map(row).collect();
-        Sheet { title: "Start estimates".into(), header: header.map(String::from).into(), labels: 1, rows }
+        ReportTable {
+            title: "Start estimates".into(),
+            header: header.map(String::from).into(),
+            labels: 1,
+            rows,
+        }
     }
 }

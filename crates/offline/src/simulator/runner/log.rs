@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
-use roadstead_engine::{Instant, Name, PastRun, Reservation, RunTimes, Script, Stop};
+use roadstead_engine::{Instant, JobModel, Name, PastRun, QuotaReservation, RunTimes, StopReason};
 
 use crate::simulator::jobs::{Class, Job};
 
@@ -42,7 +42,7 @@ pub struct Log<'a> {
     /// The index of each job's latest run.
     latest: Vec<Option<u32>>,
     /// The running jobs. If run times are kept, each has its quota reservation and its time limit.
-    running: BTreeMap<usize, Option<(Reservation, Option<i64>)>>,
+    running: BTreeMap<usize, Option<(QuotaReservation, Option<i64>)>>,
     clusters: IndexSet<Name>,
     run_times: RunTimes,
     keeps_run_times: bool,
@@ -101,16 +101,17 @@ impl<'a> Log<'a> {
     }
 }
 
-impl Script<usize> for Log<'_> {
+impl JobModel<usize> for Log<'_> {
     fn started(
         &mut self,
         &job: &usize,
-        reservation: &Reservation,
+        reservation: &QuotaReservation,
         time_limit: Option<i64>,
         now: Instant,
     ) -> Option<i64> {
         let queued_at = self.latest(job).map_or(self.jobs[job].at, |earlier| earlier.ended_at);
-        let cluster = reservation.place.cluster.clone().map(|name| self.clusters.insert_full(name).0 as u32);
+        let cluster =
+            reservation.placement.cluster.clone().map(|name| self.clusters.insert_full(name).0 as u32);
         self.latest[job] = Some(self.runs.len() as u32);
         let run =
             Run { job, queued_at, started_at: now.0, ended_at: now.0, cluster, ending: Ending::Finished };
@@ -119,16 +120,16 @@ impl Script<usize> for Log<'_> {
         Some(self.jobs[job].duration)
     }
 
-    fn stopped(&mut self, &job: &usize, reason: Stop, now: Instant) {
+    fn stopped(&mut self, &job: &usize, reason: StopReason, now: Instant) {
         let ending = match reason {
-            Stop::Finished => Ending::Finished,
-            Stop::OutOfTime => Ending::OutOfTime,
-            Stop::Preempted => Ending::Preempted,
+            StopReason::Finished => Ending::Finished,
+            StopReason::OutOfTime => Ending::OutOfTime,
+            StopReason::Preempted => Ending::Preempted,
         };
         self.end(job, ending, now.0);
     }
 
-    fn grace(&self, &job: &usize) -> i64 {
+    fn grace_period(&self, &job: &usize) -> i64 {
         self.classes[self.jobs[job].class].grace_millis
     }
 }

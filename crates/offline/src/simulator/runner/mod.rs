@@ -7,9 +7,9 @@ use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering;
 
 use fastrand::Rng;
-use roadstead_engine::{Engine, Estimate, Inactive, Instant, Name, Playback, Why};
+use roadstead_engine::{Engine, Estimate, InactiveReason, Instant, Name, PendingReason, Simulator};
 use roadstead_model::messages;
-use roadstead_model::messages::PendingWorkload;
+use roadstead_model::messages::PendingContext;
 
 use self::log::Log;
 pub use self::log::{Ending, Run};
@@ -38,7 +38,7 @@ fn name_of(job: usize) -> Name {
 
 struct Runner<'a> {
     variant: &'a Variant,
-    simulator: Playback<usize>,
+    simulator: Simulator<usize>,
     log: Log<'a>,
     next_job: usize,
     next_period: usize,
@@ -53,7 +53,7 @@ struct Runner<'a> {
 pub fn run_variant(variant: &Variant, simulation: &Simulation, progress: &Progress) -> Results {
     let mut runner = Runner {
         variant,
-        simulator: Playback::new(Engine::new(variant.timeline.settings.clone())),
+        simulator: Simulator::new(Engine::new(variant.timeline.settings.clone())),
         log: Log::new(&variant.jobs.list, &variant.classes, simulation.estimate_every.is_some()),
         next_job: 0,
         next_period: 0,
@@ -152,7 +152,7 @@ impl Runner<'_> {
     fn pending_message(&self, job: usize) -> String {
         let engine = self.simulator.engine();
         let class = &self.variant.classes[self.variant.jobs.list[job].class];
-        let workload = PendingWorkload {
+        let workload = PendingContext {
             namespace: &class.shape.local_queue.namespace,
             local_queue: &class.shape.local_queue.name,
             cluster_queue: &class.cluster_queue,
@@ -161,18 +161,18 @@ impl Runner<'_> {
             awaits_victims: false,
             closed_gates: &[],
             first_pod_set: class.shape.pod_sets.first().map_or("", |pod_set| &pod_set.name),
-            awaited: &[],
-            booking: None,
+            victims: &[],
+            reservation: None,
             avoided: &[],
             limit: &|flavor, reason| engine.limit(&class.cluster_queue, flavor, reason),
         };
-        match engine.why(&name_of(job)) {
+        match engine.pending_reason(&name_of(job)) {
             None => "The job's worker never came back.".into(),
-            Some(reason @ Why::Inactive(Inactive::ChecksNotFound(_))) => {
-                messages::waiting(reason, &workload).message
+            Some(reason @ PendingReason::Inactive(InactiveReason::ChecksNotFound(_))) => {
+                messages::why_pending(reason, &workload).message
                     + " For a fleet, list spec.workers, whose check is \"fleet\"."
             }
-            Some(reason) => messages::waiting(reason, &workload).message,
+            Some(reason) => messages::why_pending(reason, &workload).message,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use roadstead_api::validation::Validate;
 use roadstead_model::documents::Origin;
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 
 pub use self::format::*;
 use crate::manifests::{Manifests, Problems};
@@ -60,7 +60,7 @@ impl Scenario {
                 "{file}: it has no Scenario: add a document with apiVersion: roadstead.dev/v1alpha1 and kind: Scenario"
             )]),
             [_, (_, second), ..] => {
-                Err(vec![second.about("", "a file has one Scenario: make this one a variant of the first")])
+                Err(vec![second.message("", "a file has one Scenario: make this one a variant of the first")])
             }
         };
         read.map_err(|errors| {
@@ -73,7 +73,7 @@ impl Scenario {
         let name = document["metadata"]["name"].as_str().unwrap_or("scenario").to_owned();
         let spec: ScenarioSpec = origin.read(&mut document["spec"], "spec").map_err(|error| vec![error])?;
         spec.validate().map_err(|errors| {
-            Vec::from_iter(errors.iter().map(|error| origin.about(&error.field, &error.problem)))
+            Vec::from_iter(errors.iter().map(|error| origin.message(&error.field, &error.problem)))
         })?;
         Ok(Self { name, spec, origin: origin.clone(), selected: Vec::new() })
     }
@@ -88,7 +88,7 @@ impl Scenario {
 
     pub fn no_such_variant(&self, name: &str) -> Option<String> {
         let known = || self.spec.variants.iter().map(|variant| variant.name.as_str());
-        let advice = advice(name, known()).unwrap_or_else(|| "it has none".into());
+        let advice = suggestion(name, known()).unwrap_or_else(|| "it has none".into());
         known().all(|other| other != name).then(|| format!("the scenario has no variant {name:?}: {advice}"))
     }
 

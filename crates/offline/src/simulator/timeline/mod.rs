@@ -46,7 +46,7 @@ impl Timeline {
         state.workers.add_fleet(&mut state.manifests, origin);
         state.change(&variant.apply, &variant.quotas);
         // `blockAdmission` delays nothing here, because simulated pods start at once.
-        let settings = Settings { one_at_a_time: false, ..settings(&state.manifests.config) };
+        let settings = Settings { block_admission: false, ..settings(&state.manifests.config) };
         let (first, cache) = state.period(0, problems)?;
         state.workers.validate(&cache, variant, origin, problems);
 
@@ -80,7 +80,7 @@ impl State<'_> {
                 Ok(Some(patch)) => self.manifests.apply_patch(&patch, &self.origin.inside(&path), NAMESPACE),
                 Ok(None) => {}
                 Err(FieldError { field, problem }) => {
-                    let error = self.origin.about(&format!("{path}.{field}"), problem);
+                    let error = self.origin.message(&format!("{path}.{field}"), problem);
                     self.manifests.problems.errors.push(error);
                 }
             }

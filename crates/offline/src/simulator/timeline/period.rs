@@ -43,7 +43,7 @@ impl Period {
         if !(workloads.is_empty() && unqueued.is_empty()) {
             let problem =
                 "only these are simulated: the Jobs and Workloads among the manifests have no duration";
-            problems.warnings.push(origin.about("spec.jobs", problem));
+            problems.warnings.push(origin.message("spec.jobs", problem));
         }
         let states = workers.states();
         let simulated = |event| match event {
@@ -52,7 +52,7 @@ impl Period {
                 Event::Cluster(name, worker.map(|worker| workers.describe(worker, listed, &cache)))
             }
             Event::Check(name, Some(CheckSpec { fleet, .. })) => {
-                let fleet = fleet.map(|fleet| FleetSpec { by_bidding: false, ..fleet });
+                let fleet = fleet.map(|fleet| FleetSpec { first_to_admit: false, ..fleet });
                 Event::Check(name, Some(CheckSpec { active: true, fleet, provisions: false }))
             }
             other => other,
@@ -131,7 +131,7 @@ fn nominal(groups: &[ResourceGroup], resource: &str) -> f64 {
 
 fn requeue_after(cache: &ConfigCache) -> BTreeMap<Name, Option<i64>> {
     let of_queue = |spec| {
-        let settings = cache.fleets.settings(cache.fleet_name(spec)?);
+        let settings = cache.fleets.settings(cache.fleet_of_cluster_queue(spec)?);
         Some(match settings.on_lost {
             OnWorkerLost::Rerun => Some(millis(settings.lost_timeout)),
             OnWorkerLost::Fence => Some(millis(settings.lost_timeout.saturating_add(settings.fence_margin))),

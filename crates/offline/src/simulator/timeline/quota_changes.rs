@@ -2,7 +2,7 @@
 
 use roadstead_api::validation::FieldError;
 use roadstead_model::cluster::{Key, Kind};
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 use serde_json::{Value, json};
 
 use super::workers::Workers;
@@ -26,7 +26,7 @@ pub fn apply(
     let manifest = manifests.objects.get(&Key::global(name).of(kind));
     let Some(mut patch) = manifest.and_then(|manifest| manifest.object.read::<Value>().ok()) else {
         let known = manifests.objects.keys().filter(|it| it.kind == kind).map(|it| it.key.name());
-        let advice = advice(name, known).unwrap_or_else(|| "add one".into());
+        let advice = suggestion(name, known).unwrap_or_else(|| "add one".into());
         return Err(FieldError::new(field, format!("there is no such {kind}: {advice}")));
     };
     let is_named = |flavor: &&mut Value| change.flavor.as_ref().is_none_or(|name| flavor["name"] == **name);

@@ -8,13 +8,13 @@ use roadstead_api::validation::FieldError;
 use roadstead_api::{keys, kueue};
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{
-    Amount, ClusterSpec, FlavorQuota, Insight, Name, QueueSpec, Quota, ResourceGroup, WorkerQueues,
+    Amount, ClusterSpec, FlavorQuota, Name, QueueSpec, Quota, ResourceGroup, WorkerQueues, WorkerQuotaView,
 };
 use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::documents::Origin;
 use roadstead_model::queues::{labels, local_queue_id};
 use roadstead_model::resources::amount;
-use roadstead_model::spelling::advice;
+use roadstead_model::spelling::suggestion;
 use serde_json::json;
 
 use crate::manifests::{Manifests, Problems};
@@ -68,7 +68,7 @@ impl Workers {
         if self.by_name.contains_key(name) {
             return None;
         }
-        let advice = advice(name, self.by_name.keys().map(String::as_str));
+        let advice = suggestion(name, self.by_name.keys().map(String::as_str));
         let advice = advice.unwrap_or_else(|| "list it in spec.workers".into());
         Some(format!("there is no worker {name:?}: {advice}"))
     }
@@ -101,12 +101,12 @@ impl Workers {
         problems: &mut Problems,
     ) {
         let fleets: BTreeSet<_> =
-            cache.cluster_queues.values().filter_map(|it| cache.fleet_name(&it.spec)).collect();
+            cache.cluster_queues.values().filter_map(|it| cache.fleet_of_cluster_queue(&it.spec)).collect();
         if fleets.is_empty() && !self.by_name.is_empty() {
             let problem = format!(
                 "no ClusterQueue sends jobs to them: give each admissionChecksStrategy: {{admissionChecks: [{{name: {FLEET}}}]}}"
             );
-            problems.errors.push(origin.about("spec.workers", problem));
+            problems.errors.push(origin.message("spec.workers", problem));
         }
         for fleet in fleets {
             let members = cache.fleets.configs.get(fleet).into_iter().flat_map(|it| &it.spec.clusters);
@@ -114,20 +114,20 @@ impl Workers {
                 let problem = format!(
                     "MultiKueueConfig {fleet:?} has worker {name:?}: list it here, with its capacity"
                 );
-                problems.errors.push(origin.about("spec.workers", problem));
+                problems.errors.push(origin.message("spec.workers", problem));
             }
             if cache.fleets.settings(fleet).dispatch.workers_compete() {
                 let problem = format!(
                     "fleet {fleet:?} is simulated with the dispatcher Best, since workers do not compete here"
                 );
-                problems.warnings.push(origin.about("spec.workers", problem));
+                problems.warnings.push(origin.message("spec.workers", problem));
             }
         }
         for (path, event) in variant.events.iter() {
             if let Some(problem) =
                 event.outage.as_ref().and_then(|outage| self.no_such_worker(&outage.worker))
             {
-                problems.errors.push(origin.about(&format!("{path}.outage.worker"), problem));
+                problems.errors.push(origin.message(&format!("{path}.outage.worker"), problem));
             }
         }
     }
@@ -172,6 +172,6 @@ impl Workers {
             ..WorkerQueues::default()
         };
         listed.labels.extend(self.by_name.get(&*worker.name).into_iter().flat_map(|it| labels(&it.labels)));
-        ClusterSpec { connected: worker.is_up, insight: Insight::Seen(queues), ..listed }
+        ClusterSpec { connected: worker.is_up, quota_view: WorkerQuotaView::Visible(queues), ..listed }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use roadstead_model::messages::cut;
-use roadstead_model::spelling::advice;
+use roadstead_model::messages::truncate;
+use roadstead_model::spelling::suggestion;
 
 use super::table::Table;
 use crate::simulator::scenario::{Columns, Source, Trace};
@@ -52,7 +52,7 @@ pub fn normalize(title: &str) -> String {
 
 fn join_titles<'a>(titles: impl Iterator<Item = &'a String>) -> String {
     let titles: Vec<_> = titles.filter(|title| !title.is_empty()).map(String::as_str).collect();
-    cut(&titles.join(", "), 300).to_string()
+    truncate(&titles.join(", "), 300).to_string()
 }
 
 fn find(titles: &[String], named: Option<&String>, usual: &str) -> Option<Column> {
@@ -108,7 +108,7 @@ impl Layout {
         let column = |field: &str, named: &Option<String>, usual: &str| {
             let found = find(titles, named.as_ref(), usual);
             if let (Some(name), None) = (named, &found) {
-                let advice = advice(name, titles.iter().map(String::as_str)).unwrap_or_default();
+                let advice = suggestion(name, titles.iter().map(String::as_str)).unwrap_or_default();
                 return Err(format!(
                     "there is no column {name:?}, which trace.columns.{field} names: {advice}"
                 ));

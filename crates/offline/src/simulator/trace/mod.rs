@@ -11,7 +11,7 @@ mod table;
 use std::collections::BTreeMap;
 
 use roadstead_model::cluster::Key;
-use roadstead_model::messages::{counted, cut};
+use roadstead_model::messages::{counted, truncate};
 use roadstead_model::text;
 
 use self::alignment::Alignment;
@@ -212,7 +212,7 @@ impl RowReader<'_> {
     fn read<T>(&self, column: &Column, parse: impl Fn(&str) -> Result<T, &'static str>) -> Result<T, Reject> {
         let text = self.row.get(column.index).copied().unwrap_or_default();
         parse(text).map_err(|problem| {
-            let found = if text.is_empty() { "nothing".into() } else { format!("{:?}", cut(text, 60)) };
+            let found = if text.is_empty() { "nothing".into() } else { format!("{:?}", truncate(text, 60)) };
             let Column { index, title } = column;
             Reject::Unreadable(format!("column {} ({title}) has {found}, {problem}", index + 1))
         })

@@ -8,7 +8,7 @@ use http::uri::Authority;
 use roadstead_api::config::Tls;
 use roadstead_api::keys;
 use roadstead_client::certificate::Certificate;
-use roadstead_client::provider;
+use roadstead_client::crypto_provider;
 use roadstead_model::cluster::Object;
 use roadstead_model::text;
 use rustls::server::WebPkiClientVerifier;
@@ -19,7 +19,7 @@ use serde_json::Value;
 pub const MANAGER_END: &str = "manager";
 pub const WORKER_END: &str = "worker";
 /// The key in a worker's Secret that has the address on which the manager listens.
-pub const ADDRESS: &str = "address";
+pub const ADDRESS_KEY: &str = "address";
 
 #[derive(Clone, PartialEq)]
 pub struct TunnelConfig {
@@ -44,11 +44,11 @@ impl TunnelConfig {
         };
         let address = match secret.meta.label(keys::TUNNEL_END) {
             Some(MANAGER_END) => None,
-            Some(WORKER_END) => Some(entry(ADDRESS)?.trim().to_owned()),
+            Some(WORKER_END) => Some(entry(ADDRESS_KEY)?.trim().to_owned()),
             _ => return Err(format!("set the label {} to {MANAGER_END} or {WORKER_END}", keys::TUNNEL_END)),
         };
         if !address.as_deref().is_none_or(is_address) {
-            return Err(format!("write the Secret's {ADDRESS} as HOST:PORT"));
+            return Err(format!("write the Secret's {ADDRESS_KEY} as HOST:PORT"));
         }
         let certificate =
             Certificate { authority: entry("ca.crt")?, chain: entry("tls.crt")?, key: entry("tls.key")? };
@@ -57,7 +57,7 @@ impl TunnelConfig {
 
     pub fn server_tls(&self, settings: &Tls) -> Result<Arc<ServerConfig>, String> {
         let roots = self.certificate.roots()?;
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider());
         let verifier = verifier.build().map_err(|error| error.to_string())?;
         Ok(self.certificate.server_tls(verifier, settings)?.get_inner())
     }
@@ -65,7 +65,7 @@ impl TunnelConfig {
     pub fn client_tls(&self) -> Result<Arc<ClientConfig>, String> {
         let roots = self.certificate.roots()?;
         let (chain, key) = self.certificate.chain_and_key()?;
-        ClientConfig::builder_with_provider(provider())
+        ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_root_certificates(roots).with_client_auth_cert(chain, key))
             .map(Arc::new)

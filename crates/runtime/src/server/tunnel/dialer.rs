@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use http::Uri;
 use hyper_util::rt::TokioIo;
-use roadstead_client::{Connector, RECONNECT_BACKOFF, Stream, connector, describe, environment_proxy};
+use roadstead_client::{Connector, RECONNECT_BACKOFF, Stream, connector, environment_proxy, root_cause};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
@@ -72,7 +72,7 @@ impl TunnelDialer {
                 Err(error) => {
                     failures = failures.saturating_add(1);
                     if logs && failures == 2 {
-                        tracing::warn!(address = %self.manager, error = describe(&error), "cannot open a tunnel; retrying");
+                        tracing::warn!(address = %self.manager, error = root_cause(&error), "cannot open a tunnel; retrying");
                     }
                     sleep(RECONNECT_BACKOFF.pause(failures, fastrand::u64(..))).await;
                 }

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{START, TIMEOUT, set_socket_options};
 use crate::lock;
-use crate::server::Relay;
+use crate::server::LeaderProxy;
 
 const MAX_IDLE: usize = 16;
 /// Beyond this, the oldest handshake is dropped, so that unauthenticated idle connections cannot lock workers out.
@@ -67,7 +67,11 @@ impl TunnelListener {
         })
     }
 
-    pub async fn serve(self: Arc<Self>, listener: std::net::TcpListener, proxy: Relay) -> io::Result<()> {
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: std::net::TcpListener,
+        proxy: LeaderProxy,
+    ) -> io::Result<()> {
         let listener = TcpListener::from_std(listener)?;
         let mut handshakes = VecDeque::<AbortHandle>::new();
         loop {

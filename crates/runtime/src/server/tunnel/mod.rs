@@ -24,7 +24,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::config::TunnelConfig;
-pub use self::config::{ADDRESS, MANAGER_END, WORKER_END, is_address};
+pub use self::config::{ADDRESS_KEY, MANAGER_END, WORKER_END, is_address};
 pub(crate) use self::listener::TunnelListener;
 
 /// The byte that starts the use of an idle connection, and that acknowledges the start.

@@ -83,7 +83,7 @@ impl ApiServiceRegistrar {
     async fn is_available(&self) -> Result<bool, ApiError> {
         let mut is_available = true;
         for (group, version) in VERSIONS {
-            is_available &= !self.client.served(&format!("{group}/{version}")).await?.is_empty();
+            is_available &= !self.client.served_resources(&format!("{group}/{version}")).await?.is_empty();
         }
         Ok(is_available)
     }

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use roadstead_controller::views::Unfound;
+use roadstead_controller::views::LookupError;
 use roadstead_model::cluster::ApiError;
 use serde_json::json;
 
@@ -27,11 +27,11 @@ impl From<NotServing> for StatusError {
     }
 }
 
-impl From<Unfound> for StatusError {
-    fn from(error: Unfound) -> Self {
+impl From<LookupError> for StatusError {
+    fn from(error: LookupError) -> Self {
         match error {
-            Unfound::Missing(message) => Self::not_found(message),
-            Unfound::Ambiguous(message) => Self(StatusCode::CONFLICT, message),
+            LookupError::Missing(message) => Self::not_found(message),
+            LookupError::Ambiguous(message) => Self(StatusCode::CONFLICT, message),
         }
     }
 }

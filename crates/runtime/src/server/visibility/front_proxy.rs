@@ -7,7 +7,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::http::HeaderMap;
 use percent_encoding::percent_decode_str;
-use roadstead_client::{Client, provider};
+use roadstead_client::{Client, crypto_provider};
 use roadstead_model::cluster::{Key, Kind};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -53,7 +53,7 @@ impl RequestHeaderConfig {
             let list: Result<Option<Vec<String>>, _> = serde_json::from_str(text.unwrap_or("null"));
             list.map(Option::unwrap_or_default).map_err(|error| format!("requestheader-{key}: {error}"))
         };
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build();
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider()).build();
         Ok(Self {
             verifier: verifier.map_err(|error| error.to_string())?,
             names: list("allowed-names")?,
@@ -109,7 +109,7 @@ fn common_name(certificate: &CertificateDer) -> Option<String> {
 }
 
 fn algorithms() -> WebPkiSupportedAlgorithms {
-    provider().signature_verification_algorithms
+    crypto_provider().signature_verification_algorithms
 }
 
 impl ClientCertVerifier for FrontProxy {

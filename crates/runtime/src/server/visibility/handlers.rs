@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use jiff::civil::Date;
 use roadstead_api::visibility::{GROUP, List, Snapshot};
-use roadstead_controller::views::{Reach, Wanted, usage_summaries};
+use roadstead_controller::views::{JobQuery, ViewScope, usage_summaries};
 use roadstead_model::cluster::Key;
 use serde::Serialize;
 use serde_json::json;
@@ -51,10 +51,10 @@ impl Handler<'_> {
         })
     }
 
-    fn scope(&self) -> Reach {
+    fn scope(&self) -> ViewScope {
         match self.attributes.namespace {
-            "" => Reach::Cluster,
-            namespace => Reach::Namespace(namespace.into()),
+            "" => ViewScope::Cluster,
+            namespace => ViewScope::Namespace(namespace.into()),
         }
     }
 
@@ -63,16 +63,19 @@ impl Handler<'_> {
         if namespace.is_empty() { Key::global(name) } else { Key::new(namespace, name) }
     }
 
-    pub fn job(&self, parameters: &Parameters) -> Wanted {
-        Wanted { key: self.key(), kind: parameters.kind.clone() }
+    pub fn job(&self, parameters: &Parameters) -> JobQuery {
+        JobQuery { key: self.key(), kind: parameters.kind.clone() }
     }
 
     /// Explains a job's state. Jobs of other namespaces are named only to a user who may list them.
-    async fn explain(&self, job: Wanted) -> Result<Response, StatusError> {
+    async fn explain(&self, job: JobQuery) -> Result<Response, StatusError> {
         let resource = self.attributes.resource;
         let list_all = Attributes { verb: "list", group: GROUP, resource, ..Default::default() };
-        let scope =
-            if self.user.may(list_all, &self.server.client).await? { Reach::Cluster } else { self.scope() };
+        let scope = if self.user.may(list_all, &self.server.client).await? {
+            ViewScope::Cluster
+        } else {
+            self.scope()
+        };
         Ok(self.json(self.server.queries.ask(move |view| view.explain(&job, &scope)).await??))
     }
 

@@ -32,7 +32,7 @@ impl Handler<'_> {
         self.server.authorise(&self.user, get_logs).await?;
         let job = self.job(parameters);
         let location = self.server.queries.ask(move |view| view.pod_location(&job)).await??;
-        if location.is_cut_off {
+        if location.is_unreachable {
             return Err(failure(location.cluster.as_ref(), ApiError::unavailable("it is out of reach")));
         }
         Ok(location)
@@ -53,7 +53,7 @@ impl Handler<'_> {
         let client = self.client_for(cluster)?;
         let mut pods = Vec::new();
         let visit = |pod: Object| {
-            if selector.leads_to(&pod.meta) && pods.len() < MAX_PODS {
+            if selector.matches(&pod.meta) && pods.len() < MAX_PODS {
                 pods.extend(summarise(pod));
             }
         };

@@ -76,7 +76,7 @@ impl Parameters {
         let Self { queue, cluster, search, order, after, .. } = self;
         let order = match order {
             Order::Name => JobOrder::Name { after },
-            Order::Standing if after.is_empty() => JobOrder::Standing,
+            Order::Standing if after.is_empty() => JobOrder::State,
             Order::Standing => {
                 return Err(StatusError::bad_parameter("continue", "it works only with order=name"));
             }

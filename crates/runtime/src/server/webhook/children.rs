@@ -28,17 +28,17 @@ impl JobWebhook<'_> {
                     None => None,
                 };
                 children::drop_earlier_additions(&mut after, &earlier, workload.as_ref());
-                children::set_child(&mut after, true);
+                children::set_child_label(&mut after, true);
             }
             _ if new.meta.controller.is_none() => {
-                after.get_mut("spec").into_iter().for_each(children::unmark_templates)
+                after.get_mut("spec").into_iter().for_each(children::detach_templates)
             }
             Some(kind) => {
                 let is_idle = before["spec"]["suspend"] == true || before["spec"]["replicas"] == 0;
                 let relation = self.relation(Child { kind, meta: &new.meta, is_idle }).await?;
-                children::set_child(&mut after, relation != Relation::Unrelated);
+                children::set_child_label(&mut after, relation != Relation::Unrelated);
                 if relation == Relation::CleanUp {
-                    children::free_to_clean_up(&mut after);
+                    children::exempt_cleanup_job(&mut after);
                 }
             }
             None => {}

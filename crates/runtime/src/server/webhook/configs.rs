@@ -34,7 +34,7 @@ pub const CONFIGURATIONS: [(Kind, &str); 4] = [
 /// selector did not match. So this one has to be last, to see the queue labels and requests that other webhooks add.
 pub const LAST_CONFIGURATION: &str = "zzzzzzzzzzzz-roadstead-jobs";
 /// An obsolete name of that configuration, which a cluster may still have stored.
-pub const RENAMED_CONFIGURATION: (Kind, &str) = (Kind::MUTATING_WEBHOOKS, "roadstead-jobs");
+pub const OBSOLETE_CONFIGURATION: (Kind, &str) = (Kind::MUTATING_WEBHOOKS, "roadstead-jobs");
 pub(super) const CREATE_OR_UPDATE: &[&str] = &["CREATE", "UPDATE"];
 
 /// How the API server reaches the webhooks.
@@ -44,14 +44,14 @@ pub enum Endpoint {
 }
 
 /// Builds the webhook configurations for one endpoint.
-pub struct Registration {
+pub struct WebhookConfigs {
     pub endpoint: Endpoint,
     pub certificates: watch::Receiver<Certificate>,
     /// The controller's own user name.
     pub user: String,
 }
 
-impl Registration {
+impl WebhookConfigs {
     /// Returns the configurations for Kueue's and Roadstead's kinds.
     pub fn for_own_kinds(&self) -> [(Kind, Value); 2] {
         let validating = vec![self.for_specs(), self.for_workload_status()];
@@ -68,7 +68,7 @@ impl Registration {
 
     /// Checks by dry runs that the API server calls both configurations of `for_own_kinds`. Each configuration takes
     /// effect in its own time, and these two are applied last.
-    pub async fn confirm(client: &Client) -> Result<(), String> {
+    pub async fn probe(client: &Client) -> Result<(), String> {
         let fraction =
             json!({"metadata": {"generateName": "probe-"}, "spec": {"fairSharing": {"weight": 0.5}}});
         match client.dry_run(Kind::COHORT, fraction).await {

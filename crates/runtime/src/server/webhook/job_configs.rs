@@ -13,7 +13,7 @@ use roadstead_model::cluster::Kind;
 use serde_json::{Value, json};
 
 use super::cel::{self, annotation, differs, label};
-use super::configs::{CREATE_OR_UPDATE, Registration, rule};
+use super::configs::{CREATE_OR_UPDATE, WebhookConfigs, rule};
 use super::job_pods::{IMMUTABLE_ANNOTATIONS, IMMUTABLE_LABELS};
 use super::owners::known_kinds;
 use super::{
@@ -29,7 +29,7 @@ const DELETE: &[&str] = &["DELETE"];
 const TIMEOUT_SECONDS: u8 = 5;
 
 pub struct JobWebhookConfigs<'a> {
-    pub configs: &'a Registration,
+    pub configs: &'a WebhookConfigs,
     pub scope: &'a Scope,
     /// The namespaces that have a default LocalQueue, or are about to.
     pub with_default_queue: &'a BTreeSet<&'a String>,
@@ -85,7 +85,7 @@ impl JobWebhookConfigs<'_> {
     }
 
     fn not_exempt(&self) -> Value {
-        json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": self.scope.exempt})
+        json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": self.scope.exempt_namespaces})
     }
 
     fn for_queued(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
@@ -93,10 +93,12 @@ impl JobWebhookConfigs<'_> {
             + " || has(object.metadata.ownerReferences) \
                && object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences";
         let hook = |name, labels: &[Value]| {
-            self.hook(name, path, rules(self.scope.queued(), CREATE_OR_UPDATE), labels, &changed)
+            self.hook(name, path, rules(self.scope.queued_kinds(), CREATE_OR_UPDATE), labels, &changed)
         };
-        let managed =
-            self.scope.holds_all.then(|| hook("held-jobs", &[has(keys::MANAGED), lacks(keys::QUEUE_NAME)]));
+        let managed = self
+            .scope
+            .manage_jobs_without_queue_name
+            .then(|| hook("held-jobs", &[has(keys::MANAGED), lacks(keys::QUEUE_NAME)]));
         [hook("jobs", &[has(keys::QUEUE_NAME)])].into_iter().chain(managed)
     }
 
@@ -111,7 +113,8 @@ impl JobWebhookConfigs<'_> {
     /// Matches new jobs in the namespaces where a job is queued without a label. The pods of started jobs do not match,
     /// because the webhook for job pods counts them.
     fn for_unlabelled(&self) -> Option<Value> {
-        let Scope { holds_all: manages_all, selector, .. } = self.scope;
+        let Scope { manage_jobs_without_queue_name: manages_all, namespace_selector: selector, .. } =
+            self.scope;
         if !manages_all && self.with_default_queue.is_empty() {
             return None;
         }
@@ -124,22 +127,22 @@ impl JobWebhookConfigs<'_> {
         let condition = format!(
             "!(request.resource.resource == 'pods' && {} && {})",
             marks.map(|mark| format!("object.{mark}.hasValue()")).join(" && "),
-            cel::is_by_owners_operator("object", self.scope.operated().chain([Kind::JOB])),
+            cel::is_by_owners_operator("object", self.scope.kinds_with_children().chain([Kind::JOB])),
         );
-        let rules = rules(self.scope.queued(), CREATE);
+        let rules = rules(self.scope.queued_kinds(), CREATE);
         let hook = self.hook("unlabelled-jobs", MUTATE, rules, &[lacks(keys::QUEUE_NAME)], &condition);
         let namespaces = json!({"matchLabels": selector.match_labels, "matchExpressions": tests});
         Some(merged(hook, json!({"namespaceSelector": namespaces})))
     }
 
     fn child_kinds(&self) -> impl Iterator<Item = Kind> {
-        self.scope.operated().chain([Kind::JOB, Kind::DEPLOYMENT, Kind::STATEFUL_SET])
+        self.scope.kinds_with_children().chain([Kind::JOB, Kind::DEPLOYMENT, Kind::STATEFUL_SET])
     }
 
     /// Matches the children that operators create or resume. Only a new object's owner shows whether the object is part
     /// of a queued job. The owner may not be queued at all, so the first webhook fails open.
     fn for_operator_writes(&self) -> [Value; 3] {
-        let owners = json!(Vec::from_iter(self.scope.operated().map(|kind| kind.name)));
+        let owners = json!(Vec::from_iter(self.scope.kinds_with_children().map(|kind| kind.name)));
         let has_operator = cel::has_controller("object", &format!("o.kind in {owners}"));
         let unqueued = [lacks(keys::QUEUE_NAME)];
         let unmarked = [lacks(keys::QUEUE_NAME), lacks(keys::POD_SET)];
@@ -190,10 +193,10 @@ impl JobWebhookConfigs<'_> {
         let relabelled = format!(
             "({}) && !{}",
             differs(&[label(keys::CHILD)]),
-            cel::is_by_owners_operator("object", self.scope.operated())
+            cel::is_by_owners_operator("object", self.scope.kinds_with_children())
         );
         // The operator would recreate a deleted child, beside the old child's pods.
-        let by_operator = cel::is_by_owners_operator("oldObject", self.scope.operated());
+        let by_operator = cel::is_by_owners_operator("oldObject", self.scope.kinds_with_children());
         let deleted = format!("{was_child} && !{} && !{by_operator}", cel::IS_BY_OWN_OPERATOR);
         let marks = [label(keys::QUEUE_NAME), label(keys::MANAGED), annotation(keys::SUSPENDING_PARENT)];
         let unmarked = format!(

@@ -3,7 +3,7 @@
 
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::validation::FieldErrors;
-use roadstead_model::schemas::{keeps, served};
+use roadstead_model::schemas::{served_versions, stores_field};
 use serde_json::Value;
 
 pub fn check(spec: &JobKindSpec, definition: &Value) -> Result<(), FieldErrors> {
@@ -14,10 +14,10 @@ pub fn check(spec: &JobKindSpec, definition: &Value) -> Result<(), FieldErrors> 
     if crd["names"]["kind"] != spec.kind {
         errors.add("spec.kind", format!("must be {}, as in the CRD", crd["names"]["kind"]));
     }
-    match served(definition).find(|version| version["name"] == spec.version) {
+    match served_versions(definition).find(|version| version["name"] == spec.version) {
         Some(version) => check_paths(spec, version, &mut errors),
         None => {
-            let names = Value::from_iter(served(definition).map(|version| version["name"].clone()));
+            let names = Value::from_iter(served_versions(definition).map(|version| version["name"].clone()));
             errors.add("spec.version", format!("must be one that the CRD serves: {names}"));
         }
     }
@@ -32,7 +32,7 @@ fn check_paths(spec: &JobKindSpec, version: &Value, errors: &mut FieldErrors) {
     });
     let suspend = ("suspend.path".into(), &spec.suspend.path);
     for (field, path) in [suspend].into_iter().chain(managed_by).chain(pod_sets) {
-        if !keeps(version, &path.0) {
+        if !stores_field(version, &path.0) {
             let problem = format!("the CRD has no field {}: name one that it has", path.0);
             errors.add(format!("spec.{field}"), problem);
         }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use roadstead_api::keys;
-use roadstead_controller::coverage::{NewPod, Observed, Uncovered};
+use roadstead_controller::coverage::{NewPod, ObservedPod, Uncovered};
 use roadstead_controller::jobs::kinds::pod::is_queued;
 use roadstead_model::cluster::Object;
 use roadstead_model::pods::{leave_binding_to_scheduler, push};
@@ -36,7 +36,7 @@ async fn ask(pod: NewPod, queries: &mpsc::Sender<CoverageQuery>) -> Option<Resul
     };
     let twice = async {
         match once().await? {
-            Err(Uncovered::Full | Uncovered::NotAdmitted) => sleep(WATCH_LAG).await,
+            Err(Uncovered::PodSetFull | Uncovered::NotAdmitted) => sleep(WATCH_LAG).await,
             verdict => return Some(verdict),
         }
         once().await
@@ -47,7 +47,7 @@ async fn ask(pod: NewPod, queries: &mpsc::Sender<CoverageQuery>) -> Option<Resul
 /// Gates a new pod unless its job's admission is known to cover it.
 pub async fn mutate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) -> Verdict {
     let (new, _) = request.objects()?;
-    let Some(pod) = Observed::read(&new)?.filter(|pod| !pod.is_gated()) else {
+    let Some(pod) = ObservedPod::read(&new)?.filter(|pod| !pod.is_gated()) else {
         return Ok(Allowed::default());
     };
     // The ID is the request's UID and never the pod's annotation, because a template gives all its pods the same one.
@@ -80,7 +80,7 @@ pub async fn validate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) 
 
 /// Denies a new pod that a later mutating webhook has made too large, or whose gate such a webhook has removed.
 async fn check_size(pod: &Object, queries: &mpsc::Sender<CoverageQuery>) -> Result<(), String> {
-    let Some(pod) = Observed::read(pod)?.filter(|pod| !pod.is_gated()) else { return Ok(()) };
+    let Some(pod) = ObservedPod::read(pod)?.filter(|pod| !pod.is_gated()) else { return Ok(()) };
     match ask(NewPod { request: pod.request, counted_as: None, earlier_id: None }, queries).await {
         None => Err("the queue's controller is starting or busy: try again".into()),
         Some(Err(Uncovered::Oversized | Uncovered::DeviceClaims)) => Err(format!(
@@ -107,7 +107,7 @@ fn check_update(new: &Object, old: &Object) -> Result<(), String> {
             return Err(format!("metadata.annotations[{key}]: {problem}"));
         }
     }
-    let is_gated = |pod: &Object| Observed::read(pod).map(|pod| pod.is_some_and(|pod| pod.is_gated()));
+    let is_gated = |pod: &Object| ObservedPod::read(pod).map(|pod| pod.is_some_and(|pod| pod.is_gated()));
     if is_gated(old)? && !is_gated(new)? {
         let gate = keys::QUOTA_GATE;
         return Err(format!("spec.schedulingGates: {gate} is lifted once the job's quota covers the pod"));

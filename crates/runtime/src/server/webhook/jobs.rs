@@ -9,7 +9,9 @@ use roadstead_api::validation::is_dns_subdomain;
 use roadstead_client::Client;
 use roadstead_controller::config_cache::QueueRoutes;
 use roadstead_controller::jobs::webhook::{children, parents, pods};
-use roadstead_controller::jobs::{Job, KindRef, Scope, group_name, is_marked, versions, webhook};
+use roadstead_controller::jobs::{
+    Job, KindRef, Scope, has_queue_labels, stateful_set_group_name, versions, webhook,
+};
 use roadstead_controller::workloads::Workload;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, Meta, Object, Owner};
@@ -51,18 +53,19 @@ impl JobWebhook<'_> {
             None => None,
             Some(Subject::Parent(kind, framework)) => {
                 let child = Child { kind, meta: &new.meta, is_idle: before["spec"]["replicas"] == 0 };
-                let marked = old.as_ref().filter(|old| parents::is_marked(old)).map(|old| &old.meta);
+                let marked =
+                    old.as_ref().filter(|old| parents::has_queued_template(old)).map(|old| &old.meta);
                 if self.needs_marks(child, marked, &mut after).await? {
-                    parents::mark_template(&mut after, framework);
+                    parents::label_template(&mut after, framework);
                     if kind == Kind::DEPLOYMENT {
-                        parents::pass_on_gates(&mut after, marked);
+                        parents::propagate_admission_gates(&mut after, marked);
                     }
                 }
                 None
             }
             Some(Subject::Job(kind)) => match old.map(|old| Job::read(kind, old)).transpose()? {
                 Some(Some(old)) if self.is_labelled_child(&old).await? => None,
-                Some(Some(old)) => webhook::keep_hold(&old, &mut after).map(String::from),
+                Some(Some(old)) => webhook::keep_queue_state(&old, &mut after).map(String::from),
                 Some(None) if kind.kind() == Kind::POD => self.warn_existing_pod(&new.meta),
                 None if kind.kind() == Kind::POD => self.gate(kind, &new, &mut after).await?,
                 old => self.suspend(kind, &new.meta, &mut after, old.is_none()).await?,
@@ -79,8 +82,8 @@ impl JobWebhook<'_> {
         json: &mut Value,
     ) -> Result<bool, String> {
         let Some(old) = old else { return self.should_queue(new, json).await };
-        webhook::keep_enlistment(old, json);
-        Ok(!parents::is_kueues(json))
+        webhook::keep_default_labels(old, json);
+        Ok(!parents::has_kueue_template(json))
     }
 
     /// True for a child with an inherited queue label, which Kueue leaves on. The child's operator starts and stops it.
@@ -93,22 +96,22 @@ impl JobWebhook<'_> {
     async fn should_queue(&self, child: Child<'_>, object: &mut Value) -> Result<bool, String> {
         let is_child = self.relation(child).await? != Relation::Unrelated;
         if child.kind != Kind::POD {
-            children::set_child(object, is_child);
+            children::set_child_label(object, is_child);
         }
         if is_child {
-            webhook::disown(object);
+            webhook::remove_queue_labels(object);
             return Ok(false);
         }
         match child.meta.label(keys::QUEUE_NAME) {
             Some(_) => {}
             None if self.queue_runs(keys::DEFAULT_QUEUE).await?.is_some() => {
-                webhook::enlist(object, Some(keys::DEFAULT_QUEUE))
+                webhook::set_queue_label(object, Some(keys::DEFAULT_QUEUE))
             }
-            None if self.scope.holds_all => webhook::enlist(object, None),
+            None if self.scope.manage_jobs_without_queue_name => webhook::set_queue_label(object, None),
             None => return Ok(false),
         }
         if self.routes.has_default_priority {
-            webhook::give_default_priority(child.meta, object);
+            webhook::set_default_priority(child.meta, object);
         }
         Ok(true)
     }
@@ -118,7 +121,7 @@ impl JobWebhook<'_> {
         let child = Child { kind: kind.kind(), meta, is_idle: kind.is_suspended(job) };
         if kind.is_exempt(job) {
             let warning = "This job is not queued, since it has no cluster of its own.";
-            return Ok(is_marked(meta).then(|| warning.into()));
+            return Ok(has_queue_labels(meta).then(|| warning.into()));
         } else if !is_new && kind.ending(job).is_some() || !self.should_queue(child, job).await? {
             return Ok(None);
         }
@@ -130,7 +133,7 @@ impl JobWebhook<'_> {
             kind.remove_templates(job);
         }
         let (runs, warning) = self.route(job).await?;
-        webhook::hold(kind, job, runs.filter(|_| is_new))?;
+        webhook::suspend_new_job(kind, job, runs.filter(|_| is_new))?;
         Ok(warning)
     }
 
@@ -143,13 +146,14 @@ impl JobWebhook<'_> {
             None if !self.scope.plain_pods => return Ok(None),
             _ => None,
         };
-        let inherits = stateful_set.as_ref().is_some_and(|set| parents::pass_on_queue(&set.meta, pod));
+        let inherits =
+            stateful_set.as_ref().is_some_and(|set| parents::propagate_queue_labels(&set.meta, pod));
         let child = Child { kind: Kind::POD, meta: &new.meta, is_idle: false };
         if !inherits && !self.should_queue(child, pod).await? {
             return Ok(None);
         }
         stateful_set.iter().try_for_each(|set| pods::join_stateful_set(pod, set))?;
-        pods::mark(pod, &pods::role(new)?);
+        pods::mark_as_queued(pod, &pods::role_hash(new)?);
         kind.set_suspended(pod, true);
         Ok(self.route(pod).await?.1)
     }
@@ -183,7 +187,7 @@ impl JobWebhook<'_> {
             return Ok(Some(*runs));
         }
         // One `kubectl apply` may create a LocalQueue and then a job, sooner than a watch reports the LocalQueue.
-        super::routes::read_runs(&queue_key, self.client).await.map_err(|error| {
+        super::routes::read_route(&queue_key, self.client).await.map_err(|error| {
             format!("cannot tell where LocalQueue {queue:?} runs its jobs ({error}): try again")
         })
     }
@@ -192,15 +196,17 @@ impl JobWebhook<'_> {
         let (new, old) = self.request.objects()?;
         let warning = match (self.subject(), old) {
             (_, Some(old)) if self.request.sub_resource == "resize" => {
-                pods::check_resize(&new, &old).map(|()| None)
+                pods::validate_resize(&new, &old).map(|()| None)
             }
-            (Some(Subject::Parent(..)), _) if is_marked(&new.meta) && !parents::is_marked(&new) => {
+            (Some(Subject::Parent(..)), _)
+                if has_queue_labels(&new.meta) && !parents::has_queued_template(&new) =>
+            {
                 Err(not_suspended())
             }
             (Some(Subject::Parent(kind, _)), old) => {
                 let is_set_update = kind == Kind::STATEFUL_SET && old.is_some();
                 let admitted = if is_set_update { self.admitted_size(&new.meta).await? } else { None };
-                parents::check(kind, new, old, admitted)
+                parents::validate(kind, new, old, admitted)
             }
             (Some(Subject::Job(kind)), old) => self.validate_job(kind, new, old).await,
             (None, _) => Ok(None),
@@ -210,7 +216,7 @@ impl JobWebhook<'_> {
 
     /// Returns how many of a StatefulSet's pods have quota. Its own status omits bound pods that are not ready.
     async fn admitted_size(&self, stateful_set: &Meta) -> Result<Option<usize>, String> {
-        let workload = self.workload(&group_name(stateful_set)).await?;
+        let workload = self.workload(&stateful_set_group_name(stateful_set)).await?;
         let reserved = workload.filter(|workload| workload.status.reservation().is_some());
         Ok(reserved.and_then(|workload| workload.spec.pod_sets.first()?.count.try_into().ok()))
     }
@@ -225,7 +231,7 @@ impl JobWebhook<'_> {
     async fn validate_job(&self, kind: &KindRef, new: Object, old: Option<Object>) -> WarningOrDenial {
         let is_new = old.is_none();
         let asks_for_gate =
-            is_new && kind.kind() == Kind::POD && self.scope.plain_pods && is_marked(&new.meta);
+            is_new && kind.kind() == Kind::POD && self.scope.plain_pods && has_queue_labels(&new.meta);
         let old = old.map(|old| Job::read(kind, old)).transpose()?.flatten();
         match (Job::read(kind, new)?, old) {
             (_, Some(old)) if self.is_labelled_child(&old).await? => Ok(None),
@@ -238,8 +244,8 @@ impl JobWebhook<'_> {
             (Some(job), None) if is_new && self.has_lost_managed_by(&job).await? => {
                 Err(dropped_managed_by(kind.kind()))
             }
-            (Some(job), old) => webhook::check(&job, old.as_ref()).map_err(|errors| errors.to_string()),
-            (None, Some(old)) => webhook::check_departure(&old).map(|()| None),
+            (Some(job), old) => webhook::validate(&job, old.as_ref()).map_err(|errors| errors.to_string()),
+            (None, Some(old)) => webhook::validate_leaving_queue(&old).map(|()| None),
             (None, None) if asks_for_gate => Err(not_suspended()),
             (None, None) => Ok(None),
         }
@@ -272,7 +278,7 @@ impl JobWebhook<'_> {
 }
 
 fn dropped_managed_by(kind: Kind) -> String {
-    let (label, version) = (keys::QUEUE_NAME, versions::for_a_manager(kind));
+    let (label, version) = (keys::QUEUE_NAME, versions::oldest_for_manager(kind));
     format!(
         "metadata.labels[{label}]: this queue sends its jobs to worker clusters, but this cluster drops the field \
          managedBy of a {kind}: ask an administrator for {version}, or name a queue that runs jobs here"

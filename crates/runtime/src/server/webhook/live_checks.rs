@@ -33,7 +33,7 @@ pub async fn workload_status(request: &Request, client: &Client) -> Result<(), S
 /// Denies a PilotPool whose Jobs the user could not create. The controller creates them with its own permissions.
 pub async fn pilot_pool(request: &Request, scope: &Scope, client: &Client) -> Result<(), String> {
     let (group, resource, namespace) = (Kind::JOB.group(), Kind::JOB.plural, &*request.namespace);
-    if scope.exempt.iter().any(|exempt| exempt == namespace) {
+    if scope.exempt_namespaces.iter().any(|exempt| exempt == namespace) {
         return Err(format!("jobs in namespace {namespace:?} are never queued: choose another"));
     }
     let create = Attributes { verb: "create", group, resource, namespace, ..Default::default() };

@@ -31,7 +31,7 @@ use roadstead_model::cluster::Kind;
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::configs::{
-    CONFIGURATIONS, Endpoint, LAST_CONFIGURATION, RENAMED_CONFIGURATION, Registration, conversion_service,
+    CONFIGURATIONS, Endpoint, LAST_CONFIGURATION, OBSOLETE_CONFIGURATION, WebhookConfigs, conversion_service,
 };
 pub(crate) use self::job_pods::CoverageQuery;
 use self::jobs::JobWebhook;

@@ -10,7 +10,7 @@ use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::validation::{FieldErrors, Validate};
 use roadstead_api::{admission_gates, keys, v1beta1};
 use roadstead_controller::jobs;
-use roadstead_controller::pilots::Maker;
+use roadstead_controller::pilots::PilotJobBuilder;
 use roadstead_controller::workloads::Workload;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Kind, Stored};
@@ -71,7 +71,7 @@ pub fn convert_v1beta1_workload(request: &Request) -> Verdict {
     let mut after = before.clone();
     let stored = request.old_object.as_ref().and_then(|old| serde_json::from_str(old.get()).ok());
     if let Some(stored) = stored {
-        v1beta1::keep_unsaid(&mut after, stored);
+        v1beta1::restore_omitted_fields(&mut after, stored);
     }
     v1beta1::convert(Kind::WORKLOAD.name, &mut after);
     let names_a_class = before["spec"]["priorityClassName"].as_str().is_some_and(|name| !name.is_empty());
@@ -100,11 +100,11 @@ pub fn validator_for(request: &Request) -> Option<Validator> {
 /// Returns one of the Jobs that a PilotPool would create.
 pub fn sample_pilot(request: &Request) -> Result<Value, String> {
     let Stored::<_> { meta, spec, .. } = request.objects()?.0.into_stored()?;
-    Maker { meta: &meta, spec: &spec, runs: Runs::Here }.check()
+    PilotJobBuilder { meta: &meta, spec: &spec, runs: Runs::Here }.check()
 }
 
 fn job_kind(request: &Request) -> Verdict {
-    jobs::check_name(request.objects()?.0.meta.key.name())
+    jobs::validate_job_kind_name(request.objects()?.0.meta.key.name())
         .map_err(|problem| Denial::Invalid(format!("metadata.name: {problem}")))?;
     spec::<JobKindSpec>(request)
 }
@@ -135,10 +135,10 @@ fn workload(request: &Request) -> Verdict {
     }
     let mut other_errors = errors_outside_spec(&new);
     if let Some(old) = &old {
-        other_errors.forgive(&errors_outside_spec(old));
+        other_errors.ignore_existing(&errors_outside_spec(old));
         admission_gates::check_update(gates(&new), gates(old), &mut errors);
         new.status.check_update(&old.status, &mut errors);
-        if old.status.conditions.holds(QUOTA_RESERVED) {
+        if old.status.conditions.is_true(QUOTA_RESERVED) {
             new.spec.check_unchanged(&old.spec, &mut errors);
         }
     }
@@ -164,5 +164,5 @@ fn errors_outside_spec(workload: &Workload) -> FieldErrors {
 
 fn to_verdict(result: Result<(), FieldErrors>, ignored: &[&str]) -> Verdict {
     result?;
-    Ok(Allowed { warning: ignored::sentence(ignored), ..Allowed::default() })
+    Ok(Allowed { warning: ignored::warning(ignored), ..Allowed::default() })
 }

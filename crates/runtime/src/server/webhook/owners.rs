@@ -50,7 +50,7 @@ impl JobWebhook<'_> {
                 break;
             };
             let Some(found) = self.owner(&meta, kind).await? else { break };
-            if INTERMEDIATE_KINDS.contains(&kind) && parents::is_marked(&found) {
+            if INTERMEDIATE_KINDS.contains(&kind) && parents::has_queued_template(&found) {
                 break;
             }
             (meta, child_kind) = (found.meta.clone(), kind);
@@ -70,8 +70,7 @@ impl JobWebhook<'_> {
         }
         match direct_owner {
             Some((owner, is_deleted)) if is_covered && self.is_by_operator_of(owner).await? => {
-                let cleans_up =
-                    kinds::built_in().iter().any(|it| it.kind() == owner && it.cleans_up_with_a_job());
+                let cleans_up = kinds::built_in().iter().any(|it| it.kind() == owner && it.has_cleanup_job());
                 let is_clean_up = is_deleted && cleans_up && child.kind == Kind::JOB;
                 Ok(if is_clean_up { Relation::CleanUp } else { Relation::Part })
             }
@@ -128,7 +127,11 @@ impl Child<'_> {
 
 /// Returns the kinds that may be between a job and its pods, whether or not they are queued themselves.
 pub fn known_kinds(scope: &Scope) -> impl Iterator<Item = Kind> {
-    scope.operated().chain([Kind::JOB]).chain(INTERMEDIATE_KINDS).chain(scope.external.iter().copied())
+    scope
+        .kinds_with_children()
+        .chain([Kind::JOB])
+        .chain(INTERMEDIATE_KINDS)
+        .chain(scope.external.iter().copied())
 }
 
 /// Returns the kind of an object's controller, if that is one of the known kinds.

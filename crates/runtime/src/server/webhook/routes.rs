@@ -7,7 +7,7 @@ use roadstead_model::cluster::{ApiError, Key, Kind, Stored};
 use serde::de::DeserializeOwned;
 
 /// Reads from the API server where a LocalQueue's jobs run. Returns `None` if the LocalQueue does not exist.
-pub async fn read_runs(local_queue: &Key, client: &Client) -> Result<Option<Runs>, ApiError> {
+pub async fn read_route(local_queue: &Key, client: &Client) -> Result<Option<Runs>, ApiError> {
     let spec = read_spec(client, Kind::LOCAL_QUEUE, local_queue).await?;
     let Some(LocalQueueSpec { cluster_queue, .. }) = spec else { return Ok(None) };
     let queue: Option<ClusterQueueSpec> =

@@ -13,11 +13,11 @@ use std::time::Duration;
 use futures::future::join_all;
 use roadstead_api::keys;
 use roadstead_client::{Client, merged};
-use roadstead_controller::multikueue::identity::Marks;
+use roadstead_controller::multikueue::identity::RemoteMeta;
 use roadstead_controller::multikueue::tasks::{
     CandidateWorker, DependencySync, PrefilterInput, PrefilterTargets,
 };
-use roadstead_engine::{Bar, Name};
+use roadstead_engine::{FilterRejection, Name};
 use roadstead_model::cluster::{ApiError, Key, Kind, Meta, Object, ObjectRef, Owner};
 use roadstead_model::dependencies::ObjectReference;
 use roadstead_model::messages::excerpt;
@@ -47,7 +47,7 @@ pub struct DependencySyncer {
     syncs_per_worker: KeyedLimiter<CONCURRENT_SYNCS>,
 }
 
-fn check_failed(problem: impl ToString) -> Bar {
+fn check_failed(problem: impl ToString) -> FilterRejection {
     transient(format!("could not be checked for what its pods refer to: {}", excerpt(&problem.to_string())))
 }
 
@@ -57,7 +57,7 @@ enum Lookup {
     Forbidden,
 }
 
-async fn look_up(client: &Client, object: &ObjectRef) -> Result<Lookup, Bar> {
+async fn look_up(client: &Client, object: &ObjectRef) -> Result<Lookup, FilterRejection> {
     match timeout(LOOKUP_TIMEOUT, client.get(object)).await.map_err(|_| check_failed("no answer in time"))? {
         Err(error) if error.code() == Some(403) => Ok(Lookup::Forbidden),
         found => found.map(Lookup::Found).map_err(check_failed),
@@ -70,7 +70,7 @@ impl DependencySyncer {
         Self { connector, checks, syncs_per_worker: KeyedLimiter::default() }
     }
 
-    async fn original(&self, object: &ObjectRef) -> Result<Original, Bar> {
+    async fn original(&self, object: &ObjectRef) -> Result<Original, FilterRejection> {
         match object.kind {
             Kind::VOLUME_CLAIM => return Ok(Original::NotCopied("and claims are never copied")),
             Kind::SERVICE_ACCOUNT => return Ok(Original::NotCopied("and accounts are never copied")),
@@ -82,7 +82,7 @@ impl DependencySyncer {
         })
     }
 
-    async fn originals(&self, input: &PrefilterInput) -> Result<Vec<(ObjectRef, Original)>, Bar> {
+    async fn originals(&self, input: &PrefilterInput) -> Result<Vec<(ObjectRef, Original)>, FilterRejection> {
         if input.dependencies.len() > MAX_DEPENDENCIES {
             let reason = format!("is sent no job that refers to more than {MAX_DEPENDENCIES} objects");
             return Err(permanent(reason));
@@ -95,20 +95,24 @@ impl DependencySyncer {
         Ok(originals)
     }
 
-    fn client(&self, cluster: &Key) -> Result<Client, Bar> {
+    fn client(&self, cluster: &Key) -> Result<Client, FilterRejection> {
         self.connector.clients.client(cluster).ok_or_else(|| check_failed("it is not connected"))
     }
 
     /// Returns the workers that cannot have all of a job's dependencies. An object that the manager may not read on a
     /// worker is left to that worker.
-    pub async fn check(&self, input: &PrefilterInput, targets: &PrefilterTargets) -> Vec<(Name, Bar)> {
+    pub async fn check(
+        &self,
+        input: &PrefilterInput,
+        targets: &PrefilterTargets,
+    ) -> Vec<(Name, FilterRejection)> {
         if input.dependencies.is_empty() {
             return Vec::new();
         }
         let _permit = self.checks.acquire().await;
         let originals = self.originals(input).await;
         let check = async |worker: &CandidateWorker| {
-            let originals = originals.as_ref().map_err(Bar::clone)?;
+            let originals = originals.as_ref().map_err(FilterRejection::clone)?;
             if !worker.connected {
                 return Err(check_failed("it was not connected"));
             }
@@ -130,7 +134,7 @@ impl DependencySyncer {
         for reference in &sync.dependencies {
             let mut result = self.sync_one(reference, sync).await;
             for delay in RETRY_DELAYS {
-                if result.as_ref().is_err_and(|rejection| rejection.is_passing) {
+                if result.as_ref().is_err_and(|rejection| rejection.is_transient) {
                     sleep(delay).await;
                     result = self.sync_one(reference, sync).await;
                 }
@@ -140,7 +144,11 @@ impl DependencySyncer {
         Ok(())
     }
 
-    async fn sync_one(&self, reference: &ObjectReference, sync: &DependencySync) -> Result<(), Bar> {
+    async fn sync_one(
+        &self,
+        reference: &ObjectReference,
+        sync: &DependencySync,
+    ) -> Result<(), FilterRejection> {
         let DependencySync { identity, cluster, workload, offer, .. } = sync;
         let client = self.client(cluster)?;
         let ObjectReference { kind, name, .. } = reference;
@@ -150,7 +158,7 @@ impl DependencySyncer {
         let written = match plan::action_for(reference, &original, remote.as_ref(), identity)? {
             Action::Nothing => Ok(()),
             Action::Create(content) => {
-                let mut manifest = json!({"metadata": identity.sign(Marks::default())});
+                let mut manifest = json!({"metadata": identity.with_origin(RemoteMeta::default())});
                 manifest["metadata"]["annotations"][keys::CONTENT] = content.fingerprint().into();
                 let metadata =
                     json!({"name": name, "namespace": workload.namespace(), "ownerReferences": [offer]});

@@ -2,7 +2,7 @@
 
 use roadstead_api::keys;
 use roadstead_controller::multikueue::identity::Identity;
-use roadstead_engine::Bar;
+use roadstead_engine::FilterRejection;
 use roadstead_model::cluster::{Kind, Meta, Object};
 use roadstead_model::dependencies::{ObjectReference, TOKEN_TYPE};
 use roadstead_model::text::fingerprint;
@@ -56,12 +56,12 @@ impl Original {
 }
 
 /// Returns a rejection of a worker that may clear up by itself.
-pub fn transient(reason: String) -> Bar {
-    Bar { reason: reason.into(), is_passing: true }
+pub fn transient(reason: String) -> FilterRejection {
+    FilterRejection { reason: reason.into(), is_transient: true }
 }
 
-pub fn permanent(reason: String) -> Bar {
-    Bar { reason: reason.into(), is_passing: false }
+pub fn permanent(reason: String) -> FilterRejection {
+    FilterRejection { reason: reason.into(), is_transient: false }
 }
 
 /// Returns the action for one dependency, or why the worker cannot run the job. Another manager's copy is never used,
@@ -71,7 +71,7 @@ pub fn action_for<'a>(
     original: &'a Original,
     remote: Option<&'a Object>,
     identity: &Identity,
-) -> Result<Action<'a>, Bar> {
+) -> Result<Action<'a>, FilterRejection> {
     let remote_content = remote.and_then(|found| found.read::<Content>().ok());
     let annotation = |key| remote.and_then(|found| found.meta.annotation(key));
     let fingerprint = remote_content.as_ref().map(Content::fingerprint);

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use roadstead_api::policy;
-use roadstead_client::provider;
+use roadstead_client::crypto_provider;
 use roadstead_controller::multikueue::tasks::CandidateWorker;
-use roadstead_engine::{Bar, Name};
+use roadstead_engine::{FilterRejection, Name};
 use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
@@ -58,7 +58,8 @@ fn parse_ca_bundle(bundle: &str) -> Result<RootCerts, String> {
 impl Extender {
     pub fn new(spec: &policy::Extender) -> Result<Self, String> {
         let roots = spec.ca_bundle.as_deref().map_or(Ok(RootCerts::PlatformVerifier), parse_ca_bundle)?;
-        let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider());
+        let tls =
+            TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(crypto_provider());
         let timeout = spec.http_timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0.unsigned_abs());
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let agent = config.timeout_global(Some(timeout)).tls_config(tls.build()).build().into();
@@ -116,7 +117,11 @@ impl Extender {
 }
 
 /// Parses a filter response. Only the workers that it lists pass, and its maps of failures only give the reasons.
-fn rejections(reply: &Value, workers: &[CandidateWorker], by_name: bool) -> PluginResult<Vec<(Name, Bar)>> {
+fn rejections(
+    reply: &Value,
+    workers: &[CandidateWorker],
+    by_name: bool,
+) -> PluginResult<Vec<(Name, FilterRejection)>> {
     if !reply.is_object() {
         return Err(bad_reply("something other than an object"));
     } else if let Some(error) = field(reply, "Error").as_str().filter(|error| !error.is_empty()) {
@@ -136,7 +141,7 @@ fn rejections(reply: &Value, workers: &[CandidateWorker], by_name: bool) -> Plug
         let reason_in = |map| field(reply, map)[&**name].as_str();
         let unresolvable = reason_in("FailedAndUnresolvableNodes");
         let reason = unresolvable.or(reason_in("FailedNodes")).unwrap_or_default().into();
-        (name.clone(), Bar { reason, is_passing: unresolvable.is_none() })
+        (name.clone(), FilterRejection { reason, is_transient: unresolvable.is_none() })
     };
     let is_rejected = |worker: &&CandidateWorker| passed.iter().all(|name| **name != *worker.name);
     Ok(workers.iter().filter(is_rejected).map(rejection).collect())
@@ -176,7 +181,8 @@ mod tests {
             (json!({"NodeNames": 7}), true, "answered with NodeNames that are not a list"),
             (json!([]), true, "answered with something other than an object"),
         ] {
-            let describe = |(name, it): &(Name, Bar)| format!("{name} {} {}", it.reason, it.is_passing);
+            let describe =
+                |(name, it): &(Name, FilterRejection)| format!("{name} {} {}", it.reason, it.is_transient);
             let actual = match rejections(&reply, &workers(), by_name) {
                 Ok(rejected) => Vec::from_iter(rejected.iter().map(describe)).join(", "),
                 Err(error) => error.message(),

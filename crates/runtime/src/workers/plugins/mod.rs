@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use roadstead_api::policy::Plugin;
 use roadstead_controller::multikueue::tasks::{CandidateWorker, PrefilterResult};
-use roadstead_engine::{Bar, Name};
+use roadstead_engine::{FilterRejection, Name};
 use roadstead_model::messages::excerpt;
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -51,7 +51,7 @@ enum Backend {
 #[derive(Debug, Default, PartialEq)]
 pub struct Evaluation {
     /// The workers that the filter rejected, each with the plug-in's own reason.
-    rejected: Vec<(Name, Bar)>,
+    rejected: Vec<(Name, FilterRejection)>,
     scores: Vec<(Name, i64)>,
     /// A failure to score never keeps a job waiting.
     score_failure: Option<PluginError>,
@@ -168,8 +168,8 @@ impl LoadedPlugin {
     /// Adds a call's rejections and failure to `result`. Returns false if the plug-in failed.
     fn record(&self, call: PluginResult, workers: &[CandidateWorker], result: &mut PrefilterResult) -> bool {
         let name = &self.spec.name;
-        result.failures.retain(|(plugin, _)| plugin != name);
-        result.failures.push((name.clone(), failure_in(&call).map(PluginError::message)));
+        result.plugin_errors.retain(|(plugin, _)| plugin != name);
+        result.plugin_errors.push((name.clone(), failure_in(&call).map(PluginError::message)));
         match call {
             Ok(Evaluation { rejected, .. }) => {
                 for (worker, mut rejection) in rejected {
@@ -183,7 +183,7 @@ impl LoadedPlugin {
             }
             Err(failure) => {
                 let reason = format!("awaits plug-in {name:?}, which {}", failure.message());
-                let rejection = Bar { reason: reason.into(), is_passing: true };
+                let rejection = FilterRejection { reason: reason.into(), is_transient: true };
                 let blocked = workers.iter().filter(|_| !self.spec.ignorable);
                 result.rejections.extend(blocked.map(|worker| (worker.name.clone(), rejection.clone())));
                 false

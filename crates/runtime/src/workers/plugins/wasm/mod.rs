@@ -10,7 +10,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use roadstead_api::policy::WasmModule;
 use roadstead_controller::multikueue::tasks::CandidateWorker;
-use roadstead_engine::Bar;
+use roadstead_engine::FilterRejection;
 use roadstead_model::cluster::{Key, Kind, Object};
 use roadstead_model::text;
 use serde_json::Value;
@@ -120,7 +120,9 @@ impl Module {
         let mut evaluation = Evaluation::default();
         for CandidateWorker { name, node, .. } in workers {
             if let Some((_, reason)) = self.run(FILTER, pod, node)?.filter(|(code, _)| *code != 0) {
-                evaluation.rejected.push((name.clone(), Bar { reason: reason.into(), is_passing: false }));
+                evaluation
+                    .rejected
+                    .push((name.clone(), FilterRejection { reason: reason.into(), is_transient: false }));
             } else if evaluation.score_failure.is_none() {
                 match self.run(SCORE, pod, node) {
                     Ok(Some((score, _))) => evaluation.scores.push((name.clone(), score.into())),

@@ -25,7 +25,8 @@ fn the_example_filters_and_scores_with_or_without_a_bom_and_crlf() {
         assert_eq!(unrestricted.rejected, []);
         assert_eq!(unrestricted.scores, [("east".into(), 3), ("west".into(), 0)]);
         let restricted = evaluate(&source, json!({"data": "restricted"})).unwrap();
-        let rejection = Bar { reason: "restricted data stays in the EU".into(), is_passing: false };
+        let rejection =
+            FilterRejection { reason: "restricted data stays in the EU".into(), is_transient: false };
         assert_eq!(restricted.rejected, [("west".into(), rejection)]);
     }
 }
