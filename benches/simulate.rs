@@ -1,5 +1,5 @@
-//! How long `roadstead simulate` takes, and its peak memory: for a million generated jobs, and for the trace
-//! that `PHILLY_TRACE` names, if it is set. Each variant is a process of its own.
+//! Measures the time and peak memory of `roadstead simulate`: for a million generated jobs, and for the trace
+//! that `PHILLY_TRACE` names, if it is set. Each variant runs in its own process.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -11,7 +11,7 @@ const POLICIES: [&str; 5] = ["static", "borrowing", "fair-share", "backfill", "b
 
 fn main() -> anyhow::Result<()> {
     let (project, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir()?);
-    // Checking estimates is no part of a replay.
+    // Checking start estimates is not part of a replay, so it is switched off.
     let philly = std::fs::read_to_string(project.join("simulations/traces/philly.yaml"))?;
     let (replayed, generated) = (folder.path().join("philly.yaml"), project.join("benches/million.yaml"));
     std::fs::write(&replayed, philly.replace("estimateEvery:", "# estimateEvery:"))?;
@@ -34,7 +34,7 @@ fn compare(title: &str, scenario: &Path, arguments: &[&str]) -> anyhow::Result<(
     Ok(())
 }
 
-/// The peak is in KiB.
+/// Runs `command`, and returns its duration and its peak memory in KiB.
 fn measure(command: &mut Command) -> anyhow::Result<(Duration, u64)> {
     let (start, mut peak) = (Instant::now(), 0);
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;

@@ -1,4 +1,4 @@
-//! One API server of a sandbox.
+//! A client for one API server of a sandbox.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,11 +14,11 @@ use kube::{Api, ResourceExt};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
-pub const SIDE_BY_SIDE: usize = 16;
+pub const CONCURRENCY: usize = 16;
 
 pub struct Cluster {
     pub name: String,
-    /// With this cluster's context as the current one.
+    /// A kubeconfig whose current context is this cluster.
     pub kubeconfig: String,
     client: kube::Client,
     own_writes: AtomicU64,
@@ -35,7 +35,7 @@ impl Cluster {
         Ok(Self { name: name.into(), kubeconfig: text, client: config.try_into()?, own_writes: 0.into() })
     }
 
-    /// The collection that an object with this kind and namespace is in.
+    /// Returns the API for objects with the kind and namespace of `like`.
     fn api(&self, like: &Value) -> Api<DynamicObject> {
         let [api_version, kind] =
             ["apiVersion", "kind"].map(|field| like[field].as_str().unwrap_or_default());
@@ -62,10 +62,10 @@ impl Cluster {
             let created = api.create(&PostParams::default(), &serde_json::from_value(object)?).await;
             created.map(drop).with_context(|| format!("cannot create {what} in {}", self.name))
         };
-        stream::iter(objects).map(Ok).try_for_each_concurrent(SIDE_BY_SIDE, create).await
+        stream::iter(objects).map(Ok).try_for_each_concurrent(CONCURRENCY, create).await
     }
 
-    /// Merges in the object's status if it has one, or else its spec.
+    /// Patches the object's status if `changes` has one, or else the object itself.
     pub async fn merge(&self, changes: &Value) -> anyhow::Result<()> {
         self.own_writes.fetch_add(1, Ordering::Relaxed);
         let (api, name, options) = (self.api(changes), name_of(changes), PatchParams::default());
@@ -76,8 +76,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// The work of sending each object of a collection, the first time from now that it is `wanted`.
-    pub async fn follow(
+    /// Returns a future that watches a collection from now on, and sends each object the first time it is `wanted`.
+    pub async fn watch(
         &self,
         like: &Value,
         wanted: fn(&Value) -> bool,
@@ -105,7 +105,7 @@ impl Cluster {
         })
     }
 
-    /// All but our own and those to Leases, since the server started.
+    /// Returns the number of writes since the server started, excluding this client's and those to Leases.
     pub async fn writes(&self) -> anyhow::Result<u64> {
         let metrics = self.client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
         let is_write = |line: &&str| {

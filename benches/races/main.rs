@@ -1,10 +1,11 @@
-//! Races for a queue controller, which is seen only through the Kubernetes API.
+//! Benchmarks for a queue controller. Each "race" times one load pattern. The races use only the Kubernetes API, so
+//! they can measure Kueue as well as Roadstead.
 
 mod cluster;
 mod manifests;
 mod meter;
 mod races;
-mod track;
+mod testbed;
 
 use std::path::PathBuf;
 
@@ -12,24 +13,24 @@ use anyhow::ensure;
 use clap::{Parser, ValueEnum};
 
 use self::races::Race;
-use self::track::Track;
+use self::testbed::Testbed;
 
-/// Races Roadstead, in a new sandbox for each race, or any controller that is running on a sandbox of yours.
+/// Benchmarks Roadstead in a new sandbox for each race, or any controller that is running on a sandbox of yours.
 #[derive(Parser)]
 #[command(name = "cargo bench --bench races --", bin_name = "cargo bench --bench races --")]
 struct Args {
-    /// By default, all of them.
+    /// The races to run. By default, all of them.
     races: Vec<Race>,
     /// How many Jobs, Workloads or pods, in place of each race's usual number: from 200 to a million.
     #[arg(long, value_parser = clap::value_parser!(u32).range(200..=1_000_000))]
     count: Option<u32>,
-    /// That of your sandbox. The races leave their objects in it.
+    /// The kubeconfig of your sandbox. The races leave their objects in the sandbox.
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The process of each controller that takes part, to measure its CPU time and memory. Name one race with it.
+    /// The process ID of each controller, to measure its CPU time and memory. Requires exactly one race.
     #[arg(long, requires = "kubeconfig", value_delimiter = ',')]
     pid: Vec<u32>,
-    /// Cargo passes it.
+    /// Ignored. Cargo passes this flag to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
 }
@@ -44,12 +45,12 @@ async fn main() -> anyhow::Result<()> {
     );
     for race in races {
         eprintln!("Running {}, which can take a few minutes.", serde_json::to_string(race)?);
-        let track = match &args.kubeconfig {
-            Some(kubeconfig) => Track::existing(kubeconfig, args.pid.iter().copied().collect()).await?,
-            None => Track::start(race.workers()).await?,
+        let testbed = match &args.kubeconfig {
+            Some(kubeconfig) => Testbed::existing(kubeconfig, args.pid.iter().copied().collect()).await?,
+            None => Testbed::start(race.workers()).await?,
         };
-        let figures = race.run(&track, args.count.unwrap_or(race.usual_count()) as usize).await;
-        track.close().await?;
+        let figures = race.run(&testbed, args.count.unwrap_or(race.usual_count()) as usize).await;
+        testbed.close().await?;
         println!("{}", serde_json::to_string(&figures?)?);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! What the races submit. Only Kueue's own kinds are used.
+//! The objects that the races create. None is of a kind that only Roadstead has.
 
 use serde_json::{Value, json};
 
@@ -27,13 +27,13 @@ pub fn global(kind: &str, name: &str, spec: Value) -> Value {
     with(object(kind, None, name), json!({"spec": spec}))
 }
 
-/// A race's queues, which are in a namespace and a flavor of its name.
+/// A race's queues. Their namespace and flavor are named after the race.
 #[derive(Clone, Copy)]
 pub struct Queues<'a> {
     pub race: &'a str,
     pub count: usize,
-    /// How many jobs each has quota for.
-    pub room: usize,
+    /// How many jobs each queue has quota for.
+    pub capacity: usize,
 }
 
 impl Queues<'_> {
@@ -46,7 +46,7 @@ impl Queues<'_> {
     }
 
     pub async fn create(&self, cluster: &Cluster, more: Value) -> anyhow::Result<()> {
-        let quotas = json!([{"name": "cpu", "nominalQuota": self.room}, {"name": "memory", "nominalQuota": format!("{}Gi", self.room)}]);
+        let quotas = json!([{"name": "cpu", "nominalQuota": self.capacity}, {"name": "memory", "nominalQuota": format!("{}Gi", self.capacity)}]);
         let group = json!({"coveredResources": ["cpu", "memory"], "flavors": [{"name": self.race, "resources": quotas}]});
         let spec = with(json!({"namespaceSelector": {}, "resourceGroups": [group]}), more);
         let local = (0..self.count).map(|index| self.name(index));
@@ -72,13 +72,13 @@ impl Queues<'_> {
     }
 }
 
-/// No node of a sandbox takes its pod, so what follows a start costs little.
+/// Returns a pod template that no scheduler binds, so that starting a job costs the sandbox little.
 fn template() -> Value {
     let container = json!({"name": "main", "image": "example.org/train:1", "resources": {"requests": {"cpu": "1", "memory": "1Gi"}}});
     json!({"spec": {"restartPolicy": "Never", "schedulerName": "none", "containers": [container]}})
 }
 
-/// What connects a manager to its workers.
+/// Returns the objects that connect a manager to its workers.
 pub fn fleet(workers: &[Cluster]) -> impl Iterator<Item = Value> {
     let registration = |Cluster { name, kubeconfig, .. }: &Cluster| {
         let source = json!({"kubeConfig": {"locationType": "Secret", "location": name}});

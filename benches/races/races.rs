@@ -1,4 +1,4 @@
-//! The races themselves.
+//! The load pattern of each race, and what it times.
 
 use std::time::{Duration, Instant};
 
@@ -12,23 +12,23 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinSet;
 
-use crate::cluster::{Cluster, SIDE_BY_SIDE};
+use crate::cluster::{CONCURRENCY, Cluster};
 use crate::manifests::{self, FLEET, Queues, object, with};
 use crate::meter::{Cost, Meter, hundredths};
-use crate::track::Track;
+use crate::testbed::Testbed;
 
-/// For the controller's next step.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How long to wait for the controller's next step.
+const TIMEOUT: Duration = Duration::from_secs(300);
 const FINISHES_TIMED: usize = 21;
 
 #[derive(Clone, Copy, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Race {
-    /// 2,000 Jobs are submitted to 30 queues with room for all, until each is unsuspended.
+    /// 2,000 Jobs are submitted to 30 queues with quota for all, until each is unsuspended.
     Burst,
-    /// 2,000 Workloads go through one queue with room for 50. Each is finished as soon as it is admitted.
+    /// 2,000 Workloads go through one queue with quota for 50. Each is finished as soon as it is admitted.
     Churn,
-    /// 10,000 Workloads wait in 100 queues with room for one each. Then some are finished, one at a time.
+    /// 10,000 Workloads wait in 100 queues with quota for one each. Then some are finished, one at a time.
     Backlog,
     /// 300 Jobs are submitted to a manager, until each is unsuspended on one of 3 workers.
     Fleet,
@@ -51,7 +51,7 @@ pub struct Figures {
 #[serde(rename_all = "camelCase")]
 struct Times {
     seconds: f64,
-    /// The median, from a finish until the admission that follows.
+    /// The median time from the finish of one Workload to the admission of the next.
     #[serde(skip_serializing_if = "Option::is_none")]
     next_admission_milliseconds: Option<f64>,
 }
@@ -69,13 +69,13 @@ impl Race {
         }
     }
 
-    pub async fn run(self, track: &Track, count: usize) -> anyhow::Result<Figures> {
+    pub async fn run(self, testbed: &Testbed, count: usize) -> anyhow::Result<Figures> {
         let (times, meter) = match self {
-            Self::Burst => timed(burst(track, count).await?),
-            Self::Churn => timed(churn(track, count).await?),
-            Self::Fleet => timed(fleet(track, count).await?),
-            Self::Pods => timed(pods(track, count).await?),
-            Self::Backlog => backlog(track, count).await?,
+            Self::Burst => timed(burst(testbed, count).await?),
+            Self::Churn => timed(churn(testbed, count).await?),
+            Self::Fleet => timed(fleet(testbed, count).await?),
+            Self::Pods => timed(pods(testbed, count).await?),
+            Self::Backlog => backlog(testbed, count).await?,
         };
         Ok(Figures { race: self, count, times, cost: meter.cost(count).await? })
     }
@@ -85,45 +85,45 @@ fn timed(meter: Meter) -> (Times, Meter) {
     (Times { seconds: meter.seconds(), next_admission_milliseconds: None }, meter)
 }
 
-async fn burst(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
-    let (manager, queues) = (&track.manager, Queues { race: &track.name, count: 30, room: count });
+async fn burst(testbed: &Testbed, count: usize) -> anyhow::Result<Meter<'_>> {
+    let (manager, queues) = (&testbed.manager, Queues { race: &testbed.name, count: 30, capacity: count });
     queues.create(manager, json!({})).await?;
     let mut started = Arrivals::of([manager], &queues.job(0), is_started).await?;
-    let meter = Meter::start(track).await?;
-    // The Job controller leaves them alone, so they get no pods.
+    let meter = Meter::start(testbed).await?;
+    // The Job controller ignores these Jobs, so they get no pods.
     let podless = |index| with(queues.job(index), json!({"spec": {"managedBy": "example.org/nobody"}}));
     manager.create((0..count).map(podless)).await?;
     started.take(count).await.map(|_| meter)
 }
 
-async fn pods(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
+async fn pods(testbed: &Testbed, count: usize) -> anyhow::Result<Meter<'_>> {
     const JOBS: usize = 100;
-    let (manager, queues) = (&track.manager, Queues { race: &track.name, count: 1, room: count });
+    let (manager, queues) = (&testbed.manager, Queues { race: &testbed.name, count: 1, capacity: count });
     queues.create(manager, json!({})).await?;
     let is_ungated = |pod: &Value| pod["spec"]["schedulingGates"].is_null();
-    let mut made = Arrivals::of([manager], &object("Pod", Some(&track.name), ""), is_ungated).await?;
-    let (meter, each) = (Meter::start(track).await?, count / JOBS);
+    let mut created = Arrivals::of([manager], &object("Pod", Some(&testbed.name), ""), is_ungated).await?;
+    let (meter, each) = (Meter::start(testbed).await?, count / JOBS);
     manager
         .create((0..JOBS).map(|index| with(queues.job(index), json!({"spec": {"parallelism": each}}))))
         .await?;
-    made.take(JOBS * each).await.map(|_| meter)
+    created.take(JOBS * each).await.map(|_| meter)
 }
 
-async fn churn(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
+async fn churn(testbed: &Testbed, count: usize) -> anyhow::Result<Meter<'_>> {
     let (admitted, meter) =
-        open_queues(track, Queues { race: &track.name, count: 1, room: 50 }, count).await?;
+        open_queues(testbed, Queues { race: &testbed.name, count: 1, capacity: 50 }, count).await?;
     let each =
         stream::try_unfold(admitted, async |mut admitted| Ok(Some((admitted.next().await?, admitted))));
-    each.take(count).try_for_each_concurrent(SIDE_BY_SIDE, |it| finish(track, it)).await.map(|()| meter)
+    each.take(count).try_for_each_concurrent(CONCURRENCY, |it| finish(testbed, it)).await.map(|()| meter)
 }
 
-async fn backlog(track: &Track, count: usize) -> anyhow::Result<(Times, Meter<'_>)> {
-    let queues = Queues { race: &track.name, count: 100, room: 1 };
-    let (mut admitted, meter) = open_queues(track, queues, count).await?;
+async fn backlog(testbed: &Testbed, count: usize) -> anyhow::Result<(Times, Meter<'_>)> {
+    let queues = Queues { race: &testbed.name, count: 100, capacity: 1 };
+    let (mut admitted, meter) = open_queues(testbed, queues, count).await?;
     let (running, seconds, mut gaps) = (admitted.take(queues.count).await?, meter.seconds(), Vec::new());
     for workload in running.into_iter().take(FINISHES_TIMED) {
         let start = Instant::now();
-        finish(track, workload).await?;
+        finish(testbed, workload).await?;
         admitted.next().await?;
         gaps.push(start.elapsed());
     }
@@ -132,9 +132,9 @@ async fn backlog(track: &Track, count: usize) -> anyhow::Result<(Times, Meter<'_
     Ok((Times { seconds, next_admission_milliseconds: median }, meter))
 }
 
-async fn fleet(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
-    let (Track { manager, workers, .. }, queues) =
-        (track, Queues { race: &track.name, count: 1, room: count });
+async fn fleet(testbed: &Testbed, count: usize) -> anyhow::Result<Meter<'_>> {
+    let (Testbed { manager, workers, .. }, queues) =
+        (testbed, Queues { race: &testbed.name, count: 1, capacity: count });
     ensure!(!workers.is_empty(), "the fleet race needs workers: start the sandbox with --workers 3");
     if manager.get(&object("AdmissionCheck", None, FLEET)).await?.is_none() {
         manager.create(manifests::fleet(workers)).await?;
@@ -144,34 +144,34 @@ async fn fleet(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
         .create(manager, json!({"admissionChecksStrategy": {"admissionChecks": [{"name": FLEET}]}}))
         .await?;
     let mut started = Arrivals::of(workers, &queues.job(0), is_started).await?;
-    let meter = Meter::start(track).await?;
+    let meter = Meter::start(testbed).await?;
     manager.create((0..count).map(|index| queues.job(index))).await?;
     started.take(count).await.map(|_| meter)
 }
 
-/// Fills stopped queues with Workloads, and starts the clock as it opens them.
+/// Fills stopped queues with Workloads, then starts the meter and resumes the queues.
 async fn open_queues<'a>(
-    track: &'a Track,
+    testbed: &'a Testbed,
     queues: Queues<'_>,
     count: usize,
 ) -> anyhow::Result<(Arrivals, Meter<'a>)> {
-    let manager = &track.manager;
+    let manager = &testbed.manager;
     queues.create(manager, json!({"stopPolicy": "Hold"})).await?;
     manager.create((0..count).map(|index| queues.workload(index))).await?;
     let admitted = Arrivals::of([manager], &queues.workload(0), is_admitted).await?;
-    let meter = Meter::start(track).await?;
+    let meter = Meter::start(testbed).await?;
     let opened = stream::iter(queues.cluster_queues(json!({"stopPolicy": "None"}))).map(Ok);
-    opened.try_for_each_concurrent(SIDE_BY_SIDE, async |queue| manager.merge(&queue).await).await?;
+    opened.try_for_each_concurrent(CONCURRENCY, async |queue| manager.merge(&queue).await).await?;
     Ok((admitted, meter))
 }
 
-async fn finish(track: &Track, mut workload: DynamicObject) -> anyhow::Result<()> {
+async fn finish(testbed: &Testbed, mut workload: DynamicObject) -> anyhow::Result<()> {
     let now = format!("{:.0}", jiff::Timestamp::now());
     let finished = json!({"type": "Finished", "status": "True", "reason": "Race", "message": "", "lastTransitionTime": now});
     let mut conditions: Vec<Value> = serde_json::from_value(workload.data["status"]["conditions"].take())?;
     conditions.push(finished);
-    let named = object("Workload", Some(&track.name), &workload.name_any());
-    track.manager.merge(&with(named, json!({"status": {"conditions": conditions}}))).await
+    let named = object("Workload", Some(&testbed.name), &workload.name_any());
+    testbed.manager.merge(&with(named, json!({"status": {"conditions": conditions}}))).await
 }
 
 fn is_started(job: &Value) -> bool {
@@ -183,7 +183,7 @@ fn is_admitted(workload: &Value) -> bool {
     conditions.any(|it| it["type"] == "Admitted" && it["status"] == "True")
 }
 
-/// The objects of some clusters, each as it first gets to where a race wants it.
+/// A stream of objects from several clusters. Each object arrives when it first reaches the wanted state.
 struct Arrivals {
     found: UnboundedReceiver<DynamicObject>,
     watches: JoinSet<anyhow::Result<()>>,
@@ -197,7 +197,7 @@ impl Arrivals {
     ) -> anyhow::Result<Self> {
         let ((sender, found), mut watches) = (mpsc::unbounded_channel(), JoinSet::new());
         for cluster in clusters {
-            watches.spawn(cluster.follow(like, wanted, sender.clone()).await?);
+            watches.spawn(cluster.watch(like, wanted, sender.clone()).await?);
         }
         Ok(Self { found, watches })
     }
@@ -206,7 +206,7 @@ impl Arrivals {
         let found = tokio::select! {
             biased;
             Some(ended) = self.watches.join_next() => ended?.map(|()| None)?,
-            found = tokio::time::timeout(PATIENCE, self.found.recv()) => found.ok().flatten(),
+            found = tokio::time::timeout(TIMEOUT, self.found.recv()) => found.ok().flatten(),
         };
         found.context("nothing has started for five minutes: is a controller running in each cluster?")
     }

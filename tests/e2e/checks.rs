@@ -1,15 +1,15 @@
-//! Admission checks that another controller answers. The tests play that controller.
+//! Admission checks that another controller answers. The tests act as that controller.
 
 use crate::support::*;
 
-/// A job that holds quota and waits for its check.
+/// Returns a team with one job, which has reserved quota and waits for its admission check.
 fn reserved(name: &'static str) -> Team<'static> {
     reserved_as(name, json!({}))
 }
 
 fn reserved_as(name: &'static str, changes: Value) -> Team<'static> {
     let team = Team::new(&fleet().manager, name).with_queue(1, checked_by(name));
-    team.cluster.create(&object("AdmissionCheck", name, json!({"controllerName": "example.org/test"})));
+    team.cluster.add("AdmissionCheck", name, json!({"controllerName": "example.org/test"}));
     team.cluster.activate_check(name);
     team.submit_with("job", 1, changes);
     team.until_workload("job", "Admitted", "False/UnsatisfiedAdmissionChecks");
@@ -22,11 +22,7 @@ fn answer(team: &Team, answer: Value) {
         json!({"name": team.name, "message": "Because.", "lastTransitionTime": jiff::Timestamp::now()}),
         answer,
     );
-    team.cluster.patch(
-        "Workload",
-        &format!("{}/status", team.workload_key("job")),
-        json!({"status": {"admissionChecks": [check]}}),
-    );
+    team.patch_workload_status("job", json!({"admissionChecks": [check]}));
 }
 
 #[test]
@@ -40,20 +36,15 @@ fn ready_starts_the_job_with_the_checks_updates() {
 }
 
 #[test]
-fn retry_gives_the_quota_back_and_queues_again_after_the_pause() {
+fn retry_releases_the_quota_and_requeues_after_the_backoff() {
     let team = reserved("retry");
     answer(&team, json!({"state": "Retry", "requeueAfterSeconds": 2}));
     team.until_workload("job", "Requeued", "True/BackoffFinished");
     team.until_workload("job", "QuotaReserved", "True/QuotaReserved");
     let status = &team.workload("job")["status"];
-    assert_eq!(
-        (&status["admissionChecks"][0]["state"], &status["admissionChecks"][0]["retryCount"]),
-        (&json!("Pending"), &json!(1))
-    );
-    assert_eq!(
-        status["schedulingStats"]["evictions"],
-        json!([{"reason": "AdmissionCheck", "underlyingCause": "", "count": 1}])
-    );
+    assert_eq!(status["admissionChecks"][0]["state"], json!("Pending"));
+    assert_eq!(status["admissionChecks"][0]["retryCount"], json!(1));
+    assert_eq!(status["schedulingStats"]["evictions"], json!([eviction("AdmissionCheck", "", 1)]));
 }
 
 #[test]
@@ -72,8 +63,7 @@ fn a_check_that_is_taken_off_the_queue_stops_counting_though_its_controller_owns
     answer(&team, json!({"state": "Pending", "requeueAfterSeconds": 1}));
     team.edit_queue(json!({"admissionChecksStrategy": null}));
     team.until_running("job", 1);
-    team.set_active("job", false);
-    team.until_waiting("job", "Deactivated");
+    team.deactivate("job");
     team.set_active("job", true);
     team.until_running("job", 1);
 }
@@ -90,17 +80,11 @@ fn a_deactivation_that_someone_else_asks_for_is_carried_out_once() {
     let key = team.workload_key("job");
     let patch = json!([{"op": "add", "path": "/status/conditions/-", "value": target}]);
     let name = key.trim_start_matches("targeted/");
-    team.cluster
-        .kubectl(
-            &format!(
-                "patch workload {name} --namespace=targeted --subresource=status --type=json --patch={patch}"
-            ),
-            "",
-        )
-        .unwrap();
+    team.cluster.kubectl_ok(&format!(
+        "patch workload {name} --namespace=targeted --subresource=status --type=json --patch={patch}"
+    ));
     team.until_waiting("job", "Deactivated");
-    let evictions = &team.workload("job")["status"]["schedulingStats"]["evictions"];
-    assert_eq!(*evictions, json!([{"reason": "Deactivated", "underlyingCause": "Test", "count": 1}]));
+    assert_eq!(team.evictions("job"), json!([eviction("Deactivated", "Test", 1)]));
 }
 
 #[test]
@@ -108,9 +92,9 @@ fn an_answer_that_comes_during_an_eviction_is_acted_on() {
     for (name, late, ends_up) in
         [("late-retry", "Retry", "True/QuotaReserved"), ("late-no", "Rejected", "False/Deactivated")]
     {
-        let team = reserved_as(name, json!({"spec": {"managedBy": "example.org/test"}}));
+        let team = reserved_as(name, managed_by_test());
         answer(&team, json!({"state": "Ready"}));
-        until_eq(|| team.job("job")["spec"]["suspend"].clone(), false);
+        team.until_unsuspended("job");
         team.report("job", json!({"active": 1}));
         team.edit_queue(json!({"stopPolicy": "HoldAndDrain"}));
         team.until_workload("job", "Evicted", "True/ClusterQueueStopped");
@@ -130,7 +114,7 @@ fn an_answer_that_comes_during_an_eviction_is_acted_on() {
                 text(&reserved).parse::<jiff::Timestamp>().unwrap().as_second() >= asked_at.as_second() + 3
             );
             answer(&team, json!({"state": "Ready"}));
-            until_eq(|| team.job("job")["spec"]["suspend"].clone(), false);
+            team.until_unsuspended("job");
         }
     }
 }

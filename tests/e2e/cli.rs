@@ -1,10 +1,10 @@
-//! Mistakes on the command line, which need no cluster.
+//! Errors that the commands report without a cluster.
 
 use std::process::Command;
 
 use crate::support::*;
 
-/// What it prints as it fails, with no kubeconfig, programs or cache within reach.
+/// Runs a command that must fail, with no kubeconfig, programs or cache, and returns its stderr.
 fn failure(arguments: &str, files: &[(&str, &str)]) -> String {
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
@@ -26,7 +26,7 @@ fn a_bad_configuration_stops_start_up_with_its_line_and_field() {
 }
 
 #[test]
-fn with_no_cluster_it_says_how_to_get_one() {
+fn with_no_cluster_a_command_says_how_to_get_one() {
     for command in ["run", "jobs", "explain job", "dashboard", "plan --live"] {
         let advice = "pass --kubeconfig, set KUBECONFIG, or start one with `roadstead sandbox`";
         assert_eq!(failure(command, &[]), format!("error: found no cluster: {advice}\n"));

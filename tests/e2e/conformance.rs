@@ -1,4 +1,4 @@
-//! The decisions recorded from Kueue's scheduler in `tests/conformance`, against `roadstead plan`.
+//! Checks `roadstead plan` against the decisions in `tests/conformance`, which were recorded from Kueue's scheduler.
 
 use crate::support::*;
 

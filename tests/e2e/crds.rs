@@ -1,9 +1,8 @@
-//! `crds/`, and the chart's copy of it, against the types that they are generated from.
+//! Checks `crds/`, and the chart's copy of it, against the types that the CRDs are generated from.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use serde_json::{Value, json};
+use crate::support::*;
 
 #[test]
 fn the_files_match_the_types() {
@@ -11,7 +10,7 @@ fn the_files_match_the_types() {
         format!("# Generated from api/. Do not edit.\n{}", serde_saphyr::to_string(definition).unwrap())
     };
     let definitions = roadstead_api::crd::all();
-    for folder in ["crds", "charts/roadstead/crds"].map(|it| Path::new(env!("CARGO_MANIFEST_DIR")).join(it)) {
+    for folder in ["crds", "charts/roadstead/crds"].map(in_project) {
         let wanted: BTreeMap<_, _> = definitions
             .iter()
             .map(|each| (folder.join(format!("{}.yaml", each.metadata.name.as_ref().unwrap())), render(each)))

@@ -1,12 +1,12 @@
-//! Controllers that stop and start, and links that break. Each test has control planes of its own.
+//! Controller restarts, and lost connections to the API server. Each test has its own control plane.
 
 use crate::support::*;
 
 #[test]
 fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs() {
     let sandbox = Sandbox::start("--bare --workers=0");
-    let complaint = |cluster: &Cluster| cluster.roadstead("jobs").unwrap_err();
-    assert_contains(&complaint(&sandbox.manager), "does not have Roadstead: choose another with --context");
+    let error = |cluster: &Cluster| cluster.roadstead("jobs").unwrap_err();
+    assert_contains(&error(&sandbox.manager), "does not have Roadstead: choose another with --context");
     let mut controller = Controller::start(&sandbox.manager, json!({"pprofBindAddress": ":0"}));
     assert_eq!(controller.logged("The setting pprofBindAddress is ignored.")["setting"], "pprofBindAddress");
     let team = Team::new(&sandbox.manager, "team").with_queue(4, json!({}));
@@ -21,26 +21,21 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     assert_contains(&controller.fetch("/metrics").unwrap(), admitted);
     team.edit_queue(quota(&[("team", 1)]));
     let others = Team::new(&sandbox.manager, "others").with_queue(3, json!({}));
-    others.example("Pod group").iter().for_each(|pod| drop(others.cluster.create(pod)));
+    others.cluster.create_all(others.example("Pod group"));
     let [_, worker] = ["driver", "worker"].map(|pod| others.until_pod(pod, "Running"));
     assert!(controller.terminate().success());
-    assert_contains(&complaint(&sandbox.manager), "error: Roadstead's controller does not answer");
+    assert_contains(&error(&sandbox.manager), "error: Roadstead's controller does not answer");
     others.cluster.patch("Pod", "others/driver/status", json!({"status": {"phase": "Succeeded"}}));
     others.cluster.delete("Pod", "others/driver");
 
-    team.submit_with("plain", 1, json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
-    team.until_running("plain", 1);
-    let unqueued = json!({"metadata": {"labels": {QUEUE_NAME: null}}});
+    team.run_with("plain", 1, unlabelled());
+    let unqueued = unlabelled();
     team.cluster.create(&with(team.pod("alone", 1), unqueued.clone()));
     team.cluster.create(&with(team.example("Deployment").remove(0), unqueued));
-    assert_contains(
-        &team.cluster.try_create(&job("team/during", "team", 1)).unwrap_err(),
-        "failed calling webhook",
-    );
+    assert_fails(team.cluster.try_create(&job("team/during", "team", 1)), "failed calling webhook");
 
     let controller = Controller::start(&sandbox.manager, json!({}));
-    team.submit("after", 1);
-    team.until_waiting("after", "WaitingForQuota");
+    team.submit_pending("after", 1, "WaitingForQuota");
     let cpu = || team.queue()["status"]["flavorsUsage"][0]["resources"][0].clone();
     until_eq(cpu, json!({"name": "cpu", "total": "3", "borrowed": "0"}));
     assert_eq!(team.running_pods("before"), pods);
@@ -57,22 +52,17 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
 }
 
 #[test]
-fn what_happens_while_the_api_server_is_out_of_reach_is_caught_up_with() {
+fn the_controller_catches_up_after_the_api_server_was_unreachable() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let relay = Relay::to(&sandbox.manager);
     let controller = Controller::start(&sandbox.manager.through(&relay), json!({}));
     let team = Team::new(&sandbox.manager, "team").with_queue(1, json!({}));
-    team.submit("first", 1);
-    team.until_running("first", 1);
-    team.submit("second", 1);
-    team.until_waiting("second", "WaitingForQuota");
+    team.run("first", 1);
+    team.submit_pending("second", 1, "WaitingForQuota");
 
     relay.cut();
     controller.logged("lost touch with the API server");
-    assert_contains(
-        &sandbox.manager.through(&relay).roadstead("jobs").unwrap_err(),
-        "cannot reach the cluster at",
-    );
+    assert_fails(sandbox.manager.through(&relay).roadstead("jobs"), "cannot reach the cluster at");
     team.cluster.delete("Job", "team/first");
     relay.heal();
     team.until_running("second", 1);

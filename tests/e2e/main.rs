@@ -1,24 +1,25 @@
-//! The built program, against real control planes, seen only as its users see it.
+//! End-to-end tests. They run the built program against real control planes, and use only its public interfaces.
 //!
-//! Most tests share one sandbox, each with a namespace and queues of its own. Those that need a Configuration, an
-//! outage or another version of Kubernetes start their own.
+//! Most tests share one sandbox, and each has its own namespace and queues (`support::Team`). Tests that need a
+//! Configuration, an outage or another version of Kubernetes start their own sandbox.
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 
 mod checks;
 mod cli;
-mod configured;
+mod configuration;
 mod conformance;
 mod crds;
 mod drop_in;
 mod faults;
-mod federation;
 mod fleet;
 mod grid;
 mod jobs;
+mod join;
 mod kinds;
 mod manual;
 mod nodes;
+mod observability;
 mod operations;
 mod plan;
 mod platforms;
@@ -28,7 +29,6 @@ mod quota;
 mod ray_stand_in;
 mod requests;
 mod sandbox;
-mod sight;
 mod simulate;
 mod support;
 mod validation;

@@ -1,4 +1,4 @@
-//! The manual's examples apply, and its links lead somewhere.
+//! Checks that the manual's examples are valid, and that its links resolve.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::support::*;
 
 fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
-    let entries = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
+    let entries = in_project(folder).read_dir().unwrap();
     entries
         .map(|it| it.unwrap().path())
         .filter(|it| it.extension().is_some_and(|it| it == extension))
@@ -53,7 +53,7 @@ fn every_page_is_in_the_contents() {
     assert_eq!(Vec::from_iter(names.filter(|name| !contents.contains(&format!("({name})")))), ["SUMMARY.md"]);
 }
 
-/// A block that shows only a `spec` is of the kind that its page is about.
+/// Completes a block that shows only a `spec`, as an object of the kind that its page is about.
 fn whole(page: &Path, block: Value) -> Value {
     let queue = object("ClusterQueue", "example", json!({"cohortName": "example"}));
     match block["kind"].is_null() && block["spec"].is_object() {
@@ -92,7 +92,7 @@ fn the_api_server_and_the_webhooks_take_every_manifest() {
 }
 
 #[test]
-fn every_other_example_is_taken_by_what_reads_it() {
+fn every_other_example_is_accepted_by_the_program_that_reads_it() {
     for page in pages() {
         let is_other =
             |block: &Value| block["kind"] == "Scenario" || whole(&page, block.clone())["kind"].is_null();
@@ -111,15 +111,12 @@ fn every_other_example_is_taken_by_what_reads_it() {
 fn configure(settings: Value) -> Result<(), String> {
     let file =
         with(json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}), settings);
-    let flavor = with(
-        object("ResourceFlavor", "any", json!({})),
-        json!({"apiVersion": api_version("ResourceFlavor")}),
-    );
+    let flavor = versioned(object("ResourceFlavor", "any", json!({})));
     let (_, warnings) = plan("-f -", &[("-", format!("{file}\n---\n{flavor}").as_bytes())])?;
     if warnings.contains("ignored") { Err(warnings) } else { Ok(()) }
 }
 
-/// Its kubeconfig is looked for once the rest has been read.
+/// The entry point opens its kubeconfig last, so an error about the kubeconfig means that the other settings are valid.
 fn configure_entry_point(settings: &Value) -> Result<(), String> {
     let (reply, _) =
         offline("ce --config ce.yaml cancel a/b", &[("ce.yaml", settings.to_string().as_bytes())])?;
@@ -159,11 +156,9 @@ fn simulate(block: Value) -> Result<(), String> {
     let queues = [
         object("ResourceFlavor", "any", json!({})),
         object("ClusterQueue", "main", json!({"namespaceSelector": {}, "resourceGroups": [group]})),
-        object("LocalQueue", "default/main", json!({"clusterQueue": "main"})),
+        local_queue("default/main", "main"),
     ];
-    let queues = queues
-        .map(|it| with(it, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"})).to_string())
-        .join("\n---\n");
+    let queues = queues.map(|queue| versioned(queue).to_string()).join("\n---\n");
     let (scenario, trace) = (scenario.to_string(), "submit,duration,queue\n0,60,main\n");
     let files = [("june.yaml", &*scenario), ("queues.yaml", &queues), ("june.txt", trace)];
     offline("simulate june.yaml", &files.map(|(name, text)| (name, text.as_bytes()))).map(drop)

@@ -180,7 +180,7 @@ fn a_mistake_is_named_with_its_file_line_and_field() {
     );
     assert_contains(&errors("{\"kind\": \"List\",\n \"items\": [}"), "in.yaml:2: it is not valid JSON");
     assert_contains(&errors("# Nothing yet.\n"), "is it the right input?");
-    assert_contains(&plan("-f absent.yaml", &[]).unwrap_err(), "cannot read absent.yaml");
+    assert_fails(plan("-f absent.yaml", &[]), "cannot read absent.yaml");
 }
 
 #[test]
@@ -201,14 +201,13 @@ fn input_past_a_limit_is_refused() {
     }
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(1 << 40).unwrap();
-    assert_contains(&plan(&format!("-f {}", huge.path().display()), &[]).unwrap_err(), "larger than 256 MiB");
+    assert_fails(plan(&format!("-f {}", huge.path().display()), &[]), "larger than 256 MiB");
 }
 
 #[test]
 fn the_examples_are_planned_as_the_fleet_runs_them() {
     let fleet = fleet_of("fleet", &["east", "west"]).into_iter();
-    let fleet: Value =
-        fleet.map(|each| with(each, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"}))).collect();
+    let fleet: Value = fleet.map(versioned).collect();
     let examples = format!("{}/examples", env!("CARGO_MANIFEST_DIR"));
     let arguments = format!("-f - {examples}/manager-queues.yaml {examples}/jobs.yaml");
     let (table, _) = plan(&arguments, &[("-", fleet.to_string().as_bytes())]).unwrap();
@@ -226,16 +225,18 @@ fn the_examples_are_planned_as_the_fleet_runs_them() {
 
 #[test]
 fn a_policy_that_would_do_nothing_is_warned_of() {
-    let kueues = |object| with(object, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"}));
-    let ours = |kind, name, spec| with(object(kind, name, spec), json!({"apiVersion": api_version(kind)}));
     let objects = json!([
-        kueues(object("MultiKueueConfig", "one", json!({"clusters": ["east"]}))),
-        kueues(object("MultiKueueConfig", "two", json!({"clusters": ["east"]}))),
-        kueues(worker("east", "")[1].clone()),
-        ours("FleetPolicy", "one", json!({"clusters": [{"name": "eats"}]})),
-        ours("FleetPolicy", "two", json!({"clusterSelector": {"matchLabels": {"region": "eu"}}})),
-        ours("FleetPolicy", "three", json!({})),
-        ours("QueuePolicy", "four", json!({})),
+        versioned(object("MultiKueueConfig", "one", json!({"clusters": ["east"]}))),
+        versioned(object("MultiKueueConfig", "two", json!({"clusters": ["east"]}))),
+        versioned(worker("east", "")[1].clone()),
+        versioned(object("FleetPolicy", "one", json!({"clusters": [{"name": "eats"}]}))),
+        versioned(object(
+            "FleetPolicy",
+            "two",
+            json!({"clusterSelector": {"matchLabels": {"region": "eu"}}})
+        )),
+        versioned(object("FleetPolicy", "three", json!({}))),
+        versioned(object("QueuePolicy", "four", json!({}))),
     ]);
     let (_, warnings) = plan("-f -", &[("-", objects.to_string().as_bytes())]).unwrap();
     assert_contains(&warnings, r#"in spec.clusters or spec.replicas, but not in the fleet: "eats""#);
@@ -247,30 +248,23 @@ fn a_policy_that_would_do_nothing_is_warned_of() {
 #[test]
 fn what_a_cluster_stores_is_planned_with_each_job_counted_once() {
     let team = Team::local("export", 2);
-    team.submit("running", 2);
-    team.until_running("running", 2);
-    team.submit("waiting", 3);
-    team.until_waiting("waiting", "ExceedsMaxQuota");
-    let export = |arguments| team.cluster.kubectl(&format!("get -n export -o yaml {arguments}"), "").unwrap();
+    team.run("running", 2);
+    team.submit_pending("waiting", 3, "ExceedsMaxQuota");
+    let export = |arguments| team.cluster.kubectl_ok(&format!("get -n export -o yaml {arguments}"));
     let stored = export("ns/export rf/export cq/export lq/export")
         + "---\n"
         + &export("jobs,workloads,pods --show-managed-fields");
     let (waiting, as_it_is) = (team.workload_key("waiting"), planned(&stored));
     assert_eq!((&as_it_is["admitted"], &as_it_is["pending"]), (&json!({}), &json!([waiting])));
 
-    let raised = |cpu| {
-        with(
-            object("ClusterQueue", "export", quota(&[("export", cpu)])),
-            json!({"apiVersion": "kueue.x-k8s.io/v1beta2"}),
-        )
-    };
+    let raised = |cpu| versioned(object("ClusterQueue", "export", quota(&[("export", cpu)])));
     assert_eq!(planned(format!("{stored}---\n{}", raised(4)))["pending"], json!([waiting]));
     assert_eq!(
         planned(format!("{stored}---\n{}", raised(5)))["admitted"][&waiting]["podSets"]["main"]["count"],
         3
     );
 
-    let smaller = with(job("export/waiting", "export", 1), json!({"apiVersion": "batch/v1"}));
+    let smaller = versioned(job("export/waiting", "export", 1));
     assert!(planned(format!("{stored}---\n{}\n---\n{smaller}", raised(3)))["admitted"][&waiting].is_object());
 
     let newer = stored.replace("dnsPolicy:", "fieldOfTheFuture:");
@@ -299,18 +293,18 @@ fn a_new_value_of_a_class_is_planned_for_the_workloads_that_have_it() {
         let objects = [
             object("ResourceFlavor", "f", Value::Null),
             object("ClusterQueue", "q", quota(&[("f", 1)])),
-            object("LocalQueue", "q", json!({"clusterQueue": "q"})),
-            with(object("WorkloadPriorityClass", "class", Value::Null), json!({"value": value})),
+            local_queue("q", "q"),
+            object_with("WorkloadPriorityClass", "class", json!({"value": value})),
             workload("plain", 5, Value::Null),
             workload("classed", 0, class.clone()),
         ];
-        let objects = objects.map(|each| with(each, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"})));
+        let objects = objects.map(versioned);
         assert!(planned(json!(objects).to_string())["admitted"][winner].is_object(), "{value}");
     }
 }
 
 #[test]
-fn a_document_with_a_slip_in_its_kind_or_version_is_named() {
+fn a_typo_in_a_kind_or_version_is_reported() {
     let flavor = "apiVersion: kueue.x-k8s.io/v1beta2\nkind: ResourceFlavor\nmetadata: {name: any}";
     for (version, kind, meant) in [
         ("kueue.x-k8s.io/v1beta2", "ClusterQeue", "ClusterQueue"),
@@ -322,7 +316,7 @@ fn a_document_with_a_slip_in_its_kind_or_version_is_named() {
         ("v1", "Job", "batch/v1"),
     ] {
         let input = format!("{flavor}\n---\napiVersion: {version}\nkind: {kind}\nmetadata: {{name: x}}\n");
-        let (Ok((_, said)) | Err(said)) = plan("-f -", &[("-", input.as_bytes())]);
-        assert!(said.contains(meant), "{version} {kind}: {said}");
+        let (Ok((_, output)) | Err(output)) = plan("-f -", &[("-", input.as_bytes())]);
+        assert!(output.contains(meant), "{version} {kind}: {output}");
     }
 }

@@ -3,21 +3,20 @@
 use crate::support::*;
 
 #[test]
-fn a_victim_is_told_by_whom_and_why_and_runs_again_with_the_same_workload() {
+fn a_victim_shows_its_preemptor_and_the_reason_and_runs_again_with_the_same_workload() {
     let team = Team::new(&fleet().manager, "victim").with_queue(1, preempting_lower_priority());
     let written = team.submit("low", 1);
     team.until_running("low", 1);
     let workload = team.workload("low")["metadata"]["uid"].clone();
 
-    team.submit_with("high", 1, team.class(7));
-    team.until_running("high", 1);
-    let told = team.until_workload("low", "Preempted", "True/InClusterQueue");
+    team.run_with("high", 1, team.class(7));
+    let explanation = team.until_workload("low", "Preempted", "True/InClusterQueue");
     let preemptor = team.workload_key("high");
     assert_contains(
-        &told,
+        &explanation,
         &format!("Preempted by Job victim/high (Workload {preemptor}, priority 7), which comes before"),
     );
-    assert_eq!(team.until_event("low", "Preempted"), told);
+    assert_eq!(team.until_event("low", "Preempted"), explanation);
     team.until_waiting("low", "WaitingForQuota");
     let stopped = team.workload("low");
     assert_eq!([state(&stopped, "Evicted"), state(&stopped, "Requeued")], ["True/Preempted"; 2]);
@@ -40,8 +39,7 @@ fn a_victim_is_told_by_whom_and_why_and_runs_again_with_the_same_workload() {
 fn a_new_value_of_a_class_reaches_waiting_and_running_jobs() {
     let team = Team::new(&fleet().manager, "revalued").with_queue(1, preempting_lower_priority());
     let revalue = |value| team.cluster.patch("WorkloadPriorityClass", team.name, json!({"value": value}));
-    team.submit("plain", 1);
-    team.until_running("plain", 1);
+    team.run("plain", 1);
     team.submit_with("classed", 1, team.class(0));
     team.until_waiting("classed", "WaitingForQuota");
     revalue(1);
@@ -56,23 +54,22 @@ fn a_new_value_of_a_class_reaches_waiting_and_running_jobs() {
 }
 
 #[test]
-fn a_policy_shields_a_young_job_for_its_minimum_runtime() {
+fn a_policy_protects_a_job_from_preemption_for_its_minimum_runtime() {
     let team = Team::new(&fleet().manager, "shield");
     let shield = |time| json!({"preemption": {"minRuntime": time}});
-    assert_contains(
-        &team.cluster.try_create(&object("QueuePolicy", "shield", shield("1 day"))).unwrap_err(),
+    assert_fails(
+        team.cluster.try_create(&object("QueuePolicy", "shield", shield("1 day"))),
         "such as 90s, 15m or 1h30m",
     );
-    team.cluster.create(&object("QueuePolicy", "shield", shield("1h30m")));
+    team.cluster.add("QueuePolicy", "shield", shield("1h30m"));
     let policy = || state(&fleet().manager.get("QueuePolicy", "shield"), "Active");
     until_eq(policy, "False/ClusterQueueDoesNotExist");
     let team = team.with_queue(1, preempting_lower_priority());
     until_eq(policy, "True/Ready");
 
-    team.submit("young", 1);
-    team.until_running("young", 1);
+    team.run("young", 1);
     team.submit_with("high", 1, team.class(1));
-    assert_contains(&team.until_waiting("high", "WaitingForQuota"), "has a minimum runtime, until");
+    team.until_waiting_with("high", "WaitingForQuota", "has a minimum runtime, until");
     team.cluster.patch("QueuePolicy", "shield", json!({"spec": shield("5s")}));
     team.until_running("high", 1);
     let ran = team.workload("young")["status"]["accumulatedPastExecutionTimeSeconds"].as_i64().unwrap();
@@ -80,11 +77,10 @@ fn a_policy_shields_a_young_job_for_its_minimum_runtime() {
 }
 
 #[test]
-fn a_preemptor_that_is_deleted_leaves_nothing_held() {
+fn deleting_a_preemptor_releases_its_nomination() {
     let team = Team::new(&fleet().manager, "abandoned").with_queue(2, preempting_lower_priority());
-    team.run_by_hand("slow", 1);
-    team.submit("quick", 1);
-    team.until_running("quick", 1);
+    team.run_managed_by_test("slow", 1);
+    team.run("quick", 1);
     team.submit_with("high", 2, team.class(1));
     team.until_waiting("quick", "WaitingForQuota");
     let awaited = format!("Waiting for {} to stop.", team.workload_key("slow"));
@@ -93,7 +89,7 @@ fn a_preemptor_that_is_deleted_leaves_nothing_held() {
         |message| message.ends_with(&awaited),
     );
 
-    team.cluster.delete("Job", &team.key("high"));
+    team.delete("Job", "high");
     team.until_running("quick", 1);
     until_eq(|| team.all("Workload").len(), 2);
 }
@@ -101,43 +97,36 @@ fn a_preemptor_that_is_deleted_leaves_nothing_held() {
 #[test]
 fn a_workload_preempts_only_while_all_its_gates_are_open() {
     let team = Team::new(&fleet().manager, "gatekept").with_queue(1, preempting_lower_priority());
-    team.submit("low", 1);
-    team.until_running("low", 1);
+    team.run("low", 1);
     let spec = json!({
         "queueName": team.name,
         "priority": 5,
         "podSets": [{"template": job("template", team.name, 1)["spec"]["template"]}],
         "preemptionGates": [{"name": "first"}, {"name": "second"}],
     });
-    team.cluster.create(&object("Workload", &team.key("gated"), spec));
+    team.cluster.add("Workload", &team.key("gated"), spec);
     let stored = || team.get("Workload", "gated");
     let states = || ["QuotaReserved", "BlockedOnPreemptionGates"].map(|type_| state(&stored(), type_));
     let positions = || [0, 1].map(|index| stored()["status"]["preemptionGates"][index]["position"].take());
     let open = |index: usize| {
         let mut gates = stored()["status"]["preemptionGates"].take();
         gates[index]["position"] = json!("Open");
-        team.cluster.patch(
-            "Workload",
-            &team.key("gated/status"),
-            json!({"status": {"preemptionGates": gates}}),
-        );
+        team.patch("Workload", "gated/status", json!({"status": {"preemptionGates": gates}}));
     };
     until_eq(states, ["False/AdmissionGated", "True/PreemptionGated"]);
 
     open(0);
-    let told = r#"has a closed preemption gate: "second"."#;
-    until_eq(|| text(&condition(&stored(), "QuotaReserved")["message"]).ends_with(told), true);
-    assert_contains(&team.cluster.roadstead("plan --live").unwrap(), told);
+    let explanation = r#"has a closed preemption gate: "second"."#;
+    until_eq(|| message_of(&stored(), "QuotaReserved").ends_with(explanation), true);
+    assert_contains(&team.cluster.roadstead("plan --live").unwrap(), explanation);
     let explained = team.cluster.roadstead("explain workload/gated -n gatekept").unwrap();
     assert_contains(&explained, "But it has a closed preemption gate.");
     assert_eq!(team.evictions("low"), Value::Null);
 
     open(1);
     until_eq(states, ["True/QuotaReserved", "False/QuotaReserved"]);
-    assert_eq!(
-        (team.evictions("low")[0]["count"].as_i64(), positions()),
-        (Some(1), [json!("Open"), json!("Open")])
-    );
+    assert_eq!(team.evictions("low")[0]["count"].as_i64(), Some(1));
+    assert_eq!(positions(), [json!("Open"), json!("Open")]);
     team.submit_with("higher", 1, team.class(9));
     until_eq(|| state(&stored(), "Evicted"), "True/Preempted");
     assert_eq!(positions(), ["Closed"; 2]);

@@ -1,25 +1,16 @@
-//! Order, quota, and what queues report.
+//! ClusterQueues and LocalQueues: admission order, borrowing, stop policies and status.
 
 use crate::support::*;
 
 #[test]
 fn higher_priority_goes_first_whichever_kind_of_class_gives_it() {
     let team = Team::local("order", 1);
-    team.cluster.create(&with(object("WorkloadPriorityClass", "order", Value::Null), json!({"value": 20})));
-    team.cluster.create(&with(object("PriorityClass", "order", Value::Null), json!({"value": 10})));
-    team.submit("running", 1);
-    team.until_running("running", 1);
+    team.cluster.create(&object_with("WorkloadPriorityClass", "order", json!({"value": 20})));
+    team.cluster.create(&object_with("PriorityClass", "order", json!({"value": 10})));
+    team.run("running", 1);
     team.submit("a-plain", 1);
-    team.submit_with(
-        "b-pod-class",
-        1,
-        json!({"spec": {"template": {"spec": {"priorityClassName": "order"}}}}),
-    );
-    team.submit_with(
-        "c-queue-class",
-        1,
-        json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": "order"}}}),
-    );
+    team.submit_with("b-pod-class", 1, pod_spec(json!({"priorityClassName": "order"})));
+    team.submit_with("c-queue-class", 1, labelled("priority-class", "order"));
     until_eq(|| team.queue()["status"]["pendingWorkloads"].clone(), 3);
     for pair in ["running", "c-queue-class", "b-pod-class", "a-plain"].windows(2) {
         team.end_pods(pair[0], 0);
@@ -30,10 +21,9 @@ fn higher_priority_goes_first_whichever_kind_of_class_gives_it() {
 #[test]
 fn a_strict_queue_lets_nothing_pass_until_it_is_relaxed() {
     let team = Team::new(&fleet().manager, "strict").with_queue(2, json!({"queueingStrategy": "StrictFIFO"}));
-    team.submit("a-large", 3);
-    team.until_waiting("a-large", "ExceedsMaxQuota");
+    team.submit_pending("a-large", 3, "ExceedsMaxQuota");
     team.submit("b-small", 1);
-    assert_contains(&team.until_waiting("b-small", "WaitingForQuota"), "behind earlier workloads");
+    team.until_waiting_with("b-small", "WaitingForQuota", "behind earlier workloads");
     team.edit_queue(json!({"queueingStrategy": "BestEffortFIFO"}));
     team.until_running("b-small", 1);
 }
@@ -42,9 +32,8 @@ fn a_strict_queue_lets_nothing_pass_until_it_is_relaxed() {
 fn borrowing_shows_in_the_statuses_and_in_kubectl_get() {
     let in_cohort = |cpu| with(quota(&[("borrower", cpu)]), json!({"cohortName": "borrowing"}));
     let team = Team::new(&fleet().manager, "borrower").with_queue(1, in_cohort(1));
-    team.cluster.create(&object("ClusterQueue", "lender", in_cohort(2)));
-    team.submit("fits", 3);
-    team.until_running("fits", 3);
+    team.cluster.add("ClusterQueue", "lender", in_cohort(2));
+    team.run("fits", 3);
     team.submit("waits", 1);
     let counts = |queue: Value| {
         ["pending", "reserving", "admitted"].map(|each| queue["status"][format!("{each}Workloads")].clone())
@@ -58,8 +47,7 @@ fn borrowing_shows_in_the_statuses_and_in_kubectl_get() {
 
     let table = |what: &str| {
         team.cluster
-            .kubectl(&format!("get {what} --namespace=borrower"), "")
-            .unwrap()
+            .kubectl_ok(&format!("get {what} --namespace=borrower"))
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ")
@@ -75,7 +63,7 @@ fn borrowing_shows_in_the_statuses_and_in_kubectl_get() {
 }
 
 #[test]
-fn a_resource_with_no_quota_holds_a_job_back_only_if_it_is_really_asked_for() {
+fn a_resource_with_no_quota_blocks_a_job_only_if_the_request_is_not_zero() {
     let team = Team::local("uncovered", 2);
     for (name, gpus) in [("none", 0), ("one", 1)] {
         let container = json!({
@@ -83,23 +71,23 @@ fn a_resource_with_no_quota_holds_a_job_back_only_if_it_is_really_asked_for() {
             "image": "x",
             "resources": {"limits": {"memory": "200Mi", "nvidia.com/gpu": gpus}},
         });
-        team.submit_with(name, 1, json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
+        team.submit_with(name, 1, pod_spec(json!({"containers": [container]})));
     }
     team.until_running("none", 1);
-    assert_contains(&team.until_waiting("one", "NoMatchingFlavor"), "nvidia.com/gpu");
+    team.until_waiting_with("one", "NoMatchingFlavor", "nvidia.com/gpu");
 }
 
 #[test]
 fn a_missing_flavor_makes_the_queues_inactive_until_it_appears() {
     let team = Team::new(&fleet().manager, "flavorless").with_queue(0, quota(&[("flavorless-late", 1)]));
     team.submit("job", 1);
-    assert_contains(&team.until_waiting("job", "Suspended"), r#"Missing ResourceFlavor: "flavorless-late""#);
+    team.until_waiting_with("job", "Suspended", r#"Missing ResourceFlavor: "flavorless-late""#);
     until_eq(|| state(&team.queue(), "Active"), "False/FlavorNotFound");
-    let local_queue = || state(&team.cluster.get("LocalQueue", "flavorless/flavorless"), "Active");
-    until_eq(local_queue, "False/ClusterQueueIsInactive");
-    team.cluster.create(&object("ResourceFlavor", "flavorless-late", Value::Null));
+    let local_queue_state = || state(&team.cluster.get("LocalQueue", "flavorless/flavorless"), "Active");
+    until_eq(local_queue_state, "False/ClusterQueueIsInactive");
+    team.cluster.add("ResourceFlavor", "flavorless-late", Value::Null);
     team.until_running("job", 1);
-    until_eq(local_queue, "True/Ready");
+    until_eq(local_queue_state, "True/Ready");
 }
 
 #[test]
@@ -119,8 +107,7 @@ fn draining_either_kind_of_queue_evicts_its_jobs_until_it_is_restarted() {
 #[test]
 fn a_queue_and_its_flavor_stay_until_their_last_job_has_ended() {
     let team = Team::local("leaving", 1);
-    team.submit("job", 1);
-    team.until_running("job", 1);
+    team.run("job", 1);
     for kind in ["ClusterQueue", "ResourceFlavor"] {
         until(|| team.cluster.get(kind, "leaving"), |each| each["metadata"]["finalizers"].is_array());
         team.cluster.delete(kind, "leaving");
@@ -135,22 +122,21 @@ fn a_queue_and_its_flavor_stay_until_their_last_job_has_ended() {
 #[test]
 fn a_reservation_that_the_api_server_refuses_is_undone() {
     let team = Team::local("refused", 1);
-    team.guard_statuses("!object.metadata.name.startsWith('job-blocked')");
+    team.restrict_status_updates("!object.metadata.name.startsWith('job-blocked')");
     team.submit("blocked", 1);
     team.workload_key("blocked");
-    team.submit("next", 1);
-    team.until_running("next", 1);
-    assert_contains(&team.until_event("blocked", "WriteRefused"), "not today");
+    team.run("next", 1);
+    team.until_event_with("blocked", "WriteRefused", "not today");
 }
 
 #[test]
 fn a_cycle_of_cohorts_is_named_and_its_jobs_start_once_it_is_undone() {
     let team = Team::new(&fleet().manager, "cycle").with_queue(1, json!({"cohortName": "cycle-a"}));
-    team.cluster.create(&object("Cohort", "cycle-a", json!({"parentName": "cycle-b"})));
-    team.cluster.create(&object("Cohort", "cycle-b", json!({"parentName": "cycle-a"})));
+    team.cluster.add("Cohort", "cycle-a", json!({"parentName": "cycle-b"}));
+    team.cluster.add("Cohort", "cycle-b", json!({"parentName": "cycle-a"}));
     until_eq(|| state(&team.queue(), "Active"), "False/CohortCycle");
     team.submit("job", 1);
-    assert_contains(&team.until_waiting("job", "Suspended"), "is its own ancestor");
+    team.until_waiting_with("job", "Suspended", "is its own ancestor");
     team.cluster.delete("Cohort", "cycle-b");
     team.until_running("job", 1);
 }

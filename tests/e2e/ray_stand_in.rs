@@ -1,4 +1,4 @@
-//! The sandbox's stand-in for KubeRay. Nothing here has a queue label, so Roadstead takes no part.
+//! The sandbox's simulation of KubeRay. No object here has a queue label, so Roadstead's controller takes no part.
 
 use crate::support::*;
 
@@ -15,11 +15,11 @@ fn create(team: &Team, kind: &str, spec: Value) {
 }
 
 fn edit_job(team: &Team, spec: Value) {
-    team.cluster.patch("RayJob", &team.key("tune"), json!({"spec": spec}));
+    team.patch("RayJob", "tune", json!({"spec": spec}));
 }
 
 fn edit_job_status(team: &Team, status: Value) {
-    team.cluster.patch("RayJob", &team.key("tune/status"), json!({"status": status}));
+    team.patch("RayJob", "tune/status", json!({"status": status}));
 }
 
 #[track_caller]
@@ -34,7 +34,7 @@ fn until_running_pods(team: &Team, count: usize) -> Vec<Value> {
 }
 
 fn annotate(team: &Team, pod: &Value, annotations: Value) {
-    let key = team.key(text(&pod["metadata"]["name"]));
+    let key = team.key(pod.name());
     team.cluster.patch("Pod", &key, json!({"metadata": {"annotations": annotations}}));
 }
 
@@ -62,7 +62,7 @@ fn a_ray_job_is_suspended_before_its_pods_stop_and_its_next_cluster_outlives_it(
     until_running_pods(&team, 3);
     edit_job(&team, json!({"ttlSecondsAfterFinished": 2}));
     until_running_pods(&team, 0);
-    team.cluster.delete("RayJob", &team.key("tune"));
+    team.delete("RayJob", "tune");
     until_eq(|| ["RayJob", "Job", "Pod"].map(|kind| team.all(kind).len()), [0; 3]);
 }
 
@@ -74,7 +74,7 @@ fn a_waiting_ray_job_ignores_suspend_but_follows_a_status_that_is_set_for_it() {
     edit_job(&team, json!({"suspend": true}));
     // The pod is replaced after the edit, which shows that the stand-in has had time to act on the edit.
     let lost = until_running_pods(&team, 3).remove(0)["metadata"]["name"].clone();
-    team.cluster.delete("Pod", &team.key(text(&lost)));
+    team.delete("Pod", text(&lost));
     until_eq(|| team.get("Pod", text(&lost)), Value::Null);
     until_running_pods(&team, 3);
     until_state(&team, "Waiting");
@@ -151,7 +151,7 @@ fn a_ray_cluster_scales_suspends_and_cleans_up_redis_when_it_is_deleted() {
         json!({"cpu": "200m", "memory": "256Mi"})
     );
     assert!(team.get("RayCluster", "notebook").is_object());
-    let pod_key = team.key(text(&pod["metadata"]["name"]));
+    let pod_key = team.key(pod.name());
     team.cluster.patch("Pod", &pod_key, json!({"spec": {"schedulingGates": null}}));
     until_eq(|| ["RayCluster", "Job", "Pod"].map(|kind| team.all(kind).len()), [0; 3]);
 }

@@ -24,10 +24,7 @@ fn nothing_is_left_behind_however_the_sandbox_is_stopped() {
         assert_eq!(working_there(), if cfg!(target_os = "linux") { 5 } else { 0 });
 
         signal(&sandbox.process, name);
-        assert_eq!(
-            until(|| sandbox.process.try_wait().unwrap(), Option::is_some).unwrap().success(),
-            name == "INT"
-        );
+        assert_eq!(until_some(|| sandbox.process.try_wait().unwrap()).success(), name == "INT");
         until_eq(|| (working_there(), sandbox.folder.exists()), (0, false));
     }
 }
@@ -57,6 +54,6 @@ fn the_demo_runs_jobs_on_both_workers_from_any_folder() {
 #[test]
 fn the_single_cluster_example_runs_with_one_kubectl_apply() {
     let (cluster, example) = (&fleet().manager, fleet().folder.join("examples/single-cluster.yaml"));
-    cluster.kubectl(&format!("apply -f {}", example.display()), "").unwrap();
+    cluster.kubectl_ok(&format!("apply -f {}", example.display()));
     until(|| state(&cluster.get("Job", "default/hello"), "Complete"), |state| state.starts_with("True"));
 }

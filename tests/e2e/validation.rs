@@ -1,4 +1,4 @@
-//! What the API server and the webhooks make of bad, or unsupported, input.
+//! How the API server and the webhooks default objects, and handle invalid or unsupported input.
 
 use crate::support::*;
 
@@ -55,10 +55,10 @@ fn an_invalid_object_is_refused_with_its_field() {
         ),
         ("Workload", "default/bad", asking("-1"), "the amount of cpu must be 0 or more"),
     ] {
-        assert_contains(&fleet().manager.try_create(&object(kind, key, spec)).unwrap_err(), expected);
+        assert_fails(fleet().manager.try_create(&object(kind, key, spec)), expected);
     }
-    assert_contains(
-        &fleet().manager.try_create(&job("default/bad", "Not_A_Name", 1)).unwrap_err(),
+    assert_fails(
+        fleet().manager.try_create(&job("default/bad", "Not_A_Name", 1)),
         "must be the name of a LocalQueue",
     );
 }
@@ -75,7 +75,7 @@ fn a_cluster_queue_gets_kueues_defaults() {
             "borrowWithinCohort": {"policy": "Never"},
         },
     });
-    assert_eq!(fleet().manager.create(&object("ClusterQueue", "defaults", Value::Null))["spec"], spec);
+    assert_eq!(fleet().manager.add("ClusterQueue", "defaults", Value::Null)["spec"], spec);
 }
 
 #[test]
@@ -86,23 +86,20 @@ fn a_setting_with_no_effect_is_warned_of_and_shown_in_a_condition() {
         "ignoring",
         json!({"concurrentAdmissionPolicy": {"migration": {"mode": "TryPreferredFlavors"}}}),
     );
-    let printed = cluster
-        .kubectl("apply -f -", &with(queue, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"})).to_string())
-        .unwrap();
+    let printed = cluster.kubectl("apply -f -", &versioned(queue).to_string()).unwrap();
     assert_contains(
         &printed,
         "Warning: This version of Roadstead does not act on spec.concurrentAdmissionPolicy.",
     );
-    until_eq(|| state(&cluster.get("ClusterQueue", "ignoring"), "SettingsIgnored"), "True/NotSupported");
+    cluster.until_condition("ClusterQueue", "ignoring", "SettingsIgnored", "True/NotSupported");
     cluster.patch("ClusterQueue", "ignoring", json!({"spec": {"concurrentAdmissionPolicy": null}}));
-    until_eq(|| state(&cluster.get("ClusterQueue", "ignoring"), "SettingsIgnored"), "");
+    cluster.until_condition("ClusterQueue", "ignoring", "SettingsIgnored", "");
 }
 
 #[test]
 fn what_a_workload_was_charged_for_cannot_be_changed() {
     let team = Team::local("charged", 1);
-    team.submit("job", 1);
-    team.until_running("job", 1);
+    team.run("job", 1);
     let key = team.workload_key("job");
     for (suffix, patch, expected) in [
         (
@@ -121,10 +118,7 @@ fn what_a_workload_was_charged_for_cannot_be_changed() {
             "must be one of the stored nominatedClusterNames",
         ),
     ] {
-        assert_contains(
-            &team.cluster.try_patch("Workload", &format!("{key}{suffix}"), patch).unwrap_err(),
-            expected,
-        );
+        assert_fails(team.cluster.try_patch("Workload", &format!("{key}{suffix}"), patch), expected);
     }
 }
 
@@ -132,6 +126,6 @@ fn what_a_workload_was_charged_for_cannot_be_changed() {
 fn a_quota_may_be_an_unquoted_fraction() {
     let mut spec = quota(&[("any", 0)]);
     spec["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] = json!(1.5);
-    let stored = fleet().manager.create(&object("ClusterQueue", "fraction", spec));
+    let stored = fleet().manager.add("ClusterQueue", "fraction", spec);
     assert_eq!(stored["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"], "1.5");
 }

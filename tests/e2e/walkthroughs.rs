@@ -1,7 +1,7 @@
 //! Follows the manual's walkthroughs, command by command.
 //!
-//! A page's first `sh` block starts a sandbox, and the others run in order. A block that is followed by a `text` block is
-//! repeated until its output has each of those lines. The output may have more lines, and more words in a line.
+//! A page's first `sh` block starts a sandbox, and the others run in order. A block followed by a `text` block
+//! is repeated until its output has each of those lines. The output may have more lines, and more words in a line.
 
 use regex::Regex;
 

@@ -6,7 +6,7 @@ mod workloads;
 
 use crate::support::*;
 
-/// The value of the first series of a metric that has all these labels.
+/// Returns the value of the first series of `metric` that has all these labels.
 fn series(scrape: &str, metric: &str, labels: &[&str]) -> Option<String> {
     let is_it =
         |line: &&str| line.starts_with(&format!("{metric}{{")) && labels.iter().all(|it| line.contains(it));
@@ -18,12 +18,8 @@ fn until_series(scrape: impl Fn() -> String, metric: &str, labels: &[&str], valu
     until_eq(|| series(&scrape(), metric, labels).unwrap_or_default(), value);
 }
 
-/// A Workload with no job, of one pod with 1 CPU.
+/// Returns a Workload that has no job, and one pod with 1 CPU.
 fn workload(team: &Team, name: &str) -> Value {
     let pod = json!({"containers": [{"name": "main", "resources": {"requests": {"cpu": 1}}}]});
-    object(
-        "Workload",
-        &team.key(name),
-        json!({"queueName": team.name, "podSets": [{"template": {"spec": pod}}]}),
-    )
+    bare_workload(&team.key(name), team.name, json!([{"template": {"spec": pod}}]))
 }

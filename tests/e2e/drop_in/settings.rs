@@ -1,4 +1,4 @@
-//! Settings of the Configuration. They share one pair of control planes, whose controllers are restarted for each.
+//! Kueue's less common Configuration settings. The cases share two control planes, and each starts its own controllers.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 #[ignore = "slow"]
-fn each_takes_effect() {
+fn each_setting_takes_effect() {
     let sandbox = Sandbox::start("--bare --workers=1");
     let cluster = &sandbox.manager;
     every_address_means_both_families_and_tls_can_be_limited(cluster);
@@ -41,12 +41,10 @@ fn an_undeclared_resource_is_not_charged(cluster: &Cluster) {
     let only_cpu = json!([{"name": "undeclared", "resources": [{"name": "cpu", "nominalQuota": 1}]}]);
     let groups = json!({"resourceGroups": [{"coveredResources": ["cpu"], "flavors": only_cpu}]});
     let team = Team::new(cluster, "undeclared").with_queue(0, groups);
-    team.submit("first", 1);
-    team.until_running("first", 1);
+    team.run("first", 1);
     let given = team.workload("first")["status"]["admission"]["podSetAssignments"][0].take();
     assert_eq!(given["resourceUsage"], json!({"cpu": "1"}));
-    team.submit("second", 1);
-    team.until_waiting("second", "WaitingForQuota");
+    team.submit_pending("second", 1, "WaitingForQuota");
 }
 
 fn custom_labels_reach_the_metrics(cluster: &Cluster) {
@@ -62,11 +60,7 @@ fn custom_labels_reach_the_metrics(cluster: &Cluster) {
         (Team::new(cluster, "custom").with_queue(2, json!({})), || controller.fetch("/metrics").unwrap());
     let label = |key: &str, value| json!({"metadata": {"labels": {key: value}}});
     cluster.patch("ClusterQueue", "custom", label("lab", "vision"));
-    cluster.patch(
-        "LocalQueue",
-        "custom/custom",
-        json!({"metadata": {"annotations": {"example.org/owner": "a \"b\""}}}),
-    );
+    cluster.patch("LocalQueue", "custom/custom", annotations(json!({"example.org/owner": "a \"b\""})));
     cluster.create(&with(team.group_pod("a", 2), label("stage", "train")));
     cluster.create(&with(team.group_pod("b", 2), label("cost", "grant")));
     team.until_pod("b", "Running");
@@ -108,7 +102,7 @@ fn shares_are_exact_and_an_idle_queue_has_consumed_nothing(cluster: &Cluster) {
     until_eq(|| usage()["consumedResources"].take(), json!({"cpu": "0", "memory": "0"}));
 }
 
-/// Plays the controller of the kind `Render`: makes one, and its Workload.
+/// Creates a `Render` and its Workload, as that kind's own controller would.
 fn render(team: &Team, spec: Value) -> Value {
     let stored = team
         .cluster
@@ -130,28 +124,28 @@ fn another_controllers_kind_is_timed_and_its_pods_are_left_alone(cluster: &Clust
     team.until_workload("film", "Evicted", "True/PodsReadyTimeout");
     let pod = cluster.create(&with(team.pod("frame", 1), owned_by(&owner)));
     assert_eq!(pod["spec"]["schedulingGates"], Value::Null);
-    let (Ok(findings) | Err(findings)) = cluster.roadstead("doctor");
+    let findings = cluster.doctor();
     assert!(!findings.contains("Render"), "{findings}");
 }
 
-fn another_controllers_kind_goes_to_a_worker(manager: &Cluster, far: &Cluster) {
-    far.define(&definition("Render"));
+fn another_controllers_kind_goes_to_a_worker(manager: &Cluster, remote: &Cluster) {
+    remote.define(&definition("Render"));
     let settings = json!({"multiKueue": {"externalFrameworks": [{"name": "Render.v1.example.org"}]}});
-    let _controllers = [Controller::start(manager, settings), Controller::start(far, json!({}))];
-    manager.create_all(worker("studio", &std::fs::read_to_string(&far.kubeconfig).unwrap()));
+    let _controllers = [Controller::start(manager, settings), Controller::start(remote, json!({}))];
+    manager.create_all(worker("studio", &remote.read_kubeconfig()));
     manager.create_all(fleet_of("studio", &["studio"]));
-    let host = Team::new(far, "studio").with_queue(1, json!({}));
+    let host = Team::new(remote, "studio").with_queue(1, json!({}));
     let home = Team::new(manager, "studio").with_queue(1, checked_by("studio"));
     render(&home, json!({"managedBy": "kueue.x-k8s.io/multikueue", "frames": 24}));
 
     let copy = until(|| host.get("Render", "film"), Value::is_object);
     assert_eq!(copy["spec"], json!({"frames": 24}));
-    far.patch("Render", "studio/film/status", json!({"status": {"rendered": 7}}));
+    remote.patch("Render", "studio/film/status", json!({"status": {"rendered": 7}}));
     until_eq(|| home.get("Render", "film")["status"].take(), json!({"rendered": 7}));
 }
 
 fn the_default_priority_class_is_written_on_the_job(cluster: &Cluster) {
-    cluster.create(&with(object("WorkloadPriorityClass", "default", Value::Null), json!({"value": 5})));
+    cluster.create(&object_with("WorkloadPriorityClass", "default", json!({"value": 5})));
     let _controller = Controller::start(cluster, json!({}));
     let team = Team::new(cluster, "classed").with_queue(0, json!({}));
     let class = |job: Value| job["metadata"]["labels"]["kueue.x-k8s.io/priority-class"].clone();

@@ -1,3 +1,5 @@
+//! Defaulting and validation that must match Kueue's webhooks.
+
 use super::*;
 
 #[test]
@@ -14,16 +16,15 @@ fn what_kueues_schema_refuses_is_invalid_and_what_its_webhook_refuses_is_forbidd
         ("ClusterQueue", weighing("1n"), "403"),
         ("Cohort", weighing("-1"), "403"),
     ] {
-        let manifest = with(object(kind, "coded", spec), json!({"apiVersion": api_version(kind)}));
-        let said = fleet().manager.kubectl("create -v=6 -f -", &manifest.to_string()).unwrap_err();
-        assert_contains(&said, &format!("status=\"{code} "));
+        let manifest = versioned(object(kind, "coded", spec));
+        let output = fleet().manager.kubectl("create -v=6 -f -", &manifest.to_string()).unwrap_err();
+        assert_contains(&output, &format!("status=\"{code} "));
     }
 }
 
 #[test]
 fn a_new_queue_flavor_or_topology_has_its_finalizer_and_defaults_at_once() {
-    let created =
-        |kind, spec| fleet().manager.try_create_with(&object(kind, "fresh", spec), "?dryRun=All").unwrap();
+    let created = |kind, spec| fleet().manager.dry_run(&object(kind, "fresh", spec)).unwrap();
     let queue = created("ClusterQueue", json!({"fairSharing": {}}));
     assert_eq!(queue["spec"]["fairSharing"], json!({"weight": 1}));
     for object in [
@@ -38,7 +39,7 @@ fn a_new_queue_flavor_or_topology_has_its_finalizer_and_defaults_at_once() {
 #[test]
 fn a_waiting_job_may_shrink_to_its_minimum_or_below() {
     let team = Team::local("shrinking", 1);
-    let at_least = |pods| json!({"metadata": {"annotations": {"kueue.x-k8s.io/job-min-parallelism": pods}}});
+    let at_least = |pods| annotations(json!({"kueue.x-k8s.io/job-min-parallelism": pods}));
     team.submit_with("job", 4, at_least("2"));
     assert!(team.cluster.try_patch("Job", "shrinking/job", at_least("4")).is_err());
     for parallelism in [2, 1] {
@@ -51,7 +52,7 @@ fn a_waiting_job_may_shrink_to_its_minimum_or_below() {
 fn a_ray_job_needs_a_cluster_and_a_train_job_has_the_patch_that_kueue_needs() {
     let team = Team::new(&fleet_with_kinds().manager, "incomplete").with_queue(0, json!({}));
     let ray_job = with(team.example("RayJob").remove(0), json!({"spec": {"rayClusterSpec": null}}));
-    assert_contains(&team.cluster.try_create(&ray_job).unwrap_err(), "spec.rayClusterSpec: describe");
+    assert_fails(team.cluster.try_create(&ray_job), "spec.rayClusterSpec: describe");
 
     let created =
         Vec::from_iter(team.example("TrainJob").iter().map(|it| team.cluster.create(it))).pop().unwrap();
@@ -69,5 +70,5 @@ fn a_deployment_changes_its_queue_only_while_no_pod_is_ready() {
     move_to("rerouted").unwrap();
     team.edit_queue(quota(&[("rerouted", 4)]));
     until(|| team.get("Deployment", "serve")["status"]["readyReplicas"].take(), |ready| ready == 2);
-    assert_contains(&move_to("elsewhere").unwrap_err(), "scale it to 0 first");
+    assert_fails(move_to("elsewhere"), "scale it to 0 first");
 }

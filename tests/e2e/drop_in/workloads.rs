@@ -1,3 +1,5 @@
+//! Workload conditions, annotations and metrics that must match Kueue's.
+
 use super::*;
 
 fn scrape() -> String {
@@ -7,15 +9,13 @@ fn scrape() -> String {
 #[test]
 fn a_boost_changes_who_is_preempted_and_has_to_be_a_number() {
     let team = Team::new(&fleet().manager, "boosted").with_queue(1, preempting_lower_priority());
-    team.submit("first", 1);
-    team.until_running("first", 1);
-    team.submit("second", 1);
-    team.until_waiting("second", "WaitingForQuota");
+    team.run("first", 1);
+    team.submit_pending("second", 1, "WaitingForQuota");
     let boost = |by| {
         let annotations = json!({"metadata": {"annotations": {"kueue.x-k8s.io/priority-boost": by}}});
         team.cluster.try_patch("Workload", &team.workload_key("second"), annotations)
     };
-    assert_contains(&boost("much").unwrap_err(), "must be a whole number");
+    assert_fails(boost("much"), "must be a whole number");
     boost("10").unwrap();
     team.until_running("second", 1);
     assert_eq!(team.evictions("first")[0]["reason"], "Preempted");
@@ -31,21 +31,21 @@ fn a_waiting_workload_that_is_deactivated_is_evicted_and_loses_its_backoff() {
     let stored = until(|| team.get("Workload", "paused"), |it| it["status"]["requeueState"].is_null());
     assert_eq!(state(&stored, "Evicted"), "True/Deactivated");
     team.cluster.patch("Workload", "shelved/paused", json!({"spec": {"active": true}}));
-    until_eq(|| state(&team.get("Workload", "paused"), "Requeued"), "True/Reactivated");
+    team.until_condition("Workload", "paused", "Requeued", "True/Reactivated");
 }
 
 #[test]
-fn an_admission_by_hand_of_what_the_queue_does_not_cover_stands() {
+fn a_manual_admission_in_a_flavor_that_the_queue_lacks_is_not_evicted() {
     let team = Team::local("granted", 0);
     team.submit_with("job", 1, unschedulable());
     team.until_waiting("job", "ExceedsMaxQuota");
-    let holding = |type_| json!({"type": type_, "status": "True", "reason": type_, "message": "", "lastTransitionTime": jiff::Timestamp::now()});
-    team.cluster.create(&object("ResourceFlavor", "ungranted", Value::Null));
+    let condition_of = |type_| true_condition(type_, type_);
+    team.cluster.add("ResourceFlavor", "ungranted", Value::Null);
     let flavors = json!({"cpu": "ungranted", "memory": "ungranted"});
     let given = json!({"name": "main", "count": 1, "flavors": flavors, "resourceUsage": {"cpu": "1", "memory": "2Gi"}});
     let admission = json!({"clusterQueue": "granted", "podSetAssignments": [given]});
-    let status = json!({"status": {"admission": admission, "conditions": [holding("QuotaReserved"), holding("Admitted")]}});
-    team.cluster.patch("Workload", &format!("{}/status", team.workload_key("job")), status);
+    let status = json!({"status": {"admission": admission, "conditions": [condition_of("QuotaReserved"), condition_of("Admitted")]}});
+    team.cluster.patch("Workload", &team.workload_status_key("job"), status);
     team.until_workload("job", "PodsReady", "False/WaitForStart");
     assert_eq!(team.evictions("job"), Value::Null);
 }
@@ -66,7 +66,7 @@ fn an_evicted_group_waits_for_replacement_pods() {
     let team = Team::local("regrouped", 2);
     let submit = |names: [&str; 2]| team.cluster.create_all(names.map(|name| team.group_pod(name, 2)));
     let until_awaited =
-        |wanted| until_eq(|| state(&team.get("Workload", "group"), "WaitingForReplacementPods"), wanted);
+        |wanted| team.until_condition("Workload", "group", "WaitingForReplacementPods", wanted);
     submit(["a", "b"]);
     team.until_pod("b", "Running");
     team.edit_queue(json!({"stopPolicy": "HoldAndDrain"}));
@@ -79,12 +79,11 @@ fn an_evicted_group_waits_for_replacement_pods() {
 }
 
 #[test]
-fn what_waits_in_strict_order_is_active_and_the_latencies_are_timed() {
+fn strict_fifo_workloads_count_as_active_and_latencies_are_measured() {
     let team =
         Team::new(&fleet().manager, "orderly").with_queue(1, json!({"queueingStrategy": "StrictFIFO"}));
     let queue = r#"cluster_queue="orderly""#;
-    team.cluster.create(&team.pod("pod", 1));
-    team.until_pod("pod", "Running");
+    team.run_pod("pod");
     let gate = [queue, r#"name="kueue.x-k8s.io/admission""#, r#"is_group="false""#];
     until_series(scrape, "kueue_pod_scheduling_gate_removal_seconds_count", &gate, "1");
     assert!(

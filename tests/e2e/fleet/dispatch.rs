@@ -1,35 +1,29 @@
-//! The way of a job to a worker, and of its result back.
+//! Dispatching a job to a worker, and copying its status back to the manager.
 
 use super::*;
 
 #[test]
-fn a_job_runs_on_one_worker_and_its_result_comes_home() {
+fn a_job_runs_on_one_worker_and_its_result_reaches_the_manager() {
     let fleet = Fleet::new("dispatch", 2, [Some(2); 2]);
-    fleet.home.cluster.patch(
-        "ResourceFlavor",
-        "dispatch",
-        json!({"spec": {"nodeLabels": {"only": "at-home"}}}),
-    );
+    fleet.home.edit_flavor(json!({"nodeLabels": {"only": "at-home"}}));
     let name = "n".repeat(63);
     let home_job = fleet.home.submit_with(&name, 2, json!({"spec": {"ttlSecondsAfterFinished": 9999}}));
     assert_eq!(home_job["spec"]["managedBy"], "kueue.x-k8s.io/multikueue");
-    let host = fleet.until_running(&name, 2);
+    let remote = fleet.until_running(&name, 2);
 
-    let (copy, workload) = (host.job(&name), fleet.home.workload(&name));
+    let (copy, workload) = (remote.job(&name), fleet.home.workload(&name));
     assert_eq!(copy["metadata"]["labels"]["kueue.x-k8s.io/multikueue-origin"], "multikueue");
     assert_eq!(
         copy["metadata"]["annotations"]["kueue.x-k8s.io/prebuilt-workload-name"],
         workload["metadata"]["name"]
     );
     assert!(!copy["spec"].to_string().contains(text(&home_job["metadata"]["uid"])));
-    assert_eq!(
-        (&copy["spec"]["managedBy"], &copy["spec"]["ttlSecondsAfterFinished"]),
-        (&Value::Null, &Value::Null)
-    );
-    assert_eq!(host.workload(&name)["spec"], workload["spec"]);
-    assert_eq!(workload["status"]["placement"]["cluster"], host.cluster.name);
+    assert_eq!(copy["spec"]["managedBy"], Value::Null);
+    assert_eq!(copy["spec"]["ttlSecondsAfterFinished"], Value::Null);
+    assert_eq!(remote.workload(&name)["spec"], workload["spec"]);
+    assert_eq!(workload["status"]["placement"]["cluster"], remote.cluster.name);
 
-    host.end_pods(&name, 0);
+    remote.end_pods(&name, 0);
     fleet.home.until_workload(&name, "Finished", "True/Succeeded");
     assert_eq!(fleet.home.job(&name)["status"]["succeeded"], 2);
     fleet.delete_finished(&name);
@@ -38,7 +32,7 @@ fn a_job_runs_on_one_worker_and_its_result_comes_home() {
 #[test]
 fn a_job_is_not_copied_until_its_cluster_is_stored_at_home() {
     let fleet = Fleet::new("gate", 1, [Some(1); 2]);
-    fleet.home.guard_statuses("!has(object.status.clusterName)");
+    fleet.home.restrict_status_updates("!has(object.status.clusterName)");
     fleet.home.submit("job", 1);
     fleet.home.until_event("job", "WriteRefused");
     let offers: Vec<_> = fleet
@@ -50,12 +44,12 @@ fn a_job_is_not_copied_until_its_cluster_is_stored_at_home() {
     assert_eq!(offers, ["True/Admitted"]);
     assert!(fleet.workers.iter().all(|worker| worker.all("Job").is_empty()));
     assert_eq!(fleet.home.job("job")["spec"]["suspend"], true);
-    fleet.home.lift_guard();
+    fleet.home.remove_policy();
     fleet.until_running("job", 1);
 }
 
 #[test]
-fn a_failure_comes_home_and_a_deletion_goes_out() {
+fn a_failure_reaches_the_manager_and_a_deletion_reaches_the_worker() {
     let fleet = Fleet::with_policy("endings", 2, [2; 2], json!({"keepCopies": {"failed": "0s"}}));
     fleet.home.submit_with("fails", 1, json!({"spec": {"backoffLimit": 0}}));
     fleet.home.submit("deleted", 1);
@@ -72,8 +66,7 @@ fn an_evicted_job_leaves_its_worker_before_its_quota_is_free_and_can_run_again()
     let fleet = Fleet::new("recall", 1, [Some(1); 2]);
     let written = fleet.home.submit_with("job", 1, json!({"spec": {"backoffLimit": 0}}));
     fleet.until_running("job", 1);
-    fleet.home.set_active("job", false);
-    fleet.home.until_waiting("job", "Deactivated");
+    fleet.home.deactivate("job");
     assert!(
         fleet
             .workers
@@ -94,10 +87,7 @@ fn a_job_that_a_worker_evicts_moves_to_the_other() {
     fleet.home.submit("job", 1);
     let first = fleet.until_running("job", 1);
     first.edit_queue(json!({"stopPolicy": "HoldAndDrain"}));
-    assert_contains(
-        &fleet.home.until_event("job", "Stopped"),
-        &format!("{:?} evicted it", first.cluster.name),
-    );
+    fleet.home.until_event_with("job", "Stopped", &format!("{:?} evicted it", first.cluster.name));
     until_eq(|| first.all("Pod").len(), 0);
     assert_ne!(fleet.until_running("job", 1).cluster.name, first.cluster.name);
 }
@@ -111,7 +101,7 @@ fn a_workers_own_job_of_the_same_name_is_left_alone() {
         json!({"metadata": {"labels": {QUEUE_NAME: null}}, "spec": {"suspend": true}}),
     );
     fleet.home.submit("train", 1);
-    fleet.home.until_told("train", "already has another Job clash/train");
+    fleet.home.until_message("train", "already has another Job clash/train");
     assert_eq!(fleet.home.job("train")["metadata"]["generation"], 1, "it was never said to have started");
     fleet.home.cluster.delete("Job", "clash/train");
     until_eq(|| fleet.home.all("Workload").len() + fleet.workers[0].all("Workload").len(), 0);
@@ -120,11 +110,11 @@ fn a_workers_own_job_of_the_same_name_is_left_alone() {
 }
 
 #[test]
-fn a_job_made_before_its_fleet_queue_is_held_and_told_what_to_do() {
+fn a_job_created_before_its_fleet_queue_stays_suspended_with_advice() {
     let team = Team::new(&fleet().manager, "too-soon");
     team.submit("job", 1);
     let team = team.with_queue(1, checked_by("fleet"));
-    team.until_told("job", "Delete the job and create it again");
+    team.until_message("job", "Delete the job and create it again");
     assert_eq!(team.job("job")["spec"]["suspend"], true);
 }
 
@@ -133,16 +123,8 @@ fn a_job_with_a_prebuilt_workload_runs_its_own_containers() {
     let fleet = Fleet::new("own-image", 1, [Some(1); 2]);
     let mut template = job("", "", 1)["spec"]["template"].clone();
     template["spec"]["containers"][0]["image"] = json!("placeholder");
-    fleet.home.cluster.create(&object(
-        "Workload",
-        "own-image/w",
-        json!({"queueName": "own-image", "podSets": [{"template": template}]}),
-    ));
-    fleet.home.submit_with(
-        "job",
-        1,
-        json!({"metadata": {"labels": {"kueue.x-k8s.io/prebuilt-workload-name": "w"}}}),
-    );
+    fleet.home.cluster.create(&bare_workload("own-image/w", "own-image", json!([{"template": template}])));
+    fleet.home.submit_with("job", 1, labelled("prebuilt-workload-name", "w"));
     assert_eq!(
         fleet.until_running("job", 1).running_pods("job")[0]["spec"]["containers"][0]["image"],
         "example.org/train:1"
@@ -161,7 +143,7 @@ fn a_job_whose_copy_is_deleted_is_queued_again_even_if_its_queue_has_lost_its_ch
 
     fleet.home.edit_queue(json!({"admissionChecksStrategy": null}));
     second.cluster.delete("Job", "bereft/job");
-    assert_contains(&fleet.home.until_waiting("job", "Misconfigured"), "runs jobs in this cluster");
+    fleet.home.until_waiting_with("job", "Misconfigured", "runs jobs in this cluster");
 }
 
 #[test]
@@ -176,18 +158,19 @@ fn a_job_with_nothing_to_do_completes() {
 fn a_full_worker_gets_the_next_job_when_one_ends_there() {
     let fleet = Fleet::new("full", 9, [Some(1), None]);
     fleet.home.submit("first", 1);
-    let host = fleet.until_running("first", 1);
+    let remote = fleet.until_running("first", 1);
     let edit = fleet
         .home
         .cluster
         .kubectl(r#"patch job first --namespace=full --patch={"spec":{"backoffLimit":1}}"#, "");
     assert_contains(&edit.unwrap(), "Warning: The job's copy on its worker is not changed.");
     fleet.home.submit("second", 1);
-    assert_contains(
-        &fleet.home.until_waiting("second", "WaitingForQuota"),
+    fleet.home.until_waiting_with(
+        "second",
+        "WaitingForQuota",
         r#""worker-1" has 0 cpu free in flavor "full", and it needs 1"#,
     );
-    host.end_pods("first", 0);
+    remote.end_pods("first", 0);
     fleet.until_running("second", 1);
 }
 
@@ -203,12 +186,8 @@ fn a_job_that_runs_out_of_time_on_a_worker_is_not_tried_on_another() {
 #[test]
 fn a_job_that_completes_before_it_is_unsuspended_at_home_completes_there() {
     let fleet = Fleet::new("hasty", 1, [Some(1); 2]);
-    fleet.home.guard("jobs", "object.spec.suspend");
-    fleet.home.submit_with(
-        "job",
-        1,
-        json!({"spec": {"template": {"metadata": {"annotations": {RUN_SECONDS: "0"}}}}}),
-    );
+    fleet.home.restrict_updates("jobs", "object.spec.suspend");
+    fleet.home.submit_with("job", 1, running_for("0"));
     fleet.home.until_workload("job", "Finished", "True/Succeeded");
     let job = fleet.home.job("job");
     assert_eq!((&job["spec"]["suspend"], &job["status"]["succeeded"]), (&json!(true), &json!(1)));
@@ -219,8 +198,7 @@ fn a_job_that_completes_before_it_is_unsuspended_at_home_completes_there() {
 fn kueues_dispatchers_offer_a_job_to_several_workers_and_the_first_to_admit_it_wins() {
     let fleet = Fleet::with_policy("bids", 9, [1, 1], json!({"dispatcher": "AllAtOnce"}));
     for worker in &fleet.workers {
-        worker.submit("theirs", 1);
-        worker.until_running("theirs", 1);
+        worker.run("theirs", 1);
     }
     let offers = || fleet.workers.each_ref().map(|worker| worker.all("Workload").len() - 1);
     fleet.home.submit("all", 1);
@@ -231,16 +209,13 @@ fn kueues_dispatchers_offer_a_job_to_several_workers_and_the_first_to_admit_it_w
     until_eq(offers, [0, 1]);
 
     fleet.edit_policy(json!({"dispatcher": "External"}));
-    until(
-        || fleet.home.cluster.get("FleetPolicy", "bids"),
-        |it| condition(it, "Active")["observedGeneration"] == 2,
-    );
+    fleet.home.cluster.until_observed("FleetPolicy", "bids", 2);
     fleet.workers[1].end_pods("all", 0);
     fleet.home.submit_with("told", 1, on("worker-2"));
     fleet.home.until_workload("told", "QuotaReserved", "True/QuotaReserved");
     until_eq(offers, [0, 0]);
     let nomination = json!({"status": {"nominatedClusterNames": fleet.names}});
-    fleet.home.cluster.patch("Workload", &format!("{}/status", fleet.home.workload_key("told")), nomination);
+    fleet.home.cluster.patch("Workload", &fleet.home.workload_status_key("told"), nomination);
     assert_eq!(fleet.until_running("told", 1).cluster.name, "worker-2");
     assert!(
         fleet.workers[0].all("Event").iter().all(|it| !text(&it["involvedObject"]["name"]).contains("told"))
@@ -251,12 +226,10 @@ fn kueues_dispatchers_offer_a_job_to_several_workers_and_the_first_to_admit_it_w
 #[test]
 fn the_incremental_dispatcher_widens_its_offer_with_each_round() {
     let (manager, names) = (&fleet().manager, ["round-1", "round-2"]);
-    let kubeconfig = std::fs::read_to_string(&fleet().workers[0].kubeconfig).unwrap();
+    let kubeconfig = fleet().workers[0].read_kubeconfig();
     manager.create_all(names.iter().flat_map(|name| worker(name, &kubeconfig)));
-    names.iter().for_each(|name| {
-        until_eq(|| state(&manager.get("MultiKueueCluster", name), "Active"), "True/Active")
-    });
-    manager.create(&object("FleetPolicy", "rounds", json!({"dispatcher": "Incremental"})));
+    names.iter().for_each(|name| manager.until_condition("MultiKueueCluster", name, "Active", "True/Active"));
+    manager.add("FleetPolicy", "rounds", json!({"dispatcher": "Incremental"}));
     manager.create_all(fleet_of("rounds", &["worker-2", "worker-1", names[0], names[1]]));
     let fleet = Fleet::of(fleet(), "rounds", "rounds", 1, [Some(1); 2]);
     fleet.workers.iter().for_each(|worker| worker.edit_queue(json!({"namespaceSelector": null})));

@@ -1,8 +1,9 @@
-//! A manager and its two workers. All but `outages`, `partitions` and `recovery` use the shared ones.
+//! MultiKueue: a manager and two workers. `outages`, `partitions` and `recovery` start their own sandboxes.
 
+mod connections;
+mod dependencies;
 mod dispatch;
-mod followers;
-mod links;
+mod lifecycle;
 mod outages;
 mod partitions;
 mod placement;
@@ -10,7 +11,6 @@ mod plugins;
 mod preemption;
 mod recovery;
 mod replicas;
-mod work;
 
 use crate::support::*;
 
@@ -22,21 +22,21 @@ pub struct Fleet<'a> {
 }
 
 impl Fleet<'static> {
-    /// A worker with `None` gets the namespace and no queue.
+    /// Creates a team on the shared manager and on each worker. A worker with `None` gets the namespace but no queue.
     pub fn new(name: &'static str, cpu: u32, on_workers: [Option<u32>; 2]) -> Self {
         Self::of(fleet(), "fleet", name, cpu, on_workers)
     }
 
-    /// With a MultiKueueConfig of its own, and so a policy.
+    /// Like `new`, but with its own MultiKueueConfig, so that it can have a FleetPolicy.
     pub fn with_policy(name: &'static str, cpu: u32, on_workers: [u32; 2], policy: Value) -> Self {
-        fleet().manager.create(&object("FleetPolicy", name, policy));
+        fleet().manager.add("FleetPolicy", name, policy);
         fleet().manager.create_all(fleet_of(name, &["worker-1", "worker-2"]));
         Self::of(fleet(), name, name, cpu, on_workers.map(Some))
     }
 }
 
 impl<'a> Fleet<'a> {
-    /// Waits until the workers' queues are active, so that no job is placed before the manager can see both.
+    /// Creates the teams. Waits until the workers' queues are active, so that no job is placed before then.
     fn of(
         sandbox: &'a Sandbox,
         check: &str,
@@ -48,14 +48,14 @@ impl<'a> Fleet<'a> {
             let team = Team::new(&sandbox.workers[index], name);
             let Some(cpu) = on_workers[index] else { return team };
             let team = team.with_queue(cpu, json!({}));
-            until_eq(|| state(&team.get("LocalQueue", name), "Active"), "True/Ready");
+            team.until_condition("LocalQueue", name, "Active", "True/Ready");
             team
         });
         let home = Team::new(&sandbox.manager, name).with_queue(cpu, checked_by(check));
         Self { home, names: workers.each_ref().map(|worker| worker.cluster.name.clone()), workers }
     }
 
-    /// Waits until the job runs, and the manager shows it. Returns the one worker that has it.
+    /// Waits until the job runs on exactly one worker, and the manager shows that. Returns the team on that worker.
     #[track_caller]
     pub fn until_running(&self, job: &str, pods: usize) -> &Team<'a> {
         let running = || self.workers.each_ref().map(|worker| worker.running_pods(job).len());
@@ -65,11 +65,16 @@ impl<'a> Fleet<'a> {
         &self.workers[index]
     }
 
-    /// Submits a job, and returns the name of the cluster where it comes to run.
+    /// Submits a job, waits until it runs, and returns the name of its worker.
     #[track_caller]
     pub fn run(&self, job: &str, pods: u32, changes: Value) -> &str {
         self.home.submit_with(job, pods, changes);
         &self.until_running(job, pods as usize).cluster.name
+    }
+
+    /// Returns how many objects of a kind the workers have in all.
+    fn count(&self, kind: &str) -> usize {
+        self.workers.iter().map(|worker| worker.all(kind).len()).sum()
     }
 
     fn placement(&self, job: &str) -> Value {
@@ -80,59 +85,46 @@ impl<'a> Fleet<'a> {
         self.home.cluster.patch("FleetPolicy", self.home.name, json!({"spec": spec}));
     }
 
-    /// Waits until a finished Job holds no quota on its worker, and deletes it, which is what removes its copy.
+    /// Waits until a finished Job has no Workload on its worker. Then deletes the Job, which removes its copy.
     #[track_caller]
     pub fn delete_finished(&self, job: &str) {
-        let count = |kind| self.workers.iter().map(|worker| worker.all(kind).len()).sum::<usize>();
-        until_eq(|| [count("Workload"), count("Job")], [0, 1]);
-        self.home.cluster.delete("Job", &self.home.key(job));
+        until_eq(|| [self.count("Workload"), self.count("Job")], [0, 1]);
+        self.home.delete("Job", job);
         self.until_clean();
     }
 
     #[track_caller]
     pub fn until_clean(&self) {
-        let left = || {
-            self.workers
-                .iter()
-                .flat_map(|worker| ["Job", "Workload", "Pod"].map(|kind| worker.all(kind).len()))
-                .sum::<usize>()
-        };
-        until_eq(left, 0);
+        until_eq(|| ["Job", "Workload", "Pod"].map(|kind| self.count(kind)), [0; 3]);
         assert_eq!(self.home.all("Pod").len(), 0);
     }
 }
 
 fn annotated(key: &str, value: &str) -> Value {
-    json!({"metadata": {"annotations": {format!("roadstead.dev/{key}"): value}}})
+    annotations(json!({format!("roadstead.dev/{key}"): value}))
 }
 
 pub fn on(worker: &str) -> Value {
     annotated("cluster-selector", &format!("roadstead.dev/cluster={worker}"))
 }
 
-fn with_pods(spec: Value) -> Value {
-    json!({"spec": {"template": {"spec": spec}}})
-}
-
-/// The manager's links to its workers, as `east` and `west` in a fleet named `team`.
+/// Connects the workers through relays, as `east` and `west` in a fleet named `team`. Returns the relays.
 fn join(sandbox: &Sandbox, policy: Value) -> [Relay; 2] {
-    let links = [0, 1].map(|index| Relay::to(&sandbox.workers[index]));
-    join_through(&sandbox.manager, links.each_ref().map(|it| &*it.kubeconfig), policy);
-    links
+    let relays = [0, 1].map(|index| Relay::to(&sandbox.workers[index]));
+    join_through(&sandbox.manager, relays.each_ref().map(|it| &*it.kubeconfig), policy);
+    relays
 }
 
 fn join_through(manager: &Cluster, [east, west]: [&str; 2], policy: Value) {
-    manager.create(&object("FleetPolicy", "team", with(json!({"scoring": {"preferredOrder": 1}}), policy)));
+    manager.add("FleetPolicy", "team", with(json!({"scoring": {"preferredOrder": 1}}), policy));
     manager.create_all(
-        [worker("east", east), worker("west", west), fleet_of("team", &["east", "west"])]
-            .into_iter()
-            .flatten(),
+        [worker("east", east), worker("west", west), fleet_of("team", &["east", "west"])].concat(),
     );
 }
 
 #[track_caller]
 fn until_worker(sandbox: &Sandbox, name: &str, type_: &str, wanted: &str) {
-    until_eq(|| state(&sandbox.manager.get("MultiKueueCluster", name), type_), wanted);
+    sandbox.manager.until_condition("MultiKueueCluster", name, type_, wanted);
 }
 
 fn team(sandbox: &Sandbox) -> Fleet<'_> {

@@ -1,13 +1,13 @@
-//! Workers that fail in untidy ways, with default settings. Each test has control planes of its own.
+//! Unreachable and partly broken workers, under the default FleetPolicy. Each test has its own control planes.
 
 use super::*;
 
 #[test]
-fn a_job_keeps_its_place_on_a_worker_that_is_out_of_reach_until_that_is_given_up() {
+fn a_job_stays_on_an_unreachable_worker_until_the_worker_is_declared_lost() {
     let sandbox = Sandbox::start("--bare");
     let manager = Controller::start(&sandbox.manager, json!({"multiKueue": {"workerLostTimeout": "1s"}}));
     let _workers = [0, 1].map(|index| Controller::start(&sandbox.workers[index], json!({})));
-    let [link, _] = join(&sandbox, json!({}));
+    let [relay, _] = join(&sandbox, json!({}));
     let fleet = team(&sandbox);
     let (home, [east, west]) = (&fleet.home, &fleet.workers);
     assert_contains(
@@ -18,7 +18,7 @@ fn a_job_keeps_its_place_on_a_worker_that_is_out_of_reach_until_that_is_given_up
     west.edit_queue(quota(&[("team", 9)]));
     let refusal =
         home.cluster.try_create(&with(job("team/any", "team", 1), annotated("on-worker-lost", "Fence")));
-    assert_contains(&refusal.unwrap_err(), "must be \"Rerun\"");
+    assert_fails(refusal, "must be \"Rerun\"");
     for (job, changes) in [("waits", json!({})), ("reruns", annotated("on-worker-lost", "Rerun"))] {
         assert_eq!(fleet.run(job, 1, changes), "worker-1");
     }
@@ -28,15 +28,15 @@ fn a_job_keeps_its_place_on_a_worker_that_is_out_of_reach_until_that_is_given_up
     };
     until_eq(|| serving(east), 1);
 
-    link.cut();
+    relay.cut();
     west.until_running("reruns", 1);
     until_eq(|| serving(west), 1);
-    let said = home.until_workload("waits", "WorkerUnreachable", "True/WorkerUnreachable");
-    assert_contains(&said, "it keeps its place");
+    let message = home.until_workload("waits", "WorkerUnreachable", "True/WorkerUnreachable");
+    assert_contains(&message, "it keeps its place");
     assert_contains(&home.cluster.roadstead("explain waits -n team").unwrap(), "is out of reach");
     assert_contains(&home.cluster.roadstead("jobs -n team").unwrap(), "WorkerUnreachable");
-    assert_contains(&home.cluster.roadstead("logs waits -n team").unwrap_err(), "it is out of reach");
-    assert_contains(&home.cluster.roadstead("cordon west --lost").unwrap_err(), "use --drain");
+    assert_fails(home.cluster.roadstead("logs waits -n team"), "it is out of reach");
+    assert_fails(home.cluster.roadstead("cordon west --lost"), "use --drain");
     assert_contains(&home.cluster.roadstead("clusters").unwrap(), "1 job there cannot be seen");
     assert_contains(
         &manager.fetch("/metrics").unwrap(),
@@ -46,7 +46,7 @@ fn a_job_keeps_its_place_on_a_worker_that_is_out_of_reach_until_that_is_given_up
 
     assert_contains(&home.cluster.roadstead("cordon east --lost --timeout 90s").unwrap(), "given up as lost");
     west.until_running("waits", 1);
-    link.heal();
+    relay.heal();
     until_eq(|| east.all("Job").len() + east.all("Workload").len() + east.all("Pod").len(), 0);
     assert_eq!(state(&home.workload("waits"), "WorkerUnreachable"), "");
 }
@@ -70,20 +70,18 @@ fn a_gateways_404_stops_nothing() {
     until_worker(&sandbox, "east", "Active", "False/ClientConnectionFailed");
     gateway.answer("/pods?", "404 Not Found");
     until_worker(&sandbox, "east", "Active", "True/Active");
-    until_eq(|| state(&home.get("Workload", "group"), "WorkerUnreachable"), "True/WorkerUnreachable");
+    home.until_condition("Workload", "group", "WorkerUnreachable", "True/WorkerUnreachable");
     gateway.pass_all();
-    until_eq(|| state(&home.get("Workload", "group"), "WorkerUnreachable"), "");
-    assert_eq!(
-        (&east.all("Pod"), state(&home.get("Workload", "group"), "Evicted")),
-        (&pods[1], String::new())
-    );
+    home.until_condition("Workload", "group", "WorkerUnreachable", "");
+    assert_eq!(east.all("Pod"), pods[1]);
+    assert_eq!(state(&home.get("Workload", "group"), "Evicted"), String::new());
 }
 
 #[test]
 fn a_worker_whose_controller_is_down_says_so_and_its_jobs_go_elsewhere() {
     let sandbox = Sandbox::start("--bare");
     let [_manager, on_east, _on_west] = controllers(&sandbox);
-    let _links = join(&sandbox, json!({}));
+    let _relays = join(&sandbox, json!({}));
     let fleet = team(&sandbox);
     drop(on_east);
     for job in ["first", "second"] {

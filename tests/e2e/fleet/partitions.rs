@@ -1,4 +1,4 @@
-//! Workers that are cut off, and managers that crash. Each test has control planes of its own.
+//! Network partitions, fencing, manager crashes and kubeconfig restrictions. Each test has its own control planes.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -6,10 +6,10 @@ use super::*;
 
 #[test]
 #[ignore = "slow"]
-fn a_job_outlives_short_cuts_and_a_crash_and_moves_only_when_its_worker_is_lost() {
+fn a_job_survives_brief_partitions_and_a_crash_and_moves_only_when_its_worker_is_lost() {
     let sandbox = Sandbox::start("--bare");
     let [manager, _east, _west] = controllers(&sandbox);
-    let [link, _] = join(&sandbox, json!({"workerLostTimeout": "1h"}));
+    let [relay, _] = join(&sandbox, json!({"workerLostTimeout": "1h"}));
     let fleet = team(&sandbox);
     let (home, [east, west]) = (&fleet.home, &fleet.workers);
     ["moves", "deleted"].iter().for_each(|job| assert_eq!(fleet.run(job, 1, json!({})), "worker-1"));
@@ -18,11 +18,11 @@ fn a_job_outlives_short_cuts_and_a_crash_and_moves_only_when_its_worker_is_lost(
     home.until_workload("moves", "PodsReady", "True/Started");
     home.backdate("moves");
 
-    link.cut();
-    assert_contains(&home.until_event("moves", "WorkerUnreachable"), r#""east" is out of reach"#);
-    link.heal();
+    relay.cut();
+    home.until_event_with("moves", "WorkerUnreachable", r#""east" is out of reach"#);
+    relay.heal();
     until_worker(&sandbox, "east", "Active", "True/Active");
-    link.cut();
+    relay.cut();
     drop(manager);
     let _manager = Controller::start(&sandbox.manager, json!({}));
     until_worker(&sandbox, "east", "Active", "False/ClientConnectionFailed");
@@ -35,7 +35,7 @@ fn a_job_outlives_short_cuts_and_a_crash_and_moves_only_when_its_worker_is_lost(
     let pods = west.until_running("moves", 1);
     east.end_pods("moves", 0);
     until_eq(|| state(&east.job("moves"), "Complete"), "True/CompletionsReached");
-    link.heal();
+    relay.heal();
     until_eq(|| east.all("Job").len() + east.all("Workload").len(), 0);
     assert_eq!((west.running_pods("moves"), state(&home.job("moves"), "Complete")), (pods, String::new()));
     west.end_pods("moves", 0);
@@ -47,12 +47,12 @@ fn a_job_outlives_short_cuts_and_a_crash_and_moves_only_when_its_worker_is_lost(
 fn a_fenced_job_is_stopped_by_its_worker_before_it_runs_elsewhere() {
     let sandbox = Sandbox::start("--bare");
     let [manager, _east, _west] = controllers(&sandbox);
-    let [link, _] =
+    let [relay, _] =
         join(&sandbox, json!({"onWorkerLost": "Fence", "workerLostTimeout": "20s", "fenceMargin": "5s"}));
     let fleet = team(&sandbox);
     let (home, [east, west]) = (&fleet.home, &fleet.workers);
     ["east", "west"].iter().for_each(|name| until_worker(&sandbox, name, "Fencing", "True/LeaseHeld"));
-    assert_eq!(fleet.run("job", 1, with_pods(json!({"terminationGracePeriodSeconds": 1}))), "worker-1");
+    assert_eq!(fleet.run("job", 1, pod_spec(json!({"terminationGracePeriodSeconds": 1}))), "worker-1");
     let pods = east.running_pods("job");
     drop(manager);
     let renewals = || east.cluster.list("ManagerLease", "")[0]["spec"]["renewals"].as_i64().unwrap();
@@ -60,50 +60,45 @@ fn a_fenced_job_is_stopped_by_its_worker_before_it_runs_elsewhere() {
     until(renewals, |now| *now > before + 2);
     assert_eq!(east.running_pods("job"), pods, "a restart within the lease stops nothing");
 
-    link.cut();
+    relay.cut();
     let running = || [west, east].map(|worker| worker.running_pods("job").len());
     assert_eq!(until(running, |[on_west, _]| *on_west > 0), [1, 0]);
     assert_eq!(state(&east.workload("job"), "Evicted"), "True/DeactivatedDueToManagerLeaseLapsed");
     assert_eq!(home.evictions("job")[0]["underlyingCause"], "WorkerLost");
-    link.heal();
+    relay.heal();
     until_eq(|| east.all("Job").len() + east.all("Workload").len(), 0);
     fleet.edit_policy(json!({"onWorkerLost": "Rerun"}));
     until_eq(|| [east, west].map(|worker| worker.cluster.list("ManagerLease", "").len()), [0, 1]);
 }
 
-/// Its controller is played by hand.
+/// The test acts as the controller of the worker `east`.
 #[test]
 #[ignore = "slow"]
-fn a_worker_that_is_not_ours_cannot_fence_and_may_fall_silent_or_spoil_a_copy() {
+fn a_worker_without_roadstead_cannot_fence_and_may_not_answer_or_may_edit_a_copy() {
     let sandbox = Sandbox::start("--bare");
     let _controllers =
         [&sandbox.manager, &sandbox.workers[1]].map(|cluster| Controller::start(cluster, json!({})));
     let east = &sandbox.workers[0];
-    east.kubectl(&format!("apply -f {}/crds/workloads.kueue.x-k8s.io.yaml", env!("CARGO_MANIFEST_DIR")), "")
-        .unwrap();
-    east.create(&object("Namespace", "team", Value::Null));
-    let _links = join(&sandbox, json!({"onWorkerLost": "Fence"}));
+    east.kubectl_ok(&format!("apply -f {}/crds/workloads.kueue.x-k8s.io.yaml", env!("CARGO_MANIFEST_DIR")));
+    east.add("Namespace", "team", Value::Null);
+    let _relays = join(&sandbox, json!({"onWorkerLost": "Fence"}));
     let west = Team::new(&sandbox.workers[1], "team");
     let home = Team::new(&sandbox.manager, "team").with_queue(9, checked_by("team"));
     home.submit("job", 1);
-    home.until_told("job", r#""east" cannot fence its jobs"#);
+    home.until_message("job", r#""east" cannot fence its jobs"#);
     until_worker(&sandbox, "east", "Fencing", "False/NoLeases");
-    until_eq(|| state(&home.cluster.get("FleetPolicy", "team"), "Active"), "True/SomeCannotFence");
+    home.cluster.until_condition("FleetPolicy", "team", "Active", "True/SomeCannotFence");
 
     home.cluster.patch("FleetPolicy", "team", json!({"spec": {"onWorkerLost": "Rerun"}}));
-    home.until_told("job", r#""east" did not answer"#);
+    home.until_message("job", r#""east" did not answer"#);
     let answer = |conditions: &[(&str, &str)]| {
-        let holding = |(type_, reason): &(&str, &str)| {
+        let to_condition = |(type_, reason): &(&str, &str)| {
             let time = "2026-01-01T00:00:00Z";
             json!({"type": type_, "status": "True", "reason": reason, "lastTransitionTime": time})
         };
-        let conditions: Vec<_> = conditions.iter().map(holding).collect();
+        let conditions: Vec<_> = conditions.iter().map(to_condition).collect();
         let status = json!({"status": {"admission": {"clusterQueue": "q"}, "conditions": conditions}});
-        until(
-            || east.try_patch("Workload", &format!("{}/status", home.workload_key("job")), status.clone()),
-            Result::is_ok,
-        )
-        .unwrap();
+        until_ok(|| east.try_patch("Workload", &home.workload_status_key("job"), status.clone()));
     };
     let admitted = [("QuotaReserved", "QuotaReserved"), ("Admitted", "Admitted")];
     answer(&admitted);
@@ -118,13 +113,11 @@ fn a_worker_that_is_not_ours_cannot_fence_and_may_fall_silent_or_spoil_a_copy() 
     east.patch("Job", "team/job/status", json!({"status": {"failed": 1}}));
     assert_eq!(shown(until(|| home.job("job"), |job| job["status"]["failed"] == 1)), before);
     answer(&[&admitted[..], &[("Finished", "OutOfSync")]].concat());
-    assert_contains(&home.until_event("job", "FailedOnWorker"), r#""east" gave it up as OutOfSync"#);
+    home.until_event_with("job", "FailedOnWorker", r#""east" gave it up as OutOfSync"#);
     let west = west.with_queue(1, json!({}));
     west.until_running("job", 1);
-    assert_eq!(
-        (east.get("Job", "team/job"), state(&home.workload("job"), "Finished")),
-        (Value::Null, String::new())
-    );
+    assert_eq!(east.get("Job", "team/job"), Value::Null);
+    assert_eq!(state(&home.workload("job"), "Finished"), String::new());
 }
 
 #[test]

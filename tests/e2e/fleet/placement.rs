@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn a_job_that_no_worker_could_hold_is_never_offered_and_says_why_for_each() {
+fn a_job_that_fits_no_worker_is_never_offered_and_says_why_for_each() {
     let fleet = Fleet::new("nowhere", 2, [None, Some(1)]);
     fleet.home.submit("large", 2);
     let message = fleet.home.until_waiting("large", "ExceedsMaxQuota");
@@ -20,7 +20,7 @@ fn what_a_workers_own_users_take_counts_and_the_freest_worker_is_chosen() {
     fleet.workers[0].submit("theirs", 3);
     until_eq(|| fleet.workers[0].reserved_cpu(), "3");
     fleet.home.submit("large", 4);
-    fleet.home.until_told("large", r#""worker-1" has 1 cpu free"#);
+    fleet.home.until_message("large", r#""worker-1" has 1 cpu free"#);
     assert_eq!(fleet.run("small", 1, json!({})), "worker-2");
     fleet.workers[0].until_running("theirs", 3);
     fleet.workers[0].end_pods("theirs", 0);
@@ -30,7 +30,7 @@ fn what_a_workers_own_users_take_counts_and_the_freest_worker_is_chosen() {
 #[test]
 fn an_arm_job_finds_the_cluster_that_has_its_nodes() {
     let fleet = Fleet::new("arm", 9, [Some(9), Some(1)]);
-    let on_arm = with_pods(json!({"nodeSelector": {"kubernetes.io/arch": "arm64"}}));
+    let on_arm = pod_spec(json!({"nodeSelector": {"kubernetes.io/arch": "arm64"}}));
     fleet.home.submit_with("intolerant", 1, on_arm.clone());
     let message = fleet.home.until_waiting("intolerant", "NoMatchingFlavor");
     assert_contains(
@@ -38,7 +38,7 @@ fn an_arm_job_finds_the_cluster_that_has_its_nodes() {
         r#""worker-1" has no node that its selector or affinity on "kubernetes.io/arch""#,
     );
     assert_contains(&message, r#""worker-2" has taint "arm" on the nodes that would suit it"#);
-    let tolerant = with_pods(json!({"tolerations": [{"key": "arm", "operator": "Exists"}]}));
+    let tolerant = pod_spec(json!({"tolerations": [{"key": "arm", "operator": "Exists"}]}));
     assert_eq!(fleet.run("job", 1, with(on_arm, tolerant)), "worker-2");
 }
 
@@ -61,9 +61,9 @@ fn a_policy_and_a_jobs_annotations_choose_among_the_workers() {
     fleet.until_running("insists", 1);
 
     let mistyped = with(job("choosy/mistyped", "choosy", 1), annotated("cluster-selector", "region: eu"));
-    assert_contains(&fleet.home.cluster.try_create(&mistyped).unwrap_err(), r#"cannot read "region: eu""#);
+    assert_fails(fleet.home.cluster.try_create(&mistyped), r#"cannot read "region: eu""#);
     fleet.edit_policy(json!({"clusters": [{"name": "worker-9"}]}));
-    until_eq(|| state(&fleet.home.cluster.get("FleetPolicy", "choosy"), "Active"), "True/UnknownClusters");
+    fleet.home.cluster.until_condition("FleetPolicy", "choosy", "Active", "True/UnknownClusters");
 }
 
 #[test]
@@ -85,30 +85,25 @@ fn a_managers_queue_can_follow_the_sum_of_its_workers_quotas() {
 fn a_job_whose_pods_stay_unschedulable_moves_and_does_not_come_back() {
     let policy = json!({"scoring": {"preferredOrder": 1}, "migrateAfter": "1s"});
     let fleet = Fleet::with_policy("stuck", 9, [9, 1], policy);
-    fleet.workers[0].cluster.patch(
-        "ResourceFlavor",
-        "stuck",
-        json!({"spec": {"nodeLabels": {"pool": "none"}}}),
-    );
+    fleet.workers[0].edit_flavor(json!({"nodeLabels": {"pool": "none"}}));
     assert_eq!(fleet.run("job", 1, json!({})), "worker-2");
-    assert_contains(
-        &fleet.home.until_event("job", "Unschedulable"),
-        r#""worker-1" cannot schedule its pods: 0/"#,
-    );
+    fleet.home.until_event_with("job", "Unschedulable", r#""worker-1" cannot schedule its pods: 0/"#);
 
     fleet.home.submit("nowhere-else", 2);
     until_eq(|| fleet.workers[0].all("Pod").len(), 2);
     fleet.workers[1].edit_queue(json!({"stopPolicy": "HoldAndDrain"}));
-    fleet.home.until_told("job", r#""worker-1" could not schedule its pods, so this job stays away until 2"#);
+    fleet
+        .home
+        .until_message("job", r#""worker-1" could not schedule its pods, so this job stays away until 2"#);
     assert_eq!(fleet.placement("nowhere-else"), json!({"attempt": 1, "cluster": "worker-1"}));
 }
 
 #[test]
 fn a_cordoned_worker_gets_no_jobs_and_a_drained_one_loses_them() {
     let manager = &fleet().manager;
-    manager.create_all(worker("drained", &std::fs::read_to_string(&fleet().workers[0].kubeconfig).unwrap()));
-    until_eq(|| state(&manager.get("MultiKueueCluster", "drained"), "Active"), "True/Active");
-    manager.create(&object("FleetPolicy", "drained", json!({"scoring": {"preferredOrder": 1}})));
+    manager.create_all(worker("drained", &fleet().workers[0].read_kubeconfig()));
+    manager.until_condition("MultiKueueCluster", "drained", "Active", "True/Active");
+    manager.add("FleetPolicy", "drained", json!({"scoring": {"preferredOrder": 1}}));
     manager.create_all(fleet_of("drained", &["drained", "worker-2"]));
     let mut fleet = Fleet::of(fleet(), "drained", "drained", 9, [Some(9); 2]);
     fleet.names[0] = "drained".into();

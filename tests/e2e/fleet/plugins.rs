@@ -1,4 +1,4 @@
-//! Extenders and WebAssembly modules.
+//! Placement plug-ins: HTTP extenders and WebAssembly modules.
 
 #[expect(dead_code, reason = "the test serves its routes, and leaves out its main")]
 #[path = "../../../examples/extender.rs"]
@@ -12,7 +12,7 @@ use axum::routing::post;
 
 use super::*;
 
-/// Returns its address.
+/// Serves `routes` on loopback, and returns the URL.
 fn serve(routes: Router) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
@@ -41,36 +41,33 @@ fn module(name: &str, source: &str) -> Value {
     json!({"configMap": name})
 }
 
-/// The first worker is in the EU and has more room. The second is cheaper.
-fn obeys_the_example(name: &'static str, plugin: Value) {
+/// Checks that placement follows the example plug-in's rules.
+/// The first worker is in the EU and has more capacity. The second is cheaper.
+fn check_example_plugin(name: &'static str, plugin: Value) {
     let (manager, names) = (&fleet().manager, ["dear", "cheap"].map(|it| format!("{name}-{it}")));
     let sites = [json!({"region": "eu", "price": "9"}), json!({"price": "1"})];
     for ((name, cluster), site) in names.iter().zip(&fleet().workers).zip(sites) {
-        let [secret, worker] = worker(name, &std::fs::read_to_string(&cluster.kubeconfig).unwrap());
+        let [secret, worker] = worker(name, &cluster.read_kubeconfig());
         manager.create_all([secret, with(worker, labels(site))]);
-        until_eq(|| state(&manager.get("MultiKueueCluster", name), "Active"), "True/Active");
+        manager.until_condition("MultiKueueCluster", name, "Active", "True/Active");
     }
-    manager.create(&object(
-        "FleetPolicy",
-        name,
-        json!({"plugins": [with(json!({"name": "rules"}), plugin)]}),
-    ));
+    manager.add("FleetPolicy", name, json!({"plugins": [with(json!({"name": "rules"}), plugin)]}));
     manager.create_all(fleet_of(name, &[&names[0], &names[1]]));
     let fleet = Fleet { names: names.clone(), ..Fleet::of(fleet(), name, name, 99, [Some(9), Some(4)]) };
     assert_eq!(fleet.run("open", 1, json!({})), "worker-2");
     assert_eq!(fleet.run("closed", 1, restricted()), "worker-1");
     fleet.home.submit_with("torn", 1, with(restricted(), on(&names[1])));
-    fleet.home.until_told("torn", r#"is ruled out by plug-in "rules": restricted data stays in the EU"#);
+    fleet.home.until_message("torn", r#"is ruled out by plug-in "rules": restricted data stays in the EU"#);
 }
 
 #[test]
 fn the_example_extender_filters_and_scores_workers() {
-    obeys_the_example("extended", json!({"extender": extender(&serve(example::routes()))}));
+    check_example_plugin("extended", json!({"extender": extender(&serve(example::routes()))}));
 }
 
 #[test]
-fn so_does_the_example_module() {
-    obeys_the_example(
+fn the_example_module_filters_and_scores_workers() {
+    check_example_plugin(
         "modular",
         json!({"wasm": module("modular", include_str!("../../../examples/plugin.wat"))}),
     );
@@ -79,8 +76,8 @@ fn so_does_the_example_module() {
 #[test]
 fn the_same_extender_filters_and_scores_nodes_for_kube_scheduler() {
     let team = Team::new(&fleet().workers[0], "scheduled");
-    let (cluster, [dear, cheap]) = (team.cluster, ["worker-1-node-1", "worker-1-node-2"]);
-    cluster.patch("Node", dear, labels(json!({"region": "eu", "price": "9"})));
+    let (cluster, [expensive, cheap]) = (team.cluster, ["worker-1-node-1", "worker-1-node-2"]);
+    cluster.patch("Node", expensive, labels(json!({"region": "eu", "price": "9"})));
     cluster.patch("Node", cheap, labels(json!({"price": "1"})));
     let config = json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -94,7 +91,7 @@ fn the_same_extender_filters_and_scores_nodes_for_kube_scheduler() {
     let mut command = Command::new(beside_kubectl.unwrap_or("kube-scheduler".into()));
     command.args(["--config=config.json", "--secure-port=0"]);
     let _scheduler = Background::start(&mut command, &[("config.json", &config.to_string())]);
-    for (name, changes, node) in [("open", json!({}), cheap), ("closed", restricted(), dear)] {
+    for (name, changes, node) in [("open", json!({}), cheap), ("closed", restricted(), expensive)] {
         let pod = with(with(team.pod(name, 0), unlabelled()), json!({"spec": {"schedulerName": "extended"}}));
         cluster.create(&with(pod, changes));
         assert_eq!(team.until_pod(name, "Running")["spec"]["nodeName"], node);
@@ -102,7 +99,7 @@ fn the_same_extender_filters_and_scores_nodes_for_kube_scheduler() {
 }
 
 #[test]
-fn a_module_that_loops_is_stopped_and_holds_up_only_the_jobs_that_it_loops_for() {
+fn a_module_that_loops_is_stopped_and_blocks_only_the_jobs_that_it_loops_for() {
     let source = r#"(module
         (import "roadstead" "get" (func $get (param i32 i32 i32 i32) (result i32)))
         (memory (export "memory") 1) (data (i32.const 0) "/pod/metadata/labels/data")
@@ -113,8 +110,8 @@ fn a_module_that_loops_is_stopped_and_holds_up_only_the_jobs_that_it_loops_for()
     let plugin = json!({"name": "spin", "wasm": module("looping", source)});
     let fleet = Fleet::with_policy("looping", 9, [9; 2], json!({"plugins": [plugin]}));
     fleet.home.submit_with("stuck", 1, restricted());
-    fleet.home.until_told("stuck", r#"awaits plug-in "spin", which ran out of fuel in filter"#);
-    until_eq(|| state(&fleet.home.cluster.get("FleetPolicy", "looping"), "Active"), "True/PluginFailing");
+    fleet.home.until_message("stuck", r#"awaits plug-in "spin", which ran out of fuel in filter"#);
+    fleet.home.cluster.until_condition("FleetPolicy", "looping", "Active", "True/PluginFailing");
     fleet.run("other", 1, json!({}));
     until_eq(|| fleet.home.reserved_cpu(), "1");
     fleet.edit_policy(json!({"plugins": [with(plugin, json!({"ignorable": true}))]}));
@@ -122,22 +119,21 @@ fn a_module_that_loops_is_stopped_and_holds_up_only_the_jobs_that_it_loops_for()
 }
 
 #[test]
-fn a_verdict_holds_for_a_job_that_workers_bid_for_through_an_edit_of_the_policy() {
+fn a_new_plugin_filters_the_workers_that_a_job_is_already_offered_to() {
     let only_eu = json!({"name": "rules", "extender": extender(&serve(example::routes()))});
     let fleet = Fleet::with_policy("bidden", 9, [1; 2], json!({"dispatcher": "AllAtOnce"}));
     for worker in &fleet.workers {
-        worker.submit("own", 1);
-        worker.until_running("own", 1);
+        worker.run("own", 1);
     }
     fleet.home.submit_with("job", 1, restricted());
     until_eq(|| fleet.workers.each_ref().map(|it| it.all("Workload").len()), [2; 2]);
     fleet.edit_policy(json!({"plugins": [only_eu]}));
-    fleet.home.until_told("job", "restricted data stays in the EU");
+    fleet.home.until_message("job", "restricted data stays in the EU");
     until_eq(|| fleet.workers.each_ref().map(|it| it.all("Workload").len()), [1; 2]);
 }
 
 #[test]
-fn an_extender_that_hangs_fails_or_talks_nonsense_blocks_or_is_ignored_as_it_is_set() {
+fn a_failing_extender_blocks_jobs_unless_it_is_ignorable() {
     let routes = Router::new()
         .route("/hang", post(std::future::pending::<()>))
         .route("/babble", post(async || "<html>"))
@@ -150,12 +146,12 @@ fn an_extender_that_hangs_fails_or_talks_nonsense_blocks_or_is_ignored_as_it_is_
         let policy = || fleet.home.cluster.get("FleetPolicy", "faulty");
         until(policy, |it| condition(it, "Active")["observedGeneration"] == it["metadata"]["generation"]);
     };
-    for (verb, told) in
+    for (verb, expected) in
         [("hang", "did not answer in time"), ("babble", "other than JSON"), ("fail", "status 500")]
     {
         set(json!({"filterVerb": verb}), false);
         fleet.home.submit(verb, 1);
-        fleet.home.until_told(verb, told);
+        fleet.home.until_message(verb, expected);
         set(json!({"filterVerb": verb}), true);
         fleet.until_running(verb, 1);
     }

@@ -1,4 +1,4 @@
-//! Preemption across workers, and by them.
+//! Preemption in a fleet, by the manager and by the workers.
 
 use super::*;
 
@@ -6,17 +6,13 @@ use super::*;
 fn a_preempted_job_leaves_its_worker_to_its_preemptor_and_comes_back() {
     let fleet = Fleet::new("displaced", 1, [Some(1), None]);
     fleet.home.edit_queue(preempting_lower_priority());
-    fleet.home.submit("low", 1);
-    fleet.until_running("low", 1);
+    fleet.run("low", 1, json!({}));
     fleet.home.submit_with("high", 1, fleet.home.class(1));
-    let host = fleet.until_running("high", 1);
-    assert_eq!(host.job("low"), Value::Null);
-    host.end_pods("high", 0);
+    let remote = fleet.until_running("high", 1);
+    assert_eq!(remote.job("low"), Value::Null);
+    remote.end_pods("high", 0);
     fleet.until_running("low", 1);
-    assert_eq!(
-        fleet.home.evictions("low"),
-        json!([{"reason": "Preempted", "underlyingCause": "", "count": 1}])
-    );
+    assert_eq!(fleet.home.evictions("low"), json!([eviction("Preempted", "", 1)]));
 }
 
 #[test]
@@ -26,23 +22,23 @@ fn a_team_takes_its_quota_back_on_one_worker_only() {
     home.edit_queue(json!({"cohortName": "reclaimed"}));
     let reclaiming = json!({"cohortName": "reclaimed", "preemption": {"reclaimWithinCohort": "Any"}});
     let spec = with(with(quota(&[("reclaimed", 4)]), checked_by("fleet")), reclaiming);
-    home.cluster.create(&object("ClusterQueue", "reclaiming", spec));
-    home.cluster.create(&object("LocalQueue", "reclaimed/owner", json!({"clusterQueue": "reclaiming"})));
+    home.cluster.add("ClusterQueue", "reclaiming", spec);
+    home.cluster.create(&local_queue("reclaimed/owner", "reclaiming"));
     for worker in workers {
-        worker.cluster.create(&object("LocalQueue", "reclaimed/owner", json!({"clusterQueue": "reclaimed"})));
+        worker.cluster.create(&local_queue("reclaimed/owner", "reclaimed"));
     }
     let borrowers = ["a", "b", "c", "d"].map(|job| (job, fleet.run(job, 2, json!({}))));
 
-    let host = fleet.run("large", 4, labelled("queue-name", "owner"));
+    let remote = fleet.run("large", 4, labelled("queue-name", "owner"));
     for (job, cluster) in borrowers {
-        let evictions = json!([{"reason": "Preempted", "underlyingCause": "", "count": 1}]);
+        let evictions = json!([eviction("Preempted", "", 1)]);
         assert_eq!(
             home.evictions(job),
-            if cluster == host { evictions } else { Value::Null },
+            if cluster == remote { evictions } else { Value::Null },
             "{job} on {cluster}"
         );
     }
-    assert_eq!(borrowers.iter().filter(|(_, cluster)| *cluster == host).count(), 2);
+    assert_eq!(borrowers.iter().filter(|(_, cluster)| *cluster == remote).count(), 2);
     assert_eq!(fleet.placement("large")["attempt"], 1, "it kept the offer that was made before they left");
 }
 
@@ -51,16 +47,16 @@ fn nobody_is_evicted_for_a_job_that_the_worker_turns_down() {
     let fleet = Fleet::new("spared", 2, [Some(2), None]);
     fleet.home.edit_queue(preempting_lower_priority());
     let limit = json!({"limits": [{"type": "Container", "max": {"cpu": "1"}}]});
-    fleet.workers[0].cluster.create(&object("LimitRange", "spared/small-pods", limit));
+    fleet.workers[0].cluster.add("LimitRange", "spared/small-pods", limit);
     fleet.run("low", 2, json!({}));
     let container =
         json!({"name": "main", "image": "example.org/train:1", "resources": {"requests": {"cpu": 2}}});
     fleet.home.submit_with(
         "high",
         1,
-        with(fleet.home.class(1), with_pods(json!({"containers": [container]}))),
+        with(fleet.home.class(1), pod_spec(json!({"containers": [container]}))),
     );
-    fleet.home.until_told("high", "answered: Its pods would be refused");
+    fleet.home.until_message("high", "answered: Its pods would be refused");
     assert_eq!(fleet.home.evictions("low"), Value::Null);
 }
 
@@ -69,31 +65,26 @@ fn only_one_worker_preempts_its_own_users_for_a_job() {
     let fleet = Fleet::new("intruder", 1, [Some(1); 2]);
     for worker in &fleet.workers {
         worker.edit_queue(preempting_lower_priority());
-        worker.submit("theirs", 1);
-        worker.until_running("theirs", 1);
+        worker.run("theirs", 1);
     }
-    let host = fleet.run("ours", 1, fleet.home.class(1));
+    let remote = fleet.run("ours", 1, fleet.home.class(1));
     for worker in &fleet.workers {
-        assert_eq!(worker.evictions("theirs").is_null(), worker.cluster.name != host);
+        assert_eq!(worker.evictions("theirs").is_null(), worker.cluster.name != remote);
     }
 }
 
 #[test]
-fn a_job_that_a_workers_own_user_preempts_keeps_its_place_and_moves() {
+fn a_job_that_a_workers_own_user_preempts_keeps_its_queue_position_and_moves() {
     let fleet = Fleet::new("ousted", 9, [Some(1), Some(0)]);
     let [first, second] = &fleet.workers;
     fleet.run("old", 1, json!({}));
-    fleet.home.submit("young", 1);
-    fleet.home.until_waiting("young", "WaitingForQuota");
+    fleet.home.submit_pending("young", 1, "WaitingForQuota");
     let born = fleet.home.workload("young")["metadata"]["creationTimestamp"].clone();
     until(|| jiff::Timestamp::now().to_string(), |now| now[..19] > text(&born)[..19]);
     first.edit_queue(preempting_lower_priority());
     first.submit_with("theirs", 1, first.class(1));
-    assert_contains(
-        &fleet.home.until_event("old", "EvictedOnWorker"),
-        r#""worker-1" evicted it: Preempted by"#,
-    );
-    fleet.home.until_told("old", "No worker cluster can take it now");
+    fleet.home.until_event_with("old", "EvictedOnWorker", r#""worker-1" evicted it: Preempted by"#);
+    fleet.home.until_message("old", "No worker cluster can take it now");
     assert_eq!(fleet.home.job("old")["status"]["active"], Value::Null);
 
     second.edit_queue(quota(&[("ousted", 1)]));
@@ -101,7 +92,7 @@ fn a_job_that_a_workers_own_user_preempts_keeps_its_place_and_moves() {
 }
 
 #[test]
-fn a_gate_holds_back_an_early_offer_and_is_left_out_of_it_once_open() {
+fn a_preemption_gate_blocks_the_offer_while_closed_and_is_not_copied() {
     let fleet = Fleet::new("ungated", 1, [Some(1), None]);
     let home = &fleet.home;
     fleet.run("low", 1, json!({}));

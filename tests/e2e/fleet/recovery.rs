@@ -1,10 +1,10 @@
-//! A manager that is restored from a backup, or built anew. The commands are those of the manual's page on that.
+//! A manager that is restored from a backup, or rebuilt. The tests run the commands of the manual's recovery page.
 
 use super::*;
 
-/// Runs the `sh` block of the manual that has this text, as it is written there.
+/// Runs the `sh` block of the recovery page that contains `part`.
 #[track_caller]
-fn follow(manager: &Cluster, part: &str, variables: &[(&str, &str)]) -> String {
+fn run_manual_block(manager: &Cluster, part: &str, variables: &[(&str, &str)]) -> String {
     let blocks = include_str!("../../../site/src/recovery.md").split("```sh\n").skip(1);
     let block = blocks.filter_map(|it| it.split("```").next()).find(|it| it.contains(part)).unwrap();
     let folders =
@@ -13,20 +13,20 @@ fn follow(manager: &Cluster, part: &str, variables: &[(&str, &str)]) -> String {
     printed(manager.command("sh", "-e").env("PATH", path).envs(variables.iter().copied()), block).unwrap()
 }
 
-/// A manager with no jobs, whose one worker is called `east`.
+/// Connects a manager to one worker named `east`, and creates its queues.
 fn set_up<'a>(manager: &'a Cluster, worker_cluster: &Cluster) -> Team<'a> {
-    let kubeconfig = std::fs::read_to_string(&worker_cluster.kubeconfig).unwrap();
+    let kubeconfig = worker_cluster.read_kubeconfig();
     manager.create_all([worker("east", &kubeconfig), fleet_of("team", &["east"])].into_iter().flatten());
     manager.create_all(["Namespace", "ResourceFlavor"].map(|kind| object(kind, "team", Value::Null)));
-    manager.create(&object("ServiceAccount", "team/default", Value::Null));
+    manager.add("ServiceAccount", "team/default", Value::Null);
     Team { cluster: manager, name: "team" }.with_queue(4, checked_by("team"))
 }
 
 fn strays(manager: &Cluster) -> Vec<String> {
     let listed: Value =
         manager.roadstead("strays east -o json").unwrap_or_default().parse().unwrap_or_default();
-    let items = listed["items"].as_array().into_iter().flatten();
-    items.map(|it| text(&it["metadata"]["name"]).to_owned()).collect()
+    let items = listed["items"].items();
+    items.map(|it| it.name().to_owned()).collect()
 }
 
 #[test]
@@ -37,10 +37,8 @@ fn after_a_restore_known_jobs_are_adopted_and_forgotten_ones_are_left_to_the_adm
             ControlPlane::like(&sandbox.manager),
             Team::new(&sandbox.manager, "team").with_queue(4, json!({})),
         );
-        let manager = &plane.server.cluster.through_kubeconfig(
-            "manager",
-            &std::fs::read_to_string(&plane.server.cluster.kubeconfig).unwrap(),
-        );
+        let manager =
+            &plane.server.cluster.through_kubeconfig("manager", &plane.server.cluster.read_kubeconfig());
         let mut controller = Some(Controller::start(manager, json!({})));
         let home = set_up(manager, east.cluster);
         for (job, pods) in [("ran-before", 1), ("ends-after", 3)] {
@@ -48,8 +46,7 @@ fn after_a_restore_known_jobs_are_adopted_and_forgotten_ones_are_left_to_the_adm
             east.until_running(job, pods as usize);
         }
         for job in ["starts-after", "runs-and-ends-after"] {
-            home.submit(job, 1);
-            home.until_waiting(job, "WaitingForQuota");
+            home.submit_pending(job, 1, "WaitingForQuota");
         }
         plane.back_up();
         for (job, pods) in [("ends-after", 3), ("runs-and-ends-after", 1)] {
@@ -64,13 +61,13 @@ fn after_a_restore_known_jobs_are_adopted_and_forgotten_ones_are_left_to_the_adm
         controller.take_if(|_| is_restarted);
         plane.restore();
         if is_restarted {
-            follow(manager, "restored-at", &[]);
+            run_manual_block(manager, "restored-at", &[]);
         }
         let controller = controller.unwrap_or_else(|| Controller::start(manager, json!({})));
         until_eq(|| strays(manager), ["forgotten", "resubmitted"]);
         assert_eq!(controller.log().contains("gone back in time"), !is_restarted);
         assert_contains(
-            &follow(manager, "roadstead clusters", &[]),
+            &run_manual_block(manager, "roadstead clusters", &[]),
             "It has 2 jobs of which this cluster has no record",
         );
         for job in ["ends-after", "runs-and-ends-after"] {
@@ -85,7 +82,7 @@ fn after_a_restore_known_jobs_are_adopted_and_forgotten_ones_are_left_to_the_adm
         assert_eq!((running.map(|job| east.running_pods(job)), east.all("Pod").len()), (pods, all_pods));
         assert_contains(&manager.roadstead("logs resubmitted -n team").unwrap(), "started on");
 
-        follow(manager, "--delete", &[]);
+        run_manual_block(manager, "--delete", &[]);
         until_eq(|| (east.job("forgotten"), strays(manager).len()), (Value::Null, 0));
         east.end_pods("resubmitted", 0);
         home.until_workload("resubmitted", "Finished", "True/Succeeded");
@@ -110,7 +107,7 @@ fn a_job_that_is_submitted_again_to_a_rebuilt_manager_runs_once() {
         home.submit("other", 1);
         let is_running = |pod: &&Value| pod["status"]["phase"] == "Running";
         until_eq(|| east.all("Pod").iter().filter(is_running).count(), 4);
-        follow(manager, "jsonpath", &[])
+        run_manual_block(manager, "jsonpath", &[])
     };
     let pods = east.all("Pod");
 
@@ -118,7 +115,7 @@ fn a_job_that_is_submitted_again_to_a_rebuilt_manager_runs_once() {
         let plane = ControlPlane::like(&sandbox.manager);
         let manager = &plane.server.cluster;
         if keeps_id {
-            follow(manager, "kubectl annotate namespace", &[("ID", id.trim())]);
+            run_manual_block(manager, "kubectl annotate namespace", &[("ID", id.trim())]);
         }
         let controller = Controller::start(manager, json!({}));
         let home = set_up(manager, east.cluster);
@@ -126,10 +123,10 @@ fn a_job_that_is_submitted_again_to_a_rebuilt_manager_runs_once() {
         home.submit("other", 2);
         home.until_event("long", "Adopted");
         home.until_pod("a", "Running");
-        home.until_told("other", "has a job of this name");
+        home.until_message("other", "has a job of this name");
         assert_eq!(strays(manager), ["other"]);
         if !keeps_id {
-            assert_contains(&manager.roadstead("strays east --delete").unwrap_err(), "may only be down");
+            assert_fails(manager.roadstead("strays east --delete"), "may only be down");
         }
 
         drop(controller);
@@ -155,7 +152,7 @@ fn the_job_of_another_manager_that_is_alive_is_not_adopted() {
     let pods = east.until_running("same", 1);
     let second = set_up(&planes[1].server.cluster, east.cluster);
     second.submit("same", 1);
-    second.until_told("same", "already has another Job");
+    second.until_message("same", "already has another Job");
     assert_eq!((east.running_pods("same"), strays(second.cluster).len()), (pods, 0));
 }
 
@@ -169,15 +166,15 @@ fn after_a_restore_only_the_jobs_of_the_backup_wait_for_a_worker_that_is_out_of_
     manager.create_all(worker("west", "not a kubeconfig"));
     manager.patch("MultiKueueConfig", "team", json!({"spec": {"clusters": ["east", "west"]}}));
     home.edit_queue(json!({"stopPolicy": "Hold"}));
-    until_eq(|| state(&manager.get("ClusterQueue", "team"), "Active"), "False/Stopped");
+    manager.until_condition("ClusterQueue", "team", "Active", "False/Stopped");
     home.submit("old", 1);
     until(|| home.all("Workload").len(), |count| *count == 1);
 
     drop(controller);
-    follow(manager, "restored-at", &[]);
+    run_manual_block(manager, "restored-at", &[]);
     let _controller = Controller::start(manager, json!({}));
     home.edit_queue(json!({"stopPolicy": "None"}));
-    home.until_told("old", "This cluster has been restored");
+    home.until_message("old", "This cluster has been restored");
     home.submit("new", 1);
     east.until_running("new", 1);
     assert_eq!(east.job("old"), Value::Null);

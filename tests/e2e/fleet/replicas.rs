@@ -1,4 +1,4 @@
-//! A Deployment over two workers.
+//! Spreading a Deployment's replicas over two workers.
 
 use super::*;
 
@@ -29,7 +29,7 @@ fn a_deployment_is_spread_by_weight_and_scaled_without_moving_a_pod() {
     assert!(scale(6, [4, 2]).iter().all(|pod| many.contains(pod)));
     assert!(home.all("Pod").iter().all(|pod| pod["spec"]["nodeName"].is_null()));
 
-    home.cluster.kubectl("rollout restart deployment serve -n spread", "").unwrap();
+    home.cluster.kubectl_ok("rollout restart deployment serve -n spread");
     let is_renewed = |pods: &[Vec<String>; 2]| pods.concat().iter().all(|pod| !many.contains(pod));
     until(running, |pods| is_renewed(pods) && pods.each_ref().map(Vec::len) == [4, 2]);
 }

@@ -11,8 +11,8 @@ use tempfile::TempDir;
 
 use super::*;
 
-/// HTCondor takes no jobs from root, who therefore acts as `daemon`.
-const STAND_IN: u32 = 1;
+/// The UID of `daemon`. HTCondor accepts no jobs from root, so tests that run as root use this user.
+const DAEMON_UID: u32 = 1;
 const COMMON: &str = "
 RELEASE_DIR = $ENV(HTCONDOR)
 LIBEXEC = $(RELEASE_DIR)/libexec/condor
@@ -36,7 +36,7 @@ ALLOW_DAEMON = *@pool
 ALLOW_NEGOTIATOR = *@pool
 UPDATE_INTERVAL = 5
 ";
-const CENTRE: &str = "
+const CENTRAL_MANAGER: &str = "
 DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD
 SEC_DEFAULT_AUTHENTICATION_METHODS = FS IDTOKENS
 SEC_TOKEN_DIRECTORY = $(LOCAL_DIR)/tokens
@@ -48,7 +48,7 @@ BATCH_GAHP = $(LOCAL_DIR)/blahpd
 GRIDMANAGER_JOB_PROBE_INTERVAL = 2
 GRIDMANAGER_CONTACT_SCHEDD_DELAY = 1
 ";
-/// What an image would hold. The pool's address, the token and the slot's size come from the pod.
+/// The configuration of a pilot image. The pool's address, the token and the slot's size come from the pod.
 pub const IMAGE: &str = "
 DAEMON_LIST = MASTER STARTD
 SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS
@@ -56,18 +56,18 @@ SEC_USE_FAMILY_SESSION = False
 RUNBENCHMARKS = False
 ";
 
-/// A folder of the user that HTCondor runs as, with a configuration.
-pub struct Home(TempDir);
+/// A folder with an HTCondor configuration, owned by the user that HTCondor runs as.
+pub struct CondorDir(TempDir);
 
-fn stand_in() -> Option<u32> {
-    rustix::process::getuid().is_root().then_some(STAND_IN)
+fn unprivileged_uid() -> Option<u32> {
+    rustix::process::getuid().is_root().then_some(DAEMON_UID)
 }
 
 pub fn installation() -> PathBuf {
     std::env::var_os("HTCONDOR").map_or_else(|| panic!("HTCONDOR is not set: tests/run sets it"), Into::into)
 }
 
-impl Home {
+impl CondorDir {
     pub fn new(settings: &str) -> Self {
         let home = Self(tempfile::tempdir().unwrap());
         for name in ["", "log", "spool", "execute", "passwords", "tokens"] {
@@ -82,7 +82,7 @@ impl Home {
     }
 
     fn own(&self, path: PathBuf, mode: u32) -> PathBuf {
-        std::os::unix::fs::chown(&path, stand_in(), stand_in()).unwrap();
+        std::os::unix::fs::chown(&path, unprivileged_uid(), unprivileged_uid()).unwrap();
         std::fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
         path
     }
@@ -107,13 +107,13 @@ impl Home {
         let path = format!("{0}/bin:{0}/sbin:/usr/bin:/bin", root.display());
         command.env_clear().env("PATH", path).env("HTCONDOR", root).env("HOME", self.0.path());
         command.env("CONDOR_CONFIG", self.path("config")).current_dir(self.0.path());
-        stand_in().map(|id| command.uid(id).gid(id));
+        unprivileged_uid().map(|id| command.uid(id).gid(id));
         command
     }
 }
 
-/// A test that fails shows how the daemons' logs end.
-impl Drop for Home {
+/// Prints the end of each daemon's log if the test has failed.
+impl Drop for CondorDir {
     fn drop(&mut self) {
         let logs = std::thread::panicking().then(|| std::fs::read_dir(self.path("log")).unwrap());
         for path in logs.into_iter().flatten().map(|entry| entry.unwrap().path()).filter(|it| it.is_file()) {
@@ -124,7 +124,7 @@ impl Drop for Home {
     }
 }
 
-/// Has a master stop its daemons at once, and waits for that.
+/// Makes a `condor_master` stop its daemons at once, and waits for it to exit.
 pub fn shut_down(process: &mut Child) {
     if process.try_wait().unwrap().is_none() {
         signal(process, "QUIT");
@@ -134,14 +134,14 @@ pub fn shut_down(process: &mut Child) {
 
 pub struct Condor {
     master: Child,
-    pub home: Home,
+    pub home: CondorDir,
     pub address: String,
 }
 
 impl Condor {
     pub fn start() -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let home = Home::new(&format!("{CENTRE}COLLECTOR_HOST = {address}\n"));
+        let home = CondorDir::new(&format!("{CENTRAL_MANAGER}COLLECTOR_HOST = {address}\n"));
         let pool = Self { master: home.command("condor_master").arg("-f").spawn().unwrap(), home, address };
         until(|| pool.try_run("condor_status -schedd -af Name", "").unwrap_or_default(), |it| it.len() > 1);
         pool
@@ -162,7 +162,7 @@ impl Condor {
         self.try_run("condor_submit -", description).unwrap();
     }
 
-    /// These attributes of each job in the queue, a line to a job.
+    /// Returns these attributes of each job in the queue, one line for each job.
     pub fn queue(&self, attributes: &str) -> String {
         self.run(&format!("condor_q -af {attributes}"))
     }

@@ -27,16 +27,16 @@ fn site<'a>(condor: &'a Condor, team: &Team) -> impl Fn(&str) -> String + 'a {
     });
     home.write("ce.yaml", settings.to_string(), 0o644);
 
-    // Where it was built, HTCondor's user may not be able to read it.
+    // HTCondor's user may not be able to read the binary in the build directory.
     let program = home.path("roadstead");
     std::fs::hard_link(ROADSTEAD, &program)
         .or_else(|_| std::fs::copy(ROADSTEAD, &program).map(drop))
         .unwrap();
     let ce = move |arguments: &str| {
         let mut command = home.command(program.to_str().unwrap());
-        let (Ok(said) | Err(said)) =
+        let (Ok(output) | Err(output)) =
             printed(command.args(["ce", "--config", "ce.yaml"]).args(arguments.split(' ')), "");
-        said.trim_end().to_owned()
+        output.trim_end().to_owned()
     };
     let scripts = home.folder("scripts");
     assert_contains(&ce("install scripts"), "supported_lrms");
@@ -57,7 +57,7 @@ fn submit(condor: &Condor, description: &str) {
 
 #[track_caller]
 fn only_job(team: &Team) -> String {
-    text(&until(|| team.all("Job"), |jobs| jobs.len() == 1)[0]["metadata"]["name"]).into()
+    until(|| team.all("Job"), |jobs| jobs.len() == 1)[0].name().into()
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn a_grid_job_runs_on_a_worker_and_its_files_come_back() {
     let (condor, fleet) = (Condor::start(), Fleet::with_policy("gateway", 0, [4, 0], policy));
     let (home, files) = (&fleet.home, &condor.home);
     let reader = "--clusterrole=roadstead:secret-reader --user=roadstead:controller";
-    home.cluster.kubectl(&format!("create rolebinding reader -n gateway {reader}"), "").unwrap();
+    home.cluster.kubectl_ok(&format!("create rolebinding reader -n gateway {reader}"));
     let _ce = site(&condor, home);
     for (name, content, mode) in
         [("program", PROGRAM, 0o755), ("in.txt", "typed\n", 0o644), ("data.txt", "sent\n", 0o644)]
@@ -84,7 +84,7 @@ fn a_grid_job_runs_on_a_worker_and_its_files_come_back() {
     let pod = home.job(&name)["spec"]["template"]["spec"].take();
     assert_eq!(pod["containers"][0]["resources"]["requests"], json!({"cpu": "2", "memory": "300Mi"}));
     assert_eq!(pod["activeDeadlineSeconds"], 3600);
-    home.until_told(&name, "cpu");
+    home.until_message(&name, "cpu");
     until_eq(|| condor.queue("JobStatus GridJobStatus"), "1 IDLE");
 
     home.edit_queue(quota(&[("gateway", 2)]));
@@ -109,9 +109,8 @@ fn a_grid_job_can_be_held_resumed_and_removed() {
     until_eq(|| (home.job(&name), condor.queue("JobStatus")), (Value::Null, String::new()));
 
     let id = ce("submit -c program -q cms").replace("BLAHP_JOBID_PREFIX", "");
-    let until_status = |status| {
-        drop(until(|| ce(&format!("status {id}")), |it| it.contains(&format!("JobStatus={status};"))))
-    };
+    let until_status =
+        |status| until_contains(|| ce(&format!("status {id}")), &format!("JobStatus={status};"));
     until_status(2);
     for (command, status) in [("hold", 5), ("resume", 2), ("cancel", 3)] {
         assert_eq!(ce(&format!("{command} {}", id.replace("roadstead/", ""))), r" 0 No\ error");
@@ -130,11 +129,10 @@ fn a_grid_job_that_asks_for_a_whole_node_gets_one() {
 
     let binding =
         "create clusterrolebinding spacious --clusterrole=spacious-nodes --serviceaccount=spacious:ce";
-    home.cluster.kubectl(binding, "").unwrap();
-    let spot =
-        json!({"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]});
-    home.cluster.patch("ResourceFlavor", "spacious", json!({"spec": spot}));
-    until(|| ce("submit -c program -q cms -z yes"), |said| said.contains("BLAHP_JOBID_PREFIX"));
+    home.cluster.kubectl_ok(binding);
+    let spot = spot_flavor();
+    home.edit_flavor(spot);
+    until_contains(|| ce("submit -c program -q cms -z yes"), "BLAHP_JOBID_PREFIX");
     let requests = |job: &str| {
         home.job(job)["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"].take()
     };
@@ -145,7 +143,7 @@ fn a_grid_job_that_asks_for_a_whole_node_gets_one() {
         .find(|it| it["metadata"]["labels"]["pool"] == "spot")
         .unwrap();
     assert_eq!(requests(&only_job(&home))["cpu"], node["status"]["allocatable"]["cpu"]);
-    home.cluster.delete("Job", &home.key(&only_job(&home)));
+    home.delete("Job", &only_job(&home));
 
     let settings: Value = condor.home.read("ce.yaml").parse().unwrap();
     let whole = json!({"cpu": "62", "memory": "240Gi"});

@@ -13,10 +13,15 @@ use crate::support::*;
 
 const TOKEN: &str = "pool-token";
 
-/// A team whose queue has nothing of its own, and uses what is idle in that cohort.
-fn guests<'a>(cluster: &'a Cluster, name: &'static str, owners: &str, settings: Value) -> Team<'a> {
-    cluster.create(&object("QueuePolicy", name, json!({"opportunistic": true})));
-    let nothing = with(quota(&[(owners, 0)]), json!({"cohortName": owners}));
+/// Creates a team whose opportunistic queue has no quota, and uses the idle quota of `cohort`.
+fn opportunistic_team<'a>(
+    cluster: &'a Cluster,
+    name: &'static str,
+    cohort: &str,
+    settings: Value,
+) -> Team<'a> {
+    cluster.add("QueuePolicy", name, json!({"opportunistic": true}));
+    let nothing = with(quota(&[(cohort, 0)]), json!({"cohortName": cohort}));
     Team::new(cluster, name).with_queue(0, with(nothing, settings))
 }
 
@@ -41,10 +46,10 @@ impl Team<'_> {
     }
 
     fn edit_pool(&self, spec: Value) {
-        self.cluster.patch("PilotPool", &self.key("grid"), json!({"spec": spec}));
+        self.patch("PilotPool", "grid", json!({"spec": spec}));
     }
 
-    /// Its Jobs or its Pods, but not the probes'.
+    /// Returns the pilots' Jobs or Pods, excluding those of probes.
     fn pilots(&self, kind: &str) -> Vec<Value> {
         let is_pilot = |it: &Value| it["metadata"]["labels"]["roadstead.dev/pilot-role"] == "pilot";
         self.all(kind).into_iter().filter(is_pilot).collect()
@@ -60,6 +65,6 @@ impl Team<'_> {
     #[track_caller]
     fn until_pool(&self, type_: &str, wanted: &str) -> String {
         let pool = until(|| self.pool(), |pool| state(pool, type_) == wanted);
-        text(&condition(&pool, type_)["message"]).into()
+        message_of(&pool, type_).into()
     }
 }

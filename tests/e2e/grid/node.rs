@@ -1,5 +1,5 @@
-//! Plays the kubelet for one namespace: runs each pod's command as a process, and has the sandbox end the
-//! pod as that process ended. A volume is a folder, whose path stands in for the one in the pod.
+//! Acts as the kubelet for one namespace. Runs each pod's command as a process, and makes the sandbox end the pod
+//! with that process's exit code. A volume is a folder, whose path replaces the mount path in the command.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::condor::{Home, IMAGE, shut_down};
+use super::condor::{CondorDir, IMAGE, shut_down};
 use super::*;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -19,16 +19,12 @@ pub struct Node;
 
 struct Container {
     process: Child,
-    home: Home,
+    home: CondorDir,
     is_stopping: bool,
 }
 
-fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 impl Node {
-    /// Pods with a command run for as long as `test` does.
+    /// Runs `test`, and meanwhile runs each of the team's pods that has a command.
     pub fn serve(team: &Team, test: impl FnOnce()) {
         let (stop, stopped) = channel::<()>();
         std::thread::scope(|scope| {
@@ -42,12 +38,12 @@ impl Node {
         let mut containers = HashMap::<String, Option<Container>>::new();
         while stopped.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
             for pod in team.all("Pod").iter().filter(|pod| pod["status"]["phase"] == "Running") {
-                let name = text(&pod["metadata"]["name"]);
+                let name = pod.name();
                 if !containers.contains_key(name) && pod["spec"]["containers"][0]["command"].is_array() {
                     containers.extend(Container::start(team, pod).map(|it| (name.into(), Some(it))));
                 }
                 if let Some(container) = containers.get_mut(name) {
-                    container.take_if(|it| it.follow(team, pod));
+                    container.take_if(|it| it.sync(team, pod));
                 }
             }
         }
@@ -55,11 +51,11 @@ impl Node {
 }
 
 impl Container {
-    /// `None` while a volume cannot be mounted.
+    /// Starts the pod's first container. Returns `None` while a volume cannot be mounted.
     fn start(team: &Team, pod: &Value) -> Option<Self> {
-        let home = Home::new(&format!("{IMAGE}STARTD_NAME = {}\n", text(&pod["metadata"]["name"])));
-        each(&pod["spec"]["volumes"]).try_for_each(|volume| mount(team, &home, volume))?;
-        for container in each(&pod["spec"]["initContainers"]) {
+        let home = CondorDir::new(&format!("{IMAGE}STARTD_NAME = {}\n", pod.name()));
+        pod["spec"]["volumes"].items().try_for_each(|volume| mount(team, &home, volume))?;
+        for container in pod["spec"]["initContainers"].items() {
             printed(&mut command(&home, container), "").unwrap();
         }
         let log = File::create(home.path("log/container")).unwrap();
@@ -68,8 +64,8 @@ impl Container {
         Some(Self { process, home, is_stopping: false })
     }
 
-    /// Returns whether it has ended.
-    fn follow(&mut self, team: &Team, pod: &Value) -> bool {
+    /// Passes a pod's deletion to the process, and the process's exit to the pod. Returns whether the process exited.
+    fn sync(&mut self, team: &Team, pod: &Value) -> bool {
         let Some(end) = self.process.try_wait().unwrap() else {
             if pod["metadata"]["deletionTimestamp"].is_string()
                 && !std::mem::replace(&mut self.is_stopping, true)
@@ -83,8 +79,7 @@ impl Container {
             "roadstead.dev/exit-code": end.code().unwrap_or(137).to_string(),
             RUN_SECONDS: "0",
         });
-        let key = team.key(text(&pod["metadata"]["name"]));
-        drop(team.cluster.try_patch("Pod", &key, json!({"metadata": {"annotations": annotations}})));
+        drop(team.try_patch("Pod", pod.name(), json!({"metadata": {"annotations": annotations}})));
         true
     }
 }
@@ -95,7 +90,7 @@ impl Drop for Container {
     }
 }
 
-fn mount(team: &Team, home: &Home, volume: &Value) -> Option<()> {
+fn mount(team: &Team, home: &CondorDir, volume: &Value) -> Option<()> {
     let folder = home.folder(text(&volume["name"]));
     let (source, files) = match (&volume["secret"], &volume["configMap"]) {
         (source @ Value::Object(_), _) => {
@@ -106,22 +101,22 @@ fn mount(team: &Team, home: &Home, volume: &Value) -> Option<()> {
         }
         _ => return Some(()),
     };
-    each(&source["items"]).try_for_each(|item| {
+    source["items"].items().try_for_each(|item| {
         let content = BASE64_STANDARD.decode(files[text(&item["key"])].as_str()?).unwrap();
         home.write(folder.join(text(&item["path"])), content, item["mode"].as_u64().unwrap_or(0o644) as u32);
         Some(())
     })
 }
 
-fn command(home: &Home, container: &Value) -> Command {
+fn command(home: &CondorDir, container: &Value) -> Command {
     let here = |written: &Value| {
-        each(&container["volumeMounts"]).fold(text(written).replace("$$", "$"), |word, mount| {
+        container["volumeMounts"].items().fold(text(written).replace("$$", "$"), |word, mount| {
             word.replace(text(&mount["mountPath"]), home.path(text(&mount["name"])).to_str().unwrap())
         })
     };
-    let mut words = each(&container["command"]).chain(each(&container["args"])).map(here);
+    let mut words = container["command"].items().chain(container["args"].items()).map(here);
     let mut command = home.command(&words.next().unwrap());
-    command.args(words).envs(each(&container["env"]).map(|it| (text(&it["name"]), here(&it["value"]))));
+    command.args(words).envs(container["env"].items().map(|it| (text(&it["name"]), here(&it["value"]))));
     container.get("workingDir").map(|folder| command.current_dir(here(folder)));
     command
 }

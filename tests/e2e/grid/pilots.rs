@@ -1,4 +1,4 @@
-//! Pilots that really join a pool, and run its jobs.
+//! Pilots that join a real HTCondor pool, and run its jobs.
 
 use super::*;
 
@@ -6,7 +6,7 @@ const IDLE: &str = "1";
 const RUNNING: &str = "2";
 
 fn token_secret(team: &Team, token: &str) -> Value {
-    with(object("Secret", &team.key(TOKEN), Value::Null), json!({"stringData": {"token": token}}))
+    object_with("Secret", &team.key(TOKEN), json!({"stringData": {"token": token}}))
 }
 
 fn by_demand(condor: &Condor) -> Value {
@@ -19,7 +19,7 @@ fn by_demand(condor: &Condor) -> Value {
     })
 }
 
-/// Each job runs until a file of that name exists.
+/// Submits `count` HTCondor jobs, which each run until the file `gate` exists.
 fn submit(condor: &Condor, gate: &str, count: u32) {
     let script = condor.home.write("wait", "#!/bin/sh\nuntil [ -e \"$1\" ]; do sleep 0.2; done\n", 0o755);
     condor.submit(&format!(
@@ -32,34 +32,34 @@ fn submit(condor: &Condor, gate: &str, count: u32) {
 
 #[test]
 #[ignore = "slow"]
-fn pilots_run_a_pools_jobs_on_a_worker_give_way_to_an_owner_and_drain() {
-    let (condor, owners) = (Condor::start(), Fleet::new("landlord", 2, [Some(2), None]));
-    owners.home.edit_queue(json!({"cohortName": "landlord"}));
-    let home = guests(&fleet().manager, "lodger", "landlord", checked_by("fleet"));
-    let host = Team::new(&fleet().workers[0], "lodger").with_queue(2, json!({}));
+fn pilots_run_a_pools_jobs_on_a_worker_yield_to_a_regular_job_and_drain() {
+    let (condor, regular) = (Condor::start(), Fleet::new("landlord", 2, [Some(2), None]));
+    regular.home.edit_queue(json!({"cohortName": "landlord"}));
+    let home = opportunistic_team(&fleet().manager, "lodger", "landlord", checked_by("fleet"));
+    let remote = Team::new(&fleet().workers[0], "lodger").with_queue(2, json!({}));
     let token = condor.run("condor_token_create -identity pilot@pool");
-    host.cluster.create(&token_secret(&host, &token));
+    remote.cluster.create(&token_secret(&remote, &token));
     submit(&condor, "go", 2);
 
-    Node::serve(&host, || {
+    Node::serve(&remote, || {
         home.cluster.create(&home.pilot_pool(by_demand(&condor)));
         until_eq(|| home.pool()["status"]["demand"]["idleJobs"].take(), 2);
         until_eq(|| condor.queue("JobStatus"), format!("{RUNNING}\n{RUNNING}"));
         home.until_pilots(0, 2);
-        assert_eq!((home.all("Pod").len(), host.pilots("Pod").len()), (0, 2));
+        assert_eq!((home.all("Pod").len(), remote.pilots("Pod").len()), (0, 2));
         let slots = "condor_status -constraint PartitionableSlot -af TotalSlotCpus TotalSlotMemory";
         until_eq(|| condor.run(slots), "1 512\n1 512");
 
-        owners.run("owner", 1, json!({}));
+        regular.run("owner", 1, json!({}));
         let sorted = || {
             Vec::from_iter(std::collections::BTreeSet::from_iter(
                 condor.queue("JobStatus").lines().map(String::from),
             ))
         };
         until_eq(sorted, [IDLE, RUNNING]);
-        // The job that was stopped is demand again, and its new pilot waits behind the owner.
+        // The interrupted HTCondor job is idle again, and its new pilot waits behind the regular job.
         home.until_pilots(1, 1);
-        owners.workers[0].end_pods("owner", 0);
+        regular.workers[0].end_pods("owner", 0);
         until_eq(|| condor.queue("JobStatus"), format!("{RUNNING}\n{RUNNING}"));
 
         until_eq(|| home.pool()["status"]["claimed"].take(), 2);
@@ -67,20 +67,16 @@ fn pilots_run_a_pools_jobs_on_a_worker_give_way_to_an_owner_and_drain() {
         condor.home.write("go", "", 0o644);
         until_eq(|| condor.queue("JobStatus ExitCode"), "4 0\n4 0");
         assert!(["1\n2", "2\n1"].contains(&&*condor.queue("NumJobStarts")));
-        until_eq(|| home.pilots("Job").len() + host.pilots("Pod").len(), 0);
+        until_eq(|| home.pilots("Job").len() + remote.pilots("Pod").len(), 0);
         home.until_pilots(0, 0);
     });
     let pool = home.pool();
-    assert_eq!(
-        (state(&pool, "Active"), state(&pool, "PoolReachable")),
-        ("True/Ready".into(), "True/Read".into())
-    );
-    assert_eq!(
-        (&pool["status"]["demand"]["idleJobs"], &pool["status"]["failures"]),
-        (&json!(0), &Value::Null)
-    );
+    assert_eq!(state(&pool, "Active"), "True/Ready");
+    assert_eq!(state(&pool, "PoolReachable"), "True/Read");
+    assert_eq!(pool["status"]["demand"]["idleJobs"], json!(0));
+    assert_eq!(pool["status"]["failures"], Value::Null);
     assert!(pool["status"]["cpuHours"].as_f64().unwrap() > 0.0, "{pool}");
-    let seen = [home.all("Event"), host.all("Event"), home.all("Job"), host.all("Pod"), vec![pool]];
+    let seen = [home.all("Event"), remote.all("Event"), home.all("Job"), remote.all("Pod"), vec![pool]];
     assert!(!json!(seen).to_string().contains(&token));
     home.cluster.delete("PilotPool", "lodger/grid");
 }
@@ -89,7 +85,7 @@ fn pilots_run_a_pools_jobs_on_a_worker_give_way_to_an_owner_and_drain() {
 fn a_pool_that_cannot_be_read_is_not_taken_for_an_empty_one() {
     let (condor, home) = (Condor::start(), Team::local("unread", 0));
     home.cluster.create(&token_secret(&home, "not a token"));
-    let set_token = |token: &str| home.cluster.patch("Secret", &home.key(TOKEN), token_secret(&home, token));
+    let set_token = |token: &str| home.patch("Secret", TOKEN, token_secret(&home, token));
     submit(&condor, "never", 3);
     Node::serve(&home, || {
         home.cluster.create(&home.pilot_pool(by_demand(&condor)));
@@ -100,10 +96,8 @@ fn a_pool_that_cannot_be_read_is_not_taken_for_an_empty_one() {
         home.until_pilots(3, 0);
         set_token("not a token");
         home.until_pool("Active", "False/PoolUnreachable");
-        assert_eq!(
-            (home.pilots("Job").len(), home.pool()["status"]["demand"]["idleJobs"].take()),
-            (3, json!(3))
-        );
+        assert_eq!(home.pilots("Job").len(), 3);
+        assert_eq!(home.pool()["status"]["demand"]["idleJobs"].take(), json!(3));
 
         set_token(&condor.run("condor_token_create -identity pilot@pool"));
         home.edit_pool(json!({"demand": {"constraint": "ProcId == 1 && \"$(HOME); `id`\" != \"\""}}));
@@ -113,7 +107,7 @@ fn a_pool_that_cannot_be_read_is_not_taken_for_an_empty_one() {
         until_eq(|| home.pilots("Job").len(), 0);
 
         home.edit_pool(json!({"mode": "Backfill"}));
-        until(|| home.until_pool("PoolReachable", "True/Read"), |said| said.contains("takes the token"));
+        until_contains(|| home.until_pool("PoolReachable", "True/Read"), "takes the token");
         set_token("not a token");
         assert_contains(&home.until_pool("PoolReachable", "False/Unreachable"), "does not take the token");
     });
@@ -127,7 +121,7 @@ fn a_pilot_behind_nat_is_claimed_only_through_a_broker_and_only_that_time_counts
     home.cluster.create(&token_secret(&home, &condor.run("condor_token_create -identity pilot@pool")));
     submit(&condor, "go", 1);
     let mut pool = home.pilot_pool(with(by_demand(&condor), json!({"pool": {"ccb": ""}})));
-    // It advertises an address on which nothing listens.
+    // The pilot advertises an address on which nothing listens.
     pool["spec"]["template"]["spec"]["containers"][0]["env"] = json!([
         {"name": "_CONDOR_TCP_FORWARDING_HOST", "value": "127.0.0.2"},
         {"name": "_CONDOR_PRIVATE_NETWORK_NAME", "value": "pods"},
@@ -135,10 +129,8 @@ fn a_pilot_behind_nat_is_claimed_only_through_a_broker_and_only_that_time_counts
     Node::serve(&home, || {
         home.cluster.create(&pool);
         assert_contains(&home.until_pool("Active", "True/NotClaimed"), "no connection broker");
-        assert_eq!(
-            (condor.queue("JobStatus"), home.pool()["status"]["cpuHours"].as_f64()),
-            (IDLE.into(), Some(0.0))
-        );
+        assert_eq!(condor.queue("JobStatus"), IDLE);
+        assert_eq!(home.pool()["status"]["cpuHours"].as_f64(), Some(0.0));
 
         home.edit_pool(json!({"pool": {"ccb": null}}));
         until_eq(|| condor.queue("JobStatus"), RUNNING);

@@ -1,27 +1,19 @@
-//! Pod groups.
+//! Pod groups: admission, replacement pods, eviction and deletion.
 
 use crate::support::*;
 
 const GROUP: &str = "group";
 
 impl Team<'_> {
-    fn member(&self, name: &str, cpu: u32, size: u32) -> Value {
-        let size =
-            json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-group-total-count": size.to_string()}}});
-        with(with(self.pod(name, cpu), labelled("pod-group-name", GROUP)), size)
-    }
-
-    /// Each with one CPU.
-    fn run_group<const N: usize>(&self, host: &Team, names: [&str; N]) -> [Value; N] {
-        names.iter().for_each(|name| drop(self.cluster.create(&self.member(name, 1, N as u32))));
-        names
-            .map(|name| self.until_pod(name, "Running"))
-            .map(|pod| host.get("Pod", text(&pod["metadata"]["name"])))
+    /// Runs a group of pods with one CPU each, and returns the pods as `remote` has them.
+    fn run_group<const N: usize>(&self, remote: &Team, names: [&str; N]) -> [Value; N] {
+        names.iter().for_each(|name| drop(self.cluster.create(&self.group_pod(name, N as u32))));
+        names.map(|name| self.until_pod(name, "Running")).map(|pod| remote.get("Pod", pod.name()))
     }
 
     #[track_caller]
     fn until_group(&self, type_: &str, wanted: &str) {
-        until_eq(|| state(&self.get("Workload", GROUP), type_), wanted);
+        self.until_condition("Workload", GROUP, type_, wanted);
     }
 
     fn is_gated(&self, pod: &str) -> bool {
@@ -32,12 +24,12 @@ impl Team<'_> {
 #[test]
 fn no_pod_starts_before_its_whole_group_is_there_and_admitted() {
     let team = Team::local("whole", 4);
-    team.cluster.create(&team.member("driver", 1, 3));
-    team.cluster.create(&team.member("worker-a", 2, 3));
-    assert_contains(&team.until_event("driver", "ErrWorkloadCompose"), "of its 3 pods");
+    team.cluster.create(&team.group_pod("driver", 3));
+    team.cluster.create(&team.sized_group_pod("worker-a", 2, 3));
+    team.until_event_with("driver", "ErrWorkloadCompose", "of its 3 pods");
     assert_eq!(team.get("Workload", GROUP), Value::Null);
 
-    team.cluster.create(&team.member("worker-b", 2, 3));
+    team.cluster.create(&team.sized_group_pod("worker-b", 2, 3));
     team.until_event("worker-b", "ExceedsMaxQuota");
     let pod_sets = team.get("Workload", GROUP)["spec"]["podSets"].as_array().unwrap().clone();
     let role = |pod| team.get("Pod", pod)["metadata"]["annotations"]["kueue.x-k8s.io/role-hash"].clone();
@@ -45,63 +37,61 @@ fn no_pod_starts_before_its_whole_group_is_there_and_admitted() {
         |pod| pod_sets.iter().find(|pod_set| pod_set["name"] == role(pod)).map(|it| it["count"].clone());
     assert_eq!([count("driver"), count("worker-a")], [Some(json!(1)), Some(json!(2))]);
 
-    // What is left would fit.
+    // The remaining pods would fit the quota, but the group is incomplete.
     team.cluster.delete("Pod", "whole/worker-b");
     until_eq(|| team.get("Workload", GROUP), Value::Null);
     team.edit_queue(quota(&[("whole", 5)]));
-    until_eq(|| condition(&team.queue(), "Active")["observedGeneration"].clone(), 2);
+    team.cluster.until_observed("ClusterQueue", team.name, 2);
     assert!(team.is_gated("driver") && team.is_gated("worker-a"));
-    team.cluster.create(&team.member("worker-c", 1, 3));
+    team.cluster.create(&team.group_pod("worker-c", 3));
     ["driver", "worker-a", "worker-c"].iter().for_each(|pod| drop(team.until_pod(pod, "Running")));
     until_eq(|| team.reserved_cpu(), "4");
 }
 
-fn pods_are_replaced_and_counted(home: &Team, host: &Team) {
-    let [done, failed, _] = home.run_group(host, ["done", "failed", "last"]);
-    home.cluster.create(&home.member("excess", 1, 3));
+fn pods_are_replaced_and_counted(home: &Team, remote: &Team) {
+    let [done, failed, _] = home.run_group(remote, ["done", "failed", "last"]);
+    home.cluster.create(&home.group_pod("excess", 3));
     home.until_event("excess", "ExcessPodDeleted");
     until_eq(|| home.get("Pod", "excess"), Value::Null);
 
-    host.end_pod(&done, 0);
+    remote.end_pod(&done, 0);
     until_eq(|| home.reserved_cpu(), "2");
-    home.cluster.kubectl(&format!("delete pod done --namespace={}", home.name), "").unwrap();
+    home.cluster.kubectl_ok(&format!("delete pod done --namespace={}", home.name));
 
-    host.end_pod(&failed, 1);
+    remote.end_pod(&failed, 1);
     home.until_group("WaitingForReplacementPods", "True/PodsFailed");
     assert!(home.get("Pod", "failed")["metadata"]["finalizers"].is_array());
-    home.cluster.create(&home.member("again", 1, 3));
+    home.cluster.create(&home.group_pod("again", 3));
     home.until_pod("again", "Running");
     home.until_group("WaitingForReplacementPods", "False/PodsReady");
     until_eq(|| home.get("Pod", "failed")["metadata"]["finalizers"].clone(), Value::Null);
 
     // A replacement may have the name of the pod that it replaces.
-    let first = host.get("Pod", "last")["metadata"]["uid"].clone();
-    home.cluster.kubectl(&format!("delete pod last --namespace={}", home.name), "").unwrap();
-    home.cluster.create(&home.member("last", 1, 3));
-    until(|| host.until_pod("last", "Running"), |pod| pod["metadata"]["uid"] != first);
+    let first = remote.get("Pod", "last")["metadata"]["uid"].clone();
+    home.cluster.kubectl_ok(&format!("delete pod last --namespace={}", home.name));
+    home.cluster.create(&home.group_pod("last", 3));
+    until(|| remote.until_pod("last", "Running"), |pod| pod["metadata"]["uid"] != first);
     assert_eq!(home.reserved_cpu(), "2");
 
-    ["again", "last"].iter().for_each(|pod| host.end_pod(&host.get("Pod", pod), 0));
+    ["again", "last"].iter().for_each(|pod| remote.end_pod(&remote.get("Pod", pod), 0));
     home.until_group("Finished", "True/Succeeded");
     assert_eq!(home.get("Workload", GROUP)["status"]["schedulingStats"], Value::Null);
 }
 
 #[test]
-fn a_group_takes_replacements_sheds_excess_and_counts_a_deleted_success() {
+fn a_group_accepts_replacements_deletes_excess_pods_and_counts_a_deleted_success() {
     let team = Team::local("replace", 3);
     pods_are_replaced_and_counted(&team, &team);
 }
 
 #[test]
-fn so_does_a_group_on_a_worker() {
-    let host = Team::new(&fleet().workers[1], "replace-far").with_queue(3, json!({}));
+fn a_group_on_a_worker_accepts_replacements_and_deletes_excess_pods() {
+    let remote = Team::new(&fleet().workers[1], "replace-far").with_queue(3, json!({}));
     let home = Team::new(&fleet().manager, "replace-far").with_queue(3, checked_by("fleet"));
-    pods_are_replaced_and_counted(&home, &host);
-    until_eq(|| host.all("Workload").len(), 0);
-    home.all("Pod")
-        .iter()
-        .for_each(|pod| home.cluster.delete("Pod", &home.key(text(&pod["metadata"]["name"]))));
-    until_eq(|| host.all("Pod").len(), 0);
+    pods_are_replaced_and_counted(&home, &remote);
+    until_eq(|| remote.all("Workload").len(), 0);
+    home.all("Pod").iter().for_each(|pod| home.delete("Pod", pod.name()));
+    until_eq(|| remote.all("Pod").len(), 0);
 }
 
 #[test]
@@ -126,7 +116,7 @@ fn a_group_that_its_worker_evicts_moves_whole_less_the_pods_that_have_succeeded(
 fn a_group_that_will_not_be_retried_fails_and_its_name_can_be_used_again() {
     let team = Team::local("last-try", 2);
     let [a, b] = team.run_group(&team, ["a", "b"]);
-    let last_try = json!({"metadata": {"annotations": {"kueue.x-k8s.io/retriable-in-group": "false"}}});
+    let last_try = annotations(json!({"kueue.x-k8s.io/retriable-in-group": "false"}));
     team.cluster.patch("Pod", "last-try/a", last_try);
     team.end_pod(&a, 1);
     team.end_pod(&b, 0);
@@ -148,7 +138,7 @@ fn a_group_whose_pods_are_deleted_as_orphaning_owners_frees_its_quota() {
     let team = Team::local("orphans", 2);
     team.run_group(&team, ["a", "b"]);
     until_eq(|| team.reserved_cpu(), "2");
-    team.cluster.kubectl("delete pods --all --namespace=orphans --cascade=orphan", "").unwrap();
+    team.cluster.kubectl_ok("delete pods --all --namespace=orphans --cascade=orphan");
     until_eq(|| team.reserved_cpu(), "0");
 }
 
@@ -163,20 +153,20 @@ fn an_evicted_group_keeps_its_successes_and_runs_replacements_for_the_rest() {
     set_active(false);
     team.until_group("QuotaReserved", "False/Deactivated");
     until_eq(|| team.get("Pod", "b"), Value::Null);
-    team.cluster.create(&team.member("b", 1, 2));
+    team.cluster.create(&team.group_pod("b", 2));
     set_active(true);
     team.end_pod(&team.until_pod("b", "Running"), 0);
     team.until_group("Finished", "True/Succeeded");
 }
 
 #[test]
-fn a_pod_cannot_take_a_smaller_pods_seat_by_copying_its_role() {
+fn a_pod_cannot_replace_a_smaller_pod_by_copying_its_role() {
     let team = Team::local("impostor", 2);
     let [a, _] = team.run_group(&team, ["a", "b"]);
     team.end_pod(&a, 1);
     let key = "kueue.x-k8s.io/role-hash";
-    let forged = json!({"metadata": {"annotations": {key: a["metadata"]["annotations"][key]}}});
-    team.cluster.create(&with(team.member("large", 8, 2), forged));
+    let forged = annotations(json!({key: a["metadata"]["annotations"][key]}));
+    team.cluster.create(&with(team.sized_group_pod("large", 8, 2), forged));
     team.until_event("large", "NotInWorkload");
     assert!(team.is_gated("large"));
 }
@@ -185,13 +175,13 @@ fn a_pod_cannot_take_a_smaller_pods_seat_by_copying_its_role() {
 fn a_group_that_is_described_wrongly_is_refused_with_the_fix() {
     let team = Team::local("misdescribed", 1);
     let size = "kueue.x-k8s.io/pod-group-total-count";
-    for (metadata, complaint) in [
+    for (metadata, error) in [
         (json!({"annotations": {size: null}}), "must be the number of pods in the group, from 1 to 5000"),
         (json!({"annotations": {size: "5001"}}), "from 1 to 5000"),
         (json!({"labels": {"kueue.x-k8s.io/pod-group-name": null}}), "name the group, or remove"),
         (json!({"labels": {"kueue.x-k8s.io/pod-group-name": "A_b"}}), "use lower-case letters"),
     ] {
-        let pod = with(team.member("pod", 1, 1), json!({"metadata": metadata}));
-        assert_contains(&team.cluster.try_create(&pod).unwrap_err(), complaint);
+        let pod = with(team.group_pod("pod", 1), json!({"metadata": metadata}));
+        assert_fails(team.cluster.try_create(&pod), error);
     }
 }

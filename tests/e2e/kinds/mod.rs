@@ -1,6 +1,6 @@
 //! The kinds of job other than a plain Job.
 
-mod declared;
+mod custom;
 mod groups;
 mod operators;
 mod pods;

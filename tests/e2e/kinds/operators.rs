@@ -1,15 +1,10 @@
-//! What the operators' kinds have that a Job has not.
+//! Behaviour specific to operators' kinds, such as RayJob and TrainJob.
 
 use crate::support::*;
 
-fn team(name: &'static str, cpu: u32) -> Team<'static> {
-    fleet_with_kinds();
-    Team::local(name, cpu)
-}
-
 #[test]
-fn what_is_made_for_a_ray_job_is_not_charged_again_though_it_inherits_the_label() {
-    let team = team("children", 6);
+fn a_ray_jobs_children_are_not_charged_again_though_they_inherit_the_label() {
+    let team = Team::with_kinds("children", 6);
     let parent = team.cluster.create(&team.example("RayJob").remove(0));
     team.until_workload("tune", "PodsReady", "True/Started");
     let cluster = team.ray_cluster_of("tune");
@@ -20,27 +15,26 @@ fn what_is_made_for_a_ray_job_is_not_charged_again_though_it_inherits_the_label(
     team.until_running("child", 1);
     until_eq(|| (team.all("Workload").len(), team.reserved_cpu()), (1, json!("5500m")));
 
-    let stranger = with(parent, json!({"metadata": {"uid": "0a0a0a0a-0a0a-0a0a-0a0a-0a0a0a0a0a0a"}}));
-    assert_eq!(team.submit_with("forged", 1, owned_by(&stranger))["spec"]["suspend"], true);
+    let forged_parent = with(parent, json!({"metadata": {"uid": "0a0a0a0a-0a0a-0a0a-0a0a-0a0a0a0a0a0a"}}));
+    assert_eq!(team.submit_with("forged", 1, owned_by(&forged_parent))["spec"]["suspend"], true);
 }
 
 #[test]
-fn only_a_job_that_runs_and_makes_such_children_covers_them() {
-    let team = team("no-cover", 1);
+fn a_child_uses_its_owners_quota_only_if_the_owner_runs_and_creates_that_kind() {
+    let team = Team::with_kinds("no-cover", 1);
     let waiting = team.cluster.create(&team.example("RayCluster").remove(0));
-    team.submit("driver", 1);
-    team.until_running("driver", 1);
+    team.run("driver", 1);
     for (name, owner) in [("early", &waiting), ("submitted", &team.job("driver"))] {
         assert_eq!(team.submit_with(name, 1, owned_by(owner))["spec"]["suspend"], true);
     }
     team.until_waiting("submitted", "WaitingForQuota");
     let given_away = team.cluster.try_patch("Job", "no-cover/driver", owned_by(&waiting));
-    assert_contains(&given_away.unwrap_err(), "a queued job cannot become part of another");
+    assert_fails(given_away, "a queued job cannot become part of another");
 }
 
 #[test]
 fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
-    let team = team("unsafe", 6);
+    let team = Team::with_kinds("unsafe", 6);
     let example = team.example("RayJob").remove(0);
     let head_twice =
         with(example["spec"]["rayClusterSpec"]["workerGroupSpecs"][0].clone(), json!({"groupName": "head"}));
@@ -57,26 +51,26 @@ fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
             "workerGroupSpecs[*].groupName: \"head\" is",
         ),
     ] {
-        assert_contains(
-            &team.cluster.try_create(&with(example.clone(), json!({"spec": spec}))).unwrap_err(),
-            reason,
-        );
+        assert_fails(team.cluster.try_create(&with(example.clone(), json!({"spec": spec}))), reason);
     }
-    let guest = json!({
+    let on_existing_cluster = json!({
         "metadata": {"name": "guest"},
         "spec": {"clusterSelector": {"ray.io/cluster": "old"}, "rayClusterSpec": null},
     });
-    assert_eq!(team.cluster.create(&with(example.clone(), guest))["spec"]["suspend"], Value::Null);
+    assert_eq!(
+        team.cluster.create(&with(example.clone(), on_existing_cluster))["spec"]["suspend"],
+        Value::Null
+    );
 
     team.cluster.create(&example);
     team.until_workload("tune", "PodsReady", "True/Started");
     let grown = team.cluster.try_patch("RayJob", "unsafe/tune", json!({"spec": autoscaling}));
-    assert_contains(&grown.unwrap_err(), "would let it grow");
+    assert_fails(grown, "would let it grow");
     assert_eq!(team.all("Workload").len(), 1);
 }
 
 fn running_a_ray_job_that_lingers_an_hour(name: &'static str) -> Team<'static> {
-    let team = team(name, 6);
+    let team = Team::with_kinds(name, 6);
     let lingering = json!({"spec": {"ttlSecondsAfterFinished": 3600}});
     team.cluster.create(&with(team.example("RayJob").remove(0), lingering));
     team.until_workload("tune", "PodsReady", "True/Started");
@@ -84,13 +78,12 @@ fn running_a_ray_job_that_lingers_an_hour(name: &'static str) -> Team<'static> {
 }
 
 #[test]
-fn a_ray_job_holds_its_quota_for_as_long_as_its_cluster_outlives_it() {
+fn a_ray_job_keeps_its_quota_for_as_long_as_its_cluster_outlives_it() {
     let team = running_a_ray_job_that_lingers_an_hour("lingering");
     team.end_ray_job("tune", 1);
     until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Failed");
     team.until_event("tune", "QuotaHeld");
-    team.submit("next", 1);
-    team.until_waiting("next", "WaitingForQuota");
+    team.submit_pending("next", 1, "WaitingForQuota");
 
     let nearly_an_hour_ago = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(3598);
     team.cluster.patch("RayJob", "lingering/tune/status", json!({"status": {"endTime": nearly_an_hour_ago}}));
@@ -110,8 +103,8 @@ fn an_eviction_cuts_short_the_time_that_a_ray_jobs_cluster_outlives_it() {
 
 #[test]
 fn a_running_ray_cluster_keeps_its_flavor_through_an_apply_and_queues_again_if_it_grows() {
-    let team = team("regrow", 3);
-    team.cluster.patch("ResourceFlavor", "regrow", json!({"spec": {"nodeLabels": {"pool": "spot"}}}));
+    let team = Team::with_kinds("regrow", 3);
+    team.edit_flavor(json!({"nodeLabels": {"pool": "spot"}}));
     let manifest = team.example("RayCluster").remove(0);
     team.cluster.create(&manifest);
     let started = until(|| team.get("RayCluster", "notebook"), |cluster| cluster["spec"]["suspend"] == false);
@@ -125,10 +118,7 @@ fn a_running_ray_cluster_keeps_its_flavor_through_an_apply_and_queues_again_if_i
     };
     assert_eq!(edit(json!({})).unwrap()["spec"], started["spec"]);
     let elsewhere = edit(json!({"template": {"spec": {"nodeSelector": {"pool": "gold"}}}}));
-    assert_contains(
-        &elsewhere.unwrap_err(),
-        "spec.workerGroupSpecs[0].template.spec.nodeSelector: cannot change",
-    );
+    assert_fails(elsewhere, "spec.workerGroupSpecs[0].template.spec.nodeSelector: cannot change");
 
     assert_eq!(edit(json!({"minReplicas": 3})).unwrap()["spec"]["suspend"], true);
     team.until_workload("notebook", "QuotaReserved", "False/ExceedsMaxQuota");
@@ -138,33 +128,25 @@ fn a_running_ray_cluster_keeps_its_flavor_through_an_apply_and_queues_again_if_i
 }
 
 #[test]
-fn a_job_that_cannot_be_understood_is_told_which_field_and_stays_held_until_it_is_mended() {
-    let team = team("garbled", 4);
+fn an_invalid_job_names_the_field_and_stays_suspended_until_it_is_fixed() {
+    let team = Team::with_kinds("garbled", 4);
     let mut simulation = team.example("Simulation").remove(0);
     let regions = simulation["spec"]["regions"].clone();
     simulation["spec"]["regions"][0]["cells"] = json!("three");
     let printed = team.cluster.kubectl("apply -f -", &simulation.to_string()).unwrap();
     assert_contains(&printed, "Warning: It stays held until this is put right: spec.regions[0].cells");
-    assert_contains(
-        &team.until_event("tides", "InvalidJob"),
-        "spec.regions[0].cells: must be a whole number",
-    );
-    assert_eq!(
-        (&team.get("Simulation", "tides")["spec"]["paused"], team.all("Workload").len()),
-        (&json!(true), 0)
-    );
+    team.until_event_with("tides", "InvalidJob", "spec.regions[0].cells: must be a whole number");
+    assert_eq!(team.get("Simulation", "tides")["spec"]["paused"], json!(true));
+    assert_eq!(team.all("Workload").len(), 0);
     team.cluster.patch("Simulation", "garbled/tides", json!({"spec": {"regions": regions}}));
     until_eq(|| team.get("Simulation", "tides")["spec"]["paused"].clone(), false);
 }
 
 #[test]
 fn a_train_job_is_charged_by_its_runtime_as_it_was_and_needs_one() {
-    let team = team("runtime", 0);
+    let team = Team::with_kinds("runtime", 0);
     let [runtime, job] = team.example("TrainJob").try_into().unwrap();
-    assert_contains(
-        &team.cluster.try_create(&job).unwrap_err(),
-        "TrainingRuntime runtime/torch does not exist",
-    );
+    assert_fails(team.cluster.try_create(&job), "TrainingRuntime runtime/torch does not exist");
     team.cluster.create(&runtime);
     team.cluster.create(&with(job, json!({"spec": {"trainer": {"numNodes": null}}})));
     team.cluster.patch("TrainingRuntime", "runtime/torch", json!({"spec": {"mlPolicy": {"numNodes": 9}}}));

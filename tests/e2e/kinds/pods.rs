@@ -3,15 +3,14 @@
 use crate::support::*;
 
 fn gates(pod: &Value) -> Vec<&str> {
-    pod["spec"]["schedulingGates"].as_array().into_iter().flatten().map(|gate| text(&gate["name"])).collect()
+    pod["spec"]["schedulingGates"].items().map(|gate| text(&gate["name"])).collect()
 }
 
 #[test]
 fn a_start_lifts_only_our_gates_and_leaves_the_rest_of_a_pod_as_it_is() {
     let team = Team::local("gates", 0);
-    let flavor =
-        json!({"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]});
-    team.cluster.patch("ResourceFlavor", "gates", json!({"spec": flavor}));
+    let flavor = spot_flavor();
+    team.edit_flavor(flavor);
     let spread = json!({
         "maxSkew": 1,
         "minDomains": 1,
@@ -29,7 +28,7 @@ fn a_start_lifts_only_our_gates_and_leaves_the_rest_of_a_pod_as_it_is() {
     let created = team.cluster.create(&with(team.pod("pod", 1), json!({"spec": spec})));
     assert_eq!(gates(&created), ["example.org/data", "kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"]);
     assert_eq!(created["metadata"]["finalizers"], json!(["kueue.x-k8s.io/managed"]));
-    assert_contains(&team.until_event("pod", "ExceedsMaxQuota"), "it needs 1 cpu");
+    team.until_event_with("pod", "ExceedsMaxQuota", "it needs 1 cpu");
 
     team.edit_queue(quota(&[("gates", 1)]));
     let started = until(|| team.get("Pod", "pod"), |pod| gates(pod).len() < 3);
@@ -47,11 +46,11 @@ fn a_start_lifts_only_our_gates_and_leaves_the_rest_of_a_pod_as_it_is() {
 fn a_pod_cannot_slip_past_the_queue() {
     let team = Team::local("slip", 1);
     team.cluster.create(&team.pod("large", 2));
-    let patch = |pod: &str, patch| team.cluster.try_patch("Pod", &team.key(pod), patch);
+    let patch = |pod: &str, patch| team.try_patch("Pod", pod, patch);
     let lifted = patch("large", json!({"spec": {"schedulingGates": null}})).unwrap();
     assert_eq!(gates(&lifted), ["kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"]);
-    let unlabelled = patch("large", json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
-    assert_contains(&unlabelled.unwrap_err(), "a job cannot leave the queue");
+    let unlabelled = patch("large", unlabelled());
+    assert_fails(unlabelled, "a job cannot leave the queue");
     let unmarked = json!({
         "labels": {"kueue.x-k8s.io/managed": null},
         "annotations": {"kueue.x-k8s.io/role-hash": null},
@@ -61,31 +60,30 @@ fn a_pod_cannot_slip_past_the_queue() {
         .iter()
         .for_each(|map| assert_eq!(kept["metadata"][map], lifted["metadata"][map]));
 
-    team.cluster.create(&team.pod("small", 1));
-    team.until_pod("small", "Running");
+    team.run_pod("small");
     let resize = |cpu| {
         let container = json!({"name": "main", "resources": {"requests": {"cpu": cpu}}});
         let patch = json!({"spec": {"containers": [container]}});
         team.cluster
             .kubectl(&format!("patch pod small --namespace=slip --subresource=resize --patch={patch}"), "")
     };
-    assert_contains(&resize("2").unwrap_err(), "cannot be given more cpu while it runs");
+    assert_fails(resize("2"), "cannot be given more cpu while it runs");
 }
 
 #[test]
-fn a_deleted_pod_goes_with_its_workload_and_quota_whether_it_runs_or_waits() {
+fn deleting_a_running_or_pending_pod_deletes_its_workload_and_frees_its_quota() {
     let team = Team::local("gone", 1);
     team.cluster.create(&team.pod("runs", 1));
     team.cluster.create(&with(team.pod("waits", 1), labelled("queue-name", "missing")));
     team.until_pod("runs", "Running");
     team.until_workload("waits", "QuotaReserved", "False/Misconfigured");
     until_eq(|| team.reserved_cpu(), "1");
-    team.cluster.kubectl("delete pods --all --namespace=gone", "").unwrap();
+    team.cluster.kubectl_ok("delete pods --all --namespace=gone");
     until_eq(|| (team.all("Workload").len(), team.reserved_cpu()), (0, json!("0")));
 }
 
 #[test]
-fn an_evicted_pod_is_told_why_before_it_is_deleted() {
+fn an_evicted_pod_gets_a_condition_with_the_reason_before_it_is_deleted() {
     let team = Team::local("told", 1);
     team.cluster.create(&with(team.pod("pod", 1), json!({"metadata": {"finalizers": ["example.org/test"]}})));
     team.until_pod("pod", "Running");
@@ -100,17 +98,14 @@ fn an_evicted_pod_is_told_why_before_it_is_deleted() {
 fn a_pod_goes_to_its_worker_only_once_other_gates_are_lifted_and_its_addresses_stay_there() {
     let worker = Team::new(&fleet().workers[1], "far").with_queue(2, json!({}));
     let defaults = json!({"limits": [{"type": "Container", "defaultRequest": {"memory": "1Gi"}}]});
-    worker.cluster.create(&object("LimitRange", "far/defaults", defaults));
+    worker.cluster.add("LimitRange", "far/defaults", defaults);
     let home = Team::new(&fleet().manager, "far").with_queue(1, checked_by("fleet"));
     home.cluster.create(&with(
         home.pod("pod", 1),
         json!({"spec": {"schedulingGates": [{"name": "example.org/data"}]}}),
     ));
     home.until_workload("pod", "Admitted", "True/Admitted");
-    assert_contains(
-        &home.until_event("pod", "SchedulingGated"),
-        "once its other scheduling gates are lifted",
-    );
+    home.until_event_with("pod", "SchedulingGated", "once its other scheduling gates are lifted");
     assert_eq!(worker.get("Pod", "pod"), Value::Null);
 
     home.cluster.patch("Pod", "far/pod", json!({"spec": {"schedulingGates": null}}));
@@ -138,7 +133,7 @@ fn a_stateful_set_keeps_its_quota_through_a_restart_and_changes_size_only_throug
 }
 
 #[test]
-fn so_does_a_stateful_set_on_a_worker() {
+fn a_stateful_set_on_a_worker_keeps_its_quota_through_a_restart_and_resizes_through_zero() {
     let _worker = Team::new(&fleet().workers[0], "stateful-far").with_queue(3, json!({}));
     restart_and_resize(&Team::new(&fleet().manager, "stateful-far").with_queue(3, checked_by("fleet")));
 }
@@ -148,23 +143,23 @@ fn restart_and_resize(team: &Team) {
     let first = team.until_pod("cache-0", "Running");
     let workload = || team.all("Workload").first().map(|workload| workload["metadata"]["uid"].clone());
     let admitted = workload();
-    team.cluster.delete("Pod", &team.key("cache-0"));
+    team.delete("Pod", "cache-0");
     until(|| team.until_pod("cache-0", "Running"), |pod| pod["metadata"]["uid"] != first["metadata"]["uid"]);
     assert_eq!((workload(), &team.all("Workload")[0]["status"]["schedulingStats"]), (admitted, &Value::Null));
     until_eq(|| team.get("StatefulSet", "cache")["status"]["readyReplicas"].clone(), 1);
 
-    let grown = team.cluster.try_patch("StatefulSet", &team.key("cache"), json!({"spec": {"replicas": 2}}));
-    assert_contains(&grown.unwrap_err(), "spec.replicas: cannot change while a queued StatefulSet runs");
+    let grown = team.try_patch("StatefulSet", "cache", json!({"spec": {"replicas": 2}}));
+    assert_fails(grown, "spec.replicas: cannot change while a queued StatefulSet runs");
     let scale = |replicas| {
         team.cluster
             .kubectl(&format!("scale statefulset cache --namespace={} --replicas={replicas}", team.name), "")
     };
     scale(2).unwrap();
-    assert_contains(&team.until_event("cache-1", "NotInWorkload"), "scale it to 0");
+    team.until_event_with("cache-1", "NotInWorkload", "scale it to 0");
     assert_eq!((gates(&team.get("Pod", "cache-1")).len(), team.reserved_cpu()), (2, json!("1")));
 
     let second = team.get("Pod", "cache-0");
-    team.cluster.delete("Pod", &team.key("cache-0"));
+    team.delete("Pod", "cache-0");
     until(|| team.until_pod("cache-0", "Running"), |pod| pod["metadata"]["uid"] != second["metadata"]["uid"]);
 
     scale(0).unwrap();
@@ -188,5 +183,5 @@ fn a_deployment_runs_as_many_pods_as_there_is_quota_for() {
     assert!(team.all("Pod").iter().all(|pod| pod["metadata"]["finalizers"].is_null()));
     let unlabelled =
         team.cluster.try_patch("Deployment", "serving/serve", json!({"metadata": {"labels": null}}));
-    assert_contains(&unlabelled.unwrap_err(), "a job cannot leave the queue");
+    assert_fails(unlabelled, "a job cannot leave the queue");
 }

@@ -1,19 +1,19 @@
-//! Every kind, through every step that it has, in one cluster and through a worker.
+//! Takes every job kind through its whole lifecycle, both in one cluster and on a worker.
 //!
-//! The manifests are the manual's. With `OPERATOR_CRDS` set to a folder, they meet the operators' own CRDs.
+//! The manifests are the manual's. If `OPERATOR_CRDS` names a folder, the operators' own CRDs are installed from it.
 
 use std::sync::Mutex;
 
 use crate::support::*;
 
 struct Case {
-    /// The heading of its example.
+    /// The heading of the kind's example in the manual.
     example: &'static str,
-    /// What to replace in the example, for a kind that has none of its own.
+    /// Replacements to make in the example, for a kind that has no example of its own.
     renamed: &'static [(&'static str, &'static str)],
-    /// The kind whose objects stand in the queue.
+    /// The kind of the objects that are queued.
     queued: &'static str,
-    /// Of each of its Workloads. A role's name is a hash, and is given as `*`.
+    /// The pod sets of each Workload, as `name:count`. A pod group's role is named by a hash, and is given as `*`.
     pod_sets: &'static str,
     cpu: &'static str,
     operator: Operator,
@@ -21,10 +21,10 @@ struct Case {
 }
 
 enum Operator {
-    /// The sandbox or Kubernetes runs this many pods for it.
+    /// The sandbox or Kubernetes runs this many pods for the job.
     Real(usize),
     /// The test writes these statuses.
-    Played { suspend: &'static str, running: Value, stopped: Value, succeeded: Value },
+    Mocked { suspend: &'static str, running: Value, stopped: Value, succeeded: Value },
 }
 
 fn conditions(type_: &str, status: &str) -> Value {
@@ -46,7 +46,7 @@ fn kubeflow() -> Operator {
     };
     let (running, stopped, succeeded) =
         (status("Running", 2), status("Suspended", 0), status("Succeeded", 0));
-    Operator::Played { suspend: "/spec/runPolicy/suspend", running, stopped, succeeded }
+    Operator::Mocked { suspend: "/spec/runPolicy/suspend", running, stopped, succeeded }
 }
 
 fn of_jobs(list: &str, name: &str, jobs: u32, end: &str) -> Operator {
@@ -56,7 +56,7 @@ fn of_jobs(list: &str, name: &str, jobs: u32, end: &str) -> Operator {
         })
     };
     let succeeded = with(status(0, jobs), json!({"conditions": conditions(end, "True")}));
-    Operator::Played { suspend: "/spec/suspend", running: status(jobs, 0), stopped: status(0, 0), succeeded }
+    Operator::Mocked { suspend: "/spec/suspend", running: status(jobs, 0), stopped: status(0, 0), succeeded }
 }
 
 fn cases() -> Vec<Case> {
@@ -74,7 +74,7 @@ fn cases() -> Vec<Case> {
         renamed,
         ..case("PyTorchJob", "master:1 worker:2", "3", kubeflow())
     };
-    let played = |suspend, [running, stopped, succeeded]: [Value; 3]| Operator::Played {
+    let mocked = |suspend, [running, stopped, succeeded]: [Value; 3]| Operator::Mocked {
         suspend,
         running,
         stopped,
@@ -98,7 +98,7 @@ fn cases() -> Vec<Case> {
         case("MPIJob", "launcher:1 worker:2", "5", kubeflow()),
         like_pytorch("XGBoostJob", &[("PyTorchJob", "XGBoostJob"), ("pytorchReplica", "xgbReplica")]),
         like_pytorch("PaddleJob", &[("PyTorchJob", "PaddleJob"), ("pytorchReplica", "paddleReplica")]),
-        case("Simulation", "solver:1 north:3", "4", played("/spec/paused", simulation)),
+        case("Simulation", "solver:1 north:3", "4", mocked("/spec/paused", simulation)),
     ]
 }
 
@@ -110,7 +110,7 @@ fn every_kind_waits_starts_is_preempted_restarts_finishes_and_is_deleted() {
     let runs = Mutex::new(
         cases.iter().enumerate().flat_map(|(number, case)| [(number, case, false), (number, case, true)]),
     );
-    let play = || {
+    let run_cases = || {
         while let Some((number, case, in_fleet)) = { runs.lock().unwrap().next() } {
             let name = format!(
                 "kind-{number}-{}-{}",
@@ -125,7 +125,7 @@ fn every_kind_waits_starts_is_preempted_restarts_finishes_and_is_deleted() {
             .unwrap();
         }
     };
-    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(play))));
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(run_cases))));
 }
 
 struct Run<'a> {
@@ -135,7 +135,7 @@ struct Run<'a> {
     manifests: Vec<Value>,
 }
 
-const RIVAL: &str = "rival";
+const PREEMPTOR: &str = "rival";
 const FLAVOR_LABEL: &str = "roadstead.dev/simulated";
 
 impl<'a> Run<'a> {
@@ -156,7 +156,7 @@ impl<'a> Run<'a> {
             "nodeLabels": {FLAVOR_LABEL: "true"},
             "tolerations": [{"key": "flavor", "operator": "Exists"}],
         });
-        run.host().cluster.patch("ResourceFlavor", name, json!({"spec": flavor}));
+        run.remote().edit_flavor(flavor);
         for runtime in run.manifests.iter().filter(|manifest| manifest["kind"] == "TrainingRuntime") {
             run.worker.iter().chain([&run.home]).for_each(|team| drop(team.cluster.create(runtime)));
         }
@@ -170,7 +170,7 @@ impl<'a> Run<'a> {
         self.start();
         self.replace();
         self.preempt(&written);
-        self.home.cluster.delete("Job", &self.home.key(RIVAL));
+        self.home.delete("Job", PREEMPTOR);
         if self.case.queued == "Pod" && self.case.ends && self.worker.is_none() {
             until_eq(|| self.queued(&self.home).len(), 0);
             self.submit();
@@ -185,7 +185,7 @@ impl<'a> Run<'a> {
         self.delete();
     }
 
-    fn host(&self) -> &Team<'static> {
+    fn remote(&self) -> &Team<'static> {
         self.worker.as_ref().unwrap_or(&self.home)
     }
 
@@ -201,9 +201,9 @@ impl<'a> Run<'a> {
             .unwrap()
     }
 
-    /// What is in the team's namespace of a kind, less the rival's.
+    /// Returns the team's objects of a kind, excluding the preemptor's.
     fn own(&self, team: &Team, kind: &str) -> Vec<Value> {
-        team.all(kind).into_iter().filter(|each| !text(&each["metadata"]["name"]).contains(RIVAL)).collect()
+        team.all(kind).into_iter().filter(|each| !each.name().contains(PREEMPTOR)).collect()
     }
 
     fn queued(&self, team: &Team) -> Vec<Value> {
@@ -230,12 +230,8 @@ impl<'a> Run<'a> {
     }
 
     fn report(&self, status: &Value) {
-        let name = self.queued(self.host())[0]["metadata"]["name"].clone();
-        self.host().cluster.patch(
-            self.case.queued,
-            &self.host().key(&format!("{}/status", text(&name))),
-            json!({"status": status}),
-        );
+        let name = self.queued(self.remote())[0]["metadata"]["name"].clone();
+        self.remote().patch(self.case.queued, &format!("{}/status", text(&name)), json!({"status": status}));
     }
 
     fn submit(&self) {
@@ -244,23 +240,19 @@ impl<'a> Run<'a> {
                 self.home.cluster.create(manifest);
                 continue;
             }
-            // As if it had missed a turn, and the next were far off. Only an edit has it look again.
+            // Simulate a missed run, with the next run far off. The CronJob controller reconciles only after an edit.
             self.home.cluster.create(&with(manifest.clone(), json!({"spec": {"schedule": "@yearly"}})));
             let overdue = json!({"status": {"lastScheduleTime": "2020-06-01T00:00:00Z"}});
-            self.home.cluster.patch("CronJob", &self.home.key("report/status"), overdue);
+            self.home.patch("CronJob", "report/status", overdue);
             for suspend in [true, false] {
-                self.home.cluster.patch(
-                    "CronJob",
-                    &self.home.key("report"),
-                    json!({"spec": {"suspend": suspend}}),
-                );
+                self.home.patch("CronJob", "report", json!({"spec": {"suspend": suspend}}));
             }
             until_eq(|| self.queued(&self.home).len(), 1);
-            self.home.cluster.patch("CronJob", &self.home.key("report"), json!({"spec": {"suspend": true}}));
+            self.home.patch("CronJob", "report", json!({"spec": {"suspend": true}}));
         }
     }
 
-    /// Returns the spec of what waits.
+    /// Waits until the job is pending, and returns its spec.
     fn wait(&self) -> Value {
         let describe = |pod_set: &Value| {
             let name = text(&pod_set["name"]);
@@ -275,15 +267,15 @@ impl<'a> Run<'a> {
             self.running_pods(&self.home).is_empty()
                 && self.worker.iter().all(|it| self.queued(it).is_empty())
         );
-        let held = self.queued(&self.home).remove(0);
+        let pending = self.queued(&self.home).remove(0);
         match self.case.operator {
             _ if self.case.queued == "Pod" => {
-                assert_eq!(held["spec"]["schedulingGates"][0]["name"], "kueue.x-k8s.io/admission")
+                assert_eq!(pending["spec"]["schedulingGates"][0]["name"], "kueue.x-k8s.io/admission")
             }
-            Operator::Played { suspend, .. } => assert_eq!(held.pointer(suspend), Some(&json!(true))),
-            Operator::Real(_) => assert_eq!(held["spec"]["suspend"], true),
+            Operator::Mocked { suspend, .. } => assert_eq!(pending.pointer(suspend), Some(&json!(true))),
+            Operator::Real(_) => assert_eq!(pending["spec"]["suspend"], true),
         }
-        held["spec"].clone()
+        pending["spec"].clone()
     }
 
     fn start(&self) {
@@ -295,14 +287,14 @@ impl<'a> Run<'a> {
         };
         match &self.case.operator {
             Operator::Real(pods) => {
-                let running = until(|| self.running_pods(self.host()), |running| running.len() == *pods);
+                let running = until(|| self.running_pods(self.remote()), |running| running.len() == *pods);
                 assert!(running.iter().all(|pod| has_flavor(&pod["spec"])), "{running:?}");
             }
-            Operator::Played { suspend, running, .. } => {
+            Operator::Mocked { suspend, running, .. } => {
                 let is_started = |all: &Vec<Value>| {
                     all.first().is_some_and(|job| job.pointer(suspend) == Some(&json!(false)))
                 };
-                let spec = until(|| self.queued(self.host()), is_started)[0]["spec"].to_string();
+                let spec = until(|| self.queued(self.remote()), is_started)[0]["spec"].to_string();
                 assert_eq!(
                     spec.matches(&format!(r#""{FLAVOR_LABEL}":"#)).count(),
                     self.case.pod_sets.split(' ').count(),
@@ -322,8 +314,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Replacing a running job with its own manifest changes nothing. Kubernetes refuses that of its own
-    /// kinds.
+    /// Checks that replacing a running job with its own manifest changes nothing.
+    /// Kubernetes refuses such a replacement for its built-in kinds, so those are skipped.
     fn replace(&self) {
         for manifest in self.jobs().filter(|_| OTHER_KINDS.iter().any(|(kind, _)| *kind == self.case.queued))
         {
@@ -340,15 +332,15 @@ impl<'a> Run<'a> {
             "image": "example.org/rival:1",
             "resources": {"requests": {"cpu": self.case.cpu}},
         });
-        let all_the_quota = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
-        self.home.submit_with(RIVAL, 1, with(all_the_quota, self.home.class(1)));
-        if let (Operator::Played { suspend, stopped, .. }, None) = (&self.case.operator, &self.worker) {
+        let all_the_quota = pod_spec(json!({"containers": [container]}));
+        self.home.submit_with(PREEMPTOR, 1, with(all_the_quota, self.home.class(1)));
+        if let (Operator::Mocked { suspend, stopped, .. }, None) = (&self.case.operator, &self.worker) {
             until_eq(|| self.queued(&self.home)[0].pointer(suspend).cloned(), Some(json!(true)));
-            self.home.until_waiting(RIVAL, "WaitingForPreemptedWorkloads");
+            self.home.until_waiting(PREEMPTOR, "WaitingForPreemptedWorkloads");
             self.report(stopped);
         }
-        self.host().until_running(RIVAL, 1);
-        until_eq(|| self.running_pods(self.host()).len(), 0);
+        self.remote().until_running(PREEMPTOR, 1);
+        until_eq(|| self.running_pods(self.remote()).len(), 0);
         if self.case.queued != "Pod" || self.worker.is_some() {
             self.until_workloads("Preempted", "True/InClusterQueue");
             assert_eq!(&self.queued(&self.home)[0]["spec"], written);
@@ -358,15 +350,13 @@ impl<'a> Run<'a> {
 
     fn finish(&self) {
         match &self.case.operator {
-            Operator::Played { succeeded, .. } => self.report(succeeded),
+            Operator::Mocked { succeeded, .. } => self.report(succeeded),
             Operator::Real(_) => {
-                let is_awaited = |pod: &Value| {
-                    self.case.queued != "RayJob" || text(&pod["metadata"]["name"]).contains("head")
-                };
-                self.running_pods(self.host())
+                let is_awaited = |pod: &Value| self.case.queued != "RayJob" || pod.name().contains("head");
+                self.running_pods(self.remote())
                     .iter()
                     .filter(|pod| is_awaited(pod))
-                    .for_each(|pod| self.host().end_pod(pod, 0));
+                    .for_each(|pod| self.remote().end_pod(pod, 0));
             }
         }
         until_eq(
@@ -379,7 +369,7 @@ impl<'a> Run<'a> {
             assert_ne!(worker.all(self.case.queued).len(), 0, "its copy stays, for its logs");
         }
         let kept = |job: &Value| {
-            let mut finalizers = job["metadata"]["finalizers"].as_array().into_iter().flatten();
+            let mut finalizers = job["metadata"]["finalizers"].items();
             finalizers.any(|finalizer| finalizer != "ray.io/rayjob-finalizer")
         };
         until_eq(|| self.queued(&self.home).iter().any(kept), false);
@@ -387,9 +377,7 @@ impl<'a> Run<'a> {
 
     fn delete(&self) {
         for manifest in self.jobs() {
-            self.home
-                .cluster
-                .delete(text(&manifest["kind"]), &self.home.key(text(&manifest["metadata"]["name"])));
+            self.home.delete(text(&manifest["kind"]), manifest.name());
         }
         until_eq(|| [self.case.queued, "Workload", "Pod"].map(|kind| self.home.all(kind).len()), [0; 3]);
         until_eq(|| self.home.reserved_cpu(), "0");

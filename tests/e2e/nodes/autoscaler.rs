@@ -1,4 +1,4 @@
-//! The tests play the autoscaler.
+//! The ProvisioningRequest admission check. The tests act as the cluster autoscaler.
 
 use std::sync::Once;
 
@@ -6,15 +6,15 @@ use super::*;
 
 const CLASS: &str = "queued.example.org";
 
-fn checked(team: Team<'static>, config: Value) -> Team<'static> {
+fn with_provisioning_check(team: Team<'static>, config: Value) -> Team<'static> {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| team.cluster.install("ProvisioningRequest"));
     let (name, kind) = (team.name, "ProvisioningRequestConfig");
     let parameters = json!({"apiGroup": "kueue.x-k8s.io", "kind": kind, "name": name});
     let check = json!({"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": parameters});
-    team.cluster.create(&object("AdmissionCheck", name, check));
-    until_eq(|| state(&team.cluster.get("AdmissionCheck", name), "Active"), "False/BadParametersRef");
-    team.cluster.create(&object(kind, name, with(json!({"provisioningClassName": CLASS}), config)));
+    team.cluster.add("AdmissionCheck", name, check);
+    team.cluster.until_condition("AdmissionCheck", name, "Active", "False/BadParametersRef");
+    team.cluster.add(kind, name, with(json!({"provisioningClassName": CLASS}), config));
     team.with_queue(99, checked_by(name))
 }
 
@@ -24,10 +24,10 @@ fn until_request(team: &Team, job: &str, attempt: u32) -> Value {
     until(|| team.cluster.get("ProvisioningRequest", &key), Value::is_object)
 }
 
-fn answer(team: &Team, request: &Value, holding: &[&str]) {
+fn answer(team: &Team, request: &Value, true_types: &[&str]) {
     let condition = |type_| json!({"type": type_, "status": "True", "reason": "Played", "message": "So it goes", "lastTransitionTime": jiff::Timestamp::now()});
-    let status = json!({"conditions": Value::from_iter(holding.iter().map(condition)), "provisioningClassDetails": {"rack": "b"}});
-    let key = team.key(&format!("{}/status", text(&request["metadata"]["name"])));
+    let status = json!({"conditions": Value::from_iter(true_types.iter().map(condition)), "provisioningClassDetails": {"rack": "b"}});
+    let key = team.key(&format!("{}/status", request.name()));
     team.cluster.patch("ProvisioningRequest", &key, json!({"status": status}));
 }
 
@@ -37,27 +37,30 @@ fn until_cleared(team: &Team) {
 }
 
 #[test]
-fn a_job_waits_for_its_nodes_to_be_made_and_is_seated_on_them() {
+fn a_job_waits_for_its_nodes_to_be_provisioned_and_is_assigned_to_them() {
     let updates = json!({"nodeSelector": [{"key": RACK, "valueFromProvisioningClassDetail": "rack"}]});
     let config = json!({"parameters": {"zone": "any", "valid": "60"}, "podSetUpdates": updates});
-    let team = checked(Team::new(&fleet().manager, "grown").with_own_nodes(&[RACK, HOSTNAME]), config);
+    let team = with_provisioning_check(
+        Team::new(&fleet().manager, "grown").with_own_nodes(&[RACK, HOSTNAME]),
+        config,
+    );
     team.add_nodes("a1", 2);
-    let own = json!({"metadata": {"annotations": {"provreq.kueue.x-k8s.io/zone": "north"}}});
+    let own = annotations(json!({"provreq.kueue.x-k8s.io/zone": "north"}));
     team.submit_with("job", 2, with(in_one_rack(), own));
 
     let request = until_request(&team, "job", 1);
     let asked = &request["spec"]["podSets"][0];
-    assert_eq!(
-        (&request["spec"]["parameters"], &asked["count"]),
-        (&json!({"zone": "north", "valid": "60"}), &json!(2))
-    );
+    assert_eq!(request["spec"]["parameters"], json!({"zone": "north", "valid": "60"}));
+    assert_eq!(asked["count"], json!(2));
     let template = team.get("PodTemplate", text(&asked["podTemplateRef"]["name"]));
     assert_eq!(template["template"]["spec"]["nodeSelector"], json!({POOL: "grown"}));
     assert_eq!(team.assignment("job")["delayedTopologyRequest"], "Pending");
 
     answer(&team, &request, &["Provisioned"]);
-    assert_contains(
-        &team.until_workload("job", "Admitted", "False/PendingDelayedTopologyRequests"),
+    team.until_workload_with(
+        "job",
+        "Admitted",
+        "False/PendingDelayedTopologyRequests",
         "nodes that were made",
     );
     team.add_nodes("b1 b2", 1);
@@ -66,22 +69,23 @@ fn a_job_waits_for_its_nodes_to_be_made_and_is_seated_on_them() {
     assert_eq!(marks["autoscaling.x-k8s.io/provisioning-class-name"], CLASS);
 
     answer(&team, &request, &["Provisioned", "BookingExpired"]);
-    team.end_pods("job", 0);
-    team.until_workload("job", "Finished", "True/Succeeded");
+    team.complete("job");
     assert_eq!(team.evictions("job"), Value::Null);
     until_cleared(&team);
 }
 
 #[test]
-fn a_request_that_fails_is_made_again_up_to_the_limit() {
+fn a_request_that_fails_is_retried_up_to_the_limit() {
     let config = json!({"retryStrategy": {"backoffLimitCount": 2, "backoffBaseSeconds": 1}});
-    let team = checked(Team::new(&fleet().manager, "stunted"), config);
+    let team = with_provisioning_check(Team::new(&fleet().manager, "stunted"), config);
     team.submit("job", 1);
     for (attempt, outcome) in [(1, "Failed"), (2, "BookingExpired"), (3, "Failed")] {
         answer(&team, &until_request(&team, "job", attempt), &[outcome]);
     }
-    assert_contains(
-        &team.until_workload("job", "Evicted", "True/DeactivatedDueToAdmissionCheck"),
+    team.until_workload_with(
+        "job",
+        "Evicted",
+        "True/DeactivatedDueToAdmissionCheck",
         "has failed: So it goes",
     );
     until_cleared(&team);
@@ -89,13 +93,12 @@ fn a_request_that_fails_is_made_again_up_to_the_limit() {
 
 #[test]
 fn a_job_that_is_stopped_asks_afresh_and_one_whose_nodes_are_revoked_is_deactivated() {
-    let team = checked(Team::new(&fleet().manager, "revoked"), json!({}));
+    let team = with_provisioning_check(Team::new(&fleet().manager, "revoked"), json!({}));
     team.submit("job", 1);
     let first = until_request(&team, "job", 1);
     answer(&team, &first, &["Provisioned"]);
     team.until_running("job", 1);
-    team.set_active("job", false);
-    team.until_waiting("job", "Deactivated");
+    team.deactivate("job");
     team.set_active("job", true);
     let second =
         until(|| until_request(&team, "job", 1), |it| it["metadata"]["uid"] != first["metadata"]["uid"]);
@@ -106,23 +109,19 @@ fn a_job_that_is_stopped_asks_afresh_and_one_whose_nodes_are_revoked_is_deactiva
 }
 
 #[test]
-fn only_pod_sets_with_managed_resources_are_asked_for_and_like_ones_as_one() {
+fn only_pod_sets_with_managed_resources_are_requested_and_identical_ones_are_merged() {
     let config = json!({"managedResources": ["memory"], "podSetMergePolicy": "IdenticalWorkloadSchedulingRequirements"});
-    let team = checked(Team::new(&fleet().manager, "merged"), config);
+    let team = with_provisioning_check(Team::new(&fleet().manager, "merged"), config);
     let pod_set = |name: &str, resource: &str| {
         let container = json!({"name": name, "image": name, "resources": {"limits": {resource: 1}}});
         json!({"name": name, "count": 2, "template": {"spec": {"containers": [container]}}})
     };
     let submit = |name, pod_sets: Value| {
-        team.cluster.create(&object(
-            "Workload",
-            &team.key(name),
-            json!({"queueName": "merged", "podSets": pod_sets}),
-        ))
+        team.cluster.create(&bare_workload(&team.key(name), "merged", json!(pod_sets)))
     };
     submit("plain", json!([pod_set("a", "cpu")]));
     submit("mixed", json!([pod_set("a", "cpu"), pod_set("b", "memory"), pod_set("c", "memory")]));
-    until_eq(|| state(&team.get("Workload", "plain"), "Admitted"), "True/Admitted");
+    team.until_condition("Workload", "plain", "Admitted", "True/Admitted");
     let request = until(|| team.get("ProvisioningRequest", "mixed-merged-1"), Value::is_object);
     assert_eq!(
         request["spec"]["podSets"],

@@ -1,7 +1,7 @@
-//! Topologies and autoscalers, with the real scheduler. Each test adds nodes that only its own pods can use.
+//! Topology-aware scheduling and provisioning, with the real scheduler. Each test adds nodes for its pods only.
 
 mod autoscaler;
-mod racks;
+mod topology;
 
 use crate::support::*;
 
@@ -10,22 +10,22 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 const POOL: &str = "example.org/pool";
 const REQUIRED: &str = "kueue.x-k8s.io/podset-required-topology";
 
-/// Changes to a job that put these annotations on its pods, and give them ranks.
-fn asking(annotations: Value) -> Value {
+/// Returns a patch that puts these annotations on a Job's pods, and makes the Job indexed so that they have ranks.
+fn indexed_with(annotations: Value) -> Value {
     json!({"spec": {"completionMode": "Indexed", "template": {"metadata": {"annotations": annotations}}}})
 }
 
 fn in_one_rack() -> Value {
-    asking(json!({REQUIRED: RACK}))
+    indexed_with(json!({REQUIRED: RACK}))
 }
 
 impl Team<'_> {
-    /// Makes its flavor that of its own nodes.
+    /// Creates a Topology with these levels, and restricts the team's flavor to the team's own nodes.
     fn with_own_nodes(self, levels: &[&str]) -> Self {
         let levels = Value::from_iter(levels.iter().map(|level| json!({"nodeLabel": level})));
-        self.cluster.create(&object("Topology", self.name, json!({"levels": levels})));
+        self.cluster.add("Topology", self.name, json!({"levels": levels}));
         let spec = json!({"nodeLabels": {POOL: self.name}, "tolerations": [self.toleration()], "topologyName": self.name});
-        self.cluster.patch("ResourceFlavor", self.name, json!({"spec": spec}));
+        self.edit_flavor(spec);
         self
     }
 
@@ -33,14 +33,14 @@ impl Team<'_> {
         json!({"key": POOL, "value": self.name})
     }
 
-    /// The first letter of each name is its rack.
+    /// Creates a node for each word in `names`. The first letter of a name is the node's rack.
     fn add_nodes(&self, names: &str, cpu: u32) {
         for name in names.split(' ') {
-            let (host, room) = (self.host(name), json!({"cpu": cpu, "memory": "99Gi", "pods": 110}));
+            let (host, allocatable) = (self.host(name), json!({"cpu": cpu, "memory": "99Gi", "pods": 110}));
             let taint = with(self.toleration(), json!({"effect": "NoSchedule"}));
             let rest = json!({
                 "metadata": {"labels": {POOL: self.name, RACK: name[..1], HOSTNAME: host}},
-                "status": {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+                "status": {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]},
             });
             self.cluster.create(&with(object("Node", &host, json!({"taints": [taint]})), rest));
         }

@@ -1,4 +1,4 @@
-//! The controller as the chart runs it, from taking over to uninstalling.
+//! The controller as the Helm chart runs it, from taking over from Kueue to uninstalling.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -13,26 +13,27 @@ fn helm(cluster: &Cluster, arguments: &str) -> Result<String, String> {
     if output.status.success() { Ok(printed) } else { Err(problems) }
 }
 
-fn kueue_holds_the_lease(cluster: &Cluster) {
+fn create_kueues_lease(cluster: &Cluster) {
     let spec = json!({"holderIdentity": "kueue_1", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
-    cluster.create(&object("Namespace", "kueue-system", Value::Null));
-    cluster.create(&object("Lease", LEASE, spec));
+    cluster.add("Namespace", "kueue-system", Value::Null);
+    cluster.add("Lease", LEASE, spec);
 }
 
-/// It leads nowhere, as when Kueue has stopped.
+/// Returns Kueue's webhook configuration. Its Service does not exist, as when Kueue has stopped.
 fn kueues_webhook() -> Value {
     let rule = json!({"operations": ["CREATE"], "apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"]});
     let hook = json!({
         "name": "mworkload.kb.io", "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "clientConfig": {"service": {"namespace": "kueue-system", "name": "kueue-webhook-service"}},
     });
-    with(
-        object("MutatingWebhookConfiguration", "kueue-mutating-webhook-configuration", Value::Null),
+    object_with(
+        "MutatingWebhookConfiguration",
+        "kueue-mutating-webhook-configuration",
         json!({"webhooks": [hook]}),
     )
 }
 
-/// Installs the chart whose pods are only simulated, and runs the controller here, under the chart's account.
+/// Installs the chart, whose pods are only simulated. Then runs the controller locally, under the chart's account.
 fn installed(cluster: &Cluster) -> Controller {
     helm(
         cluster,
@@ -41,28 +42,24 @@ fn installed(cluster: &Cluster) -> Controller {
     .unwrap();
     for service in ["kueue-system/roadstead", "kueue-system/roadstead-conversion"] {
         cluster.delete("Service", service);
-        cluster.create(&object(
-            "Service",
-            service,
-            json!({"type": "ExternalName", "externalName": "localhost"}),
-        ));
+        cluster.add("Service", service, json!({"type": "ExternalName", "externalName": "localhost"}));
     }
-    let token = cluster.kubectl("create token roadstead -n kueue-system", "").unwrap();
+    let token = cluster.kubectl_ok("create token roadstead -n kueue-system");
     let account =
         cluster.through_kubeconfig("chart", &cluster.kubeconfig_for(json!({"token": token.trim()})));
     let listeners = json!({"webhook": {"host": "127.0.0.1", "port": 0}, "visibilityServer": {"bindAddress": "127.0.0.1", "bindPort": 0}});
-    Controller::spawn(&account, &[], with(electing(), listeners))
+    Controller::spawn(&account, &[], with(leader_election(), listeners))
 }
 
 #[test]
 #[ignore = "slow"]
-fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behind() {
+fn the_controller_takes_over_from_kueue_renews_its_certificate_and_uninstalls_cleanly() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;
-    kueue_holds_the_lease(cluster);
+    create_kueues_lease(cluster);
     let settings = "kind: Configuration\npprofBindAddress: ':1'\nintegrations: {frameworks: [workload.codeflare.dev/appwrapper]}";
     let data = json!({"data": {"controller_manager_config.yaml": settings}});
-    cluster.create(&with(object("ConfigMap", "kueue-system/kueue-manager-config", Value::Null), data));
+    cluster.create(&object_with("ConfigMap", "kueue-system/kueue-manager-config", data));
     let mut controller = installed(cluster);
     cluster.create(&kueues_webhook());
     controller.wait_until_ready();
@@ -75,27 +72,27 @@ fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behin
 
     cluster.patch("Lease", LEASE, json!({"spec": {"holderIdentity": ""}}));
     controller.logged("ready");
-    until(|| cluster.roadstead("doctor"), |said| said.as_ref().is_ok_and(|it| it.contains("calls them")))
+    until(|| cluster.roadstead("doctor"), |output| output.as_ref().is_ok_and(|it| it.contains("calls them")))
         .unwrap();
     let team = Team::new(cluster, "team").with_queue(2, json!({}));
     team.submit("job", 1);
     cluster.create(&team.pod("pod", 1));
     team.until_running("job", 1);
-    until(|| cluster.roadstead("jobs -n team").unwrap(), |jobs| jobs.contains("Running"));
-    cluster.kubectl("get clusterqueues.v1beta1.kueue.x-k8s.io team", "").unwrap();
+    until_contains(|| cluster.roadstead("jobs -n team").unwrap(), "Running");
+    cluster.kubectl_ok("get clusterqueues.v1beta1.kueue.x-k8s.io team");
 
     let next = cluster.get("Secret", CERTIFICATE)["data"]["next.crt"].take();
     cluster.patch("Secret", CERTIFICATE, json!({"data": {"tls.crt": BASE64_STANDARD.encode("spent")}}));
     controller.logged("taking up a new certificate");
     let renewed = cluster.get("Secret", CERTIFICATE)["data"].take();
     assert_eq!(renewed["tls.crt"], next);
-    let decoded = |it: &Value| String::from_utf8(BASE64_STANDARD.decode(text(it)).unwrap()).unwrap();
+
     let trusted = || {
         decoded(
             &cluster.get("ValidatingWebhookConfiguration", "roadstead-jobs")["webhooks"][0]["clientConfig"]["caBundle"],
         )
     };
-    until(trusted, |bundle| bundle.contains(&decoded(&renewed["next.ca"])));
+    until_contains(trusted, &decoded(&renewed["next.ca"]));
     assert_eq!(team.submit("later", 1)["spec"]["suspend"], true);
     assert!(!controller.log().contains("forbidden"), "{}", controller.log());
 
@@ -104,25 +101,23 @@ fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behin
     cluster.roadstead("uninstall").unwrap();
     let left = "get mutatingwebhookconfigurations,validatingwebhookconfigurations,apiservices -o name";
     assert!(
-        !["roadstead", "visibility"].iter().any(|it| cluster
-            .kubectl(left, "")
-            .unwrap()
-            .replace("v1alpha1.roadstead.dev", "")
-            .contains(it))
+        !["roadstead", "visibility"]
+            .iter()
+            .any(|it| cluster.kubectl_ok(left).replace("v1alpha1.roadstead.dev", "").contains(it))
     );
     cluster.delete("ResourceFlavor", "team");
     let output = cluster.command(ROADSTEAD, "doctor").output().unwrap();
     for finding in ["Nobody leads", r#"no ResourceFlavor "team""#] {
         assert_contains(&String::from_utf8_lossy(&output.stdout), finding);
     }
-    cluster.kubectl("delete --timeout 60s namespace/team clusterqueue/team", "").unwrap();
+    cluster.kubectl_ok("delete --timeout 60s namespace/team clusterqueue/team");
 }
 
 #[test]
-fn beside_a_cluster_it_waits_for_kueues_lease_too_and_then_removes_its_webhooks() {
+fn a_local_controller_waits_for_kueues_lease_and_then_removes_kueues_webhooks() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;
-    kueue_holds_the_lease(cluster);
+    create_kueues_lease(cluster);
     cluster.create(&kueues_webhook());
     let controller = Controller::spawn(cluster, &["--local"], json!({}));
     controller.logged("waiting until the lease is given up");
@@ -137,7 +132,7 @@ fn beside_a_cluster_it_waits_for_kueues_lease_too_and_then_removes_its_webhooks(
     assert_eq!((output.status.code(), &worst["subject"]), (Some(1), &json!("ClusterQueue team")));
     assert_contains(text(&worst["message"]), "selects no namespace");
 
-    // This is how a cluster looks while the controller starts.
+    // A cluster has no webhook configuration while the controller starts.
     drop(controller);
     cluster.delete("MutatingWebhookConfiguration", "roadstead");
     cluster.until_refused("doctor", "still starting");
@@ -159,6 +154,6 @@ fn the_chart_renders_the_same_each_time_and_the_api_server_takes_its_example() {
     ] {
         let refusal =
             helm(cluster, &format!("template charts/roadstead --set image.repository=none,{value}"));
-        assert_contains(&refusal.unwrap_err(), named);
+        assert_fails(refusal, named);
     }
 }

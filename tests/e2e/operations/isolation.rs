@@ -1,4 +1,4 @@
-//! One broken part, and all the rest that goes on working. Each test has a control plane of its own.
+//! Fault isolation: one broken kind, webhook or request must not stop the rest.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use super::*;
 
 #[test]
-fn a_kind_that_cannot_be_listed_holds_up_only_its_own_jobs_which_keep_their_quota() {
+fn a_kind_that_cannot_be_listed_blocks_only_its_own_jobs_which_keep_their_quota() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let (cluster, mut crd) = (&sandbox.manager, definition("JobSet"));
     let served = crd["spec"]["versions"][0].clone();
@@ -16,40 +16,38 @@ fn a_kind_that_cannot_be_listed_holds_up_only_its_own_jobs_which_keep_their_quot
     let controller = Controller::start(cluster, json!({}));
     let team = Team::new(cluster, "team").with_queue(99, json!({}));
     let set = team.example("JobSet").remove(0);
-    cluster.until_taken_in(&set);
-    let name = text(&cluster.create(&set)["metadata"]["name"]).to_owned();
+    cluster.until_intercepted(&set);
+    let name = cluster.create(&set).name().to_owned();
     team.until_workload(&name, "Admitted", "True/Admitted");
 
     drop(controller);
     let webhook =
         json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1/"}});
     let conversion = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
-    cluster.patch("CustomResourceDefinition", text(&crd["metadata"]["name"]), conversion);
+    cluster.patch("CustomResourceDefinition", crd.name(), conversion);
     until_eq(
         || cluster.kubectl("get jobsets.v1alpha2.jobset.x-k8s.io -A --request-timeout=2s", "").is_err(),
         true,
     );
     let _controller = Controller::start(cluster, json!({}));
-    team.submit("plain", 1);
-    team.until_running("plain", 1);
+    team.run("plain", 1);
     let conditions = ["Admitted", "Finished", "Evicted"].map(|type_| state(&team.workload(&name), type_));
     assert_eq!(conditions, ["True/Admitted", "", ""]);
 }
 
 #[test]
 #[ignore = "slow"]
-fn a_webhook_that_hangs_on_one_namespace_holds_up_no_other() {
+fn a_webhook_that_hangs_on_one_namespace_delays_no_other() {
     let sandbox = Sandbox::start("--workers=0");
     let noisy = Team::new(&sandbox.manager, "noisy").with_queue(150, json!({"stopPolicy": "Hold"}));
     let others = Team::new(&sandbox.manager, "others").with_queue(1, json!({}));
-    let by_hand = json!({"spec": {"managedBy": "example.org/test"}});
+    let by_hand = managed_by_test();
     (0..150).for_each(|number| drop(noisy.submit_with(&format!("job-{number}"), 1, by_hand.clone())));
     let broken = BrokenWebhook::start(&noisy, true);
     noisy.edit_queue(json!({"stopPolicy": "None"}));
     until(|| noisy.queue()["status"]["admittedWorkloads"].as_u64(), |count| *count > Some(100));
 
-    others.submit("prompt", 1);
-    others.until_running("prompt", 1);
+    others.run("prompt", 1);
     let has_failed = |workload: &&Value| state(workload, "QuotaReserved") == "False/Misconfigured";
     assert!(noisy.all("Workload").iter().filter(has_failed).count() < 75, "it has waited behind the others");
     drop(broken);
@@ -57,15 +55,12 @@ fn a_webhook_that_hangs_on_one_namespace_holds_up_no_other() {
 }
 
 #[test]
-fn a_start_that_has_no_effect_pins_no_quota_and_its_owner_is_told() {
+fn a_job_that_cannot_be_unsuspended_releases_its_quota_and_says_why() {
     let team = Team::new(&fleet().manager, "unstartable").with_queue(1, json!({"stopPolicy": "Hold"}));
     team.submit("job", 1);
     let broken = BrokenWebhook::start(&team, false);
     team.edit_queue(json!({"stopPolicy": "None"}));
-    assert_contains(
-        &team.until_waiting("job", "Misconfigured"),
-        "failed calling webhook \"policy.example.org\"",
-    );
+    team.until_waiting_with("job", "Misconfigured", "failed calling webhook \"policy.example.org\"");
     team.cluster.create(&team.pod("pod", 1));
     team.end_pod(&team.until_pod("pod", "Running"), 0);
     drop(broken);
@@ -77,8 +72,8 @@ fn a_command_waits_as_long_as_a_busy_server_asks_and_then_says_that_it_is_busy()
     let gateway = Gateway::before(&fleet().manager);
     let cluster = fleet().manager.through_kubeconfig("throttled", &gateway.kubeconfig);
     gateway.answer("/queuedjobs", "429 Too Many Requests\r\nRetry-After: 2");
-    let complaint = cluster.roadstead("jobs -A").unwrap_err();
-    assert!(complaint.contains("busy") && !complaint.contains("cannot reach"), "{complaint}");
+    let error = cluster.roadstead("jobs -A").unwrap_err();
+    assert!(error.contains("busy") && !error.contains("cannot reach"), "{error}");
     let times = gateway.answered();
     assert!(times.len() > 1 && times.windows(2).all(|it| (it[1] - it[0]).as_secs() >= 2), "{times:?}");
 }
@@ -86,17 +81,16 @@ fn a_command_waits_as_long_as_a_busy_server_asks_and_then_says_that_it_is_busy()
 #[test]
 fn a_change_to_a_workloads_spec_that_is_refused_does_not_keep_its_status_from_being_written() {
     let team = Team::local("unpatchable", 1);
-    team.submit("job", 1);
-    team.until_running("job", 1);
-    team.guard("workloads", "object.spec.?priority == oldObject.spec.?priority");
+    team.run("job", 1);
+    team.restrict_updates("workloads", "object.spec.?priority == oldObject.spec.?priority");
     team.cluster.patch("Job", "unpatchable/job", team.class(5));
-    assert_contains(&team.until_event("job", "WriteRefused"), "not today");
+    team.until_event_with("job", "WriteRefused", "not today");
     team.edit_queue(json!({"stopPolicy": "HoldAndDrain"}));
     team.until_workload("job", "Evicted", "True/ClusterQueueStopped");
     until_eq(|| team.reserved_cpu(), "0");
 }
 
-/// The loop hangs as it does when nobody reads its log.
+/// The test stops reading the controller's log, so the event loop blocks once the pipe is full.
 #[test]
 #[ignore = "slow"]
 fn a_loop_that_is_busy_keeps_its_lease_and_one_that_hangs_fails_its_health_check() {
@@ -104,7 +98,7 @@ fn a_loop_that_is_busy_keeps_its_lease_and_one_that_hangs_fails_its_health_check
     let (cluster, config) = (&sandbox.manager, sandbox.folder.join("hanging.json"));
     std::fs::write(
         &config,
-        with(electing(), json!({"health": {"healthProbeBindAddress": "127.0.0.1:0"}})).to_string(),
+        with(leader_election(), json!({"health": {"healthProbeBindAddress": "127.0.0.1:0"}})).to_string(),
     )
     .unwrap();
     let mut command: Command = cluster.command(ROADSTEAD, "run --local --log-format=json --config");
@@ -124,8 +118,7 @@ fn a_loop_that_is_busy_keeps_its_lease_and_one_that_hangs_fails_its_health_check
         number += 1;
         let name = format!("default/{}-{number}", "q".repeat(200));
         if !is_hung {
-            is_hung =
-                cluster.try_create(&object("LocalQueue", &name, json!({"clusterQueue": "none"}))).is_err();
+            is_hung = cluster.try_create(&local_queue(&name, "none")).is_err();
         }
         renewals.insert(cluster.get("Lease", LEASE)["spec"]["renewTime"].to_string());
         status("/healthz")
@@ -148,7 +141,7 @@ fn a_visibility_api_that_cannot_be_called_is_withdrawn_and_can_be_switched_off()
     let controller = Controller::start(cluster, json!({}));
     let service =
         format!("kueue-system/{}", text(&cluster.get("APIService", name)["spec"]["service"]["name"]));
-    cluster.create(&object("Namespace", "doomed", Value::Null));
+    cluster.add("Namespace", "doomed", Value::Null);
     cluster.delete("Service", &service);
     controller.logged("withdrawing the visibility API");
     until_eq(|| cluster.get("APIService", name), Value::Null);

@@ -1,4 +1,4 @@
-//! Replicas that are stopped, killed and frozen, and an API server that restarts, all under load.
+//! Leader election: replicas that are stopped, killed and frozen, and an API server that restarts, all under load.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
@@ -11,11 +11,11 @@ const QUOTA: usize = 4;
 
 /// Submits jobs that end by themselves.
 fn load(team: &Team, prefix: &str) {
-    let brief = json!({"spec": {"template": {"metadata": {"annotations": {RUN_SECONDS: "1"}}}}});
+    let brief = running_for("1");
     for index in 0..4 * QUOTA {
         let job = with(job(&team.key(&format!("{prefix}-{index}")), team.name, 1), brief.clone());
-        // Beside its cluster, only the leader is called for webhooks.
-        until(|| team.cluster.try_create(&job), Result::is_ok).unwrap();
+        // With `--local`, only the leader serves the webhooks, so a request can fail during a change of leader.
+        until_ok(|| team.cluster.try_create(&job));
     }
     team.until_workload(&format!("{prefix}-{QUOTA}"), "Admitted", "True/Admitted");
 }
@@ -27,7 +27,7 @@ fn until_all_done(team: &Team) {
     assert_eq!(team.all("Workload").len(), team.all("Job").len());
 }
 
-/// The most jobs that were ever let run at once during `work`, from every version of each.
+/// Returns the most Jobs that were unsuspended at once during `work`. A watch sees every version of each Job.
 fn most_at_once(team: &Team, work: impl FnOnce()) -> usize {
     let path = format!("get --raw /apis/batch/v1/namespaces/{}/jobs?watch=true", team.name);
     let mut watch =
@@ -61,10 +61,8 @@ fn until_leading(replica: &Controller, since: Instant, after: &str) {
 fn no_quota_is_exceeded_and_no_job_is_lost_whatever_becomes_of_the_leader() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let mut server = ApiServer::beside(&sandbox.manager);
-    let cluster = server
-        .cluster
-        .through_kubeconfig("replicas", &std::fs::read_to_string(&server.cluster.kubeconfig).unwrap());
-    let replica = || Controller::start(&cluster, electing());
+    let cluster = server.cluster.through_kubeconfig("replicas", &server.cluster.read_kubeconfig());
+    let replica = || Controller::start(&cluster, leader_election());
     let (mut first, second) = (replica(), replica());
     let team = Team::new(&sandbox.manager, "busy").with_queue(QUOTA as u32, json!({}));
     assert_contains(&second.fetch("/metrics").unwrap(), "roadstead_leader 0");
@@ -102,11 +100,10 @@ fn no_quota_is_exceeded_and_no_job_is_lost_whatever_becomes_of_the_leader() {
 fn a_standby_answers_as_its_leader_would_and_once_promoted_preempts_only_what_exists() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;
-    let [leader, standby] = [(); 2].map(|()| Controller::start(cluster, electing()));
+    let [leader, standby] = [(); 2].map(|()| Controller::start(cluster, leader_election()));
     let team = Team::new(cluster, "team").with_queue(2, preempting_lower_priority());
     for name in ["gone-1", "gone-2", "low-1", "low-2"] {
-        team.submit(name, 1);
-        team.until_running(name, 1);
+        team.run(name, 1);
         if name.starts_with("gone") {
             cluster.delete("Job", &team.key(name));
         }
@@ -115,13 +112,15 @@ fn a_standby_answers_as_its_leader_would_and_once_promoted_preempts_only_what_ex
         text(&standby.logged("serving the visibility")["address"]).rsplit_once(':').unwrap().1.parse::<u16>();
     let to_standby = json!({"spec": {"service": {"port": port.unwrap()}}});
     cluster.patch("APIService", "v1alpha1.visibility.roadstead.dev", to_standby);
-    until(|| cluster.roadstead("jobs -n team"), |said| said.as_ref().is_ok_and(|it| it.contains("low-2")))
-        .unwrap();
+    until(
+        || cluster.roadstead("jobs -n team"),
+        |output| output.as_ref().is_ok_and(|it| it.contains("low-2")),
+    )
+    .unwrap();
 
     drop(leader);
     standby.logged("ready");
-    team.submit_with("high", 1, team.class(9));
-    team.until_running("high", 1);
+    team.run_with("high", 1, team.class(9));
     let evicted = ["low-1", "low-2"].map(|job| !team.evictions(job).is_null());
     assert_eq!(evicted.iter().filter(|it| **it).count(), 1);
     until_eq(|| team.reserved_cpu(), "2");
@@ -130,15 +129,11 @@ fn a_standby_answers_as_its_leader_would_and_once_promoted_preempts_only_what_ex
 #[test]
 fn a_late_admission_is_evicted_before_its_job_starts_if_it_overshoots() {
     let team = Team::local("overshot", 1);
-    team.submit("first", 1);
-    team.until_running("first", 1);
-    team.submit("late", 1);
-    team.until_waiting("late", "WaitingForQuota");
-    team.cluster.patch("Workload", &format!("{}/status", team.workload_key("late")), admission("overshot"));
+    team.run("first", 1);
+    team.submit_pending("late", 1, "WaitingForQuota");
+    team.cluster.patch("Workload", &team.workload_status_key("late"), admission("overshot"));
     until_eq(|| team.evictions("late")[0]["reason"].clone(), "QuotaExceeded");
     team.until_waiting("late", "WaitingForQuota");
-    assert_eq!(
-        (&team.job("late")["metadata"]["generation"], team.evictions("first")),
-        (&json!(1), Value::Null)
-    );
+    assert_eq!(team.job("late")["metadata"]["generation"], json!(1));
+    assert_eq!(team.evictions("first"), Value::Null);
 }

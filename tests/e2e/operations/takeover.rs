@@ -1,32 +1,30 @@
-//! Jobs that Kueue marks otherwise than we do.
+//! Switching between Kueue and Roadstead, with objects that the other controller wrote.
 
 use super::*;
 
 #[test]
 #[ignore = "slow"]
-fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
+fn a_train_job_keeps_running_and_a_stateful_sets_new_pods_are_queued() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;
     ["TrainJob", "TrainingRuntime"].iter().for_each(|kind| cluster.install(kind));
     let mut earlier = Controller::start(cluster, json!({}));
     let team = Team::new(cluster, "team").with_queue(99, json!({}));
-    team.example("TrainJob").iter().for_each(|manifest| drop(cluster.create(manifest)));
+    cluster.create_all(team.example("TrainJob"));
     let started = until(|| team.get("TrainJob", "finetune"), |job| job["spec"]["suspend"] == false);
-    assert_contains(&cluster.roadstead("uninstall").unwrap_err(), "still running");
+    assert_fails(cluster.roadstead("uninstall"), "still running");
     assert!(earlier.terminate().success());
     cluster.roadstead("uninstall --keep-finalizers").unwrap();
 
-    let unrecorded = json!({"metadata": {"annotations": {"roadstead.dev/runtime": null}}});
-    until(|| cluster.try_patch("TrainJob", "team/finetune", unrecorded.clone()), Result::is_ok).unwrap();
-    let mark = json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-suspending-parent": "statefulset"}}});
+    let unrecorded = annotations(json!({"roadstead.dev/runtime": null}));
+    until_ok(|| cluster.try_patch("TrainJob", "team/finetune", unrecorded.clone()));
+    let mark = annotations(json!({"kueue.x-k8s.io/pod-suspending-parent": "statefulset"}));
     let set = with(team.example("StatefulSet").remove(0), json!({"spec": {"replicas": 0, "template": mark}}));
     let template = cluster.create(&set)["spec"]["template"].take();
     let definition = "clusterqueues.kueue.x-k8s.io";
     let older = json!({"status": {"storedVersions": ["v1beta1", "v1beta2"]}});
     for name in [definition, "workloads.kueue.x-k8s.io"] {
-        cluster
-            .kubectl(&format!("patch crd {name} --subresource status --type merge -p {older}"), "")
-            .unwrap();
+        cluster.kubectl_ok(&format!("patch crd {name} --subresource status --type merge -p {older}"));
     }
     let unconverted =
         || cluster.get("CustomResourceDefinition", "queuepolicies.roadstead.dev")["metadata"].take();
@@ -34,15 +32,13 @@ fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
     cluster.patch(
         "CustomResourceDefinition",
         definition,
-        json!({"metadata": {"annotations": {"cert-manager.io/inject-ca-from": "a/b"}}}),
+        annotations(json!({"cert-manager.io/inject-ca-from": "a/b"})),
     );
     let controller = Controller::start(cluster, json!({}));
     controller.logged("stored every object");
     let stored = cluster.get("CustomResourceDefinition", definition);
-    assert_eq!(
-        (&stored["status"]["storedVersions"], &stored["metadata"]["annotations"]),
-        (&json!(["v1beta2"]), &Value::Null)
-    );
+    assert_eq!(stored["status"]["storedVersions"], json!(["v1beta2"]));
+    assert_eq!(stored["metadata"]["annotations"], Value::Null);
 
     assert_eq!(unconverted(), untouched);
     let workloads = cluster.get("CustomResourceDefinition", "workloads.kueue.x-k8s.io");
@@ -59,13 +55,14 @@ fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
     assert_eq!(team.get("TrainJob", "finetune")["metadata"]["generation"], started["metadata"]["generation"]);
 }
 
-/// Our CRD has the API server record one owner for the whole admission, and Kueue's one for each of its fields.
+/// With Roadstead's CRD, the API server records one field manager for the whole admission.
+/// With Kueue's CRD, the API server records a manager for each field of the admission.
 #[test]
 fn an_admission_can_be_removed_as_kueue_does_once_its_crd_is_back() {
     let cluster = &fleet().manager;
     let apply =
         |flags: &str, manifest: &str| cluster.kubectl(&format!("apply --server-side {flags}"), manifest);
-    // Under names of its own, so that kubectl takes it for nothing else.
+    // The CRD gets other names, so that kubectl cannot confuse it with the real Workload CRD.
     let names =
         [("kueue.x-k8s.io", "back.example"), ("Workload", "Load"), ("workload", "load"), ("kwl", "kld")];
     let ours = include_str!("../../../crds/workloads.kueue.x-k8s.io.yaml").to_owned();
@@ -83,7 +80,7 @@ fn an_admission_can_be_removed_as_kueue_does_once_its_crd_is_back() {
     assert!(!write_status("ours", admitted()).contains("f:clusterQueue"));
 
     apply("-f -", &ours.replace("map-type: atomic", "map-type: granular")).unwrap();
-    until(|| write_status("probe", admitted()), |written| written.contains("f:clusterQueue"));
+    until_contains(|| write_status("probe", admitted()), "f:clusterQueue");
     let evicted: Value = write_status("ours", json!({"clusterName": "east"})).parse().unwrap();
     assert_eq!(evicted["status"], json!({"clusterName": "east"}));
 }

@@ -1,4 +1,4 @@
-//! Manifests of Kueue's earlier version.
+//! Manifests in Kueue's `v1beta1` API.
 
 use super::*;
 
@@ -36,16 +36,14 @@ spec:
 ";
 
 #[test]
-fn they_apply_again_and_again_and_read_back() {
+fn v1beta1_manifests_apply_repeatedly_and_read_back() {
     let team = Team::new(&fleet().manager, "vintage");
     let kubectl = |arguments: &str, input: &str| team.cluster.kubectl(arguments, input);
     kubectl("apply -f -", OLD).unwrap();
-    until_eq(|| state(&team.get("Workload", "vintage"), "Admitted"), "True/Admitted");
+    team.until_condition("Workload", "vintage", "Admitted", "True/Admitted");
     let spec = team.queue()["spec"].take();
-    assert_eq!(
-        (&spec["cohortName"], &spec["flavorFungibility"]["whenCanBorrow"]),
-        (&json!("vintage"), &json!("MayStopSearch"))
-    );
+    assert_eq!(spec["cohortName"], json!("vintage"));
+    assert_eq!(spec["flavorFungibility"]["whenCanBorrow"], json!("MayStopSearch"));
     assert_eq!(team.get("Workload", "vintage")["spec"]["priorityClassRef"]["kind"], "PriorityClass");
 
     let old = |path: &str| team.cluster.raw(&format!("/apis/kueue.x-k8s.io/v1beta1/{path}/vintage")).unwrap();
@@ -63,19 +61,17 @@ fn they_apply_again_and_again_and_read_back() {
     let class = team.get("Workload", "vintage")["spec"]["priorityClassRef"]["name"].take();
     assert_eq!(class, "vintage", "as a client that does not know it");
     let renamed = patch(json!({"priorityClassName": "other"}));
-    assert_contains(&renamed.unwrap_err(), "spec.priorityClassRef: cannot change while quota is reserved");
+    assert_fails(renamed, "spec.priorityClassRef: cannot change while quota is reserved");
     let mixed = workload.replace("v1beta1", "v1beta2").replace("name: vintage", "name: mixed");
-    assert_contains(&kubectl("apply -f -", &mixed).unwrap_err(), "use spec.priorityClassRef");
+    assert_fails(kubectl("apply -f -", &mixed), "use spec.priorityClassRef");
     until_eq(|| old("namespaces/vintage/localqueues")["status"]["flavorUsage"][0]["name"].clone(), "vintage");
 
     kubectl("apply -f -", &queues.replace("cohort: vintage", "admissionChecks: [vintage]")).unwrap();
     let spec = team.queue()["spec"].take();
-    assert_eq!(
-        (&spec["cohortName"], &spec["admissionChecksStrategy"]),
-        (&Value::Null, &checked_by("vintage")["admissionChecksStrategy"])
-    );
+    assert_eq!(spec["cohortName"], Value::Null);
+    assert_eq!(spec["admissionChecksStrategy"], checked_by("vintage")["admissionChecksStrategy"]);
     assert_eq!(old("clusterqueues")["spec"]["admissionChecks"], json!(["vintage"]));
     kubectl("apply -f -", queues).unwrap();
     assert_eq!(team.queue()["spec"]["admissionChecksStrategy"], Value::Null);
-    assert_contains(&kubectl("apply -f -", &queues.replace("cohort:", "cohrot:")).unwrap_err(), "cohrot");
+    assert_fails(kubectl("apply -f -", &queues.replace("cohort:", "cohrot:")), "cohrot");
 }

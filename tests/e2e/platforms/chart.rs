@@ -1,3 +1,5 @@
+//! The objects that the Helm chart renders, and its support for the values of Kueue's chart.
+
 use super::*;
 
 fn helm(arguments: &str, values: &Value) -> Result<String, String> {
@@ -26,7 +28,7 @@ fn configuration(objects: &[Value]) -> Value {
 
 /// Flux leaves symbolic links out of a repository.
 #[test]
-fn it_holds_real_copies_of_the_alerts_and_the_dashboard() {
+fn the_chart_contains_real_copies_of_the_alerts_and_the_dashboard() {
     assert_eq!(
         printed(Command::new("find").arg(in_project("charts")).args(["-type", "l"]), ""),
         Ok(String::new())
@@ -41,7 +43,7 @@ fn it_holds_real_copies_of_the_alerts_and_the_dashboard() {
 }
 
 #[test]
-fn its_pods_and_rights_suit_openshifts_restricted_policy() {
+fn the_charts_pods_and_rights_suit_openshifts_restricted_policy() {
     let objects = rendered(&json!({}));
     for kind in ["Deployment", "Job"] {
         let pod = &first(&objects, kind)["spec"]["template"]["spec"];
@@ -52,7 +54,7 @@ fn its_pods_and_rights_suit_openshifts_restricted_policy() {
         let container = json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
         assert_eq!(pod["containers"][0]["securityContext"], container);
     }
-    // There, a Workload can name a job as its owner only with the right to that job's finalizers.
+    // On OpenShift, a Workload can name a job as its owner only if the controller may update that job's finalizers.
     let is_the_controllers =
         |it: &&Value| it["kind"] == "ClusterRole" && it["metadata"]["name"] == "roadstead:controller";
     let rules = objects.iter().find(is_the_controllers).unwrap()["rules"].to_string();
@@ -78,14 +80,12 @@ fn by_default_metrics_need_a_token_and_no_rule_lets_any_pod_call_the_webhooks() 
     );
 
     let open = rendered(&json!({"plainMetrics": true, "networkPolicy": {"enabled": false}}));
-    assert_eq!(
-        (&configuration(&open)["metrics"], first(&open, "NetworkPolicy")),
-        (&Value::Null, &Value::Null)
-    );
+    assert_eq!(configuration(&open)["metrics"], Value::Null);
+    assert_eq!(first(&open, "NetworkPolicy"), &Value::Null);
 }
 
 #[test]
-fn the_values_of_kueues_chart_are_taken_or_named() {
+fn the_values_of_kueues_chart_are_applied_or_reported_as_ignored() {
     let settings =
         "apiVersion: config.kueue.x-k8s.io/v1beta1\nwebhook: {port: 10250}\nwaitForPodsReady: {enable: true}";
     let manager =
@@ -104,7 +104,7 @@ fn the_values_of_kueues_chart_are_taken_or_named() {
     assert_eq!(config["featureGates"], json!({"TASBalancedPlacement": true}));
     let refusal =
         offline("run --config c.json --kubeconfig absent", &[("c.json", config.to_string().as_bytes())]);
-    assert_contains(&refusal.unwrap_err(), "cannot use the kubeconfig");
+    assert_fails(refusal, "cannot use the kubeconfig");
 
     let pod = &deployment["template"]["spec"];
     assert_eq!((&deployment["replicas"], &pod["nodeSelector"]["pool"]), (&json!(3), &json!("system")));
@@ -116,9 +116,9 @@ fn the_values_of_kueues_chart_are_taken_or_named() {
     assert_contains(&notes, "no effect here:\n    controllerManager.manager.image\n    enableKueueViz\n");
 
     let mixed = with(values, json!({"config": {"apiVersion": null}}));
-    assert_contains(&helm("template", &mixed).unwrap_err(), "set config.apiVersion");
+    assert_fails(helm("template", &mixed), "set config.apiVersion");
     let broken = json!({"managerConfig": {"controllerManagerConfigYaml": "a: [b"}});
-    assert_contains(&helm("template", &broken).unwrap_err(), "controllerManagerConfigYaml is not YAML");
+    assert_fails(helm("template", &broken), "controllerManagerConfigYaml is not YAML");
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn kueues_switches_count_when_they_are_off() {
     assert_eq!(first(&objects, "Deployment")["spec"]["replicas"], 0);
 
     let no_certificate = json!({"config": {"internalCertManagement": {"enable": false}}});
-    assert_contains(&helm("template", &no_certificate).unwrap_err(), "nothing else gives a certificate");
+    assert_fails(helm("template", &no_certificate), "nothing else gives a certificate");
     assert!(
         first(&rendered(&with(no_certificate, json!({"enableCertManager": true}))), "Certificate")
             .is_object()

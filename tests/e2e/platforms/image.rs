@@ -1,3 +1,5 @@
+//! The container image that `dist/image` builds.
+
 use std::os::unix::fs::PermissionsExt;
 
 use super::*;
@@ -10,9 +12,9 @@ fn shell(script: &str, folder: &Path) -> String {
     printed(Command::new("sh").args(["-ec", script]).current_dir(folder), "").unwrap()
 }
 
-/// A script stands for the static binary, which takes many minutes to build.
+/// A script replaces the static binary, which takes many minutes to build.
 #[test]
-fn it_is_a_reproducible_oci_layout_whose_digests_are_right() {
+fn the_image_is_a_reproducible_oci_layout_whose_digests_are_right() {
     let folder = tempfile::tempdir().unwrap();
     let (root, program) = (folder.path(), folder.path().join("program"));
     shell("printf '#!/bin/sh\\necho roadstead 0.0.0-test\\n' >program", root);
@@ -39,10 +41,8 @@ fn it_is_a_reproducible_oci_layout_whose_digests_are_right() {
         text(&config["rootfs"]["diff_ids"][0])[7..],
         shell(&format!("gunzip <{layer} | sha256sum"), root)[..64]
     );
-    assert_eq!(
-        (&config["config"]["User"], &config["config"]["Entrypoint"]),
-        (&json!("65532:65532"), &json!(["/roadstead"]))
-    );
+    assert_eq!(config["config"]["User"], json!("65532:65532"));
+    assert_eq!(config["config"]["Entrypoint"], json!(["/roadstead"]));
     assert_eq!(read("manifest.json")[0]["Layers"], json!([layer]));
     let files = shell(&format!("tar -tvf {layer} | awk '!/^d/ {{print $1, $NF}}'"), root);
     assert_eq!(
@@ -50,5 +50,5 @@ fn it_is_a_reproducible_oci_layout_whose_digests_are_right() {
         "-rw-r--r-- LICENSE\n-rw-r--r-- etc/ssl/certs/ca-certificates.crt\n-rwxr-xr-x roadstead\n"
     );
 
-    assert_contains(&make(Path::new(ROADSTEAD)).unwrap_err(), "needs shared libraries");
+    assert_fails(make(Path::new(ROADSTEAD)), "needs shared libraries");
 }

@@ -1,17 +1,17 @@
-//! Each kubeconfig is given to kubectl and to Roadstead, and both have to get through, by the same way.
+//! Kubeconfig support. kubectl and Roadstead get the same kubeconfig, and both must connect by the same route.
 
 use super::*;
 
-/// A cluster's kubeconfig, with changes to its `cluster` and its `user`.
+/// Returns a cluster's kubeconfig, with `changes` merged into its `cluster` and its `user`.
 fn edited(cluster: &Cluster, changes: Value) -> String {
-    let mut config: Value = serde_json::from_slice(&std::fs::read(&cluster.kubeconfig).unwrap()).unwrap();
+    let mut config: Value = cluster.read_kubeconfig().parse().unwrap();
     for part in ["cluster", "user"].into_iter().filter(|part| changes[part].is_object()) {
         json_patch::merge(&mut config[format!("{part}s")][0][part], &changes[part]);
     }
     config.to_string()
 }
 
-/// Runs each program in turn, and calls `check` after each.
+/// Runs kubectl and then `roadstead`, and calls `check` after each.
 fn with_both(
     cluster: &Cluster,
     folder: &Path,
@@ -38,7 +38,7 @@ fn a_proxy_is_used_when_kubectl_uses_it() {
     let proxy = Proxy::to(cluster);
     let [http, socks, with_password] =
         ["http://", "socks5://", "http://ann:secret@"].map(|it| format!("{it}{}", proxy.address));
-    // It leads to this machine, and is not taken for loopback.
+    // 0.0.0.0 reaches this machine, but clients do not treat it as loopback, for which they would skip the proxy.
     let far =
         json!({"server": cluster.server.replace("127.0.0.1", "0.0.0.0"), "tls-server-name": "localhost"});
     for (settings, environment, expected) in [
@@ -75,7 +75,7 @@ fn a_worker_is_reached_through_the_proxy_that_its_kubeconfig_names() {
     let proxy = Proxy::to(far);
     let through = json!({"server": "https://worker.invalid", "tls-server-name": "localhost", "proxy-url": format!("http://{}", proxy.address)});
     manager.create_all(worker("proxied", &edited(far, json!({"cluster": through}))));
-    until_eq(|| state(&manager.get("MultiKueueCluster", "proxied"), "Active"), "True/Active");
+    manager.until_condition("MultiKueueCluster", "proxied", "Active", "True/Active");
     assert_contains(&proxy.take_request(), "CONNECT worker.invalid:443");
     manager.delete("MultiKueueCluster", "proxied");
 }
@@ -91,7 +91,7 @@ fn every_sort_of_credential_is_taken() {
     let server =
         ApiServer::with(first, vec![format!("--client-ca-file={}", folder.path().join("ca.crt").display())]);
     let cluster = &server.cluster;
-    until(|| cluster.roadstead("queues"), Result::is_ok).unwrap();
+    until_ok(|| cluster.roadstead("queues"));
 
     std::fs::write(folder.path().join("token"), format!("{}\n", cluster.token)).unwrap();
     let version = "client.authentication.k8s.io/v1";

@@ -1,15 +1,11 @@
-//! The chart, the image, kubeconfigs, networks and versions of Kubernetes, as sites have them.
+//! Deployment environments: the chart, the image, kubeconfigs, proxies and versions of Kubernetes.
 
 mod chart;
 mod image;
 mod kubeconfigs;
 mod versions;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::*;
-
-fn in_project(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}

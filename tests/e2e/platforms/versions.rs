@@ -1,10 +1,10 @@
-//! Kubernetes 1.30 beside 1.34, in each role.
+//! Kubernetes 1.30 joined to 1.34, as a worker and as a manager.
 
 use super::*;
 
 #[test]
 #[ignore = "slow"]
-fn the_oldest_kubernetes_is_a_worker_and_is_told_why_it_cannot_be_a_manager() {
+fn the_oldest_kubernetes_can_be_a_worker_and_is_refused_as_a_manager() {
     let sandbox = Sandbox::of_oldest_kubernetes("--workers=0");
     let (old, new) = (&sandbox.manager, &fleet().workers[1]);
     let join = |manager: &Cluster, worker: &Cluster| {
@@ -16,7 +16,7 @@ fn the_oldest_kubernetes_is_a_worker_and_is_told_why_it_cannot_be_a_manager() {
         printed(old.command(ROADSTEAD, &pair).env("KUBECONFIG", both), "")
     };
     assert_contains(&old.roadstead("doctor").unwrap(), "It can be a worker. Kubernetes 1.30");
-    assert_contains(&join(old, new).unwrap_err(), "a manager needs 1.32 or later");
+    assert_fails(join(old, new), "a manager needs 1.32 or later");
     join(new, old).unwrap();
     jobs_end_at_home_and_none_loses_a_field(
         &Team { cluster: new, name: "aged" },
@@ -25,8 +25,8 @@ fn the_oldest_kubernetes_is_a_worker_and_is_told_why_it_cannot_be_a_manager() {
     a_fleet_made_by_hand_is_refused(old);
 }
 
-fn jobs_end_at_home_and_none_loses_a_field(home: &Team, host: &Team) {
-    let queue = text(&home.all("LocalQueue")[0]["metadata"]["name"]).to_owned();
+fn jobs_end_at_home_and_none_loses_a_field(home: &Team, remote: &Team) {
+    let queue = home.all("LocalQueue")[0].name().to_owned();
     let submit = |name: &str, exit_code: &str, spec: Value| {
         let ending = json!({RUN_SECONDS: "1", "roadstead.dev/exit-code": exit_code});
         let spec = with(json!({"backoffLimit": 0, "template": {"metadata": {"annotations": ending}}}), spec);
@@ -44,10 +44,10 @@ fn jobs_end_at_home_and_none_loses_a_field(home: &Team, host: &Team) {
         "0",
         json!({"completionMode": "Indexed", "successPolicy": {"rules": [{"succeededCount": 1}]}}),
     );
-    home.until_told("modern", "spec.successPolicy");
+    home.until_message("modern", "spec.successPolicy");
     let uid = home.job("modern")["metadata"]["uid"].take();
     assert!(
-        host.all("Job").iter().all(|copy| copy["metadata"]["annotations"]["roadstead.dev/home-job"] != uid)
+        remote.all("Job").iter().all(|copy| copy["metadata"]["annotations"]["roadstead.dev/home-job"] != uid)
     );
 }
 
@@ -55,9 +55,8 @@ fn a_fleet_made_by_hand_is_refused(old: &Cluster) {
     old.create_all(fleet_of("outward", &["elsewhere"]));
     let team = Team::new(old, "outward").with_queue(1, checked_by("outward"));
     old.until_refused("doctor", "Kubernetes 1.30 drops a Job's spec.managedBy");
-    let refusal =
-        || old.try_create_with(&job("outward/job", team.name, 1), "?dryRun=All").err().unwrap_or_default();
-    until(refusal, |said| said.contains("Kubernetes 1.32 or later"));
+    let refusal = || old.dry_run(&job("outward/job", team.name, 1)).err().unwrap_or_default();
+    until_contains(refusal, "Kubernetes 1.32 or later");
 
     let mut unmanaged = definition("JobSet");
     let spec = json!({"type": "object", "properties": {"suspend": {"type": "boolean"}}});

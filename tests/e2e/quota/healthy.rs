@@ -1,30 +1,24 @@
-//! Jobs that must not be stopped, and quota that must not stay held.
+//! Jobs that must not be stopped, and quota that must not stay reserved.
 
 use super::*;
 
 #[test]
 fn an_interactive_ray_job_is_ready_while_it_waits_for_its_id_and_can_be_preempted() {
-    let team = team("interactive", 5);
+    let team = Team::with_kinds("interactive", 5);
     team.start("RayJob", json!({"spec": {"submissionMode": "InteractiveMode", "entrypoint": null}}));
     team.until_workload("tune", "PodsReady", "True/Started");
     until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Waiting");
     team.preempt(5);
     team.until_running("urgent", 5);
     let stopped = team.get("RayJob", "tune");
-    assert_eq!(
-        (text(&stopped["status"]["jobDeploymentStatus"]), &stopped["spec"]["jobId"]),
-        ("Suspended", &Value::Null)
-    );
+    assert_eq!(text(&stopped["status"]["jobDeploymentStatus"]), "Suspended");
+    assert_eq!(stopped["spec"]["jobId"], Value::Null);
 }
 
 #[test]
-fn an_evicted_group_keeps_its_workload_and_backoff_until_its_pods_are_made_again() {
+fn an_evicted_group_keeps_its_workload_and_backoff_until_its_pods_are_recreated() {
     let team = Team::local("remade", 2);
-    let member = |name: &str| {
-        let size = json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"}}});
-        let pod = with(with(team.pod(name, 1), labelled("pod-group-name", "group")), size);
-        with(pod, unschedulable()["spec"]["template"].take())
-    };
+    let member = |name: &str| with(team.group_pod(name, 2), unschedulable()["spec"]["template"].take());
     let workload = || team.get("Workload", "group");
     team.cluster.create_all(["a", "b"].map(member));
     let first = until(workload, |it| state(it, "Admitted") == "True/Admitted");
@@ -33,58 +27,51 @@ fn an_evicted_group_keeps_its_workload_and_backoff_until_its_pods_are_made_again
     until_eq(|| (team.all("Pod").len(), team.reserved_cpu()), (0, json!("0")));
 
     let requeue_now = json!({"status": {"requeueState": {"requeueAt": "2020-01-01T00:00:00Z"}}});
-    team.cluster.patch("Workload", &team.key("group/status"), requeue_now);
+    team.patch("Workload", "group/status", requeue_now);
     team.cluster.create(&member("a"));
-    until(workload, |it| {
-        text(&condition(it, "QuotaReserved")["message"]).contains("once its pods have been made again")
-    });
+    until(workload, |it| message_of(it, "QuotaReserved").contains("once its pods have been made again"));
     team.cluster.create(&member("b"));
     until_eq(|| team.live_pods().len(), 2);
     let second = workload();
-    assert_eq!(
-        (&second["metadata"]["uid"], &second["status"]["requeueState"]["count"]),
-        (&first["metadata"]["uid"], &json!(1))
-    );
+    assert_eq!(second["metadata"]["uid"], first["metadata"]["uid"]);
+    assert_eq!(second["status"]["requeueState"]["count"], json!(1));
 
-    team.cluster.kubectl("delete pods --all --namespace=remade", "").unwrap();
+    team.cluster.kubectl_ok("delete pods --all --namespace=remade");
     until_eq(workload, Value::Null);
 }
 
 #[test]
 fn an_evicted_groups_workload_is_not_kept_once_it_has_finished() {
     let team = Team::local("given-up", 1);
-    let size = json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-group-total-count": "1"}}});
-    team.cluster.create(&with(with(team.pod("a", 1), labelled("pod-group-name", "group")), size));
+    team.cluster.create(&team.group_pod("a", 1));
     team.until_pod("a", "Running");
     team.set_active("a", false);
     until_eq(|| (team.all("Pod").len(), team.reserved_cpu()), (0, json!("0")));
 
     let mut conditions = team.get("Workload", "group")["status"]["conditions"].take();
-    let finished = json!({"type": "Finished", "status": "True", "reason": "Failed", "message": "", "lastTransitionTime": jiff::Timestamp::now()});
+    let finished = true_condition("Finished", "Failed");
     conditions.as_array_mut().unwrap().push(finished);
-    team.cluster.patch("Workload", &team.key("group/status"), json!({"status": {"conditions": conditions}}));
+    team.patch("Workload", "group/status", json!({"status": {"conditions": conditions}}));
     until_eq(|| team.get("Workload", "group"), Value::Null);
 }
 
-fn scale_down_and_up(home: &Team, host: &Team) {
+fn scale_down_and_up(home: &Team, remote: &Team) {
     home.cluster.create(&with(home.example("StatefulSet").remove(0), json!({"spec": {"replicas": 4}})));
-    let first = host.until_pod("cache-0", "Running");
-    host.until_pod("cache-3", "Running");
-    let scale = |replicas: u32| {
-        home.cluster.patch("StatefulSet", &home.key("cache"), json!({"spec": {"replicas": replicas}}))
-    };
+    let first = remote.until_pod("cache-0", "Running");
+    remote.until_pod("cache-3", "Running");
+    let scale = |replicas: u32| home.patch("StatefulSet", "cache", json!({"spec": {"replicas": replicas}}));
     scale(1);
-    until_eq(|| [home.reserved_cpu(), host.reserved_cpu()], ["1", "1"]);
+    until_eq(|| [home.reserved_cpu(), remote.reserved_cpu()], ["1", "1"]);
     home.submit("other", 3);
-    host.until_running("other", 3);
+    remote.until_running("other", 3);
     scale(2);
     home.until_event("cache-1", "NotInWorkload");
-    assert_eq!(host.live_pods().len(), 4);
+    assert_eq!(remote.live_pods().len(), 4);
 
-    host.end_pods("other", 0);
-    host.until_pod("cache-1", "Running");
-    until_eq(|| [home.reserved_cpu(), host.reserved_cpu()], ["2", "2"]);
-    assert_eq!(host.get("Pod", "cache-0")["metadata"]["uid"], first["metadata"]["uid"]);
+    remote.end_pods("other", 0);
+    remote.until_pod("cache-1", "Running");
+    until_eq(|| [home.reserved_cpu(), remote.reserved_cpu()], ["2", "2"]);
+    assert_eq!(remote.get("Pod", "cache-0")["metadata"]["uid"], first["metadata"]["uid"]);
 }
 
 #[test]
@@ -100,14 +87,14 @@ fn the_orphans_of_a_stateful_set_free_their_quota_one_by_one() {
     let last = team.until_pod("cache-1", "Running");
     team.cluster.try_delete("StatefulSet", &team.key("cache"), "Orphan").unwrap();
     until_eq(|| team.get("StatefulSet", "cache"), Value::Null);
-    team.cluster.delete("Pod", &team.key("cache-0"));
+    team.delete("Pod", "cache-0");
     until_eq(|| team.reserved_cpu(), "1");
     assert_eq!(team.live_pods()[0]["metadata"]["uid"], last["metadata"]["uid"]);
 }
 
 #[test]
 fn a_job_set_is_ready_though_an_index_of_its_job_has_failed_for_good() {
-    let team = team("failed-index", 4);
+    let team = Team::with_kinds("failed-index", 4);
     let set = team.start("JobSet", json!({}));
     let mut spec = set["spec"]["replicatedJobs"][0]["template"]["spec"].clone();
     let indexed =
@@ -126,7 +113,8 @@ fn a_stateful_set_on_a_worker_frees_quota_there_too_when_it_is_scaled_down() {
     scale_down_and_up(&Team::new(&fleet().manager, "scaled-far").with_queue(4, checked_by("fleet")), &worker);
 }
 
-/// Kueue counts the head of a fault-tolerant cluster as 200m if it has only limits, and has named Workloads otherwise.
+/// Kueue charges a fault-tolerant RayCluster's head 200m if the head has only limits.
+/// Kueue has also named Workloads differently in the past.
 #[test]
 fn a_running_job_is_taken_over_however_its_workload_describes_and_names_it() {
     let sandbox = Sandbox::start("--workers=0 --bare");
@@ -140,8 +128,8 @@ fn a_running_job_is_taken_over_however_its_workload_describes_and_names_it() {
     let spec =
         json!({"workerGroupSpecs": null, "headGroupSpec": {"template": head(json!({"limits": {"cpu": 2}}))}});
     let running = with(team.example("RayCluster").remove(0), json!({"spec": spec}));
-    let running = until(|| cluster.try_create(&running), Result::is_ok).unwrap();
-    // A webhook gives its pods a resource for which the queue has no quota.
+    let running = until_ok(|| cluster.try_create(&running));
+    // Simulate a webhook that gives the pods a resource for which the queue has no quota.
     let head_pod = |name| {
         let mut pod = pod_from(&running, "/spec/headGroupSpec/template", name);
         pod["spec"]["containers"][0]["resources"]["limits"]["example.org/nic"] = json!(1);
@@ -154,8 +142,7 @@ fn a_running_job_is_taken_over_however_its_workload_describes_and_names_it() {
 
     let _controller = Controller::start(cluster, json!({}));
     until_eq(|| team.reserved_cpu(), "2");
-    team.submit("next", 1);
-    team.until_running("next", 1);
+    team.run("next", 1);
     assert_eq!(team.get("RayCluster", "notebook")["metadata"]["generation"], 1);
     assert_eq!((team.live_pods().len(), team.all("Workload").len()), (2, 2));
 
@@ -170,7 +157,7 @@ fn a_running_job_whose_pods_have_no_marks_is_taken_over_and_cannot_grow() {
     let sandbox = Sandbox::start("--workers=0 --bare");
     let team = without_a_controller(&sandbox.manager);
     let manifest = with(job("team/job", "team", 1), json!({"spec": {"completions": 9}}));
-    let running = until(|| team.cluster.try_create(&manifest), Result::is_ok).unwrap();
+    let running = until_ok(|| team.cluster.try_create(&manifest));
     admit_as_kueue(&team, &running, json!({"name": "main", "template": running["spec"]["template"]}), "1");
 
     let _controller = Controller::start(team.cluster, json!({}));
@@ -190,9 +177,9 @@ fn without_a_controller(cluster: &Cluster) -> Team<'_> {
 
 fn admit_as_kueue(team: &Team, job: &Value, pod_set: Value, cpu: &str) {
     let given = json!({"name": pod_set["name"], "count": 1, "flavors": {"cpu": "team"}, "resourceUsage": {"cpu": cpu}});
-    let workload = object("Workload", "team/old", json!({"queueName": "team", "podSets": [pod_set]}));
-    until(|| team.cluster.try_create(&with(workload.clone(), owned_by(job))), Result::is_ok).unwrap();
-    let holding = |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": jiff::Timestamp::now()});
-    let status = json!({"admission": {"clusterQueue": "team", "podSetAssignments": [given]}, "conditions": [holding("QuotaReserved"), holding("Admitted")]});
+    let workload = bare_workload("team/old", "team", json!([pod_set]));
+    until_ok(|| team.cluster.try_create(&with(workload.clone(), owned_by(job))));
+    let condition_of = |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": jiff::Timestamp::now()});
+    let status = json!({"admission": {"clusterQueue": "team", "podSetAssignments": [given]}, "conditions": [condition_of("QuotaReserved"), condition_of("Admitted")]});
     team.cluster.patch("Workload", "team/old/status", json!({"status": status}));
 }

@@ -1,4 +1,4 @@
-//! Pods that outlive their job, or its end.
+//! Pods that keep running after their job is deleted or has finished.
 
 use super::*;
 
@@ -10,14 +10,13 @@ fn orphans_keep_their_quota_and_free_it_as_each_ends() {
     let orphans = team.until_running("first", 4);
     user.try_delete("Job", "cascade/first", "Orphan").unwrap();
     until_eq(|| team.job("first"), Value::Null);
-    team.submit("second", 1);
-    team.until_waiting("second", "WaitingForQuota");
+    team.submit_pending("second", 1, "WaitingForQuota");
     until_eq(|| team.reserved_cpu(), "4");
     assert_eq!(team.live_pods().len(), 4);
 
     team.end_pod(&orphans[0], 0);
     team.until_running("second", 1);
-    orphans[1..].iter().for_each(|pod| user.delete("Pod", &team.key(name(pod))));
+    orphans[1..].iter().for_each(|pod| user.delete("Pod", &team.key(pod.name())));
     until_eq(|| team.reserved_cpu(), "1");
     until(|| team.all("Workload"), |all| all.iter().any(|it| state(it, "Finished") == "True/OwnerNotFound"));
 }
@@ -25,8 +24,7 @@ fn orphans_keep_their_quota_and_free_it_as_each_ends() {
 #[test]
 fn orphans_are_deleted_when_they_are_preempted() {
     let team = Team::local("orphans-evicted", 2);
-    team.submit("first", 2);
-    team.until_running("first", 2);
+    team.run("first", 2);
     team.cluster.try_delete("Job", &team.key("first"), "Orphan").unwrap();
     until_eq(|| team.job("first"), Value::Null);
     team.preempt(2);
@@ -43,22 +41,22 @@ fn the_orphans_of_a_copy_do_not_outlast_its_quota_on_the_worker() {
     worker.cluster.try_delete("Job", &worker.key("job"), "Orphan").unwrap();
     let is_replaced = |live: &Vec<Value>| {
         assert!(live.len() <= 2, "{live:?}");
-        live.len() == 2 && live.iter().all(|pod| orphans.iter().all(|orphan| name(orphan) != name(pod)))
+        live.len() == 2 && live.iter().all(|pod| orphans.iter().all(|orphan| orphan.name() != pod.name()))
     };
     until(|| worker.live_pods(), is_replaced);
 }
 
 #[test]
 fn the_pods_that_an_operator_leaves_when_a_job_ends_stay_charged() {
-    let team = team("no-clean-up", 3);
+    let team = Team::with_kinds("no-clean-up", 3);
     let job = team.start("TFJob", json!({"spec": {"runPolicy": {"cleanPodPolicy": null}}}));
     let pod = team.cluster.create(&pod_from(&job, "/spec/tfReplicaSpecs/Evaluator/template", "evaluator"));
     team.until_pod("evaluator", "Running");
     let succeeded =
         json!({"type": "Succeeded", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     let status = json!({"conditions": [succeeded], "replicaStatuses": {}});
-    team.cluster.patch("TFJob", &team.key("ranker/status"), json!({"status": status}));
-    assert_contains(&team.until_event("ranker", "QuotaHeld"), r#"1 pod running, such as "evaluator""#);
+    team.patch("TFJob", "ranker/status", json!({"status": status}));
+    team.until_event_with("ranker", "QuotaHeld", r#"1 pod running, such as "evaluator""#);
     until_eq(|| team.reserved_cpu(), "1");
     assert_eq!(state(&team.workload("ranker"), "Finished"), "");
 
@@ -68,7 +66,7 @@ fn the_pods_that_an_operator_leaves_when_a_job_ends_stay_charged() {
 
 #[test]
 fn a_ray_job_that_fails_validation_is_charged_until_it_is_preempted() {
-    let team = team("invalidated", 6);
+    let team = Team::with_kinds("invalidated", 6);
     team.run_ray_job(json!({}));
     team.tenant(TENANT).patch("RayJob", &team.key("tune"), json!({"spec": {"activeDeadlineSeconds": 0}}));
     team.until_event("tune", "QuotaHeld");
@@ -81,7 +79,7 @@ fn a_ray_job_that_fails_validation_is_charged_until_it_is_preempted() {
 
 #[test]
 fn a_ray_job_with_deletion_rules_waits_is_preempted_and_is_charged_for_what_they_keep() {
-    let team = team("deletion-rules", 6);
+    let team = Team::with_kinds("deletion-rules", 6);
     let rule = json!({"policy": "DeleteWorkers", "condition": {"jobStatus": "SUCCEEDED"}});
     let strategy = json!({"deletionRules": [rule]});
     team.run_ray_job(json!({"spec": {"shutdownAfterJobFinishes": null, "deletionStrategy": strategy}}));
@@ -91,12 +89,12 @@ fn a_ray_job_with_deletion_rules_waits_is_preempted_and_is_charged_for_what_they
     let kept =
         team.get("RayJob", "tune")["metadata"]["annotations"]["roadstead.dev/deletion-strategy"].take();
     for rules in [Value::Null, kept] {
-        let edit = json!({"metadata": {"annotations": {"roadstead.dev/deletion-strategy": rules}}});
-        let edited = team.cluster.try_patch("RayJob", &team.key("tune"), edit).unwrap();
+        let edit = annotations(json!({"roadstead.dev/deletion-strategy": rules}));
+        let edited = team.try_patch("RayJob", "tune", edit).unwrap();
         assert_eq!(edited["metadata"]["annotations"]["roadstead.dev/deletion-strategy"], rules);
     }
 
-    team.cluster.delete("Job", &team.key("urgent"));
+    team.delete("Job", "urgent");
     until_eq(|| team.get("RayJob", "tune")["status"]["jobStatus"].clone(), "RUNNING");
     assert_eq!(
         team.get("RayJob", "tune")["spec"]["deletionStrategy"]["deletionRules"][0]["policy"],
@@ -108,12 +106,12 @@ fn a_ray_job_with_deletion_rules_waits_is_preempted_and_is_charged_for_what_they
 
 #[test]
 fn a_victim_whose_operator_never_stops_it_loses_its_pods_and_then_its_quota() {
-    let team = team("stubborn", 3);
+    let team = Team::with_kinds("stubborn", 3);
     let job = team.start("TFJob", json!({}));
     team.cluster.create(&pod_from(&job, "/spec/tfReplicaSpecs/Worker/template", "worker"));
     let report = |active: u32| {
         let status = json!({"conditions": [], "replicaStatuses": {"Worker": {"active": active}}});
-        team.cluster.patch("TFJob", &team.key("ranker/status"), json!({"status": status}));
+        team.patch("TFJob", "ranker/status", json!({"status": status}));
     };
     report(1);
     team.preempt(3);
@@ -124,33 +122,31 @@ fn a_victim_whose_operator_never_stops_it_loses_its_pods_and_then_its_quota() {
     team.backdate_to("ranker", jiff::Timestamp::now() - jiff::SignedDuration::from_secs(61));
     team.until_running("urgent", 3);
     assert_eq!(team.live_pods().len(), 3);
-    team.cluster.delete("Job", &team.key("urgent"));
-    team.until_told("ranker", "has not finished stopping it");
+    team.delete("Job", "urgent");
+    team.until_message("ranker", "has not finished stopping it");
     report(0);
     team.until_workload("ranker", "Admitted", "True/Admitted");
 }
 
 #[test]
 fn a_child_that_outlives_its_job_keeps_the_quota_and_is_suspended_when_that_is_preempted() {
-    let team = team("orphaned-child", 6);
+    let team = Team::with_kinds("orphaned-child", 6);
     team.run_ray_job(json!({}));
     let cluster = team.ray_cluster_of("tune");
     team.cluster.try_delete("RayJob", &team.key("tune"), "Orphan").unwrap();
     until_eq(|| team.get("RayJob", "tune"), Value::Null);
-    team.cluster.delete("Job", &team.key("tune"));
+    team.delete("Job", "tune");
     until_eq(|| team.reserved_cpu(), "5");
     let first = team.live_pods();
-    first.iter().for_each(|pod| team.cluster.delete("Pod", &team.key(name(pod))));
+    first.iter().for_each(|pod| team.delete("Pod", pod.name()));
     until(
         || team.live_pods(),
-        |live| live.len() == 3 && live.iter().all(|pod| first.iter().all(|it| name(it) != name(pod))),
+        |live| live.len() == 3 && live.iter().all(|pod| first.iter().all(|it| it.name() != pod.name())),
     );
     assert_eq!(team.reserved_cpu(), "5");
 
     team.preempt(6);
     team.until_running("urgent", 6);
-    assert_eq!(
-        (team.live_pods().len(), &team.get("RayCluster", name(&cluster))["spec"]["suspend"]),
-        (6, &json!(true))
-    );
+    assert_eq!(team.live_pods().len(), 6);
+    assert_eq!(team.get("RayCluster", cluster.name())["spec"]["suspend"], json!(true));
 }

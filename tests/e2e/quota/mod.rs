@@ -2,11 +2,11 @@
 
 mod children;
 mod healthy;
-mod held;
 mod leftovers;
 mod operators;
 mod outage;
 mod random;
+mod unsupported;
 mod webhooks;
 mod workloads;
 
@@ -15,22 +15,13 @@ use crate::support::*;
 const QUOTA_GATE: &str = "roadstead.dev/quota";
 const TENANT: &[&str] = &["edit", "roadstead:batch-user"];
 
-fn team(name: &'static str, cpu: u32) -> Team<'static> {
-    fleet_with_kinds();
-    Team::local(name, cpu)
-}
-
-fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
-
-/// Whether the scheduler may bind it, or has, and it has neither ended nor been deleted.
+/// Returns whether a pod is ungated, and has neither ended nor been deleted.
 fn is_live(pod: &Value) -> bool {
     let has_ended = ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
     !has_ended && pod["spec"]["schedulingGates"].is_null() && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// A pod, as an operator makes it from the template at this pointer in a stored job.
+/// Returns a pod as an operator would create it, from the template at a JSON pointer in a stored job.
 fn pod_from(job: &Value, template: &str, pod: &str) -> Value {
     let identity =
         json!({"kind": "Pod", "metadata": {"name": pod, "namespace": job["metadata"]["namespace"]}});
@@ -50,17 +41,17 @@ impl Team<'_> {
     /// Submits the manual's example of a kind with these changes, and returns it once it has been started.
     fn start(&self, kind: &str, changes: Value) -> Value {
         let job = self.cluster.create(&with(self.example(kind).remove(0), changes));
-        until(|| self.get(kind, name(&job)), |job| job["spec"].to_string().contains("kueue.x-k8s.io/podset"))
+        until(|| self.get(kind, job.name()), |job| job["spec"].to_string().contains("kueue.x-k8s.io/podset"))
     }
 
-    /// Its head, two workers and submitter take 5.5 CPUs.
+    /// Runs the manual's RayJob. Its head, two workers and submitter request 5.5 CPUs in all.
     fn run_ray_job(&self, changes: Value) {
         self.start("RayJob", changes);
         until_eq(|| self.get("RayJob", "tune")["status"]["jobStatus"].clone(), "RUNNING");
         until_eq(|| self.live_pods().len(), 4);
     }
 
-    /// Submits a Job of so many CPUs that may preempt the team's others.
+    /// Submits the Job `urgent`, which has one CPU for each pod and may preempt the team's other jobs.
     fn preempt(&self, pods: u32) {
         self.edit_queue(preempting_lower_priority());
         self.submit_with("urgent", pods, self.class(1));

@@ -1,4 +1,4 @@
-//! Simple operators for the kinds that the sandbox has none for. They do only what their objects say, know nothing
+//! Minimal operators for the kinds that the sandbox has no operator for. They follow their objects' specs, know nothing
 //! of quota, and clean up nothing when a job ends.
 
 use super::*;
@@ -6,7 +6,7 @@ use super::*;
 pub const KUBEFLOW: [(&str, &str); 3] =
     [("PyTorchJob", "pytorchReplicaSpecs"), ("TFJob", "tfReplicaSpecs"), ("MPIJob", "mpiReplicaSpecs")];
 
-/// One look at every job of a team. A write that fails is made again in a later round.
+/// Reconciles each of a team's jobs once. A later call repeats any write that fails.
 pub fn reconcile(team: &Team) {
     let (pods, jobs, sets) = (team.all("Pod"), team.all("Job"), team.all("JobSet"));
     for (kind, field) in KUBEFLOW {
@@ -28,23 +28,23 @@ fn owned<'a>(objects: &'a [Value], owner: &'a Value) -> impl Iterator<Item = &'a
 
 fn report(team: &Team, job: &Value, status: Value) {
     if with(job["status"].clone(), status.clone()) != job["status"] {
-        let key = team.key(&format!("{}/status", name(job)));
+        let key = team.key(&format!("{}/status", job.name()));
         drop(team.cluster.try_patch(text(&job["kind"]), &key, json!({"status": status})));
     }
 }
 
-/// The job succeeds with its first pod.
+/// Reconciles a Kubeflow job, which succeeds as soon as one of its pods does.
 fn run_replicas(team: &Team, job: &Value, field: &str, pods: &[Value]) {
     let is_suspended = job["spec"]["runPolicy"]["suspend"] == true;
     for (role, spec) in job["spec"][field].as_object().into_iter().flatten() {
         let wanted = if is_suspended { 0 } else { spec["replicas"].as_u64().unwrap_or(1) as usize };
         let own = Vec::from_iter(owned(pods, job).filter(|pod| pod["metadata"]["labels"]["role"] == **role));
         for pod in own.iter().skip(wanted) {
-            drop(team.cluster.try_delete("Pod", &team.key(name(pod)), "Background"));
+            drop(team.cluster.try_delete("Pod", &team.key(pod.name()), "Background"));
         }
         for _ in own.len()..wanted {
             let metadata =
-                json!({"name": null, "generateName": format!("{}-", name(job)), "labels": {"role": role}});
+                json!({"name": null, "generateName": format!("{}-", job.name()), "labels": {"role": role}});
             let pod = pod_from(job, &format!("/spec/{field}/{role}/template"), "");
             drop(team.cluster.try_create(&with(pod, json!({"metadata": metadata}))));
         }
@@ -56,7 +56,8 @@ fn run_replicas(team: &Team, job: &Value, field: &str, pods: &[Value]) {
     report(team, job, json!({"conditions": conditions, "replicaStatuses": {"Worker": {"active": active}}}));
 }
 
-/// As under the real operator, its Jobs exist while it is suspended, and each start is merged into them.
+/// Reconciles a JobSet. As with the real operator, the child Jobs exist while the JobSet is suspended, and its
+/// template is merged into them each time it resumes.
 fn run_job_set(team: &Team, set: &Value, jobs: &[Value]) {
     let (suspend, replicated) = (set["spec"]["suspend"] == true, &set["spec"]["replicatedJobs"][0]);
     let spec = with(
@@ -64,9 +65,9 @@ fn run_job_set(team: &Team, set: &Value, jobs: &[Value]) {
         json!({"suspend": suspend, "template": {"spec": {"restartPolicy": "Never"}}}),
     );
     for index in 0..replicated["replicas"].as_u64().unwrap_or(1) {
-        let child = format!("{}-{index}", name(set));
+        let child = format!("{}-{index}", set.name());
         let key = team.key(&child);
-        match owned(jobs, set).find(|job| name(job) == child) {
+        match owned(jobs, set).find(|job| job.name() == child) {
             None => drop(team.cluster.try_create(&with(object("Job", &key, spec.clone()), owned_by(set)))),
             Some(job) if job["spec"]["suspend"] == suspend => {}
             Some(_) if suspend => {
@@ -94,9 +95,9 @@ fn run_job_set(team: &Team, set: &Value, jobs: &[Value]) {
     );
 }
 
-/// It has a JobSet for as long as it is not suspended.
+/// Reconciles a TrainJob, which has a JobSet whenever it is not suspended.
 fn run_train_job(team: &Team, job: &Value, sets: &[Value]) {
-    let (key, trainer) = (team.key(name(job)), &job["spec"]["trainer"]);
+    let (key, trainer) = (team.key(job.name()), &job["spec"]["trainer"]);
     let set = owned(sets, job).next();
     if job["spec"]["suspend"] == true && set.is_some() {
         drop(team.cluster.try_delete("JobSet", &key, "Background"));

@@ -1,18 +1,18 @@
-//! While the controller is down, running jobs go on making their pods, and nothing passes its quota.
+//! While the controller is down, running jobs keep creating their pods, and no job exceeds its quota.
 
 use super::*;
 
 const UNANSWERED: &str = "failed calling webhook";
 
 #[test]
-fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
+fn ordinary_pods_are_created_and_whatever_could_exceed_the_quota_is_refused() {
     let sandbox = Sandbox::start("--workers=0 --bare");
     let cluster = &sandbox.manager;
     cluster.define(&definition("JobSet"));
     let mut controller =
         Controller::start(cluster, json!({"resources": {"excludeResourcePrefixes": ["free.example.org/"]}}));
     let team = Team::new(cluster, "team").with_queue(5, json!({}));
-    cluster.create(&object("LocalQueue", "team/default", json!({"clusterQueue": "team"})));
+    cluster.create(&local_queue("team/default", "team"));
     let (user, other) = (team.tenant(TENANT), Team::new(cluster, "other"));
     team.submit_with("job", 1, json!({"spec": {"completions": 9}}));
     let first = team.until_running("job", 1).remove(0);
@@ -23,7 +23,7 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
     assert!(controller.terminate().success());
 
     team.end_pod(&first, 0);
-    let second = until(|| team.running_pods("job"), |pods| pods.len() == 1 && name(&pods[0]) != name(&first))
+    let second = until(|| team.running_pods("job"), |pods| pods.len() == 1 && pods[0].name() != first.name())
         .remove(0);
     let with_spec = |spec: Value| with(pod_from(&set, template, "extra"), json!({"spec": spec}));
     let container = |name: &str, cpu: &str| json!({"name": name, "image": "example.org/a:1", "resources": {"requests": {"cpu": cpu}}});
@@ -45,7 +45,7 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
         (json!({"containers": [requesting("free.example.org/nic", "1")]}), true),
         (json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), false),
     ] {
-        let refusal = cluster.try_create_with(&with_spec(spec.clone()), "?dryRun=All").err();
+        let refusal = cluster.dry_run(&with_spec(spec.clone())).err();
         assert_eq!(
             refusal.as_ref().map(|it| it.contains(UNANSWERED)),
             (!is_covered).then_some(true),
@@ -58,15 +58,15 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
         other
             .tenant(TENANT)
             .try_create(&with(with_spec(json!({})), json!({"metadata": {"namespace": "other"}}))),
-        user.try_patch("Pod", &team.key(name(&second)), released),
+        user.try_patch("Pod", &team.key(second.name()), released),
         user.try_patch("Job", "team/child", json!({"spec": {"parallelism": 20}})),
         user.try_delete("Job", "team/child", "Background"),
     ] {
-        assert_contains(&attempt.unwrap_err(), UNANSWERED);
+        assert_fails(attempt, UNANSWERED);
     }
     cluster.delete("Job", "team/child");
 
-    // Only an operator that makes more pods than its job describes can get them past the API server.
+    // Only an operator that creates more pods than its job describes can get extra pods past the API server.
     cluster.create_all(["a", "b", "c", "d", "e"].map(|pod| pod_from(&set, template, pod)));
     user.try_delete("Job", "team/job", "Orphan").unwrap();
     let mut controller = Controller::start(
@@ -78,21 +78,15 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
         (Value::Null, 5, json!("5")),
     );
 
-    assert_contains(
-        &cluster.roadstead("doctor").unwrap_or_else(|it| it),
-        "Add pod to integrations.frameworks",
-    );
-    assert_contains(
-        &cluster.try_create(&team.pod("pod", 1)).unwrap_err(),
-        "add pod to integrations.frameworks",
-    );
+    assert_contains(&cluster.doctor(), "Add pod to integrations.frameworks");
+    assert_fails(cluster.try_create(&team.pod("pod", 1)), "add pod to integrations.frameworks");
 
     cluster.create(&pod_from(&set, template, "f"));
     let kept = json!({"metadata": {"finalizers": ["example.org/keep"]}});
     cluster.create(&with(pod_from(&set, template, "half-deleted"), kept));
     cluster.delete("Pod", "team/half-deleted");
     assert!(controller.terminate().success());
-    assert_contains(&cluster.try_delete("Pod", "team/f", "Background").unwrap_err(), UNANSWERED);
+    assert_fails(cluster.try_delete("Pod", "team/f", "Background"), UNANSWERED);
     cluster.delete("Pod", "team/half-deleted");
     cluster.patch("Pod", "team/half-deleted", json!({"metadata": {"finalizers": null}}));
     assert_eq!(team.gated_pods().len(), 1);

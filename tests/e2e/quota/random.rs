@@ -1,8 +1,8 @@
 //! Tenants make random edits and deletions, on every kind and its children, while the controller is killed and
-//! restarted. Only pods are looked at: those that run never request more than the quota.
+//! restarted. The test checks only pods: those that run must never request more than the quota.
 //!
-//! A seed fixes what the tenants try, and not how it interleaves with the controllers. `QUOTA_SEEDS=0..20` runs
-//! more than the usual two.
+//! A seed fixes what the tenants try, but not how that interleaves with the controllers. `QUOTA_SEEDS=0..20` runs
+//! more than the usual two seeds.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
@@ -31,7 +31,7 @@ const EXAMPLES: [&str; 12] = [
     "Deployment",
     "StatefulSet",
 ];
-/// Owners come before what they make.
+/// Owners come before their children.
 const KINDS: [&str; 12] = [
     "TrainJob",
     "RayJob",
@@ -50,7 +50,7 @@ const FINALIZER: &str = "example.org/keep";
 
 #[test]
 #[ignore = "slow"]
-fn pods_never_pass_the_quota_whatever_tenants_do_and_all_of_it_is_free_in_the_end() {
+fn pods_never_exceed_the_quota_whatever_tenants_do_and_all_of_it_is_free_in_the_end() {
     let sandbox = Sandbox::start("--workers=0 --bare --ray --nodes 4,cpu=256");
     let cluster = &sandbox.manager;
     let kinds = KUBEFLOW.iter().map(|(kind, _)| *kind).chain(["JobSet", "TrainJob", "TrainingRuntime"]);
@@ -58,20 +58,20 @@ fn pods_never_pass_the_quota_whatever_tenants_do_and_all_of_it_is_free_in_the_en
     let seeds = std::env::var("QUOTA_SEEDS").unwrap_or("0..2".into());
     let (first, end) = seeds.split_once("..").unwrap();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
-        play(cluster, seed);
+        run_seed(cluster, seed);
     }
 }
 
-fn play(cluster: &Cluster, seed: u64) {
+fn run_seed(cluster: &Cluster, seed: u64) {
     let controller = Controller::start(cluster, json!({}));
     let team =
         Team::new(cluster, format!("seed-{seed}").leak()).with_queue(CPUS, preempting_lower_priority());
     if seed % 2 == 1 {
-        cluster.create(&object("LocalQueue", &team.key("default"), json!({"clusterQueue": team.name})));
+        cluster.create(&local_queue(&team.key("default"), team.name));
     }
     cluster.create(&team.example("TrainJob").remove(0));
     let (user, urgent) = (team.tenant(TENANT), team.class(1));
-    let mut tenant = Tenant { team: &team, user, urgent, dice: Rng::with_seed(seed), accepted: Vec::new() };
+    let mut tenant = Tenant { team: &team, user, urgent, rng: Rng::with_seed(seed), accepted: Vec::new() };
     let is_over = AtomicBool::new(false);
     let path = format!("/api/v1/namespaces/{}/pods?watch=true", team.name);
     let mut watch = cluster
@@ -88,10 +88,10 @@ fn play(cluster: &Cluster, seed: u64) {
         watch.kill().and_then(|()| watch.wait()).unwrap();
         (peak.join().unwrap(), outcome)
     });
-    let story = tenant.accepted.join("\n");
-    assert!(peak.millicpus <= i128::from(CPUS) * 1000, "seed {seed}: {peak:#?}\n{story}");
-    assert!(outcome.is_ok(), "seed {seed}: the quota was not free in the end\n{story}");
-    assert!(tenant.accepted.len() > STEPS / 4, "seed {seed}: too little was done\n{story}");
+    let history = tenant.accepted.join("\n");
+    assert!(peak.millicpus <= i128::from(CPUS) * 1000, "seed {seed}: {peak:#?}\n{history}");
+    assert!(outcome.is_ok(), "seed {seed}: the quota was not free in the end\n{history}");
+    assert!(tenant.accepted.len() > STEPS / 4, "seed {seed}: too little was done\n{history}");
 }
 
 fn until_over(is_over: &AtomicBool, round: impl Fn()) {
@@ -108,7 +108,7 @@ struct Peak {
     pods: HashMap<String, i128>,
 }
 
-/// The moment at which the most CPU was requested by pods that could run.
+/// Returns the pods at the moment when live pods requested the most CPU.
 fn peak_of(events: impl Iterator<Item = Value>) -> Peak {
     let (mut pods, mut peak) = (HashMap::new(), Peak::default());
     for event in events {
@@ -116,10 +116,10 @@ fn peak_of(events: impl Iterator<Item = Value>) -> Peak {
         let request = |container: &Value| {
             text(&container["resources"]["requests"]["cpu"]).parse().map_or(0, Quantity::ceil_millis)
         };
-        pods.remove(name(pod));
+        pods.remove(pod.name());
         if event["type"] != "DELETED" && is_live(pod) {
             pods.insert(
-                name(pod).to_owned(),
+                pod.name().to_owned(),
                 pod["spec"]["containers"].as_array().unwrap().iter().map(request).sum(),
             );
         }
@@ -135,8 +135,8 @@ struct Tenant<'a> {
     team: &'a Team<'a>,
     user: Cluster,
     urgent: Value,
-    dice: Rng,
-    /// What the API server has let it do.
+    rng: Rng,
+    /// The tenant's requests that the API server accepted.
     accepted: Vec<String>,
 }
 
@@ -153,9 +153,9 @@ impl Tenant<'_> {
                 KINDS.iter().map(|kind| (*kind, self.team.all(kind))).filter(|(_, all)| !all.is_empty()),
             );
             let count: usize = all.iter().filter(|(kind, _)| *kind != "Pod").map(|(_, all)| all.len()).sum();
-            let done = match self.dice.choice(all) {
-                Some((kind, objects)) if self.dice.usize(..12) < count.min(10) => {
-                    let object = self.dice.choice(objects).unwrap();
+            let done = match self.rng.choice(all) {
+                Some((kind, objects)) if self.rng.usize(..12) < count.min(10) => {
+                    let object = self.rng.choice(objects).unwrap();
                     self.change(kind, &with(object, json!({"kind": kind, "apiVersion": api_version(kind)})))
                 }
                 _ => self.submit(step),
@@ -166,15 +166,15 @@ impl Tenant<'_> {
         self.delete_everything();
         self.team.submit("last", CPUS);
         self.team.until_running("last", CPUS as usize);
-        self.team.cluster.delete("Job", &self.team.key("last"));
+        self.team.delete("Job", "last");
         until_eq(|| self.team.reserved_cpu(), "0");
     }
 
     fn submit(&mut self, step: usize) -> Option<String> {
-        let (example, is_urgent) = (self.dice.choice(EXAMPLES).unwrap(), self.dice.u8(..3) == 0);
+        let (example, is_urgent) = (self.rng.choice(EXAMPLES).unwrap(), self.rng.u8(..3) == 0);
         for manifest in self.team.example(example).into_iter().filter(|it| it["kind"] != "TrainingRuntime") {
-            let own = format!("{}-{step}", name(&manifest));
-            let text = manifest.to_string().replace(&format!("{:?}", name(&manifest)), &format!("{own:?}"));
+            let own = format!("{}-{step}", manifest.name());
+            let text = manifest.to_string().replace(&format!("{:?}", manifest.name()), &format!("{own:?}"));
             let manifest = text.replace("duet", &format!("duet-{step}")).parse().unwrap();
             self.user
                 .try_create(&with(manifest, if is_urgent { self.urgent.clone() } else { json!({}) }))
@@ -184,11 +184,11 @@ impl Tenant<'_> {
     }
 
     fn change(&mut self, kind: &str, object: &Value) -> Option<String> {
-        let key = self.team.key(name(object));
+        let key = self.team.key(object.name());
         let metadata = |patch: Value| json!({"metadata": patch});
-        let patch = match self.dice.u8(..12) {
+        let patch = match self.rng.u8(..12) {
             0..3 => {
-                let how = self.dice.choice(["Background", "Foreground", "Orphan"]).unwrap();
+                let how = self.rng.choice(["Background", "Foreground", "Orphan"]).unwrap();
                 return self
                     .user
                     .try_delete(kind, &key, how)
@@ -196,7 +196,7 @@ impl Tenant<'_> {
                     .map(|_| format!("delete {kind} {key}, {how}"));
             }
             3 if ["Deployment", "StatefulSet", "ReplicaSet"].contains(&kind) => {
-                let command = format!("scale {kind} {} --replicas={}", name(object), self.dice.u8(..6));
+                let command = format!("scale {kind} {} --replicas={}", object.name(), self.rng.u8(..6));
                 return self.user.kubectl(&command, "").ok().map(|_| command);
             }
             3 | 4 if kind == "Pod" => metadata(json!({"annotations": {RUN_SECONDS: "0"}})),
@@ -208,7 +208,7 @@ impl Tenant<'_> {
                 ["/spec", "/metadata/labels", "/metadata/annotations"]
                     .iter()
                     .for_each(|part| editable(object, part, &mut fields));
-                let field = self.dice.choice(fields)?;
+                let field = self.rng.choice(fields)?;
                 self.edit(&mut edited, &field);
                 let replaced = self.user.kubectl("replace --validate=false -f -", &edited.to_string());
                 return replaced
@@ -225,9 +225,9 @@ impl Tenant<'_> {
         let parent = object.pointer_mut(parent).unwrap().as_object_mut().unwrap();
         let new = match &parent[&key] {
             Value::Bool(flag) => json!(!flag),
-            Value::Number(_) => json!(self.dice.u8(..9)),
-            _ if key == "cpu" => json!(self.dice.u8(1..6).to_string()),
-            Value::String(_) if self.dice.bool() => json!("other"),
+            Value::Number(_) => json!(self.rng.u8(..9)),
+            _ if key == "cpu" => json!(self.rng.u8(1..6).to_string()),
+            Value::String(_) if self.rng.bool() => json!("other"),
             _ => return drop(parent.remove(&key)),
         };
         parent.insert(key, new);
@@ -237,7 +237,7 @@ impl Tenant<'_> {
         let delete_all = || {
             let all = KINDS.iter().flat_map(|kind| self.team.all(kind).into_iter().map(move |it| (kind, it)));
             let delete = |(kind, object): (&&str, Value)| {
-                let key = self.team.key(name(&object));
+                let key = self.team.key(object.name());
                 if object["metadata"]["finalizers"][0] == FINALIZER {
                     drop(self.user.try_patch(kind, &key, json!({"metadata": {"finalizers": null}})));
                 }
@@ -250,7 +250,7 @@ impl Tenant<'_> {
     }
 }
 
-/// Collects the pointers of the fields that bear on which pods are made, and on whose they are.
+/// Collects the JSON pointers of the fields that affect which pods are created, and which job they belong to.
 fn editable(object: &Value, pointer: &str, into: &mut Vec<String>) {
     let is_in_map =
         ["/labels", "/annotations"].iter().any(|map| pointer.rsplit_once('/').unwrap().0.ends_with(map));

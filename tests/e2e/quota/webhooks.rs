@@ -1,4 +1,4 @@
-//! Other people's mutating webhooks.
+//! Third-party mutating webhooks that add queue labels, sidecars or devices.
 
 use super::*;
 
@@ -13,14 +13,15 @@ fn add_sidecar(object: &mut Value, resources: Value) {
     }
 }
 
-/// The queues have no quota for storage, which must not keep the pods of a job that was admitted from running.
+/// Adds a sidecar with one CPU. In a job's pod, the sidecar also requests storage, for which the queues have no quota.
+/// That request must not keep the pods of an admitted job from running.
 fn add_one_cpu(object: &mut Value) {
     let storage = object["metadata"]["ownerReferences"].is_array().then_some("1Gi");
     add_sidecar(object, with(json!({}), json!({"requests": {"cpu": "1", "ephemeral-storage": storage}})));
 }
 
 #[test]
-fn a_queue_label_that_another_webhook_adds_holds_a_pod_and_a_job() {
+fn a_queue_label_that_another_webhook_adds_queues_a_pod_and_a_job() {
     let team = Team::local("policy", 0);
     let _hook = Webhook::start(&team, "team", add_queue_label);
     team.cluster.create(&with(team.pod("pod", 1), unlabelled()));
@@ -39,12 +40,9 @@ fn what_a_webhook_after_ours_labels_is_refused_and_doctor_names_that_webhook() {
     let team = Team::local("last-word", 0);
     let _hook = Webhook::start(&team, &"z".repeat(20), add_queue_label);
     for manifest in [team.pod("pod", 1), job(&team.key("job"), "", 1)] {
-        assert_contains(
-            &team.cluster.try_create(&with(manifest, unlabelled())).unwrap_err(),
-            "a name that sorts before",
-        );
+        assert_fails(team.cluster.try_create(&with(manifest, unlabelled())), "a name that sorts before");
     }
-    assert_contains(&team.cluster.roadstead("doctor").unwrap_or_else(|it| it), "zzz-last-word");
+    assert_contains(&team.cluster.doctor(), "zzz-last-word");
 }
 
 #[test]
@@ -52,14 +50,12 @@ fn a_sidecar_is_charged_without_stopping_the_job_whichever_webhook_comes_first()
     for (name, prefix) in [("sidecar-early", "a"), ("sidecar-late", &*"z".repeat(20))] {
         let team = Team::local(name, 6);
         let _hook = Webhook::start(&team, prefix, add_one_cpu);
-        team.submit("job", 2);
-        team.until_running("job", 2);
-        assert_contains(&team.until_event("job", "QuotaExpanded"), "to 2 cpu");
+        team.run("job", 2);
+        team.until_event_with("job", "QuotaExpanded", "to 2 cpu");
         until_eq(|| team.reserved_cpu(), "4");
         assert_eq!(team.evictions("job"), Value::Null);
 
-        team.cluster.create(&team.pod("pod", 1));
-        team.until_pod("pod", "Running");
+        team.run_pod("pod");
         until_eq(|| team.reserved_cpu(), "6");
     }
 }
@@ -70,7 +66,7 @@ fn a_job_whose_sidecars_do_not_fit_queues_again_at_its_true_size() {
     let _hook = Webhook::start(&team, "mesh", add_one_cpu);
     team.submit("job", 2);
     team.until_workload("job", "Evicted", "True/OversizedPods");
-    assert_contains(&team.until_waiting("job", "ExceedsMaxQuota"), "4 cpu");
+    team.until_waiting_with("job", "ExceedsMaxQuota", "4 cpu");
     assert!(team.all("Event").iter().all(|event| event["reason"] != "Scheduled"));
 
     team.edit_queue(quota(&[(team.name, 4)]));
@@ -84,7 +80,7 @@ fn devices_that_a_webhook_adds_are_not_handed_out() {
     let team = Team::local("added-gpu", 1);
     let _hook = Webhook::start(&team, "gpus", |it| add_sidecar(it, json!({"limits": {"nvidia.com/gpu": 1}})));
     team.submit("job", 1);
-    assert_contains(&team.until_waiting("job", "NoMatchingFlavor"), "nvidia.com/gpu");
+    team.until_waiting_with("job", "NoMatchingFlavor", "nvidia.com/gpu");
 
     let team = Team::local("added-claim", 1);
     let _hook = Webhook::start(&team, "claims", |it| {
@@ -103,7 +99,7 @@ fn a_larger_pod_that_names_its_node_is_charged_and_runs_there() {
     let _hook = Webhook::start(&team, "mesh", add_one_cpu);
     team.submit_with("scout", 1, unlabelled());
     let node = team.until_running("scout", 1)[0]["spec"]["nodeName"].take();
-    team.submit_with("job", 1, json!({"spec": {"template": {"spec": {"nodeName": node}}}}));
+    team.submit_with("job", 1, pod_spec(json!({"nodeName": node})));
     assert_eq!(team.until_running("job", 1)[0]["spec"]["nodeName"], node);
     until_eq(|| team.reserved_cpu(), "2");
 }
@@ -123,7 +119,7 @@ fn a_sidecar_that_a_worker_adds_is_charged_at_home_too() {
     assert_eq!(home.evictions("fits"), Value::Null);
 
     home.submit("next", 1);
-    assert_contains(&home.until_waiting("next", "WaitingForQuota"), "cpu");
+    home.until_waiting_with("next", "WaitingForQuota", "cpu");
     until_eq(|| (home.reserved_cpu(), worker.live_pods().len()), (json!("4"), 2));
     assert_eq!(home.evictions("next")[0]["reason"], "OversizedPods");
 }

@@ -1,23 +1,15 @@
-//! Workloads that other programs make, or write to.
+//! Workloads that other programs create or update.
 
 use super::*;
 
-fn holding(type_: &str, reason: &str) -> Value {
-    json!({"type": type_, "status": "True", "reason": reason, "message": "", "lastTransitionTime": jiff::Timestamp::now()})
-}
-
 impl Team<'_> {
-    fn by_hand(&self, name: &str, pods: u32) -> Value {
+    fn workload_manifest(&self, name: &str, pods: u32) -> Value {
         let pod_set = json!({"count": pods, "template": job("", "", 1)["spec"]["template"]});
-        object("Workload", &self.key(name), json!({"queueName": self.name, "podSets": [pod_set]}))
+        bare_workload(&self.key(name), self.name, json!([pod_set]))
     }
 
     fn write_status(&self, workload: &str, status: Value) -> Result<Value, String> {
-        self.cluster.try_patch(
-            "Workload",
-            &self.key(&format!("{workload}/status")),
-            json!({"status": status}),
-        )
+        self.try_patch("Workload", &format!("{workload}/status"), json!({"status": status}))
     }
 
     #[track_caller]
@@ -29,11 +21,11 @@ impl Team<'_> {
 #[test]
 fn a_status_that_kueue_refuses_is_refused() {
     let team = Team::local("statuses", 4);
-    team.cluster.create(&team.by_hand("four", 4));
+    team.cluster.create(&team.workload_manifest("four", 4));
     team.until_named("four", "Admitted", "True/Admitted");
     let reclaimed = |count| json!({"reclaimablePods": [{"name": "main", "count": count}]});
     team.write_status("four", reclaimed(3)).unwrap();
-    team.cluster.create(&team.by_hand("three", 3));
+    team.cluster.create(&team.workload_manifest("three", 3));
     team.until_named("three", "Admitted", "True/Admitted");
 
     let checked = |update| {
@@ -41,7 +33,7 @@ fn a_status_that_kueue_refuses_is_refused() {
         json!({"admissionChecks": [check]})
     };
     let mut conditions = team.get("Workload", "four")["status"]["conditions"].take();
-    conditions.as_array_mut().unwrap().push(holding("Mine", "two words"));
+    conditions.as_array_mut().unwrap().push(true_condition("Mine", "two words"));
     for (status, fault) in [
         (reclaimed(0), "cannot fall below 3"),
         (reclaimed(5), "must be at most 4"),
@@ -50,31 +42,28 @@ fn a_status_that_kueue_refuses_is_refused() {
         (checked(json!({"name": "mian"})), r#"there is no pod set "mian""#),
         (checked(json!({"name": "main", "labels": {"a": "not valid"}})), "podSetUpdates[0].labels[a]"),
     ] {
-        assert_contains(&team.write_status("four", status).unwrap_err(), fault);
+        assert_fails(team.write_status("four", status), fault);
     }
     let class = json!({"priority": 1, "priorityClassRef": {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": "high"}});
     for (change, fault) in [
         (json!({"spec": class}), "spec.priorityClassRef: cannot change"),
-        (
-            json!({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": "a.org/b"}}}),
-            "cannot be added",
-        ),
+        (annotations(json!({"kueue.x-k8s.io/admission-gated-by": "a.org/b"})), "cannot be added"),
     ] {
-        assert_contains(&team.cluster.try_patch("Workload", &team.key("four"), change).unwrap_err(), fault);
+        assert_fails(team.try_patch("Workload", "four", change), fault);
     }
 }
 
 #[test]
-fn a_preempted_workload_with_no_owner_holds_its_quota_until_its_reservation_is_cleared() {
+fn a_preempted_workload_with_no_owner_keeps_its_quota_until_its_reservation_is_cleared() {
     let team = Team::local("ownerless", 1);
-    team.cluster.create(&team.by_hand("mine", 1));
+    team.cluster.create(&team.workload_manifest("mine", 1));
     team.until_named("mine", "Admitted", "True/Admitted");
     team.preempt(1);
     team.until_named("mine", "Evicted", "True/Preempted");
     team.until_waiting("urgent", "WaitingForPreemptedWorkloads");
     assert_eq!(state(&team.get("Workload", "mine"), "QuotaReserved"), "True/QuotaReserved");
 
-    let cleared = with(holding("QuotaReserved", "Pending"), json!({"status": "False"}));
+    let cleared = with(true_condition("QuotaReserved", "Pending"), json!({"status": "False"}));
     team.write_status("mine", json!({"admission": null, "conditions": [cleared]})).unwrap();
     team.until_running("urgent", 1);
 }
@@ -82,32 +71,28 @@ fn a_preempted_workload_with_no_owner_holds_its_quota_until_its_reservation_is_c
 #[test]
 fn another_controllers_workload_is_evicted_if_it_never_reports_its_pods_ready() {
     let team = Team::local("foreign-pods", 1);
-    let owner = team.cluster.create(&object("ConfigMap", &team.key("run"), Value::Null));
-    team.cluster.create(&with(team.by_hand("theirs", 1), owned_by(&owner)));
+    let owner = team.cluster.add("ConfigMap", &team.key("run"), Value::Null);
+    team.cluster.create(&with(team.workload_manifest("theirs", 1), owned_by(&owner)));
     team.until_workload("run", "PodsReady", "False/WaitForStart");
     team.backdate("run");
     team.until_workload("run", "Evicted", "True/PodsReadyTimeout");
     assert_eq!(state(&team.workload("run"), "QuotaReserved"), "True/QuotaReserved");
 }
 
-/// It makes the same three writes for each pod as Kueue's importer does.
+/// The test makes the same three writes for each pod as Kueue's importer does.
 #[test]
-fn imported_pods_run_on_and_are_charged_even_beyond_the_quota() {
+fn imported_pods_keep_running_and_are_charged_even_beyond_the_quota() {
     let team = Team::local("imported", 2);
     for pod in ["a", "b", "c"] {
         let stored = team.cluster.create(&with(team.pod(pod, 1), unlabelled()));
         team.until_pod(pod, "Running");
-        team.cluster.patch(
-            "Pod",
-            &team.key(pod),
-            with(labelled("queue-name", team.name), labelled("managed", "true")),
-        );
+        team.patch("Pod", pod, with(labelled("queue-name", team.name), labelled("managed", "true")));
         let own = json!({"metadata": {"finalizers": ["kueue.x-k8s.io/resource-in-use"]}});
         let workload = format!("pod-{pod}-{}", workload_hash("Pod", &stored));
-        team.cluster.create(&with(with(team.by_hand(&workload, 1), own), owned_by(&stored)));
+        team.cluster.create(&with(with(team.workload_manifest(&workload, 1), own), owned_by(&stored)));
         let given =
             json!({"name": "main", "count": 1, "flavors": {"cpu": team.name}, "resourceUsage": {"cpu": "1"}});
-        let conditions = ["QuotaReserved", "Admitted"].map(|type_| holding(type_, "Imported"));
+        let conditions = ["QuotaReserved", "Admitted"].map(|type_| true_condition(type_, "Imported"));
         let admission = json!({"clusterQueue": team.name, "podSetAssignments": [given]});
         team.write_status(&workload, json!({"admission": admission, "conditions": conditions})).unwrap();
     }
@@ -122,7 +107,7 @@ fn imported_pods_run_on_and_are_charged_even_beyond_the_quota() {
 }
 
 fn workload_hash(kind: &str, job: &Value) -> String {
-    let identity = [kind, "", name(job), text(&job["metadata"]["uid"])].join("\n");
+    let identity = [kind, "", job.name(), text(&job["metadata"]["uid"])].join("\n");
     let hash = ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, identity.as_bytes());
     String::from_iter(hash.as_ref().iter().map(|byte| format!("{byte:02x}")))[..5].into()
 }

@@ -1,20 +1,17 @@
 //! `roadstead simulate`.
 
+mod parity;
 mod scenarios;
 mod traces;
-mod twin;
 
 use crate::support::*;
 
-/// A scenario with LocalQueues `a` and `b`, whose ClusterQueues have 4 CPU each.
+/// Returns a scenario with the LocalQueues `a` and `b`, whose ClusterQueues have 4 CPUs each.
 fn scenario(spec: Value) -> String {
     let queues = ["a", "b"].into_iter().flat_map(|name| {
-        [
-            object("ClusterQueue", name, quota(&[("any", 4)])),
-            object("LocalQueue", &format!("team/{name}"), json!({"clusterQueue": name})),
-        ]
+        [object("ClusterQueue", name, quota(&[("any", 4)])), local_queue(&format!("team/{name}"), name)]
     });
-    let versioned = |it| with(it, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"}));
+
     let others = queues.chain([object("ResourceFlavor", "any", json!({}))]).map(versioned);
     let scenario = with(object("Scenario", "test", spec), json!({"apiVersion": "roadstead.dev/v1alpha1"}));
     [scenario].into_iter().chain(others).map(|document| format!("{document:#}\n")).collect()
@@ -24,7 +21,7 @@ fn simulate(spec: Value, arguments: &str) -> Result<String, String> {
     Ok(offline(&format!("simulate - {arguments}"), &[("-", scenario(spec).as_bytes())])?.0)
 }
 
-/// The rows of `-o csv`, as maps.
+/// Parses the rows of `-o csv` into maps. Each row is one start of a job.
 fn starts(printed: &str) -> Vec<Value> {
     let mut reader = csv::Reader::from_reader(printed.as_bytes());
     let titles = reader.headers().unwrap().clone();

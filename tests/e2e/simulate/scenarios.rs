@@ -1,10 +1,10 @@
-//! What a scenario can say, and what is reported of it.
+//! The fields of a Scenario, and the simulator's reports.
 
 use super::*;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/simulations");
 
-/// Jobs of one CPU a pod, which all arrive at once.
+/// Returns a source of jobs that all arrive at once, with one CPU for each pod.
 fn batch(queue: &str, from: &str, count: u32, pods: u32, duration: &str) -> Value {
     json!({"queue": queue, "from": from, "requests": {"cpu": 1}, "generate": {"count": count, "pods": pods, "duration": duration}})
 }
@@ -98,9 +98,9 @@ fn events_change_quotas_and_take_workers_away() {
         }),
         "-o csv",
     );
-    let told =
+    let describe =
         |run: &Value| ["job", "cluster", "startedSeconds", "ending"].map(|it| text(&run[it])).join(" ");
-    let runs: Vec<_> = starts(&printed.unwrap()).iter().map(told).collect();
+    let runs: Vec<_> = starts(&printed.unwrap()).iter().map(describe).collect();
     assert_eq!(runs, ["1 east 0 WorkerLost", "1 west 5400 Finished", "2 west 7200 Finished"]);
 }
 
@@ -183,6 +183,6 @@ fn a_mistake_is_named_with_its_field_and_an_unmet_expectation_fails() {
         (with(expect(json!({})), jobs(json!({"generate": {"count": 4, "pods": [1, 9]}}))), "waited for ever"),
         (expect(json!({})), "test: worstWait is 1h00m, and should be at most 1m00s"),
     ] {
-        assert_contains(&simulate(with(jobs(json!({})), changes), "-o table").unwrap_err(), expected);
+        assert_fails(simulate(with(jobs(json!({})), changes), "-o table"), expected);
     }
 }

@@ -1,4 +1,4 @@
-//! Traces, as people save them.
+//! Reading job traces in the formats that Slurm, other schedulers and spreadsheets produce.
 
 use super::*;
 
@@ -6,12 +6,16 @@ const CLEAN: &str = "submit,duration,cpus,queue,limit\n0,5400,2,a,7200\n60,90,1,
 
 fn replay(trace: impl AsRef<[u8]>, settings: Value) -> Result<(String, String), String> {
     let source = json!({"requests": {"cpu": 1}, "trace": with(json!({"file": "t.txt"}), settings)});
+    replay_source(source, trace.as_ref())
+}
+
+fn replay_source(source: Value, trace: &[u8]) -> Result<(String, String), String> {
     let scenario = scenario(json!({"jobs": [source]}));
-    offline("simulate s.json -o csv", &[("s.json", scenario.as_bytes()), ("t.txt", trace.as_ref())])
+    offline("simulate s.json -o csv", &[("s.json", scenario.as_bytes()), ("t.txt", trace)])
 }
 
 #[test]
-fn every_format_and_habit_reads_like_a_clean_file() {
+fn every_format_and_dialect_reads_like_a_clean_file() {
     let (clean, _) = replay(CLEAN, json!({})).unwrap();
     let ends = Vec::from_iter(
         starts(&clean).iter().map(|run| format!("{} {}", text(&run["endedSeconds"]), text(&run["ending"]))),
@@ -43,8 +47,8 @@ fn every_format_and_habit_reads_like_a_clean_file() {
         (b"sep=;\n\"submit\";\"duration\";\"cpus\";\"queue\";\"limit\"\n\"0\";5400;2;\"a\";7200\n60;90;1;b;\n120;3600;4;a;1800\n\n\n", json!({})),
     ];
     for (trace, settings) in others {
-        let (printed, remarks) = replay(trace, settings).unwrap();
-        assert!(printed == clean && !remarks.contains("warning"), "{}", String::from_utf8_lossy(trace));
+        let (printed, warnings) = replay(trace, settings).unwrap();
+        assert!(printed == clean && !warnings.contains("warning"), "{}", String::from_utf8_lossy(trace));
     }
 }
 
@@ -62,53 +66,45 @@ fn a_row_that_cannot_be_read_is_named_by_line_and_column_and_never_dropped_in_si
         ("1,5,1,a,\"9\n2,5,1,a,9", "t.txt:7: column 5 opens a quote"),
     ] {
         let trace = format!("{CLEAN}\n# more\n{row}\n");
-        assert_contains(&replay(&trace, json!({})).unwrap_err(), &format!("error: {expected}"));
+        assert_fails(replay(&trace, json!({})), &format!("error: {expected}"));
         let (printed, warnings) = replay(&trace, json!({"skipUnreadable": true})).unwrap();
         assert_contains(&warnings, &format!("warning: {expected}"));
         assert_eq!(starts(&printed).len(), 3);
     }
-    assert_contains(&replay("a,b\n1,2\n", json!({})).unwrap_err(), "none of its first lines has titles");
-    assert_contains(
-        &replay(CLEAN.replace("cpus", "nodes"), json!({})).unwrap_err(),
-        "name that in trace.columns.pods",
-    );
-    assert_contains(
-        &replay(CLEAN, json!({"columns": {"pods": "cpu"}})).unwrap_err(),
-        "did you mean \"cpus\"?",
-    );
+    assert_fails(replay("a,b\n1,2\n", json!({})), "none of its first lines has titles");
+    assert_fails(replay(CLEAN.replace("cpus", "nodes"), json!({})), "name that in trace.columns.pods");
+    assert_fails(replay(CLEAN, json!({"columns": {"pods": "cpu"}})), "did you mean \"cpus\"?");
 }
 
 #[test]
-fn what_is_left_out_or_looks_wrong_is_told() {
+fn skipped_and_suspicious_rows_are_reported() {
     let trace = "JobID,Submit,End,Elapsed,Account\n1.head,0,9,9,a\n2.head,1780315200,9,9,a\n2.0,1780315200,9,9,a\n\
                  3,1780315200,Unknown,9,a\n#N/A,1780315200,9,9,a\n# the end\n";
-    let (_, remarks) = replay(trace, json!({})).unwrap();
-    for told in [
+    let (_, warnings) = replay(trace, json!({})).unwrap();
+    for expected in [
         "has 2 jobs",
         "1 row beginning with #",
         "1 row for steps",
         "1 row for jobs that never ran",
         "for 20605d12h after the earliest 1 job",
     ] {
-        assert_contains(&remarks, told);
+        assert_contains(&warnings, expected);
     }
 }
 
 #[test]
 fn unread_columns_and_a_spreadsheets_days_are_pointed_out() {
-    let (_, remarks) =
+    let (_, warnings) =
         replay("submit,duration,team,width\n46174.5,9,a,4\n46175.25,9,a,8\n", json!({})).unwrap();
-    assert_contains(&remarks, "and one pod each. Not read: width.");
-    assert_contains(&remarks, "warning: t.txt: its times of submission are read as seconds");
+    assert_contains(&warnings, "and one pod each. Not read: width.");
+    assert_contains(&warnings, "warning: t.txt: its times of submission are read as seconds");
 }
 
-/// The CPUs and seconds of each job. `@` stands for a time.
+/// Replays a trace, and returns the CPUs and seconds of each job. `@` in the trace is replaced by a timestamp.
 fn jobs_of(trace: &str) -> Result<Vec<(u64, u64)>, String> {
     let trace = trace.replace('@', "2026-06-01T12:00:00");
     let source = json!({"requests": {"cpu": 1}, "queue": "a", "trace": {"file": "t.txt"}});
-    let scenario = scenario(json!({"jobs": [source]}));
-    let (printed, _) =
-        offline("simulate s.json -o csv", &[("s.json", scenario.as_bytes()), ("t.txt", trace.as_bytes())])?;
+    let (printed, _) = replay_source(source, trace.as_bytes())?;
     let number = |run: &Value, title: &str| text(&run[title]).parse::<u64>().unwrap();
     let job = |run| (number(run, "pods"), number(run, "endedSeconds") - number(run, "startedSeconds"));
     Ok(starts(&printed).iter().map(job).collect())
@@ -148,14 +144,14 @@ fn no_cell_of_slurms_is_read_under_the_wrong_title() {
         (&format!("{RULED}1          @          a   04:00:00   01:00:00          4\n"), "do not lie under"),
         (&format!("{RULED}12345678_10+ @      batch   04:00:00   01:00:00          4\n"), "cut short"),
     ] {
-        assert_contains(&jobs_of(trace).unwrap_err(), cause);
+        assert_fails(jobs_of(trace), cause);
     }
     let cut_account = "JobID|Account|Submit|Elapsed|NCPUS\n1|astrophys+|0|60|1\n";
-    assert_contains(&replay(cut_account, json!({})).unwrap_err(), "cut short");
+    assert_fails(replay(cut_account, json!({})), "cut short");
 }
 
 #[test]
-fn only_whole_jobs_that_ended_are_played_and_each_once() {
+fn only_whole_jobs_that_ended_are_replayed_and_each_once() {
     let swf = |id, submit, seconds, status| {
         format!("{id} {submit} 0 {seconds} 4 -1 -1 4 -1 -1 {status} 1 1 1 1 1 -1 -1")
     };
@@ -173,10 +169,10 @@ fn only_whole_jobs_that_ended_are_played_and_each_once() {
     ] {
         assert_eq!(jobs_of(&trace), Ok(vec![(4, 3600)]), "{trace}");
     }
-    // HTCondor numbers the jobs of one submission so.
+    // HTCondor numbers the jobs of one submission this way, so these rows are not Slurm steps.
     assert_eq!(jobs_of("job_id,submit,duration,cpus\n1.0,0,9,1\n1.1,0,9,1\n").unwrap().len(), 2);
-    let (_, remarks) = replay("Submit|Elapsed|Account\n0|60|a\n", json!({})).unwrap();
-    assert_contains(&remarks, "With no JobID, steps of jobs count as jobs");
+    let (_, warnings) = replay("Submit|Elapsed|Account\n0|60|a\n", json!({})).unwrap();
+    assert_contains(&warnings, "With no JobID, steps of jobs count as jobs");
 }
 
 #[test]

@@ -1,7 +1,6 @@
-//! Further API servers with a sandbox's programs and credentials, which a test may stop and start.
+//! Extra API servers that use a sandbox's programs and credentials, and that a test may stop and start.
 
 use std::net::{SocketAddr, TcpListener};
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
@@ -13,7 +12,7 @@ pub struct ApiServer {
     process: Process,
 }
 
-/// An API server with an etcd of its own, which can be backed up and restored. It has no other controllers.
+/// An API server with its own etcd, which can be backed up and restored. No controller runs against this API server.
 pub struct ControlPlane {
     pub server: ApiServer,
     etcd: Process,
@@ -29,7 +28,7 @@ fn free_address() -> SocketAddr {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }
 
-/// That of the program of this name which runs in this folder.
+/// Returns the command line of the process that runs `program` in `folder`.
 fn command_line(folder: &Path, program: &str) -> Vec<String> {
     let processes = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
     let there = processes.filter(|it| std::fs::read_link(it.join("cwd")).is_ok_and(|cwd| cwd == *folder));
@@ -39,7 +38,7 @@ fn command_line(folder: &Path, program: &str) -> Vec<String> {
 }
 
 impl Process {
-    /// Runs a cluster's program again, with these flags in place of those of the same names.
+    /// Starts another instance of a cluster's `program`. `flags` replace the flags of the same names.
     fn like(cluster: &Cluster, program: &str, flags: &[String]) -> Self {
         let folder = cluster.kubeconfig.parent().unwrap().canonicalize().unwrap();
         let (line, name) =
@@ -66,16 +65,16 @@ impl Drop for Process {
 }
 
 impl ApiServer {
-    /// On the same etcd.
+    /// Starts another API server on the same etcd as `first`.
     pub fn beside(first: &Cluster) -> Self {
         Self::with(first, Vec::new())
     }
 
-    /// With these flags in place of those of the same names.
+    /// Starts an API server like that of `first`. `flags` replace the flags of the same names.
     pub fn with(first: &Cluster, mut flags: Vec<String>) -> Self {
         let address = free_address();
         flags.push(format!("--secure-port={}", address.port()));
-        let kubeconfig = std::fs::read_to_string(&first.kubeconfig).unwrap();
+        let kubeconfig = first.read_kubeconfig();
         let kubeconfig = kubeconfig.replace(&first.server, &format!("https://{address}"));
         let cluster = first.through_kubeconfig(&format!("kubeconfig-{}", address.port()), &kubeconfig);
         let server = Self { cluster, process: Process::like(first, "kube-apiserver", &flags) };
@@ -93,7 +92,7 @@ impl ApiServer {
     }
 
     fn until_ready(&self) {
-        until(|| self.cluster.kubectl("get --raw /readyz", ""), Result::is_ok).unwrap();
+        until_ok(|| self.cluster.kubectl("get --raw /readyz", ""));
     }
 }
 

@@ -1,7 +1,6 @@
-//! A program that goes on running, and ends with its test.
+//! Programs that run in the background until their test ends, and an HTTP client to call them.
 
 use std::fs::File;
-use std::path::PathBuf;
 use std::process::{Child, Command};
 
 use tempfile::TempDir;
@@ -14,7 +13,7 @@ pub struct Background {
 }
 
 impl Background {
-    /// It runs in a new folder, which has these files.
+    /// Starts `command` in a new folder that contains `files`.
     pub fn start(command: &mut Command, files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
@@ -25,7 +24,7 @@ impl Background {
         Self { process: started.unwrap_or_else(missing), folder }
     }
 
-    /// For one whose output is read from a pipe.
+    /// Takes over a process whose output the caller reads from a pipe.
     pub fn of(process: Child) -> Self {
         Self { process, folder: tempfile::tempdir().unwrap() }
     }
@@ -38,7 +37,7 @@ impl Background {
         std::fs::read_to_string(self.path("output")).unwrap()
     }
 
-    /// Waits until it has printed something that matches, and returns the pattern's first group, or else all.
+    /// Waits until the output matches `pattern`. Returns the pattern's group, or the whole match if it has none.
     #[track_caller]
     pub fn until_printed(&self, pattern: &str) -> String {
         let pattern = regex::Regex::new(pattern).unwrap();
@@ -46,11 +45,11 @@ impl Background {
         pattern.captures(&output).unwrap().iter().flatten().last().unwrap().as_str().into()
     }
 
-    /// Waits for its end, and says whether that was a success.
+    /// Waits for the program to exit, and returns whether it succeeded.
     #[track_caller]
     #[must_use]
     pub fn succeeds(&mut self) -> bool {
-        until(|| self.process.try_wait().unwrap(), Option::is_some).unwrap().success()
+        until_some(|| self.process.try_wait().unwrap()).success()
     }
 }
 
@@ -60,13 +59,22 @@ impl Drop for Background {
     }
 }
 
-/// It takes any status for an answer, and any certificate.
+/// Returns an HTTP client that accepts any certificate.
 pub fn agent() -> ureq::Agent {
-    let tls = tls().disable_verification(true).build();
-    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).tls_config(tls).build().into()
+    agent_with(tls().disable_verification(true))
 }
 
-/// The status and the body.
+/// Returns an HTTP client that uses no proxy, and treats no HTTP status as an error.
+pub fn agent_with(tls: ureq::tls::TlsConfigBuilder) -> ureq::Agent {
+    ureq::Agent::config_builder()
+        .proxy(None)
+        .http_status_as_error(false)
+        .tls_config(tls.build())
+        .build()
+        .into()
+}
+
+/// Sends a GET request, and returns the status and the body.
 pub fn fetch(address: &str, headers: &[(&str, &str)]) -> Result<(u16, String), ureq::Error> {
     let request =
         headers.iter().fold(agent().get(address), |request, (name, value)| request.header(*name, *value));

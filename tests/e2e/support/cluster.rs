@@ -1,12 +1,10 @@
-//! An administrator's access to one API server.
+//! A client for one API server: REST calls, kubectl and `roadstead` commands. An object's `key` is `namespace/name`,
+//! or only the name for a cluster-scoped object.
 
 use std::ffi::OsStr;
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use ureq::Agent;
 use ureq::tls::{Certificate, RootCerts, TlsConfig, TlsConfigBuilder};
 
@@ -53,14 +51,14 @@ pub fn plural(kind: &str) -> String {
     format!("{}s", kind.to_lowercase()).replace("sss", "sses").replace("cys", "cies").replace("gys", "gies")
 }
 
-/// The path of a collection. Without a namespace it is the cluster's.
+/// Returns the URL path of a collection. An empty `namespace` means the whole cluster.
 fn collection(kind: &str, namespace: &str) -> String {
     let root = if api_version(kind) == "v1" { "api" } else { "apis" };
     let scope = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
     format!("/{root}/{}/{scope}{}", api_version(kind), plural(kind))
 }
 
-/// `key` is `namespace/name`, or a name alone.
+/// Returns the URL path of an object.
 fn path(kind: &str, key: &str) -> String {
     let (namespace, name) = key.split_once('/').unwrap_or(("", key));
     format!("{}/{name}", collection(kind, namespace))
@@ -75,7 +73,7 @@ pub fn tls() -> TlsConfigBuilder {
     TlsConfig::builder().unversioned_rustls_crypto_provider(provider())
 }
 
-/// Runs a command, and returns all that it printed: `Ok` if it succeeded.
+/// Runs a command, and returns its stdout and stderr: in `Ok` if the command succeeded.
 pub fn printed(command: &mut Command, input: &str) -> Result<String, String> {
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -97,34 +95,33 @@ impl Cluster {
             server: text(&cluster["server"]).into(),
             kubectl: kubectl.into(),
             token: text(&config["users"][0]["user"]["token"]).into(),
-            agent: Agent::config_builder()
-                .proxy(None)
-                .http_status_as_error(false)
-                .tls_config(tls.build())
-                .build()
-                .into(),
+            agent: agent_with(tls),
         }
+    }
+
+    pub fn read_kubeconfig(&self) -> String {
+        std::fs::read_to_string(&self.kubeconfig).unwrap()
     }
 
     pub fn through(&self, relay: &Relay) -> Self {
         self.through_kubeconfig("relayed-kubeconfig", &relay.kubeconfig)
     }
 
-    /// Its kubeconfig, with other credentials.
+    /// Returns this cluster's kubeconfig with the credentials replaced by `user`.
     pub fn kubeconfig_for(&self, user: Value) -> String {
-        let mut config: Value = serde_json::from_slice(&std::fs::read(&self.kubeconfig).unwrap()).unwrap();
+        let mut config: Value = self.read_kubeconfig().parse().unwrap();
         config["users"][0]["user"] = user;
         config.to_string()
     }
 
-    /// The access that another kubeconfig gives. It is kept under this `name`.
+    /// Saves `kubeconfig` in a file called `name`, and returns a client that uses it.
     pub fn through_kubeconfig(&self, name: &str, kubeconfig: &str) -> Self {
         let path = self.kubeconfig.with_file_name(name);
         std::fs::write(&path, kubeconfig).unwrap();
         Self::new(&self.name, &path, &self.kubectl)
     }
 
-    /// The reply, or the message of a refusal.
+    /// Returns the response body, or the API server's error message.
     fn call(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
         let request = http::Request::builder()
             .method(method)
@@ -137,7 +134,7 @@ impl Cluster {
         if reply.status().is_success() { Ok(json) } else { Err(text(&json["message"]).into()) }
     }
 
-    /// Null if it does not exist.
+    /// Returns an object, or null if it does not exist.
     pub fn get(&self, kind: &str, key: &str) -> Value {
         match self.call("GET", &path(kind, key), "application/json", &Value::Null) {
             Err(message) if message.ends_with("not found") => Value::Null,
@@ -154,15 +151,15 @@ impl Cluster {
         self.try_create_with(object, "")
     }
 
-    pub fn try_create_with(&self, object: &Value, query: &str) -> Result<Value, String> {
+    /// Returns the object as the API server would store it, and stores nothing.
+    pub fn dry_run(&self, object: &Value) -> Result<Value, String> {
+        self.try_create_with(object, "?dryRun=All")
+    }
+
+    fn try_create_with(&self, object: &Value, query: &str) -> Result<Value, String> {
         let kind = text(&object["kind"]);
         let path = collection(kind, text(&object["metadata"]["namespace"])) + query;
-        self.call(
-            "POST",
-            &path,
-            "application/json",
-            &with(object.clone(), json!({"apiVersion": api_version(kind)})),
-        )
+        self.call("POST", &path, "application/json", &versioned(object.clone()))
     }
 
     #[track_caller]
@@ -170,12 +167,18 @@ impl Cluster {
         self.try_create(object).unwrap()
     }
 
+    /// Creates an object that has only a name and a spec.
+    #[track_caller]
+    pub fn add(&self, kind: &str, key: &str, spec: Value) -> Value {
+        self.create(&object(kind, key, spec))
+    }
+
     #[track_caller]
     pub fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
         objects.into_iter().for_each(|object| drop(self.create(&object)));
     }
 
-    /// A merge patch. `key` may end in `/status` if it has a namespace.
+    /// Sends a merge patch. For a subresource, `key` is `namespace/name/status`, or `/name/status` with no namespace.
     pub fn try_patch(&self, kind: &str, key: &str, patch: Value) -> Result<Value, String> {
         self.call("PATCH", &path(kind, key), "application/merge-patch+json", &patch)
     }
@@ -185,7 +188,7 @@ impl Cluster {
         self.try_patch(kind, key, patch).unwrap();
     }
 
-    /// Plays the controller of an AdmissionCheck that is working.
+    /// Marks an AdmissionCheck as active, as its controller would.
     pub fn activate_check(&self, name: &str) {
         let active = json!({
             "type": "Active",
@@ -193,14 +196,7 @@ impl Cluster {
             "reason": "Test",
             "lastTransitionTime": "2026-01-01T00:00:00Z",
         });
-        let path = format!("{}/status", path("AdmissionCheck", name));
-        self.call(
-            "PATCH",
-            &path,
-            "application/merge-patch+json",
-            &json!({"status": {"conditions": [active]}}),
-        )
-        .unwrap();
+        self.patch("AdmissionCheck", &format!("/{name}/status"), json!({"status": {"conditions": [active]}}));
     }
 
     #[track_caller]
@@ -223,18 +219,24 @@ impl Cluster {
         printed(&mut self.command(&self.kubectl, arguments), input)
     }
 
+    /// Runs kubectl with no input, and returns its output. Panics if kubectl fails.
+    #[track_caller]
+    pub fn kubectl_ok(&self, arguments: &str) -> String {
+        self.kubectl(arguments, "").unwrap()
+    }
+
     pub fn roadstead(&self, arguments: &str) -> Result<String, String> {
         printed(&mut self.command(ROADSTEAD, arguments), "")
     }
 
-    /// Waits until a command fails with `part`. The controller answers from its watches, which may be behind what a
-    /// test has read from an API server.
+    /// Waits until a `roadstead` command fails with `part`. The controller answers from its watches, which may lag
+    /// behind what the test has read from the API server.
     #[track_caller]
     pub fn until_refused(&self, arguments: &str, part: &str) {
         until(|| self.roadstead(arguments).err(), |error| error.as_ref().is_some_and(|it| it.contains(part)));
     }
 
-    /// Each command, and what it prints.
+    /// Runs `roadstead` commands, and returns each command followed by its output.
     pub fn transcript(&self, commands: &[impl AsRef<str>]) -> String {
         let each = commands.iter().map(AsRef::as_ref).map(|arguments| {
             let (Ok(printed) | Err(printed)) = self.roadstead(arguments);
@@ -243,15 +245,30 @@ impl Cluster {
         each.collect::<Vec<_>>().join("\n")
     }
 
+    /// Waits until a condition of an object is `wanted`, given as `Status/Reason`.
+    #[track_caller]
+    pub fn until_condition(&self, kind: &str, key: &str, type_: &str, wanted: &str) {
+        until_eq(|| state(&self.get(kind, key), type_), wanted);
+    }
+
+    /// Waits until the controller has reconciled this generation of an object.
+    #[track_caller]
+    pub fn until_observed(&self, kind: &str, key: &str, generation: i32) {
+        until_eq(|| condition(&self.get(kind, key), "Active")["observedGeneration"].clone(), generation);
+    }
+
+    /// Returns the output of `roadstead doctor`, whether or not it finds problems.
+    pub fn doctor(&self) -> String {
+        self.roadstead("doctor").unwrap_or_else(|output| output)
+    }
+
     pub fn raw(&self, path: &str) -> Result<Value, String> {
         self.call("GET", path, "application/json", &Value::Null)
     }
 
-    /// The access of a new service account that has these ClusterRoles in its own namespace, and nothing
-    /// else.
+    /// Returns a client for a new service account, which has these ClusterRoles in its own namespace only.
     pub fn tenant(&self, namespace: &str, name: &str, roles: &[&str]) -> Self {
-        let run =
-            |arguments: String| self.kubectl(&format!("-n {namespace} create {arguments}"), "").unwrap();
+        let run = |arguments: String| self.kubectl_ok(&format!("-n {namespace} create {arguments}"));
         run(format!("serviceaccount {name}"));
         for role in roles {
             run(format!(

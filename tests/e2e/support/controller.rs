@@ -1,7 +1,6 @@
-//! `roadstead run`, for tests that stop and start it.
+//! Runs `roadstead run` as a child process, for tests that stop and start the controller.
 
 use std::fs::File;
-use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -13,7 +12,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// Starts it, and does not wait.
+    /// Starts the controller, and does not wait for it to be ready.
     pub fn spawn(cluster: &Cluster, arguments: &[&str], settings: Value) -> Self {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let stem =
@@ -38,7 +37,7 @@ impl Controller {
         }
     }
 
-    /// Starts it with `--local`, and waits until it is ready.
+    /// Starts the controller with `--local`, and waits until it is ready.
     pub fn start(cluster: &Cluster, settings: Value) -> Self {
         let controller = Self::spawn(cluster, &["--local"], settings);
         controller.wait_until_ready();
@@ -53,7 +52,7 @@ impl Controller {
         std::fs::read_to_string(&self.log).unwrap()
     }
 
-    /// The first entry of its log whose message starts like this.
+    /// Waits for a log entry whose message starts with `message`, and returns the first such entry.
     pub fn logged(&self, message: &str) -> Value {
         let find = |log: &String| {
             let mut entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -69,7 +68,7 @@ impl Controller {
     }
 
     pub fn wait(&mut self) -> ExitStatus {
-        until(|| self.process.try_wait().unwrap(), Option::is_some).unwrap()
+        until_some(|| self.process.try_wait().unwrap())
     }
 
     pub fn signal(&self, name: &str) {

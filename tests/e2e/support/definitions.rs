@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::*;
 
-/// Each with its `apiVersion`.
+/// Other projects' kinds, each with its `apiVersion`.
 pub const OTHER_KINDS: [(&str, &str); 16] = [
     ("RayJob", "ray.io/v1"),
     ("RayCluster", "ray.io/v1"),
@@ -24,7 +24,7 @@ pub const OTHER_KINDS: [(&str, &str); 16] = [
     ("Render", "example.org/v1"),
 ];
 
-/// A CRD that takes any fields.
+/// Returns a CRD that accepts any fields.
 pub fn definition(kind: &str) -> Value {
     let (group, version) = api_version(kind).split_once('/').unwrap();
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
@@ -56,26 +56,26 @@ impl Cluster {
         );
     }
 
-    /// The operator's own CRD if the folder in `OPERATOR_CRDS` has it, as `GROUP_PLURAL.yaml`.
+    /// Installs a kind's CRD: the operator's own, if the folder `OPERATOR_CRDS` has it as `GROUP_PLURAL.yaml`.
     pub fn install(&self, kind: &str) {
         let (group, _) = api_version(kind).split_once('/').unwrap();
         let (name, folder) = (format!("{}.{group}", plural(kind)), std::env::var("OPERATOR_CRDS"));
         let real = folder.map(|folder| format!("{folder}/{group}_{}.yaml", plural(kind)));
         match real.ok().filter(|file| std::path::Path::new(file).exists()) {
             Some(file) => {
-                self.kubectl(&format!("apply --server-side --force-conflicts -f {file}"), "").unwrap();
+                self.kubectl_ok(&format!("apply --server-side --force-conflicts -f {file}"));
                 eprintln!("{} has {file}", self.name);
                 self.until_established(&name);
             }
-            // The sandbox brings Ray's CRDs.
+            // The sandbox installs Ray's CRDs.
             None if group == "ray.io" => {}
             None => self.define(&definition(kind)),
         }
     }
 
-    /// Waits until the webhook does something to a job that would be created now, and returns it so.
-    pub fn until_taken_in(&self, job: &Value) -> Value {
-        let dry_run = || self.try_create_with(job, "?dryRun=All").unwrap_or_default();
+    /// Waits until the webhook suspends or marks `job` in a dry run, and returns the mutated job.
+    pub fn until_intercepted(&self, job: &Value) -> Value {
+        let dry_run = || self.dry_run(job).unwrap_or_default();
         let is_changed = |stored: &Value| {
             let label = &stored["metadata"]["labels"];
             let suspended = ["suspend", "paused"].iter().any(|field| stored["spec"][field] == true);
@@ -85,7 +85,7 @@ impl Cluster {
     }
 }
 
-/// The shared fleet, with every kind that the manual has an example of.
+/// Returns the shared sandbox, after installing every kind that the manual has an example of.
 pub fn fleet_with_kinds() -> &'static Sandbox {
     static INSTALLED: LazyLock<()> = LazyLock::new(|| {
         let clusters = || fleet().workers.iter().chain([&fleet().manager]);
@@ -93,31 +93,28 @@ pub fn fleet_with_kinds() -> &'static Sandbox {
         for cluster in clusters() {
             let kinds = OTHER_KINDS.iter().filter(|(kind, _)| !kept_for_later.contains(kind));
             kinds.for_each(|(kind, _)| cluster.install(kind));
-            example("Example").iter().for_each(|declaration| drop(cluster.create(declaration)));
+            cluster.create_all(example("Example"));
         }
         let rule = json!({
             "apiGroups": ["example.org"],
             "resources": ["*"],
             "verbs": ["create", "delete", "list", "watch"],
         });
-        let role = with(object("ClusterRole", "examples", Value::Null), json!({"rules": [rule]}));
+        let role = object_with("ClusterRole", "examples", json!({"rules": [rule]}));
         for worker in &fleet().workers {
             worker.create(&role);
-            worker
-                .kubectl(
-                    "create clusterrolebinding examples --clusterrole=examples --user=roadstead:manager",
-                    "",
-                )
-                .unwrap();
+            worker.kubectl_ok(
+                "create clusterrolebinding examples --clusterrole=examples --user=roadstead:manager",
+            );
         }
         let probe = with(example("Simulation").remove(0), json!({"metadata": {"namespace": "default"}}));
-        clusters().for_each(|cluster| drop(cluster.until_taken_in(&probe)));
+        clusters().for_each(|cluster| drop(cluster.until_intercepted(&probe)));
     });
     LazyLock::force(&INSTALLED);
     fleet()
 }
 
-/// The manifests in the first block of YAML under a heading of the manual.
+/// Returns the manifests in the first YAML block under a heading of the manual.
 pub fn example(heading: &str) -> Vec<Value> {
     let pages = concat!(
         include_str!("../../../site/src/submitting.md"),
@@ -139,8 +136,7 @@ pub fn each_template(manifest: &mut Value, visit: &mut impl FnMut(&mut Value)) {
 }
 
 impl Team<'_> {
-    /// The manual's example, in this team's namespace and queue, with pods that run until they are told to
-    /// end.
+    /// Returns the manual's example, moved to this team's namespace and queue. Its pods run until the test ends them.
     pub fn example(&self, heading: &str) -> Vec<Value> {
         let adapt = |manifest: Value| {
             let mut manifest: Value = manifest.to_string().replace("research", self.name).parse().unwrap();

@@ -1,11 +1,9 @@
-//! A gateway on loopback before an API server, which can be told to answer some requests itself.
+//! An HTTP gateway on loopback in front of an API server. A test can make the gateway fail chosen requests.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
@@ -21,15 +19,15 @@ pub struct Gateway {
 
 #[derive(Default)]
 struct State {
-    /// A part of the first line of the requests that it answers itself, and the status and headers for those.
+    /// Requests whose first line contains the first string get the second string as their status and headers.
     rule: Option<(&'static str, &'static str)>,
-    /// When it answered each of those.
+    /// The time of each request that matched `rule`.
     answered: Vec<Instant>,
 }
 
 struct Route {
-    near: Arc<ServerConfig>,
-    far: Arc<ClientConfig>,
+    downstream: Arc<ServerConfig>,
+    upstream: Arc<ClientConfig>,
     target: String,
     state: Arc<Mutex<State>>,
 }
@@ -39,8 +37,7 @@ impl Gateway {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (relay, route) =
             (Relay::towards(&listener.local_addr().unwrap().to_string()), Arc::new(Route::to(cluster)));
-        let kubeconfig =
-            std::fs::read_to_string(&cluster.kubeconfig).unwrap().replace(&route.target, &relay.address);
+        let kubeconfig = cluster.read_kubeconfig().replace(&route.target, &relay.address);
         let state = route.state.clone();
         std::thread::spawn(move || {
             for (stream, route) in listener.incoming().flatten().zip(std::iter::repeat(route)) {
@@ -50,7 +47,7 @@ impl Gateway {
         Self { kubeconfig, relay, state }
     }
 
-    /// Ends the requests that are open, and from now on answers those that have `part` in their first line.
+    /// Closes open connections. From now on, requests with `part` in their first line get `status`.
     pub fn answer(&self, part: &'static str, status: &'static str) {
         *self.state.lock().unwrap() = State { rule: Some((part, status)), answered: Vec::new() };
         self.relay.cut();
@@ -70,36 +67,36 @@ impl Route {
     fn to(cluster: &Cluster) -> Self {
         let file = |name| cluster.kubeconfig.with_file_name(name);
         let chain = CertificateDer::pem_file_iter(file("tls.crt")).unwrap().map(Result::unwrap).collect();
-        let near =
+        let downstream =
             ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-        let near = near
+        let downstream = downstream
             .with_no_client_auth()
             .with_single_cert(chain, PrivateKeyDer::from_pem_file(file("tls.key")).unwrap());
-        let config: Value = serde_json::from_slice(&std::fs::read(&cluster.kubeconfig).unwrap()).unwrap();
+        let config: Value = cluster.read_kubeconfig().parse().unwrap();
         let authority =
             BASE64_STANDARD.decode(text(&config["clusters"][0]["cluster"]["certificate-authority-data"]));
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(&authority.unwrap()).unwrap()).unwrap();
-        let far =
+        let upstream =
             ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
         Self {
-            near: near.unwrap().into(),
-            far: far.with_root_certificates(roots).with_no_client_auth().into(),
+            downstream: downstream.unwrap().into(),
+            upstream: upstream.with_root_certificates(roots).with_no_client_auth().into(),
             target: cluster.server.trim_start_matches("https://").into(),
             state: Arc::default(),
         }
     }
 
-    /// Takes one request.
+    /// Serves one request.
     fn serve(&self, stream: TcpStream) -> std::io::Result<()> {
-        let mut near =
-            BufReader::new(StreamOwned::new(ServerConnection::new(self.near.clone()).unwrap(), stream));
+        let mut downstream =
+            BufReader::new(StreamOwned::new(ServerConnection::new(self.downstream.clone()).unwrap(), stream));
         let head: Vec<_> =
-            near.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            downstream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let length =
             head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
-        near.read_exact(&mut body)?;
+        downstream.read_exact(&mut body)?;
         let rule = self
             .state
             .lock()
@@ -109,15 +106,16 @@ impl Route {
         if let Some((_, status)) = rule {
             self.state.lock().unwrap().answered.push(Instant::now());
             return write!(
-                near.get_mut(),
+                downstream.get_mut(),
                 "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
             );
         }
-        let connection = ClientConnection::new(self.far.clone(), "127.0.0.1".try_into().unwrap()).unwrap();
-        let mut far = StreamOwned::new(connection, TcpStream::connect(&self.target)?);
-        far.write_all(
+        let connection =
+            ClientConnection::new(self.upstream.clone(), "127.0.0.1".try_into().unwrap()).unwrap();
+        let mut upstream = StreamOwned::new(connection, TcpStream::connect(&self.target)?);
+        upstream.write_all(
             &[format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).into_bytes(), body].concat(),
         )?;
-        std::io::copy(&mut far, near.get_mut()).map(drop)
+        std::io::copy(&mut upstream, downstream.get_mut()).map(drop)
     }
 }

@@ -1,12 +1,12 @@
-//! `roadstead plan` and `simulate`, with no cluster within reach.
+//! Runs the commands that need no cluster, such as `roadstead plan` and `roadstead simulate`.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
 
 use super::*;
 
-/// Runs it in a folder with these files, of which `-` is its standard input. Gives its output and its
-/// warnings, or else its errors.
+/// Runs `roadstead` in a folder that contains `files`. The file named `-` is the standard input.
+/// Returns the output and the warnings, or else the errors.
 pub fn offline(arguments: &str, files: &[(&str, &[u8])]) -> Result<(String, String), String> {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(ROADSTEAD);
@@ -31,7 +31,7 @@ pub fn plan(arguments: &str, files: &[(&str, &[u8])]) -> Result<(String, String)
     offline(&format!("plan {arguments}"), files)
 }
 
-/// The plan for one input, as JSON.
+/// Returns the plan for one input, as JSON.
 #[track_caller]
 pub fn planned(input: impl AsRef<[u8]>) -> Value {
     serde_json::from_str(&plan("-f - -o json", &[("-", input.as_ref())]).unwrap().0).unwrap()

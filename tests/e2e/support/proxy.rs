@@ -1,11 +1,11 @@
-//! A proxy on loopback, for HTTP's `CONNECT` and for SOCKS 5. Whatever it is asked for, it leads to one API server.
+//! An HTTP `CONNECT` and SOCKS 5 proxy on loopback. It connects to one API server, whatever address is requested.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use super::Cluster;
-use super::relay::pump;
+use super::relay::forward;
 
 pub struct Proxy {
     pub address: String,
@@ -19,18 +19,18 @@ impl Proxy {
         let proxy = Self { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
         let requests = proxy.requests.clone();
         std::thread::spawn(move || {
-            for near in listener.incoming().flatten() {
-                if let (Ok(request), Ok(far)) = (handshake(&near), TcpStream::connect(&target)) {
+            for downstream in listener.incoming().flatten() {
+                if let (Ok(request), Ok(upstream)) = (handshake(&downstream), TcpStream::connect(&target)) {
                     requests.lock().unwrap().push(request);
-                    pump(&near, &far);
-                    pump(&far, &near);
+                    forward(&downstream, &upstream);
+                    forward(&upstream, &downstream);
                 }
             }
         });
         proxy
     }
 
-    /// The first request since the last call, or nothing.
+    /// Returns the first request since the last call, or an empty string.
     pub fn take_request(&self) -> String {
         std::mem::take(&mut *self.requests.lock().unwrap()).into_iter().next().unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! A link on loopback to an API server, which can be cut.
+//! A TCP relay on loopback, which a test cuts to simulate a network partition.
 
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -9,7 +9,7 @@ pub struct Relay {
     pub address: String,
     /// A kubeconfig that leads through the relay.
     pub kubeconfig: String,
-    /// `None` while it is cut.
+    /// The open connections, or `None` while the relay is cut.
     open: Arc<Mutex<Option<Vec<TcpStream>>>>,
 }
 
@@ -17,23 +17,24 @@ impl Relay {
     pub fn to(cluster: &Cluster) -> Self {
         let target = cluster.server.trim_start_matches("https://");
         let relay = Self::towards(target);
-        let kubeconfig =
-            std::fs::read_to_string(&cluster.kubeconfig).unwrap().replace(target, &relay.address);
+        let kubeconfig = cluster.read_kubeconfig().replace(target, &relay.address);
         Self { kubeconfig, ..relay }
     }
 
-    /// For any server. It has no kubeconfig.
+    /// Starts a relay to any address. Its `kubeconfig` is empty.
     pub fn towards(target: &str) -> Self {
         let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), target.to_owned());
         let address = listener.local_addr().unwrap().to_string();
         let relay = Self { address, kubeconfig: String::new(), open: Arc::new(Mutex::new(Some(Vec::new()))) };
         let open = relay.open.clone();
         std::thread::spawn(move || {
-            for near in listener.incoming().flatten() {
-                if let (Some(open), Ok(far)) = (open.lock().unwrap().as_mut(), TcpStream::connect(&target)) {
-                    pump(&near, &far);
-                    pump(&far, &near);
-                    open.extend([near, far]);
+            for downstream in listener.incoming().flatten() {
+                if let (Some(open), Ok(upstream)) =
+                    (open.lock().unwrap().as_mut(), TcpStream::connect(&target))
+                {
+                    forward(&downstream, &upstream);
+                    forward(&upstream, &downstream);
+                    open.extend([downstream, upstream]);
                 }
             }
         });
@@ -51,7 +52,7 @@ impl Relay {
     }
 }
 
-pub fn pump(from: &TcpStream, to: &TcpStream) {
+pub fn forward(from: &TcpStream, to: &TcpStream) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     std::thread::spawn(move || {
         let _ = std::io::copy(&mut from, &mut to);

@@ -1,7 +1,6 @@
-//! `roadstead sandbox`, as a child that ends when the tests do.
+//! Runs `roadstead sandbox` as a child process, which exits when the tests do.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
@@ -12,14 +11,14 @@ pub struct Sandbox {
     pub folder: PathBuf,
     /// The address of the manager's metrics.
     pub metrics: String,
-    /// Where each cluster listens for tunnels, from the manager on.
+    /// The address on which each cluster listens for tunnels. The manager's comes first.
     pub tunnels: Vec<String>,
     pub manager: Cluster,
     pub workers: Vec<Cluster>,
 }
 
-/// The sandbox that tests share: a manager and two workers, each with a pool of spot nodes beside its own.
-/// The second worker has an ARM node too.
+/// Returns the sandbox that tests share: a manager and two workers, each with regular nodes and a spot node.
+/// The second worker also has an ARM node.
 pub fn fleet() -> &'static Sandbox {
     static FLEET: LazyLock<Sandbox> = LazyLock::new(|| {
         let arm = "--nodes worker-2:1,arch=arm64,taint=arm=true";
@@ -33,7 +32,7 @@ impl Sandbox {
         Self::start_as(Command::new(ROADSTEAD), arguments)
     }
 
-    /// With the oldest Kubernetes that Roadstead works on.
+    /// Starts a sandbox with the oldest Kubernetes version that Roadstead supports.
     pub fn of_oldest_kubernetes(arguments: &str) -> Self {
         let folder = std::env::var_os("OLDEST_KUBERNETES");
         let mut command = Command::new(ROADSTEAD);
@@ -75,14 +74,14 @@ impl Sandbox {
         }
     }
 
-    /// A command that has a context for each cluster.
+    /// Returns a `roadstead` command whose kubeconfig has a context for each cluster.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = self.manager.command(ROADSTEAD, arguments);
         command.env("KUBECONFIG", self.folder.join("kubeconfig"));
         command
     }
 
-    /// A shell in the repository's root that has a context for each cluster, and stops at the first error.
+    /// Returns a shell in the repository's root that has a context for each cluster, and stops at the first error.
     pub fn shell(&self) -> Command {
         let path = format!("{}:{}", self.folder.join("bin").display(), std::env::var("PATH").unwrap());
         let mut shell = self.manager.command("sh", "-e");
@@ -100,7 +99,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // Waiting closes its standard input.
+        // `wait` closes the sandbox's standard input, which stops the sandbox.
         let _ = self.process.wait();
     }
 }

@@ -1,18 +1,16 @@
-//! Comparing what is printed with the files in `tests/snapshots`. `UPDATE_SNAPSHOTS=1` rewrites them.
+//! Compares output with the files in `tests/snapshots`. `UPDATE_SNAPSHOTS=1` rewrites those files.
 
-use std::path::Path;
 use std::sync::LazyLock;
-use std::time::Instant;
 
 use regex::Regex;
 
 use super::*;
 
-/// When snapshots are rewritten, there is nothing to wait for but that the output stops changing.
-const SETTLING: Duration = Duration::from_secs(6);
+/// A snapshot is rewritten once the output has not changed for this long, since there is no expected text to wait for.
+const STABLE_FOR: Duration = Duration::from_secs(6);
 
-/// What differs from run to run, and what stands for it.
-static PASSING: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
+/// Patterns for text that differs from run to run, each with its placeholder.
+static VOLATILE: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
     [
         (r"\d{4}-\d\d-\d\dT[\d:]{8}Z", "TIME"),
         (r"\b(job-[a-z-]+)-[0-9a-f]{5}\b", "$1-HASH"),
@@ -24,15 +22,15 @@ static PASSING: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
     .map(|(pattern, mark)| (Regex::new(pattern).unwrap(), mark))
 });
 
-/// Waits until what is observed is as in the snapshot of this name.
+/// Waits until `observe` returns the text of the snapshot `name`.
 #[track_caller]
 pub fn until_snapshot(name: &str, mut observe: impl FnMut() -> String) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/snapshots/{name}.txt"));
+    let path = in_project(&format!("tests/snapshots/{name}.txt"));
     let mut steady =
-        || PASSING.iter().fold(observe(), |text, (it, mark)| it.replace_all(&text, *mark).into());
+        || VOLATILE.iter().fold(observe(), |text, (it, mark)| it.replace_all(&text, *mark).into());
     if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
         let (mut last, mut since) = (steady(), Instant::now());
-        while since.elapsed() < SETTLING {
+        while since.elapsed() < STABLE_FOR {
             let earlier = std::mem::replace(&mut last, steady());
             since = if earlier == last { since } else { Instant::now() };
         }
@@ -49,7 +47,7 @@ pub fn until_snapshot(name: &str, mut observe: impl FnMut() -> String) {
     until(first_difference, Option::is_none);
 }
 
-/// The blocks of `kubectl describe` that have these titles, each with its indentation.
+/// Returns the blocks of `kubectl describe` output that have these titles. A title includes its indentation.
 pub fn blocks(described: &str, titles: &[&str]) -> String {
     let (mut kept, mut depth) = (String::new(), None);
     for line in described.lines() {

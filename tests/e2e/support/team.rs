@@ -1,4 +1,5 @@
-//! One test's corner of a cluster: a namespace, and a flavor, ClusterQueue and LocalQueue of the same name.
+//! Isolates one test in a shared cluster. A `Team` is a namespace, with a ResourceFlavor, a ClusterQueue and a
+//! LocalQueue of the same name. Its methods take the names of objects in that namespace.
 
 use super::*;
 
@@ -8,24 +9,30 @@ pub struct Team<'a> {
 }
 
 impl Team<'static> {
-    /// On the shared manager, with a queue of `cpu` that runs its jobs there.
+    /// Creates a team on the shared manager, with a quota of `cpu`. The team's jobs run on the manager itself.
     pub fn local(name: &'static str, cpu: u32) -> Self {
         Self::new(&fleet().manager, name).with_queue(cpu, json!({}))
+    }
+
+    /// Like `local`, after installing every job kind that the manual has an example of.
+    pub fn with_kinds(name: &'static str, cpu: u32) -> Self {
+        fleet_with_kinds();
+        Self::local(name, cpu)
     }
 }
 
 impl<'a> Team<'a> {
-    /// It has no queue yet.
+    /// Creates the namespace and the flavor, but no queues.
     pub fn new(cluster: &'a Cluster, name: &'static str) -> Self {
-        cluster.create(&object("Namespace", name, Value::Null));
-        cluster.create(&object("ResourceFlavor", name, Value::Null));
+        cluster.add("Namespace", name, Value::Null);
+        cluster.add("ResourceFlavor", name, Value::Null);
         until(|| cluster.get("ServiceAccount", &format!("{name}/default")), Value::is_object);
         Self { cluster, name }
     }
 
     pub fn with_queue(self, cpu: u32, settings: Value) -> Self {
-        self.cluster.create(&object("ClusterQueue", self.name, with(quota(&[(self.name, cpu)]), settings)));
-        self.cluster.create(&object("LocalQueue", &self.key(self.name), json!({"clusterQueue": self.name})));
+        self.cluster.add("ClusterQueue", self.name, with(quota(&[(self.name, cpu)]), settings));
+        self.cluster.create(&local_queue(&self.key(self.name), self.name));
         self
     }
 
@@ -33,10 +40,10 @@ impl<'a> Team<'a> {
         format!("{}/{name}", self.name)
     }
 
-    /// The access of someone who has these ClusterRoles in the team's namespace.
+    /// Returns a client for a user who has these ClusterRoles in the team's namespace.
     pub fn tenant(&self, roles: &[&str]) -> Cluster {
         let tenant = self.cluster.tenant(self.name, "tenant", roles);
-        until(|| tenant.kubectl("get jobs", ""), Result::is_ok).unwrap();
+        until_ok(|| tenant.kubectl("get jobs", ""));
         tenant
     }
 
@@ -48,22 +55,52 @@ impl<'a> Team<'a> {
         self.cluster.patch("ClusterQueue", self.name, json!({"spec": spec}));
     }
 
+    #[track_caller]
+    pub fn edit_flavor(&self, spec: Value) {
+        self.cluster.patch("ResourceFlavor", self.name, json!({"spec": spec}));
+    }
+
     pub fn submit(&self, name: &str, pods: u32) -> Value {
         self.submit_with(name, pods, json!({}))
+    }
+
+    /// Submits a Job, and waits until all its pods run.
+    #[track_caller]
+    pub fn run(&self, name: &str, pods: u32) {
+        self.run_with(name, pods, json!({}));
+    }
+
+    #[track_caller]
+    pub fn run_with(&self, name: &str, pods: u32, changes: Value) {
+        self.submit_with(name, pods, changes);
+        self.until_running(name, pods as usize);
+    }
+
+    /// Creates a queued pod with 1 CPU, and waits until it runs.
+    #[track_caller]
+    pub fn run_pod(&self, name: &str) {
+        self.cluster.create(&self.pod(name, 1));
+        self.until_pod(name, "Running");
+    }
+
+    /// Submits a Job, and waits until the Job is pending for `reason`.
+    #[track_caller]
+    pub fn submit_pending(&self, name: &str, pods: u32, reason: &str) {
+        self.submit(name, pods);
+        self.until_waiting(name, reason);
     }
 
     pub fn submit_with(&self, name: &str, pods: u32, changes: Value) -> Value {
         self.cluster.create(&with(job(&self.key(name), self.name, pods), changes))
     }
 
-    /// Makes a WorkloadPriorityClass of the team's name, and returns the change that puts a job in it.
+    /// Creates a WorkloadPriorityClass named after the team, and returns the patch that puts a job in that class.
     pub fn class(&self, value: i32) -> Value {
-        self.cluster
-            .create(&with(object("WorkloadPriorityClass", self.name, Value::Null), json!({"value": value})));
+        self.cluster.create(&object_with("WorkloadPriorityClass", self.name, json!({"value": value})));
         labelled("priority-class", self.name)
     }
 
-    /// The CPU that the ClusterQueue's workloads hold.
+    /// Returns the CPU that the ClusterQueue's Workloads have reserved.
     pub fn reserved_cpu(&self) -> Value {
         self.queue()["status"]["flavorsReservation"][0]["resources"][0]["total"].clone()
     }
@@ -72,27 +109,46 @@ impl<'a> Team<'a> {
         self.workload(job)["status"]["schedulingStats"]["evictions"].clone()
     }
 
-    /// Submits a Job that no controller looks after, and has it report a pod, so that it stops when the test
-    /// says so.
-    pub fn run_by_hand(&self, name: &str, pods: u32) {
-        self.submit_with(name, pods, json!({"spec": {"managedBy": "example.org/test"}}));
-        until_eq(|| self.job(name)["spec"]["suspend"].clone(), false);
+    /// Starts a Job that the Job controller ignores, and reports its pods as active.
+    /// The Job stops only when the test reports that it has.
+    pub fn run_managed_by_test(&self, name: &str, pods: u32) {
+        self.submit_with(name, pods, managed_by_test());
+        self.until_unsuspended(name);
         self.report(name, json!({"active": pods}));
     }
 
     pub fn report(&self, job: &str, status: Value) {
-        self.cluster.patch("Job", &self.key(&format!("{job}/status")), json!({"status": status}));
+        self.patch("Job", &format!("{job}/status"), json!({"status": status}));
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Value {
         self.cluster.get(kind, &self.key(name))
     }
 
+    pub fn try_patch(&self, kind: &str, name: &str, patch: Value) -> Result<Value, String> {
+        self.cluster.try_patch(kind, &self.key(name), patch)
+    }
+
+    #[track_caller]
+    pub fn patch(&self, kind: &str, name: &str, patch: Value) {
+        self.cluster.patch(kind, &self.key(name), patch);
+    }
+
+    #[track_caller]
+    pub fn delete(&self, kind: &str, name: &str) {
+        self.cluster.delete(kind, &self.key(name));
+    }
+
+    #[track_caller]
+    pub fn until_condition(&self, kind: &str, name: &str, type_: &str, wanted: &str) {
+        self.cluster.until_condition(kind, &self.key(name), type_, wanted);
+    }
+
     pub fn job(&self, name: &str) -> Value {
         self.get("Job", name)
     }
 
-    /// The manifest of a queued pod that runs until it is told to end.
+    /// Returns the manifest of a queued pod that runs until the test ends it.
     pub fn pod(&self, name: &str, cpu: u32) -> Value {
         let container =
             json!({"name": "main", "image": "example.org/train:1", "resources": {"requests": {"cpu": cpu}}});
@@ -114,13 +170,29 @@ impl<'a> Team<'a> {
         self.all(kind).into_iter().filter(move |each| each["metadata"]["ownerReferences"][0]["name"] == job)
     }
 
-    /// Null if the job has none.
+    /// Returns the job's Workload, or null if the job has none.
     pub fn workload(&self, job: &str) -> Value {
         self.owned_by("Workload", job).next().unwrap_or_default()
     }
 
     pub fn workload_key(&self, job: &str) -> String {
-        self.key(text(&until(|| self.workload(job), Value::is_object)["metadata"]["name"]))
+        self.key(until(|| self.workload(job), Value::is_object).name())
+    }
+
+    pub fn workload_status_key(&self, job: &str) -> String {
+        format!("{}/status", self.workload_key(job))
+    }
+
+    #[track_caller]
+    pub fn patch_workload_status(&self, job: &str, status: Value) {
+        self.cluster.patch("Workload", &self.workload_status_key(job), json!({"status": status}));
+    }
+
+    /// Deactivates a Job's Workload, and waits until the Job is suspended.
+    #[track_caller]
+    pub fn deactivate(&self, job: &str) {
+        self.set_active(job, false);
+        self.until_waiting(job, "Deactivated");
     }
 
     pub fn set_active(&self, job: &str, active: bool) {
@@ -131,10 +203,21 @@ impl<'a> Team<'a> {
     #[track_caller]
     pub fn until_workload(&self, job: &str, type_: &str, wanted: &str) -> String {
         let workload = until(|| self.workload(job), |workload| state(workload, type_) == wanted);
-        text(&condition(&workload, type_)["message"]).into()
+        message_of(&workload, type_).into()
     }
 
-    /// Waits until the job is told why it waits, checks that it is held, and returns the message.
+    /// Like `until_workload`, and checks that the message contains `part`.
+    #[track_caller]
+    pub fn until_workload_with(&self, job: &str, type_: &str, wanted: &str, part: &str) {
+        assert_contains(&self.until_workload(job, type_, wanted), part);
+    }
+
+    #[track_caller]
+    pub fn until_unsuspended(&self, job: &str) {
+        until_eq(|| self.job(job)["spec"]["suspend"].clone(), false);
+    }
+
+    /// Waits until the Job is pending for `reason`, checks that it is suspended, and returns the message.
     #[track_caller]
     pub fn until_waiting(&self, job: &str, reason: &str) -> String {
         let message = self.until_workload(job, "QuotaReserved", &format!("False/{reason}"));
@@ -142,14 +225,20 @@ impl<'a> Team<'a> {
         message
     }
 
-    /// Waits until the reason for which a job waits includes this.
+    /// Like `until_waiting`, and checks that the message contains `part`.
     #[track_caller]
-    pub fn until_told(&self, job: &str, part: &str) {
-        let message = || text(&condition(&self.workload(job), "QuotaReserved")["message"]).to_owned();
-        until(message, |message| message.contains(part));
+    pub fn until_waiting_with(&self, job: &str, reason: &str, part: &str) {
+        assert_contains(&self.until_waiting(job, reason), part);
     }
 
-    /// Makes it seem that all the conditions of a job's Workload came about long ago.
+    /// Waits until the message of the job's `QuotaReserved` condition contains `part`.
+    #[track_caller]
+    pub fn until_message(&self, job: &str, part: &str) {
+        let message = || message_of(&self.workload(job), "QuotaReserved").to_owned();
+        until_contains(message, part);
+    }
+
+    /// Moves the transition time of every condition of the job's Workload into the distant past.
     pub fn backdate(&self, job: &str) {
         self.backdate_to(job, "2020-01-01T00:00:00Z".parse().unwrap());
     }
@@ -157,8 +246,7 @@ impl<'a> Team<'a> {
     pub fn backdate_to(&self, job: &str, time: jiff::Timestamp) {
         let mut conditions = self.workload(job)["status"]["conditions"].as_array().unwrap().clone();
         conditions.iter_mut().for_each(|each| each["lastTransitionTime"] = json!(time));
-        let status = format!("{}/status", self.workload_key(job));
-        self.cluster.patch("Workload", &status, json!({"status": {"conditions": conditions}}));
+        self.patch_workload_status(job, json!({"conditions": conditions}));
     }
 
     pub fn running_pods(&self, job: &str) -> Vec<Value> {
@@ -177,27 +265,34 @@ impl<'a> Team<'a> {
         self.running_pods(job).iter().for_each(|pod| self.end_pod(pod, exit_code));
     }
 
+    /// Makes the job's running pods succeed, and waits until its Workload has finished.
+    #[track_caller]
+    pub fn complete(&self, job: &str) {
+        self.end_pods(job, 0);
+        self.until_workload(job, "Finished", "True/Succeeded");
+    }
+
     pub fn end_pod(&self, pod: &Value, exit_code: u8) {
         let annotations = json!({RUN_SECONDS: "0", "roadstead.dev/exit-code": exit_code.to_string()});
-        let key = self.key(text(&pod["metadata"]["name"]));
-        // When one pod of a Job fails, the Job controller may delete the next before we come to it.
+        let key = self.key(pod.name());
+        // When one pod of a Job fails, the Job controller may delete the next before this patch arrives.
         let _ = self.cluster.try_patch("Pod", &key, json!({"metadata": {"annotations": annotations}}));
     }
 
-    /// The RayCluster of a RayJob's present run, or null if it has none.
+    /// Returns the RayCluster of a RayJob's current run, or null if there is none.
     pub fn ray_cluster_of(&self, ray_job: &str) -> Value {
         let status = &self.get("RayJob", ray_job)["status"];
         status["rayClusterName"].as_str().map(|name| self.get("RayCluster", name)).unwrap_or_default()
     }
 
-    /// Has a RayJob's entrypoint exit, once its head runs. The head and the workers run on.
+    /// Waits until a RayJob's head runs, and makes the entrypoint exit. The head and the workers keep running.
     #[track_caller]
     pub fn end_ray_job(&self, ray_job: &str, exit_code: u8) {
         let head = || {
-            let pods = self.running_pods(text(&self.ray_cluster_of(ray_job)["metadata"]["name"]));
+            let pods = self.running_pods(self.ray_cluster_of(ray_job).name());
             pods.into_iter().find(|pod| pod["metadata"]["labels"]["ray.io/node-type"] == "head")
         };
-        self.end_pod(&until(head, Option::is_some).unwrap(), exit_code);
+        self.end_pod(&until_some(head), exit_code);
     }
 
     /// Waits for an event on a job, and returns its message.
@@ -207,16 +302,23 @@ impl<'a> Team<'a> {
             event["involvedObject"]["kind"] != "Workload" && event["involvedObject"]["name"] == job
         };
         let find = || self.all("Event").into_iter().find(|event| about(event) && event["reason"] == reason);
-        text(&until(find, Option::is_some).unwrap()["message"]).into()
+        text(&until_some(find)["message"]).into()
     }
 
-    /// Has the API server refuse changes to the statuses of this team's Workloads unless `allowed` holds.
-    pub fn guard_statuses(&self, allowed: &str) {
-        self.guard("workloads/status", allowed);
+    /// Like `until_event`, and checks that the message contains `part`.
+    #[track_caller]
+    pub fn until_event_with(&self, job: &str, reason: &str, part: &str) {
+        assert_contains(&self.until_event(job, reason), part);
     }
 
-    /// The same for any resource. A Workload named `canary` shows when that is in force.
-    pub fn guard(&self, resource: &str, allowed: &str) {
+    /// Makes the API server refuse status updates to the team's Workloads unless the CEL expression `allowed` is true.
+    pub fn restrict_status_updates(&self, allowed: &str) {
+        self.restrict_updates("workloads/status", allowed);
+    }
+
+    /// Makes the API server refuse updates to `resource` unless the CEL expression `allowed` is true.
+    /// The policy always refuses the Workload `canary`, which shows when the policy is in force.
+    pub fn restrict_updates(&self, resource: &str, allowed: &str) {
         let rule = json!({
             "apiGroups": ["*"],
             "apiVersions": ["*"],
@@ -225,66 +327,56 @@ impl<'a> Team<'a> {
         });
         let canary =
             with(rule.clone(), json!({"resources": ["workloads/status"], "resourceNames": ["canary"]}));
-        let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": self.name}});
-        let validation = json!({
-            "expression": format!("object.metadata.name != 'canary' && ({allowed})"),
-            "message": "not today",
-        });
-        let policy = json!({
-            "matchConstraints": {"resourceRules": [rule, canary], "namespaceSelector": selector},
-            "validations": [validation],
-        });
-        self.cluster.create(&object("ValidatingAdmissionPolicy", self.name, policy));
-        self.cluster.create(&object(
-            "ValidatingAdmissionPolicyBinding",
-            self.name,
-            json!({"policyName": self.name, "validationActions": ["Deny"]}),
-        ));
-        self.cluster.create(&object("Workload", &self.key("canary"), json!({"podSets": [{"template": {}}]})));
+        let expression = format!("object.metadata.name != 'canary' && ({allowed})");
+        self.add_policy(json!([rule, canary]), &expression, "not today");
+        self.cluster.add("Workload", &self.key("canary"), json!({"podSets": [{"template": {}}]}));
         let canary = self.key("canary/status");
         until_eq(|| self.cluster.try_patch("Workload", &canary, json!({"status": {}})).is_err(), true);
     }
 
-    /// Has the API server refuse to create this team's Jobs if they have the label `refused`.
-    pub fn refuse_marked_jobs(&self) {
+    /// Makes the API server refuse to create the team's Jobs if they have the label `refused`.
+    pub fn refuse_labelled_jobs(&self) {
         let rule = json!({"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]});
-        let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": self.name}});
-        let validation =
-            json!({"expression": "!('refused' in object.metadata.labels)", "message": "not this image"});
-        let constraints = json!({"resourceRules": [rule], "namespaceSelector": selector});
-        let binding = json!({"policyName": self.name, "validationActions": ["Deny"]});
-        self.cluster.create_all([
-            object(
-                "ValidatingAdmissionPolicy",
-                self.name,
-                json!({"matchConstraints": constraints, "validations": [validation]}),
-            ),
-            object("ValidatingAdmissionPolicyBinding", self.name, binding),
-        ]);
+        self.add_policy(json!([rule]), "!('refused' in object.metadata.labels)", "not this image");
         let probe =
             with(job(&self.key("probe"), self.name, 1), json!({"metadata": {"labels": {"refused": ""}}}));
-        until_eq(|| self.cluster.try_create_with(&probe, "?dryRun=All").is_err(), true);
+        until_eq(|| self.cluster.dry_run(&probe).is_err(), true);
     }
 
-    /// The manifest of a pod with 1 CPU, of the group named `group`.
+    /// Returns the manifest of a pod with 1 CPU, in the pod group named `group`.
     pub fn group_pod(&self, name: &str, size: u32) -> Value {
-        let size =
-            json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-group-total-count": size.to_string()}}});
-        with(with(self.pod(name, 1), labelled("pod-group-name", "group")), size)
+        self.sized_group_pod(name, 1, size)
     }
 
-    pub fn lift_guard(&self) {
+    pub fn sized_group_pod(&self, name: &str, cpu: u32, size: u32) -> Value {
+        let size = annotations(json!({"kueue.x-k8s.io/pod-group-total-count": size.to_string()}));
+        with(with(self.pod(name, cpu), labelled("pod-group-name", "group")), size)
+    }
+
+    /// Creates and binds a ValidatingAdmissionPolicy for the team's namespace.
+    fn add_policy(&self, rules: Value, expression: &str, message: &str) {
+        let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": self.name}});
+        let policy = json!({
+            "matchConstraints": {"resourceRules": rules, "namespaceSelector": selector},
+            "validations": [{"expression": expression, "message": message}],
+        });
+        let binding = json!({"policyName": self.name, "validationActions": ["Deny"]});
+        self.cluster.add("ValidatingAdmissionPolicy", self.name, policy);
+        self.cluster.add("ValidatingAdmissionPolicyBinding", self.name, binding);
+    }
+
+    pub fn remove_policy(&self) {
         self.cluster.delete("ValidatingAdmissionPolicyBinding", self.name);
     }
 }
 
-/// A test that fails shows what its jobs were told.
+/// Prints the namespace's events if the test has failed.
 impl Drop for Team<'_> {
     fn drop(&mut self) {
         for event in std::thread::panicking().then(|| self.all("Event")).into_iter().flatten() {
-            let said = ["/lastTimestamp", "/involvedObject/name", "/reason", "/message"];
-            let said = said.map(|field| event.pointer(field).map(text).unwrap_or_default());
-            eprintln!("{}/{}: {}", self.cluster.name, self.name, said.join(" "));
+            let fields = ["/lastTimestamp", "/involvedObject/name", "/reason", "/message"];
+            let fields = fields.map(|field| event.pointer(field).map(text).unwrap_or_default());
+            eprintln!("{}/{}: {}", self.cluster.name, self.name, fields.join(" "));
         }
     }
 }

@@ -1,10 +1,8 @@
-//! Someone else's mutating webhook, served on loopback for one team's namespace.
+//! Third-party admission webhooks, served on loopback for one team's namespace.
 
 use axum::Json;
 use axum::routing::post;
 use axum_server::tls_rustls::RustlsConfig;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use rustls::pki_types::PrivateKeyDer;
 
 use super::*;
@@ -16,7 +14,8 @@ pub struct Webhook<'a> {
 }
 
 impl<'a> Webhook<'a> {
-    /// It edits each new pod and Job. Its configuration is named `PREFIX-TEAM`, and is in force when this returns.
+    /// Starts a mutating webhook that calls `edit` on each new pod and Job, and waits until the webhook is in force.
+    /// The webhook configuration is named `PREFIX-TEAM`.
     pub fn start(team: &Team<'a>, prefix: &str, edit: fn(&mut Value)) -> Self {
         let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let key = PrivateKeyDer::try_from(certified.signing_key.serialize_der()).unwrap();
@@ -46,16 +45,10 @@ impl<'a> Webhook<'a> {
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         });
-        team.cluster.create(&with(
-            object("MutatingWebhookConfiguration", &name, Value::Null),
-            json!({"webhooks": [hook]}),
-        ));
+        team.cluster.create(&object_with("MutatingWebhookConfiguration", &name, json!({"webhooks": [hook]})));
         let probe = object("ConfigMap", &team.key("probe"), Value::Null);
-        until(
-            || team.cluster.try_create_with(&probe, "?dryRun=All"),
-            |it| it.as_ref().is_ok_and(|it| it["data"].is_object()),
-        )
-        .unwrap();
+        until(|| team.cluster.dry_run(&probe), |it| it.as_ref().is_ok_and(|it| it["data"].is_object()))
+            .unwrap();
         Self { cluster: team.cluster, name, _runtime: runtime }
     }
 }
@@ -80,7 +73,7 @@ impl Drop for Webhook<'_> {
     }
 }
 
-/// Someone else's validating webhook for one team's Jobs, which cannot be called.
+/// A validating webhook for one team's Jobs, to which every call fails.
 pub struct BrokenWebhook<'a> {
     cluster: &'a Cluster,
     name: &'static str,
@@ -88,7 +81,7 @@ pub struct BrokenWebhook<'a> {
 }
 
 impl<'a> BrokenWebhook<'a> {
-    /// It is in force when this returns. One that `hangs` takes a connection, and never answers.
+    /// Registers the webhook, and waits until it is in force. With `hangs`, it accepts connections and never answers.
     pub fn start(team: &Team<'a>, hangs: bool) -> Self {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let port = if hangs { listener.local_addr().unwrap().port() } else { 1 };
@@ -103,7 +96,7 @@ impl<'a> BrokenWebhook<'a> {
         let configuration = object("ValidatingWebhookConfiguration", team.name, Value::Null);
         team.cluster.create(&with(configuration, json!({"webhooks": [hook]})));
         let probe = with(job(&team.key("probe"), "", 1), unlabelled());
-        until_eq(|| team.cluster.try_create_with(&probe, "?dryRun=All").is_err(), true);
+        until_eq(|| team.cluster.dry_run(&probe).is_err(), true);
         Self { cluster: team.cluster, name: team.name, _listener: hangs.then_some(listener) }
     }
 }

@@ -6,59 +6,60 @@ const KINDS: &str = "serviceaccounts,secrets,roles,rolebindings,clusterroles,clu
     validatingadmissionpolicies,validatingadmissionpolicybindings,resourceflavors,clusterqueues,localqueues,\
     multikueueclusters,multikueueconfigs,admissionchecks,fleetpolicies";
 
-impl Pact {
-    /// What has its id or the test's name in its own name, on both sides.
+impl JoinedPair {
+    /// Returns the objects, in both clusters, whose names contain `id` or the test's name.
     fn objects(&self, id: &str) -> Vec<String> {
-        let names = [self.home.cluster, self.host.cluster]
-            .map(|it| it.kubectl(&format!("get {KINDS} -A -o name"), "").unwrap());
-        let is_its = |line: &&str| line.contains(id) || line.contains(self.home.name);
-        names.iter().flat_map(|names| names.lines()).filter(is_its).map(String::from).collect()
+        let names = [self.home.cluster, self.remote.cluster]
+            .map(|it| it.kubectl_ok(&format!("get {KINDS} -A -o name")));
+        let matches = |line: &&str| line.contains(id) || line.contains(self.home.name);
+        names.iter().flat_map(|names| names.lines()).filter(matches).map(String::from).collect()
     }
 
-    /// The worker, as the manager is allowed to use it.
+    /// Returns a client for the worker that uses the manager's credentials.
     fn account(&self) -> Cluster {
-        self.host.cluster.through_kubeconfig(&self.name, &self.kubeconfig())
+        self.remote.cluster.through_kubeconfig(&self.name, &self.kubeconfig())
     }
 }
 
 #[test]
 fn one_join_and_one_apply_run_a_job_elsewhere_and_leave_undoes_it() {
-    let pact = Pact::between(east(), west(), "newcomer").join("--queues");
-    let manifest = with(job("newcomer/first", "newcomer", 1), json!({"apiVersion": "batch/v1"}));
-    pact.home.cluster.kubectl("apply -f -", &manifest.to_string()).unwrap();
-    assert_eq!(pact.until_running("first"), "first");
-    assert_contains(&pact.home.cluster.roadstead("logs first -n newcomer").unwrap(), "started on worker-2");
+    let pair = JoinedPair::between(east(), west(), "newcomer").join("--queues");
+    let manifest = versioned(job("newcomer/first", "newcomer", 1));
+    pair.home.cluster.kubectl("apply -f -", &manifest.to_string()).unwrap();
+    assert_eq!(pair.until_running("first"), "first");
+    assert_contains(&pair.home.cluster.roadstead("logs first -n newcomer").unwrap(), "started on worker-2");
 
-    pact.host.cluster.patch("ClusterQueue", &pact.id(), json!({"spec": quota(&[(&pact.id(), 2)])}));
-    let again = pact.try_join("--queues").unwrap();
+    pair.remote.cluster.patch("ClusterQueue", &pair.id(), json!({"spec": quota(&[(&pair.id(), 2)])}));
+    let again = pair.try_join("--queues").unwrap();
     let changes: Vec<_> = again.lines().take_while(|line| !line.is_empty()).collect();
     assert!(changes.len() > 10 && changes.iter().all(|line| line.ends_with(" unchanged")), "{again}");
-    assert_contains(&pact.try_join("--prune").unwrap_err(), "would delete LocalQueue");
-    let elsewhere = || pact.try_join("--queues --server https://localhost:1 --timeout 3s").unwrap_err();
+    assert_fails(pair.try_join("--prune"), "would delete LocalQueue");
+    let elsewhere = || pair.try_join("--queues --server https://localhost:1 --timeout 3s").unwrap_err();
     assert_contains(&elsewhere(), "would change how the worker is reached under running jobs");
-    assert_contains(&pact.leave("").unwrap_err(), "has 1 job: wait, or add --drain");
-    pact.finish("first");
-    pact.home.until_workload("first", "Finished", "True/Succeeded");
+    assert_fails(pair.leave(""), "has 1 job: wait, or add --drain");
+    pair.finish("first");
+    pair.home.until_workload("first", "Finished", "True/Succeeded");
     assert_contains(&elsewhere(), "give it as --server");
-    pact.try_join("--queues").unwrap();
+    pair.try_join("--queues").unwrap();
 
-    pact.home.submit("second", 1);
-    pact.until_running("second");
-    let id = pact.id();
-    assert_contains(&pact.leave("--drain").unwrap(), "has left");
-    until_eq(|| pact.objects(&id), Vec::<String>::new());
-    assert_eq!((pact.host.all("Pod").len(), &pact.home.job("second")["spec"]["suspend"]), (0, &json!(true)));
-    assert_contains(&pact.leave("").unwrap(), "has no worker named");
+    pair.home.submit("second", 1);
+    pair.until_running("second");
+    let id = pair.id();
+    assert_contains(&pair.leave("--drain").unwrap(), "has left");
+    until_eq(|| pair.objects(&id), Vec::<String>::new());
+    assert_eq!(pair.remote.all("Pod").len(), 0);
+    assert_eq!(pair.home.job("second")["spec"]["suspend"], true);
+    assert_contains(&pair.leave("").unwrap(), "has no worker named");
 }
 
 #[test]
 fn the_account_can_queue_its_own_jobs_in_its_namespace_and_do_nothing_else() {
-    let pact = Pact::between(east(), west(), "confined").join("--quota cpu=2");
-    let (account, site, queue) = (pact.account(), &pact.host, pact.id());
-    site.cluster.create(&object("ConfigMap", "confined/theirs", Value::Null));
+    let pair = JoinedPair::between(east(), west(), "confined").join("--quota cpu=2");
+    let (account, site, queue) = (pair.account(), &pair.remote, pair.id());
+    site.cluster.add("ConfigMap", "confined/theirs", Value::Null);
     site.cluster.create(&job("confined/theirs", "any", 1));
-    pact.home.submit("ours", 1);
-    pact.until_running("ours");
+    pair.home.submit("ours", 1);
+    pair.until_running("ours");
     for command in [
         "get secrets -n confined",
         "get secret any -n confined",
@@ -74,7 +75,7 @@ fn the_account_can_queue_its_own_jobs_in_its_namespace_and_do_nothing_else() {
         &format!("delete localqueue {queue} -n confined"),
         &format!("label clusterqueue {queue} any=any"),
     ] {
-        assert_contains(&account.kubectl(command, "").unwrap_err(), "forbidden");
+        assert_fails(account.kubectl(command, ""), "forbidden");
     }
 
     let marks = site.job("ours")["metadata"].clone();
@@ -85,7 +86,7 @@ fn the_account_can_queue_its_own_jobs_in_its_namespace_and_do_nothing_else() {
             json!({"metadata": {"annotations": marks["annotations"], "labels": {origin: marks["labels"][origin]}}}),
         )
     };
-    until_eq(|| account.try_create_with(&job("confined/any", &queue, 1), "?dryRun=All").is_err(), true);
+    until_eq(|| account.dry_run(&job("confined/any", &queue, 1)).is_err(), true);
     for (attempt, refusal) in [
         (job("confined/any", &queue, 1), "may make only marked copies"),
         (marked(with(job("confined/any", &queue, 1), unlabelled())), "must send its jobs to LocalQueue"),
@@ -93,79 +94,67 @@ fn the_account_can_queue_its_own_jobs_in_its_namespace_and_do_nothing_else() {
         (marked(with(site.pod("any", 1), unlabelled())), "must send its jobs to LocalQueue"),
         (object("ManagerLease", "another", json!({})), "a manager may have only its own lease"),
     ] {
-        assert_contains(&account.try_create(&attempt).unwrap_err(), refusal);
+        assert_fails(account.try_create(&attempt), refusal);
     }
-    let unoffered = json!({"metadata": {"annotations": {"kueue.x-k8s.io/prebuilt-workload-name": null}}});
+    let unoffered = annotations(json!({"kueue.x-k8s.io/prebuilt-workload-name": null}));
     let refusal = account.try_create(&with(marked(job("confined/any", &queue, 1)), unoffered)).unwrap_err();
     assert_contains(&refusal, "must offer a job before it sends it");
-    assert_contains(&account.kubectl("delete configmap theirs -n confined", "").unwrap_err(), "only its own");
-    assert_contains(
-        &account.kubectl("delete job theirs -n confined", "").unwrap_err(),
-        "may change only its own",
-    );
-    assert_contains(
-        &account.try_patch("ConfigMap", "confined/theirs", marked(json!({}))).unwrap_err(),
-        "only its own",
-    );
-    let offer = format!("{}/status", site.workload_key("ours"));
-    assert_contains(&account.try_patch("Workload", &offer, json!({"status": {}})).unwrap_err(), "forbidden");
+    assert_fails(account.kubectl("delete configmap theirs -n confined", ""), "only its own");
+    assert_fails(account.kubectl("delete job theirs -n confined", ""), "may change only its own");
+    assert_fails(account.try_patch("ConfigMap", "confined/theirs", marked(json!({}))), "only its own");
+    let offer = site.workload_status_key("ours");
+    assert_fails(account.try_patch("Workload", &offer, json!({"status": {}})), "forbidden");
 
-    pact.home.submit("large", 3);
-    pact.home.until_waiting("large", "ExceedsMaxQuota");
-    let outside = Team::new(pact.home.cluster, "unconfined");
-    outside.cluster.create(&object(
-        "LocalQueue",
-        "unconfined/unconfined",
-        json!({"clusterQueue": "confined"}),
-    ));
+    pair.home.submit_pending("large", 3, "ExceedsMaxQuota");
+    let outside = Team::new(pair.home.cluster, "unconfined");
+    outside.cluster.create(&local_queue("unconfined/unconfined", "confined"));
     outside.submit("job", 1);
-    outside.until_told("job", "namespaceSelector");
-    pact.home.edit_queue(json!({"namespaceSelector": {"matchExpressions": null}}));
-    outside.until_told("job", r#"does not let the manager use namespace "unconfined""#);
+    outside.until_message("job", "namespaceSelector");
+    pair.home.edit_queue(json!({"namespaceSelector": {"matchExpressions": null}}));
+    outside.until_message("job", r#"does not let the manager use namespace "unconfined""#);
 }
 
 #[test]
-fn what_a_dry_run_prints_makes_the_same_joining_with_kubectl() {
-    let pact = Pact::between(east(), west(), "gitops");
+fn applying_the_output_of_a_dry_run_is_the_same_as_joining() {
+    let pair = JoinedPair::between(east(), west(), "gitops");
     let print = |side: &str| {
         let flags = format!("--queues --secrets --dry-run -o yaml --only {side}");
-        String::from_utf8(fleet().command(&pact.arguments(&flags)).output().unwrap().stdout).unwrap()
+        String::from_utf8(fleet().command(&pair.arguments(&flags)).output().unwrap().stdout).unwrap()
     };
     let [at_home, on_worker] = ["manager", "worker"].map(print);
-    assert_eq!((pact.objects("gitops"), pact.host.cluster.get("Namespace", "gitops")), (vec![], Value::Null));
+    assert_eq!(pair.objects("gitops"), Vec::<String>::new());
+    assert_eq!(pair.remote.cluster.get("Namespace", "gitops"), Value::Null);
 
-    let applied = pact.host.cluster.kubectl("apply -f - -o name", &on_worker).unwrap();
+    let applied = pair.remote.cluster.kubectl("apply -f - -o name", &on_worker).unwrap();
     let account = applied.lines().find_map(|line| line.strip_prefix("serviceaccount/")).unwrap();
     let token =
-        pact.host.cluster.kubectl(&format!("create token {account} -n kueue-system --duration 24h"), "");
-    pact.home.cluster.kubectl("apply -f -", &at_home.replace("TOKEN", token.unwrap().trim())).unwrap();
+        pair.remote.cluster.kubectl(&format!("create token {account} -n kueue-system --duration 24h"), "");
+    pair.home.cluster.kubectl("apply -f -", &at_home.replace("TOKEN", token.unwrap().trim())).unwrap();
 
-    let follows =
+    let copyable =
         json!({"metadata": {"annotations": {"roadstead.dev/follow": "true"}}, "stringData": {"a": "b"}});
-    pact.home.cluster.create(&with(object("Secret", "gitops/key", Value::Null), follows));
-    pact.home.cluster.create(&object("ConfigMap", "gitops/settings", Value::Null));
+    pair.home.cluster.create(&object_with("Secret", "gitops/key", copyable));
+    pair.home.cluster.add("ConfigMap", "gitops/settings", Value::Null);
     let volumes = json!([{"name": "a", "secret": {"secretName": "key"}}, {"name": "b", "configMap": {"name": "settings"}}]);
     for job in ["first", "second"] {
-        pact.home.submit_with(job, 1, json!({"spec": {"template": {"spec": {"volumes": volumes}}}}));
-        pact.until_running(job);
+        pair.home.submit_with(job, 1, pod_spec(json!({"volumes": volumes})));
+        pair.until_running(job);
     }
-    assert_eq!(pact.host.get("Secret", "key")["data"]["a"], "Yg==");
-    let mut token = with(
-        object("Secret", "gitops/token", Value::Null),
-        json!({"type": "kubernetes.io/service-account-token"}),
-    );
-    let marks = pact.host.get("Secret", "key")["metadata"].clone();
+    assert_eq!(pair.remote.get("Secret", "key")["data"]["a"], "Yg==");
+    let mut token =
+        object_with("Secret", "gitops/token", json!({"type": "kubernetes.io/service-account-token"}));
+    let marks = pair.remote.get("Secret", "key")["metadata"].clone();
     token["metadata"]["labels"] = marks["labels"].clone();
     token["metadata"]["annotations"] =
         with(marks["annotations"].clone(), json!({"kubernetes.io/service-account.name": "default"}));
-    assert_contains(&pact.account().try_create(&token).unwrap_err(), "may not ask for an account's token");
+    assert_fails(pair.account().try_create(&token), "may not ask for an account's token");
 
     let stored = || {
-        pact.host.cluster.kubectl(&format!("get roles,clusterqueues,validatingadmissionpolicies -A -l roadstead.dev/joined={}-worker -o jsonpath={{.items[*].rules}}{{.items[*].spec}}", pact.id()), "")
+        pair.remote.cluster.kubectl(&format!("get roles,clusterqueues,validatingadmissionpolicies -A -l roadstead.dev/joined={}-worker -o jsonpath={{.items[*].rules}}{{.items[*].spec}}", pair.id()), "")
     };
-    let before = (stored().unwrap(), pact.kubeconfig());
-    assert!(!pact.try_join("--queues --secrets").unwrap().contains(" created"));
-    assert_eq!((stored().unwrap(), pact.kubeconfig()), before);
+    let before = (stored().unwrap(), pair.kubeconfig());
+    assert!(!pair.try_join("--queues --secrets").unwrap().contains(" created"));
+    assert_eq!((stored().unwrap(), pair.kubeconfig()), before);
 }
 
 #[test]
@@ -194,7 +183,7 @@ fn a_kind_that_the_worker_does_not_queue_cannot_be_used_to_get_past_its_quota() 
 }
 
 #[test]
-fn a_mistake_is_named_before_anything_is_made() {
+fn a_mistake_is_reported_before_anything_is_created() {
     for (arguments, error) in [
         ("join manager wroker-1", r#"did you mean "worker-1""#),
         ("join manager worker-1", r#"has another worker named "worker-1": choose a --name"#),
@@ -205,73 +194,74 @@ fn a_mistake_is_named_before_anything_is_made() {
         ("join worker-1 worker-2 --server http://127.0.0.1:1", "only verified TLS"),
         ("leave manager worker-1", "was not made by join"),
     ] {
-        assert_contains(&fleet().roadstead(arguments).unwrap_err(), error);
+        assert_fails(fleet().roadstead(arguments), error);
     }
 }
 
 fn cpu_quota(queue: &Value) -> Value {
-    let quotas =
-        queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"].as_array().into_iter().flatten();
+    let quotas = queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"].items();
     quotas.filter(|it| it["name"] == "cpu").map(|it| it["nominalQuota"].clone()).next().unwrap_or_default()
 }
 
 #[test]
 fn a_quota_that_someone_wrote_is_never_overwritten() {
-    let pact = Pact::between(east(), west(), "labs").join("--quota cpu=40,memory=8Gi");
-    let (manager, automation) = (pact.home.cluster, "MultiKueueManagerQuotaAutomation");
+    let pair = JoinedPair::between(east(), west(), "labs").join("--quota cpu=40,memory=8Gi");
+    let (manager, automation) = (pair.home.cluster, "MultiKueueManagerQuotaAutomation");
     let lab = Team::new(manager, "labs-chem").with_queue(3, checked_by("labs"));
-    pact.try_join("--quota cpu=50").unwrap();
-    until_eq(|| cpu_quota(&pact.home.queue()), "50");
-    assert_contains(&pact.host.cluster.get("ClusterQueue", &pact.id())["spec"].to_string(), "8Gi");
+    pair.try_join("--quota cpu=50").unwrap();
+    until_eq(|| cpu_quota(&pair.home.queue()), "50");
+    assert_contains(&pair.remote.cluster.get("ClusterQueue", &pair.id())["spec"].to_string(), "8Gi");
 
-    // As an earlier join left it.
+    // An earlier version of `join` set this field.
     manager.patch("MultiKueueConfig", "labs", json!({"spec": {"quotaManagement": "Automated"}}));
     until_eq(|| state(&lab.queue(), automation), "False/NotRequested");
     assert_eq!(cpu_quota(&lab.queue()), 3);
-    let (Ok(advice) | Err(advice)) = manager.roadstead("doctor");
+    let advice = manager.doctor();
     for part in ["Then remove spec.quotaManagement", "can get round the quotas"] {
         assert_contains(&advice.split_whitespace().collect::<Vec<_>>().join(" "), part);
     }
 
-    pact.home.edit_queue(json!({"resourceGroups": quota(&[("labs", 7)])["resourceGroups"]}));
-    until_eq(|| state(&pact.home.queue(), automation), "False/QuotaEdited");
-    pact.try_join("-n labs-chem").unwrap();
-    assert_eq!((cpu_quota(&pact.home.queue()), lab.get("LocalQueue", "labs")), (json!(7), Value::Null));
+    pair.home.edit_queue(json!({"resourceGroups": quota(&[("labs", 7)])["resourceGroups"]}));
+    until_eq(|| state(&pair.home.queue(), automation), "False/QuotaEdited");
+    pair.try_join("-n labs-chem").unwrap();
+    assert_eq!((cpu_quota(&pair.home.queue()), lab.get("LocalQueue", "labs")), (json!(7), Value::Null));
 }
 
 #[test]
-fn to_join_again_adds_and_only_prune_takes_away() {
-    let pact = Pact::between(east(), west(), "adding").join("--queues --hide-room --secrets --rename-copies");
-    let (id, join) = (pact.id(), |flags| {
-        fleet().roadstead(&format!("join {} --timeout 90s {flags}", pact.pair())).unwrap()
+fn joining_again_only_adds_objects_unless_it_prunes() {
+    let pair =
+        JoinedPair::between(east(), west(), "adding").join("--queues --hide-room --secrets --rename-copies");
+    let (id, join) = (pair.id(), |flags| {
+        fleet().roadstead(&format!("join {} --timeout 90s {flags}", pair.cluster_arguments())).unwrap()
     });
-    let namespaces = || pact.worker()["metadata"]["annotations"]["roadstead.dev/namespaces"].clone();
-    let before = pact.objects(&id);
+    let namespaces = || pair.worker()["metadata"]["annotations"]["roadstead.dev/namespaces"].clone();
+    let before = pair.objects(&id);
     join("-n adding-chem");
     assert_eq!(namespaces(), "adding,adding-chem");
-    let (after, chem) = (pact.objects(&id), Team { cluster: pact.home.cluster, name: "adding-chem" });
+    let (after, chem) = (pair.objects(&id), Team { cluster: pair.home.cluster, name: "adding-chem" });
     assert!(before.iter().all(|it| after.contains(it) || it.starts_with("secret/")), "{after:?}");
-    until_eq(|| state(&pact.worker(), "RoomVisible"), "False/QuotaHidden");
-    pact.home.submit("job", 1);
-    assert_ne!(pact.until_running("job"), "job");
-    pact.finish("job");
+    until_eq(|| state(&pair.worker(), "RoomVisible"), "False/QuotaHidden");
+    pair.home.submit("job", 1);
+    assert_ne!(pair.until_running("job"), "job");
+    pair.finish("job");
     chem.cluster.create(&job("adding-chem/job", "adding", 1));
     chem.until_workload("job", "Admitted", "True/Admitted");
 
-    pact.home.cluster.delete("MultiKueueCluster", &pact.name);
+    pair.home.cluster.delete("MultiKueueCluster", &pair.name);
     assert!(!join("-n adding-chem").contains("deleted"), "the worker's objects tell what was joined");
     assert_eq!(namespaces(), "adding,adding-chem");
 
     join("-n adding-chem --fleet adding --queues --prune");
     assert_eq!(namespaces(), "adding-chem");
-    assert_eq!(pact.host.get("LocalQueue", &id), Value::Null);
+    assert_eq!(pair.remote.get("LocalQueue", &id), Value::Null);
 }
 
 #[test]
 fn a_managers_token_is_short_and_renewed_and_cannot_run_privileged_pods() {
-    west().create(&object("Namespace", "tamed-old", Value::Null));
-    let pact = Pact::between(east(), west(), "tamed").join("--queues -n tamed-old --token-lifetime 10m");
-    let (site, id) = (pact.host.cluster, pact.id());
+    west().add("Namespace", "tamed-old", Value::Null);
+    let pair =
+        JoinedPair::between(east(), west(), "tamed").join("--queues -n tamed-old --token-lifetime 10m");
+    let (site, id) = (pair.remote.cluster, pair.id());
     let level = |name| {
         site.get("Namespace", name)["metadata"]["labels"]["pod-security.kubernetes.io/enforce"].clone()
     };
@@ -281,10 +271,7 @@ fn a_managers_token_is_short_and_renewed_and_cannot_run_privileged_pods() {
     let (own, sent) =
         (with(old.pod("any", 1), unlabelled()), labelled("multikueue-worker-workload-pod", "true"));
     let try_pod = |changes: &[&Value]| {
-        site.try_create_with(
-            &changes.iter().fold(own.clone(), |pod, it| with(pod, (*it).clone())),
-            "?dryRun=All",
-        )
+        site.dry_run(&changes.iter().fold(own.clone(), |pod, it| with(pod, (*it).clone())))
     };
     let container =
         |context| json!({"containers": [{"name": "main", "image": "any", "securityContext": context}]});
@@ -309,13 +296,13 @@ fn a_managers_token_is_short_and_renewed_and_cannot_run_privileged_pods() {
     .unwrap();
 
     let longer = format!("create token {id} -n kueue-system --duration 1h");
-    assert_contains(&pact.account().kubectl(&longer, "").unwrap_err(), "600 seconds at most");
+    assert_fails(pair.account().kubectl(&longer, ""), "600 seconds at most");
     assert_eq!(site.get("Secret", &format!("kueue-system/{id}-token")), Value::Null);
     let secret =
-        format!("kueue-system/{}", text(&pact.worker()["spec"]["clusterSource"]["kubeConfig"]["location"]));
-    let token = || pact.home.cluster.get("Secret", &secret)["data"]["token"].clone();
+        format!("kueue-system/{}", text(&pair.worker()["spec"]["clusterSource"]["kubeConfig"]["location"]));
+    let token = || pair.home.cluster.get("Secret", &secret)["data"]["token"].clone();
     let first = token();
     until(token, |later| *later != first);
-    pact.home.submit("job", 1);
-    pact.until_running("job");
+    pair.home.submit("job", 1);
+    pair.until_running("job");
 }

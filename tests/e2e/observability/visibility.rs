@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn kueues_pending_workloads_are_listed_in_order_and_in_pages() {
     let team = Team::local("pending", 0);
-    team.cluster.create(&object("LocalQueue", "pending/other", json!({"clusterQueue": "pending"})));
+    team.cluster.create(&local_queue("pending/other", "pending"));
     for (name, changes) in
         [("a", json!({})), ("b", labelled("queue-name", "other")), ("c", json!({})), ("d", team.class(5))]
     {
@@ -33,29 +33,19 @@ fn kueues_pending_workloads_are_listed_in_order_and_in_pages() {
 
     let old = get("v1beta1", "namespaces/pending/localqueues/pending/pendingworkloads?limit=1").unwrap();
     assert_eq!(old["kind"], "PendingWorkloadsSummary");
-    assert_eq!(
-        (&old["items"][0]["priority"], &old["items"][0]["localQueueName"]),
-        (&json!(5), &json!("pending"))
-    );
-    assert_contains(
-        &get("v1beta2", "clusterqueues/absent/pendingworkloads").unwrap_err(),
-        r#""absent" not found"#,
-    );
-    assert_contains(&get("v1beta2", "clusterqueues/pending/pendingworkloads?limit=x").unwrap_err(), "limit");
+    assert_eq!(old["items"][0]["priority"], json!(5));
+    assert_eq!(old["items"][0]["localQueueName"], json!("pending"));
+    assert_fails(get("v1beta2", "clusterqueues/absent/pendingworkloads"), r#""absent" not found"#);
+    assert_fails(get("v1beta2", "clusterqueues/pending/pendingworkloads?limit=x"), "limit");
 }
 
 #[test]
-fn kubectl_lists_our_answers_in_pages_and_describes_them() {
+fn kubectl_lists_queued_jobs_in_pages_and_describes_them() {
     let team = Team::local("paged", 0);
-    let jobs = ["a", "b", "c"]
-        .map(|name| team.submit(name, 1))
-        .map(|it| team.workload_key(text(&it["metadata"]["name"])));
+    let jobs = ["a", "b", "c"].map(|name| team.submit(name, 1)).map(|it| team.workload_key(it.name()));
     let names = jobs.map(|key| key.replace("paged/", "queuedjob.visibility.roadstead.dev/") + "\n").concat();
     until_eq(|| team.cluster.kubectl("get queuedjobs -n paged --chunk-size=2 -o name", ""), Ok(names));
-    assert_contains(
-        &team.cluster.kubectl("describe queuedjob b -n paged", "").unwrap(),
-        "Ask for 0 cpu at most",
-    );
+    assert_contains(&team.cluster.kubectl_ok("describe queuedjob b -n paged"), "Ask for 0 cpu at most");
 }
 
 #[test]
@@ -72,10 +62,7 @@ fn the_server_answers_nobody_but_the_front_proxy() {
             &chain,
             ureq::tls::PrivateKey::from_pem(&read("key")).unwrap(),
         );
-        let tls = tls().disable_verification(true).client_cert(Some(identity)).build();
-        ureq::Agent::from(
-            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).tls_config(tls).build(),
-        )
+        agent_with(tls().disable_verification(true).client_cert(Some(identity)))
     };
     let ask = |agent: ureq::Agent, claims: &[(&str, &str)]| {
         let request =

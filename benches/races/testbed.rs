@@ -1,4 +1,4 @@
-//! The sandbox on which a race is run.
+//! Starts or connects to the sandbox on which a race runs.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -15,16 +15,16 @@ use crate::manifests::object;
 
 const SIMULATED: &str = "roadstead.dev/simulated";
 
-pub struct Track {
+pub struct Testbed {
     pub manager: Cluster,
     pub workers: Vec<Cluster>,
     pub controllers: BTreeSet<u32>,
-    /// It starts the names of all that one race makes.
+    /// The prefix of the name of every object that the race creates.
     pub name: String,
     sandbox: Option<Child>,
 }
 
-impl Track {
+impl Testbed {
     pub async fn start(workers: usize) -> anyhow::Result<Self> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_roadstead"));
         command.args(["sandbox", "--output=json", "--stop-with-stdin", &format!("--workers={workers}")]);
@@ -54,18 +54,18 @@ impl Track {
         }
         let (manager, name) =
             (Cluster::connect(&kubeconfig, "manager").await?, format!("race-{:04x}", fastrand::u16(..)));
-        let track = Self { manager, workers, controllers, name, sandbox: None };
-        for cluster in track.clusters() {
+        let testbed = Self { manager, workers, controllers, name, sandbox: None };
+        for cluster in testbed.clusters() {
             check(cluster).await.with_context(|| format!("cannot race on {}", cluster.name))?;
         }
-        Ok(track)
+        Ok(testbed)
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &Cluster> {
         [&self.manager].into_iter().chain(&self.workers)
     }
 
-    /// Waiting for a process closes its input.
+    /// Stops a sandbox that `start` started. `wait` closes the sandbox's standard input, which stops it.
     pub async fn close(self) -> std::io::Result<()> {
         match self.sandbox {
             Some(mut sandbox) => sandbox.wait().await.map(drop),
@@ -74,7 +74,8 @@ impl Track {
     }
 }
 
-/// A real cluster may be on loopback too, through a tunnel, and must not get thousands of our objects.
+/// Checks that the cluster is a sandbox, and serves Workloads.
+/// A real cluster may be on loopback too, through a tunnel, and must not get thousands of objects.
 async fn check(cluster: &Cluster) -> anyhow::Result<()> {
     let is_simulated = cluster.has_any(&object("Node", None, ""), SIMULATED).await?;
     ensure!(is_simulated, "it has no node labelled {SIMULATED}: give a sandbox's kubeconfig");
@@ -86,7 +87,7 @@ async fn check(cluster: &Cluster) -> anyhow::Result<()> {
     }
 }
 
-/// Each of a sandbox's processes works in a folder under its own.
+/// Returns the IDs of a sandbox's controllers: the `roadstead` processes whose working directory is under `folder`.
 fn controllers_in(folder: &Path) -> std::io::Result<BTreeSet<u32>> {
     let controller = |process: std::fs::DirEntry| {
         let link = |name| process.path().join(name).read_link().ok();

@@ -1,38 +1,32 @@
-//! What cannot be honoured is held or refused, and gates are honoured.
+//! Admission gates, and jobs that stay suspended or are refused because they use an unsupported feature.
 
 use super::*;
 
 const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 
 fn gated_by(gates: Value) -> Value {
-    json!({"metadata": {"annotations": {GATED_BY: gates}}})
+    annotations(json!({GATED_BY: gates}))
 }
 
 #[test]
-fn a_job_or_pod_that_claims_devices_is_held_with_the_fix() {
+fn a_job_or_pod_that_claims_devices_stays_pending_with_advice() {
     let team = Team::local("claims", 4);
     let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "eight"}]}});
     team.submit_with("job", 1, json!({"spec": {"template": claims}}));
     team.cluster.create(&with(team.pod("pod", 1), claims));
     for job in ["job", "pod"] {
-        assert_contains(
-            &team.until_workload(job, "QuotaReserved", "False/Misconfigured"),
-            "resources.limits instead",
-        );
+        team.until_workload_with(job, "QuotaReserved", "False/Misconfigured", "resources.limits instead");
     }
-    team.submit("plain", 1);
-    team.until_running("plain", 1);
+    team.run("plain", 1);
     assert_eq!(team.live_pods().len(), 1);
 }
 
 #[test]
 fn every_kind_waits_until_its_last_admission_gate_is_removed() {
-    let team = team("gated", 20);
+    let team = Team::with_kinds("gated", 20);
     let examples = ["Job", "RayCluster", "Pod", "Pod group", "Deployment", "StatefulSet"];
     let jobs = Vec::from_iter(examples.into_iter().flat_map(|example| team.example(example)));
-    let edit = |job: &Value, gates| {
-        team.cluster.try_patch(text(&job["kind"]), &team.key(name(job)), gated_by(gates))
-    };
+    let edit = |job: &Value, gates| team.try_patch(text(&job["kind"]), job.name(), gated_by(gates));
     let until_gated_by = |gates: &str| {
         let is_gated = |it: &Value| {
             it["metadata"]["annotations"][GATED_BY] == gates
@@ -46,7 +40,7 @@ fn every_kind_waits_until_its_last_admission_gate_is_removed() {
         .create_all(jobs.iter().map(|job| with(job.clone(), gated_by(json!("a.org/data,a.org/review")))));
     until_gated_by("a.org/data,a.org/review");
     for job in &jobs {
-        assert_contains(&edit(job, json!("a.org/other")).unwrap_err(), "cannot be added");
+        assert_fails(edit(job, json!("a.org/other")), "cannot be added");
         edit(job, json!("a.org/review")).unwrap();
     }
     until_gated_by("a.org/review");
@@ -59,7 +53,7 @@ fn every_kind_waits_until_its_last_admission_gate_is_removed() {
     until_eq(|| team.live_pods().len(), 12);
     team.until_event("train", "AdmissionGateCleared");
     let malformed = with(job("gated/malformed", "gated", 1), gated_by(json!("review")));
-    assert_contains(&team.cluster.try_create(&malformed).unwrap_err(), "in the form example.org/review");
+    assert_fails(team.cluster.try_create(&malformed), "in the form example.org/review");
 }
 
 #[test]
@@ -68,25 +62,19 @@ fn a_queue_label_is_refused_on_a_kind_that_would_not_be_queued() {
     team.cluster.define(&definition("LeaderWorkerSet"));
     let queued = labelled("queue-name", team.name);
     let set = object("LeaderWorkerSet", &team.key("serve"), json!({}));
-    assert_contains(
-        &team.cluster.try_create(&with(set.clone(), queued.clone())).unwrap_err(),
-        "with a JobKind",
-    );
+    assert_fails(team.cluster.try_create(&with(set.clone(), queued.clone())), "with a JobKind");
     team.cluster.create(&set);
-    let relabelled = team.cluster.try_patch("LeaderWorkerSet", &team.key("serve"), queued.clone());
-    assert_contains(&relabelled.unwrap_err(), "would run without quota");
+    let relabelled = team.try_patch("LeaderWorkerSet", "serve", queued.clone());
+    assert_fails(relabelled, "would run without quota");
 
     let cron = with(team.example("CronJob").remove(0), with(queued, json!({"spec": {"suspend": true}})));
     let outside_only = with(cron.clone(), json!({"spec": {"jobTemplate": unlabelled()}}));
-    assert_contains(
-        &team.cluster.try_create(&outside_only).unwrap_err(),
-        "put the label on spec.jobTemplate.metadata too",
-    );
+    assert_fails(team.cluster.try_create(&outside_only), "put the label on spec.jobTemplate.metadata too");
     team.cluster.create(&cron);
 }
 
 #[test]
-fn a_job_whose_crd_would_drop_a_field_of_its_start_holds_no_quota_until_the_crd_has_it() {
+fn a_job_whose_crd_would_prune_its_pod_set_info_reserves_no_quota_until_the_crd_is_fixed() {
     let sandbox = Sandbox::start("--workers=0");
     let cluster = &sandbox.manager;
     let anything = json!({"x-kubernetes-preserve-unknown-fields": true});
@@ -99,24 +87,21 @@ fn a_job_whose_crd_would_drop_a_field_of_its_start_holds_no_quota_until_the_crd_
     cluster.define(&definition("TrainingRuntime"));
     let team = Team::new(cluster, "pruned").with_queue(6, json!({}));
     cluster.create_all(team.example("TrainJob"));
-    assert_contains(
-        &team.until_workload("finetune", "QuotaReserved", "False/Misconfigured"),
-        "spec.runtimePatches",
-    );
+    team.until_workload_with("finetune", "QuotaReserved", "False/Misconfigured", "spec.runtimePatches");
     assert_eq!(team.get("TrainJob", "finetune")["spec"]["suspend"], true);
     until_eq(|| team.reserved_cpu(), "0");
 
-    cluster.patch("CustomResourceDefinition", name(&older), json!({"spec": definition("TrainJob")["spec"]}));
+    cluster.patch("CustomResourceDefinition", older.name(), json!({"spec": definition("TrainJob")["spec"]}));
     let started = until(|| team.get("TrainJob", "finetune"), |job| job["spec"]["suspend"] == false);
     assert!(started["spec"]["runtimePatches"].is_array());
 }
 
 #[test]
-fn a_stateful_set_that_holds_quota_cannot_move_though_its_pods_are_not_ready() {
+fn a_stateful_set_with_quota_cannot_change_queue_though_its_pods_are_not_ready() {
     let team = Team::local("relabelled", 2);
     team.cluster.create(&with(team.example("StatefulSet").remove(0), unschedulable()));
     until_eq(|| team.reserved_cpu(), "2");
     let moved =
         team.tenant(TENANT).try_patch("StatefulSet", &team.key("cache"), labelled("queue-name", "other"));
-    assert_contains(&moved.unwrap_err(), "scale it to 0 first");
+    assert_fails(moved, "scale it to 0 first");
 }

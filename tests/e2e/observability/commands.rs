@@ -1,4 +1,4 @@
-//! The commands' habits, and those that act.
+//! The command line: kubectl's conventions, `hold` and `release`, `plan --live` and `clusters`.
 
 use super::*;
 
@@ -7,16 +7,12 @@ fn jobs_are_chosen_and_printed_as_kubectl_would() {
     let team = Team::local("habits", 1);
     team.submit_with("first", 1, json!({"metadata": {"labels": {"trial": "1"}}}));
     team.until_workload("first", "PodsReady", "True/Started");
-    team.submit("second", 1);
-    team.until_waiting("second", "WaitingForQuota");
+    team.submit_pending("second", 1, "WaitingForQuota");
     team.cluster.create(&team.pod("second", 1));
-    team.submit_with("plain", 0, json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
+    team.submit_with("plain", 0, unlabelled());
     let pod = team.until_running("first", 1).remove(0);
-    let refusal = team.cluster.roadstead(&format!("logs -n habits {}", text(&pod["metadata"]["name"])));
-    assert_contains(
-        &refusal.unwrap_err(),
-        "is a pod of a queued job: name the job, or its Workload \"job-first-",
-    );
+    let refusal = team.cluster.roadstead(&format!("logs -n habits {}", pod.name()));
+    assert_fails(refusal, "is a pod of a queued job: name the job, or its Workload \"job-first-");
     let commands = [
         "explain -n habits plain",
         "jobs --context managr",
@@ -49,7 +45,7 @@ fn jobs_are_chosen_and_printed_as_kubectl_would() {
 }
 
 #[test]
-fn it_is_a_plug_in_of_kubectl_with_completions() {
+fn the_program_is_a_kubectl_plugin_with_completions() {
     let (cluster, programs) = (&fleet().manager, fleet().folder.join("bin"));
     let kubectl = |arguments| {
         printed(cluster.command(programs.join("kubectl"), arguments).env("PATH", &programs), "").unwrap()
@@ -80,7 +76,7 @@ fn a_job_or_a_queue_is_held_and_released_while_a_watch_shows_it() {
         roadstead("hold lq/leash"),
         "LocalQueue leash/leash is held: it admits nothing, and its jobs run on.\n"
     );
-    until_eq(|| state(&team.get("LocalQueue", "leash"), "Active"), "False/Stopped");
+    team.until_condition("LocalQueue", "leash", "Active", "False/Stopped");
     assert_eq!(roadstead("release job"), "job/job is released.\n");
     team.until_waiting("job", "Suspended");
     roadstead("release localqueue leash");
@@ -96,9 +92,8 @@ fn a_job_or_a_queue_is_held_and_released_while_a_watch_shows_it() {
 #[test]
 fn holding_a_plain_pod_that_runs_says_that_it_deletes_it() {
     let team = Team::local("solo", 1);
-    team.cluster.create(&team.pod("solo", 1));
-    team.until_pod("solo", "Running");
-    assert_contains(&team.cluster.roadstead("hold -n solo solo").unwrap_err(), "to delete them, add --drain");
+    team.run_pod("solo");
+    assert_fails(team.cluster.roadstead("hold -n solo solo"), "to delete them, add --drain");
     assert_contains(&team.cluster.roadstead("hold -n solo solo --drain").unwrap(), "is being deleted");
     until_eq(|| team.all("Pod").len(), 0);
 }
@@ -110,25 +105,25 @@ fn a_live_plan_starts_from_the_fleet_as_it_is() {
     assert_eq!(fleet.run("runs", 2, on("worker-2")), "worker-2");
     until_eq(|| fleet.workers[0].reserved_cpu(), "2");
     fleet.home.submit("waits", 2);
-    fleet.home.until_told("waits", r#""worker-1" has 1 cpu free"#);
+    fleet.home.until_message("waits", r#""worker-1" has 1 cpu free"#);
     let plan = |changes: Value| {
         let mut command = fleet.home.cluster.command(ROADSTEAD, "plan --live -o json -f -");
         let printed = printed(&mut command, &changes.to_string()).unwrap();
         serde_json::Deserializer::from_str(&printed).into_iter::<Value>().next().unwrap().unwrap()
     };
-    let new = |pods| with(job("foreseen/new", "foreseen", pods), json!({"apiVersion": "batch/v1"}));
+    let new = |pods| versioned(job("foreseen/new", "foreseen", pods));
     let planned = plan(new(1));
     assert_eq!(planned["admitted"]["foreseen/job-new"]["cluster"], "worker-1");
-    let told = text(&planned["explanations"][fleet.home.workload_key("waits")]["message"]);
-    assert_contains(told, r#""worker-2" has 0 cpu free"#);
+    let explanation = text(&planned["explanations"][fleet.home.workload_key("waits")]["message"]);
+    assert_contains(explanation, r#""worker-2" has 0 cpu free"#);
     assert_eq!(plan(new(3))["explanations"]["foreseen/job-new"]["reason"], "WaitingForQuota");
     assert_eq!(fleet.home.job("new"), Value::Null);
 }
 
 #[test]
-fn workers_are_listed_with_their_health_and_room() {
+fn workers_are_listed_with_their_health_and_capacity() {
     let manager = &fleet().manager;
-    let kubeconfig = std::fs::read_to_string(&fleet().workers[0].kubeconfig).unwrap();
+    let kubeconfig = fleet().workers[0].read_kubeconfig();
     manager.create_all(["listed-a", "listed-b"].into_iter().flat_map(|name| worker(name, &kubeconfig)));
     manager.create(&worker("listed-c", "")[1]);
     manager.create_all(fleet_of("listed", &["listed-a", "listed-b", "listed-c"]));

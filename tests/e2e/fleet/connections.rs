@@ -1,4 +1,4 @@
-//! Credentials, and links that fail.
+//! The manager's connections to workers: credentials, failures and reconnection.
 
 use super::*;
 
@@ -7,10 +7,8 @@ fn a_worker_that_cannot_be_used_says_why_and_recovers() {
     let (manager, relay) = (&fleet().manager, Relay::to(&fleet().workers[0]));
     let active = |kind| state(&manager.get(kind, "relayed"), "Active");
     let [secret, cluster] = worker("relayed", &relay.kubeconfig.replace("\"token\"", "\"tokenFile\""));
-    [cluster]
-        .into_iter()
-        .chain(fleet_of("relayed", &["relayed"]))
-        .for_each(|each| drop(manager.create(&each)));
+    manager.create(&cluster);
+    manager.create_all(fleet_of("relayed", &["relayed"]));
     until_eq(|| active("MultiKueueCluster"), "False/BadKubeConfig");
     until_eq(|| active("AdmissionCheck"), "False/NoUsableClusters");
     manager.create(&secret);
@@ -25,10 +23,10 @@ fn a_worker_that_cannot_be_used_says_why_and_recovers() {
 }
 
 #[test]
-fn a_worker_that_never_answers_holds_up_no_other_and_turns_inactive() {
+fn a_worker_that_never_answers_delays_no_other_and_turns_inactive() {
     let (manager, silent) = (&fleet().manager, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let real = &fleet().workers[0];
-    let kubeconfig = std::fs::read_to_string(&real.kubeconfig).unwrap();
+    let kubeconfig = real.read_kubeconfig();
     let kubeconfig = kubeconfig.replace(&real.server, &format!("https://{}", silent.local_addr().unwrap()));
     manager.create_all(
         [worker("silent", &kubeconfig), fleet_of("silent", &["silent", "worker-1", "worker-2"])].concat(),
@@ -41,29 +39,29 @@ fn a_worker_that_never_answers_holds_up_no_other_and_turns_inactive() {
 
     let cluster =
         until(|| manager.get("MultiKueueCluster", "silent"), |cluster| !state(cluster, "Active").is_empty());
-    assert_contains(text(&condition(&cluster, "Active")["message"]), "no answer in 15 seconds");
-    until_eq(|| state(&manager.get("AdmissionCheck", "silent"), "Active"), "True/SomeActiveClusters");
+    assert_contains(message_of(&cluster, "Active"), "no answer in 15 seconds");
+    manager.until_condition("AdmissionCheck", "silent", "Active", "True/SomeActiveClusters");
     manager.delete("MultiKueueCluster", "silent");
 }
 
 #[test]
-fn a_copy_that_was_deleted_while_its_worker_was_out_of_reach_is_missed_on_its_return() {
+fn a_copy_deleted_while_its_worker_was_unreachable_is_noticed_on_reconnection() {
     let (manager, relay) = (&fleet().manager, Relay::to(&fleet().workers[1]));
     manager.create_all([worker("gap", &relay.kubeconfig), fleet_of("gap", &["gap"])].concat());
-    let host = Team::new(&fleet().workers[1], "gap").with_queue(1, json!({}));
+    let remote = Team::new(&fleet().workers[1], "gap").with_queue(1, json!({}));
     let home = Team::new(manager, "gap").with_queue(1, checked_by("gap"));
     home.submit("job", 1);
     until_eq(|| home.job("job")["status"]["active"].clone(), 1);
     relay.cut();
     home.until_event("job", "WorkerUnreachable");
-    host.cluster.delete("Job", "gap/job");
-    until_eq(|| host.all("Workload").len(), 0);
+    remote.cluster.delete("Job", "gap/job");
+    until_eq(|| remote.all("Workload").len(), 0);
     relay.heal();
-    assert_contains(&home.until_event("job", "Stopped"), "had its copy deleted");
-    host.until_running("job", 1);
+    home.until_event_with("job", "Stopped", "had its copy deleted");
+    remote.until_running("job", 1);
 }
 
-/// An account on the second worker with only the rights that Kueue's manager needs.
+/// Creates an account with only the rights that Kueue's manager needs, and returns its kubeconfig.
 fn account(team: &Team, name: &str) -> String {
     let Team { cluster, name: namespace } = team;
     let verbs = "--verb=create,delete,list,watch --resource=jobs,workloads.kueue.x-k8s.io";
@@ -72,36 +70,36 @@ fn account(team: &Team, name: &str) -> String {
         format!("create clusterrole {name} {verbs}"),
         format!("create clusterrolebinding {name} --clusterrole={name} --serviceaccount={namespace}:{name}"),
     ] {
-        cluster.kubectl(&command, "").unwrap();
+        cluster.kubectl_ok(&command);
     }
-    let token = cluster.kubectl(&format!("create token {name} --namespace={namespace}"), "").unwrap();
+    let token = cluster.kubectl_ok(&format!("create token {name} --namespace={namespace}"));
     cluster.kubeconfig_for(json!({"token": token.trim()}))
 }
 
 #[test]
-fn a_worker_that_hides_its_room_is_tried_and_its_token_can_be_replaced_under_running_jobs() {
+fn a_worker_that_hides_its_quota_is_tried_and_its_token_can_be_replaced_under_running_jobs() {
     let manager = &fleet().manager;
-    let host = Team::new(&fleet().workers[1], "rotated").with_queue(1, json!({}));
+    let remote = Team::new(&fleet().workers[1], "rotated").with_queue(1, json!({}));
     manager.create_all(
-        [worker("rotated", &account(&host, "old-token")), fleet_of("rotated", &["rotated"])].concat(),
+        [worker("rotated", &account(&remote, "old-token")), fleet_of("rotated", &["rotated"])].concat(),
     );
     let home = Team::new(manager, "rotated").with_queue(9, checked_by("rotated"));
-    until_eq(|| state(&manager.get("MultiKueueCluster", "rotated"), "RoomVisible"), "False/QuotaHidden");
+    manager.until_condition("MultiKueueCluster", "rotated", "RoomVisible", "False/QuotaHidden");
     home.submit("first", 1);
-    let pods = host.until_running("first", 1);
+    let pods = remote.until_running("first", 1);
     home.submit("second", 1);
-    home.until_told("second", r#"answered: Pod set "main" is waiting"#);
+    home.until_message("second", r#"answered: Pod set "main" is waiting"#);
 
     manager.patch(
         "Secret",
         "kueue-system/rotated",
-        json!({"stringData": {"kubeconfig": account(&host, "new-token")}}),
+        json!({"stringData": {"kubeconfig": account(&remote, "new-token")}}),
     );
-    host.cluster.kubectl("delete clusterrolebinding old-token", "").unwrap();
-    host.cluster.delete("ServiceAccount", "rotated/old-token");
-    host.edit_queue(quota(&[("rotated", 2)]));
-    host.until_running("second", 1);
-    assert_eq!((host.running_pods("first"), home.evictions("first")), (pods, Value::Null));
-    host.end_pods("first", 0);
+    remote.cluster.kubectl_ok("delete clusterrolebinding old-token");
+    remote.cluster.delete("ServiceAccount", "rotated/old-token");
+    remote.edit_queue(quota(&[("rotated", 2)]));
+    remote.until_running("second", 1);
+    assert_eq!((remote.running_pods("first"), home.evictions("first")), (pods, Value::Null));
+    remote.end_pods("first", 0);
     home.until_workload("first", "Finished", "True/Succeeded");
 }

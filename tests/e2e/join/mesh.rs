@@ -4,46 +4,46 @@ use super::*;
 
 #[test]
 fn two_clusters_work_for_each_other_beside_their_own_jobs() {
-    let pacts =
-        [(east(), west()), (west(), east())].map(|(a, b)| Pact::between(a, b, "mesh").join("--quota cpu=4"));
-    for Pact { home, .. } in &pacts {
-        home.cluster.create(&object("ClusterQueue", "mesh-own", quota(&[("mesh", 4)])));
-        home.cluster.create(&object("LocalQueue", "mesh/own", json!({"clusterQueue": "mesh-own"})));
+    let pairs = [(east(), west()), (west(), east())]
+        .map(|(a, b)| JoinedPair::between(a, b, "mesh").join("--quota cpu=4"));
+    for JoinedPair { home, .. } in &pairs {
+        home.cluster.add("ClusterQueue", "mesh-own", quota(&[("mesh", 4)]));
+        home.cluster.create(&local_queue("mesh/own", "mesh-own"));
         home.submit_with("own", 1, labelled("queue-name", "own"));
         home.submit(&format!("from-{}", home.cluster.name), 1);
     }
-    for pact @ Pact { home, host, .. } in &pacts {
-        pact.until_running(&format!("from-{}", home.cluster.name));
+    for pair @ JoinedPair { home, remote, .. } in &pairs {
+        pair.until_running(&format!("from-{}", home.cluster.name));
         home.until_running("own", 1);
-        let holding = |queue: &Value| queue["status"]["reservingWorkloads"].clone();
+        let reserving = |queue: &Value| queue["status"]["reservingWorkloads"].clone();
         let queues = || {
             [
                 home.queue(),
                 home.cluster.get("ClusterQueue", "mesh-own"),
-                host.cluster.get("ClusterQueue", &pact.id()),
+                remote.cluster.get("ClusterQueue", &pair.id()),
             ]
         };
-        until_eq(|| queues().each_ref().map(holding), [1; 3]);
+        until_eq(|| queues().each_ref().map(reserving), [1; 3]);
     }
-    assert_eq!(pacts.each_ref().map(|it| (it.home.all("Job").len(), it.home.all("Pod").len())), [(3, 2); 2]);
-    pacts.iter().for_each(|pact| pact.finish(&format!("from-{}", pact.home.cluster.name)));
+    assert_eq!(pairs.each_ref().map(|it| (it.home.all("Job").len(), it.home.all("Pod").len())), [(3, 2); 2]);
+    pairs.iter().for_each(|pair| pair.finish(&format!("from-{}", pair.home.cluster.name)));
 
-    // By default a job enters the queue of the same name, which leads straight back.
-    let [there, _] = &pacts;
+    // By default a copy enters the LocalQueue of the same name, which here would send it straight back.
+    let [there, _] = &pairs;
     there.home.cluster.patch("FleetPolicy", "mesh", json!({"spec": {"clusters": []}}));
     let anywhere = there.try_join("--hide-room --local-queue mesh");
     assert_contains(&anywhere.unwrap(), "is connected");
     there.home.cluster.patch("ClusterQueue", "mesh", json!({"spec": quota(&[("mesh", 4)])}));
     there.home.submit("circular", 1);
-    there.home.until_told("circular", "is a fleet queue, and a copy is never forwarded");
-    assert_eq!(there.host.job("circular"), Value::Null);
+    there.home.until_message("circular", "is a fleet queue, and a copy is never forwarded");
+    assert_eq!(there.remote.job("circular"), Value::Null);
 }
 
 #[test]
 fn a_manager_is_one_of_its_own_workers() {
-    let own = Pact::between(east(), east(), "selfish").join("--quota cpu=3");
-    let other = Pact::between(east(), west(), "selfish").join("--quota cpu=1");
-    let (home, on) = (&own.home, |pact: &Pact| crate::fleet::on(&pact.name));
+    let own = JoinedPair::between(east(), east(), "selfish").join("--quota cpu=3");
+    let other = JoinedPair::between(east(), west(), "selfish").join("--quota cpu=1");
+    let (home, on) = (&own.home, |pair: &JoinedPair| crate::fleet::on(&pair.name));
     home.submit_with("away", 1, on(&other));
     home.submit_with("here", 1, on(&own));
     let copy = own.until_running("here");
@@ -75,25 +75,25 @@ fn a_manager_is_one_of_its_own_workers() {
     let is_copy = |pod: &Value| pod["spec"]["nodeName"].is_string();
     home.all("Pod").iter().filter(|pod| is_copy(pod)).for_each(|pod| home.end_pod(pod, 0));
     ["driver", "worker"].iter().for_each(|pod| drop(home.until_pod(pod, "Succeeded")));
-    ["driver", "worker"].iter().for_each(|pod| home.cluster.delete("Pod", &home.key(pod)));
+    ["driver", "worker"].iter().for_each(|pod| home.delete("Pod", pod));
     until_eq(|| home.all("Pod").len(), 0);
 }
 
 #[test]
-fn two_managers_share_a_worker_and_keep_to_their_own() {
+fn two_managers_share_a_worker_and_leave_each_others_jobs_alone() {
     let [first, second] =
-        [east(), &fleet().manager].map(|it| Pact::between(it, west(), "shared-site").join("--queues"));
+        [east(), &fleet().manager].map(|it| JoinedPair::between(it, west(), "shared-site").join("--queues"));
     first.home.submit("train", 1);
     first.until_running("train");
-    let pods = first.host.running_pods("train");
+    let pods = first.remote.running_pods("train");
     second.home.submit("train", 1);
-    second.home.until_told("train", "already has another Job shared-site/train");
+    second.home.until_message("train", "already has another Job shared-site/train");
 
     let second = second.join("--queues --rename-copies");
     assert_ne!(second.until_running("train"), "train");
     second.home.cluster.delete("Job", "shared-site/train");
-    until_eq(|| first.host.all("Job").len(), 1);
+    until_eq(|| first.remote.all("Job").len(), 1);
     second.leave("").unwrap();
-    assert_eq!(first.host.running_pods("train"), pods);
+    assert_eq!(first.remote.running_pods("train"), pods);
     first.finish("train");
 }

@@ -2,57 +2,45 @@
 
 use super::*;
 
-/// Every job of the other namespace has this in its name, and so have its Workload, its pods and their logs.
+/// Every job of the other namespace has this word in its name, and so do its Workload, its pods and their logs.
 const SECRET: &str = "zebra";
 const API: &str = "/apis/visibility.roadstead.dev/v1alpha1";
 
-/// The two namespaces share a queue, and each has preempted the other. Of the tenant's jobs, `victim` has
-/// been preempted, `runs` has preempted, and `awaits` is preempting in a queue that runs its jobs here.
-fn entangled() -> (Fleet<'static>, Fleet<'static>) {
+/// Sets up two namespaces that share a queue, and have each preempted the other. Of the tenant's jobs, `victim` has
+/// been preempted, `runs` has preempted, and `awaits` is preempting in a queue that runs its jobs on the manager.
+fn tenants_sharing_a_queue() -> (Fleet<'static>, Fleet<'static>) {
     let (ours, theirs) =
         (Fleet::new("tenant", 2, [Some(4), None]), Fleet::new("neighbour", 0, [Some(4), None]));
     ours.home.edit_queue(preempting_lower_priority());
     let here = add_queue(&ours.home, "here", 1, preempting_lower_priority());
     for (name, queue) in [("shared", "tenant"), ("tenant-here", "tenant-here")] {
-        theirs.home.cluster.create(&object(
-            "LocalQueue",
-            &theirs.home.key(name),
-            json!({"clusterQueue": queue}),
-        ));
+        theirs.home.cluster.create(&local_queue(&theirs.home.key(name), queue));
     }
-    theirs.workers[0].cluster.create(&object(
-        "LocalQueue",
-        "neighbour/shared",
-        json!({"clusterQueue": "tenant"}),
-    ));
+    theirs.workers[0].cluster.create(&local_queue("neighbour/shared", "tenant"));
     let (shared, urgent) = (labelled("queue-name", "shared"), ours.home.class(9));
     ours.run("victim", 1, json!({}));
     theirs.run("zebra-victim", 1, with(shared.clone(), theirs.home.class(1)));
     theirs.run("zebra-runs", 1, with(shared.clone(), urgent.clone()));
     ours.run("runs", 1, urgent.clone());
     theirs.home.submit_with("zebra-waits", 1, with(shared, urgent.clone()));
-    theirs.home.submit_with(
-        "zebra-slow",
-        1,
-        with(here.clone(), json!({"spec": {"managedBy": "example.org/test"}})),
-    );
-    until_eq(|| theirs.home.job("zebra-slow")["spec"]["suspend"].clone(), false);
+    theirs.home.submit_with("zebra-slow", 1, with(here.clone(), managed_by_test()));
+    theirs.home.until_unsuspended("zebra-slow");
     theirs.home.report("zebra-slow", json!({"active": 1}));
     ours.home.submit_with("awaits", 1, with(here, urgent));
-    let remark = |job| {
+    let explanation = |job| {
         text(&ours.home.job(job)["metadata"]["annotations"]["roadstead.dev/explanation"]).replace('\n', " ")
     };
-    until(|| remark("victim"), |it| it.starts_with("WaitingForQuota") && it.contains("Preempted by"));
-    until(|| remark("awaits"), |it| it.contains("1 job elsewhere to stop"));
+    until(|| explanation("victim"), |it| it.starts_with("WaitingForQuota") && it.contains("Preempted by"));
+    until_contains(|| explanation("awaits"), "1 job elsewhere to stop");
     (ours, theirs)
 }
 
 fn reader_of(cluster: &Cluster, role: &str, groups: &[&str], resources: &[&str]) {
     let rules = json!({"rules": [{"apiGroups": groups, "resources": resources, "verbs": ["get", "list"]}]});
-    cluster.create(&with(object("ClusterRole", role, Value::Null), rules));
+    cluster.create(&object_with("ClusterRole", role, rules));
 }
 
-/// All that is printed, whether or not it is a refusal.
+/// Returns the output or error of every command, API and dashboard page that `caller` might learn from.
 fn everything(caller: &Cluster, workloads: &[Value]) -> Vec<String> {
     let either = |result: Result<String, String>| result.unwrap_or_else(|refusal| refusal);
     let lists = [
@@ -93,7 +81,7 @@ fn everything(caller: &Cluster, workloads: &[Value]) -> Vec<String> {
         seen.push(either(caller.kubectl(&arguments, "")));
     }
     let (_dashboard, address) = open_dashboard(caller, "");
-    let pages = workloads.iter().map(|it| format!("jobs/tenant/{}", text(&it["metadata"]["name"])));
+    let pages = workloads.iter().map(|it| format!("jobs/tenant/{}", it.name()));
     seen.extend(
         pages.chain(["?queue=tenant".into()]).map(|page| fetch(&format!("{address}{page}"), &[]).unwrap().1),
     );
@@ -102,7 +90,7 @@ fn everything(caller: &Cluster, workloads: &[Value]) -> Vec<String> {
 
 #[test]
 fn a_tenant_gets_no_other_namespaces_job_names_or_logs() {
-    let (ours, theirs) = entangled();
+    let (ours, theirs) = tenants_sharing_a_queue();
     let (cluster, workloads) = (ours.home.cluster, ours.home.all("Workload"));
     reader_of(cluster, "tenant-of-kueue", &["kueue.x-k8s.io", "visibility.roadstead.dev"], &["*"]);
     let tenant = cluster.tenant("tenant", "ann", &["view", "tenant-of-kueue"]);
@@ -120,26 +108,23 @@ fn a_tenant_gets_no_other_namespaces_job_names_or_logs() {
     }
     assert_contains(&cluster.roadstead("explain -n tenant victim").unwrap(), "neighbour/zebra-runs");
     assert_contains(&cluster.roadstead("logs -n neighbour zebra-runs").unwrap(), SECRET);
-    assert_contains(&tenant.roadstead("logs -n neighbour zebra-runs").unwrap_err(), "may not get pods/log");
+    assert_fails(tenant.roadstead("logs -n neighbour zebra-runs"), "may not get pods/log");
 
     // The worker's own users have a namespace of the same name.
     ours.workers[0].submit("native", 1);
     for pod in
         [ours.workers[0].until_running("native", 1), theirs.workers[0].running_pods("zebra-runs")].concat()
     {
-        let path = format!(
-            "{API}/namespaces/tenant/queuedjobs/runs/log?container=main&pod={}",
-            text(&pod["metadata"]["name"])
-        );
-        assert_contains(&tenant.raw(&path).unwrap_err(), "the job has no pod");
+        let path = format!("{API}/namespaces/tenant/queuedjobs/runs/log?container=main&pod={}", pod.name());
+        assert_fails(tenant.raw(&path), "the job has no pod");
     }
 
     reader_of(cluster, "reader-of-logs", &[""], &["pods/log"]);
     let onlooker = cluster.tenant("tenant", "bob", &["roadstead:viewer"]);
     until_eq(|| onlooker.roadstead("jobs").is_ok(), true);
-    assert_contains(&onlooker.kubectl("describe localqueues,workloads -n tenant", "").unwrap(), "Summary:");
-    assert_contains(&onlooker.roadstead("logs runs").unwrap_err(), "may not get pods/log");
-    assert_contains(&onlooker.roadstead("hold victim").unwrap_err(), "cannot patch resource \"workloads\"");
+    assert_contains(&onlooker.kubectl_ok("describe localqueues,workloads -n tenant"), "Summary:");
+    assert_fails(onlooker.roadstead("logs runs"), "may not get pods/log");
+    assert_fails(onlooker.roadstead("hold victim"), "cannot patch resource \"workloads\"");
     let reader = cluster.tenant("tenant", "cy", &["reader-of-logs"]);
     until_eq(|| reader.roadstead("logs runs").is_ok(), true);
     until_snapshot("refusals", || {

@@ -1,4 +1,4 @@
-//! Kinds that JobKinds declare.
+//! Custom job kinds, which a JobKind declares.
 
 use crate::support::*;
 
@@ -44,7 +44,7 @@ fn fields_that_are_unknown_or_explicitly_false_survive_every_write() {
     team.cluster.create(&job_kind("Sweep"));
     let mounts = json!({"template": {"spec": {"mounts": [{"name": "data", "readOnly": false, "novel": 1}]}}});
     let manifest = with(job_of("Sweep", &team), json!({"spec": mounts}));
-    team.cluster.until_taken_in(&manifest);
+    team.cluster.until_intercepted(&manifest);
     let written = team.cluster.create(&manifest);
 
     let until_paused =
@@ -68,10 +68,8 @@ fn fields_that_are_unknown_reach_the_worker() {
     for path in ["/spec/novel", "/spec/solver/template/spec"] {
         assert_eq!(copy.pointer(path), written.pointer(path));
     }
-    assert_eq!(
-        (&written["spec"]["runner"], &copy["spec"]["runner"]),
-        (&json!("kueue.x-k8s.io/multikueue"), &Value::Null)
-    );
+    assert_eq!(written["spec"]["runner"], json!("kueue.x-k8s.io/multikueue"));
+    assert_eq!(copy["spec"]["runner"], Value::Null);
 }
 
 #[test]
@@ -89,7 +87,7 @@ fn a_job_kind_says_what_it_lacks_follows_edits_and_outlives_its_jobs() {
         json!({"spec": {"type": "object", "properties": fields}});
     cluster.define(&crd);
     until_eq(active, "False/NotServed");
-    for (mistake, complaint) in [
+    for (mistake, error) in [
         (
             json!({"kind": "Rendre"}),
             r#"spec.kind: must be "Render", as in the CRD; spec.version: must be one that"#,
@@ -99,19 +97,19 @@ fn a_job_kind_says_what_it_lacks_follows_edits_and_outlives_its_jobs() {
             "spec.suspend.path: the CRD has no field spec.held",
         ),
     ] {
-        assert_contains(&edit(mistake).unwrap_err(), complaint);
+        assert_fails(edit(mistake), error);
     }
-    assert_contains(
-        &edit(json!({"suspend": {"path": "paused"}})).unwrap_err(),
+    assert_fails(
+        edit(json!({"suspend": {"path": "paused"}})),
         "spec.suspend.path: must be a path inside spec",
     );
     edit(json!({"version": "v1"})).unwrap();
     until_eq(active, "True/Ready");
 
     let manifest = with(job_of("Render", &team), json!({"spec": {"frames": 2}}));
-    cluster.until_taken_in(&manifest);
+    cluster.until_intercepted(&manifest);
     let far = Team::new(cluster, "render-far").with_queue(1, checked_by("fleet"));
-    assert_contains(&cluster.try_create(&job_of("Render", &far)).unwrap_err(), "has no spec.managedBy");
+    assert_fails(cluster.try_create(&job_of("Render", &far)), "has no spec.managedBy");
     cluster.create(&manifest);
     until_eq(|| team.reserved_cpu(), "1");
     edit(json!({"podSets": [{"template": "spec.template", "count": [{"path": "spec.frames"}]}]})).unwrap();
@@ -124,14 +122,14 @@ fn a_job_kind_says_what_it_lacks_follows_edits_and_outlives_its_jobs() {
 }
 
 #[test]
-fn a_job_kind_cannot_take_over_a_kind_that_is_spoken_for() {
+fn a_job_kind_cannot_redefine_a_built_in_kind() {
     let cluster = &fleet().manager;
     let named = |name| with(job_kind("RayJob"), json!({"metadata": {"name": name}}));
     for name in ["jobs.batch", "workloads.kueue.x-k8s.io"] {
-        assert_contains(&cluster.try_create(&named(name)).unwrap_err(), "metadata.name: must");
+        assert_fails(cluster.try_create(&named(name)), "metadata.name: must");
     }
     let fields =
         json!({"suspend": {"path": "spec.suspend"}, "podSets": [{"template": "spec.submitterPodTemplate"}]});
     cluster.create(&with(named("rayjobs.ray.io"), json!({"spec": fields})));
-    until_eq(|| state(&cluster.get("JobKind", "rayjobs.ray.io"), "Active"), "False/BuiltIn");
+    cluster.until_condition("JobKind", "rayjobs.ray.io", "Active", "False/BuiltIn");
 }

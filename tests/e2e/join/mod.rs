@@ -1,18 +1,16 @@
-//! Clusters that join as equals. The shared fleet's two workers run Roadstead, and know nothing of each other.
+//! Clusters that `roadstead join` connects. The tests join the shared sandbox's two workers to each other: both run
+//! Roadstead, and neither is otherwise the other's manager.
 
-mod joining;
+mod commands;
+mod connectivity;
 mod mesh;
-mod reaching;
-
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 
 use crate::support::*;
 
-/// One cluster as another's worker, in a namespace and a fleet of the test's name.
-struct Pact {
+/// A manager and a worker to join. The namespace and the fleet are named after the test.
+struct JoinedPair {
     home: Team<'static>,
-    host: Team<'static>,
+    remote: Team<'static>,
     /// The manager's name for the worker.
     name: String,
 }
@@ -25,22 +23,18 @@ fn west() -> &'static Cluster {
     &fleet().workers[1]
 }
 
-fn decoded(data: &Value) -> String {
-    String::from_utf8(BASE64_STANDARD.decode(text(data)).unwrap()).unwrap()
-}
-
-impl Pact {
+impl JoinedPair {
     fn between(manager: &'static Cluster, worker: &'static Cluster, name: &'static str) -> Self {
-        let (home, host) = (Team { cluster: manager, name }, Team { cluster: worker, name });
-        Self { home, host, name: format!("{name}-{}", worker.name) }
+        let (home, remote) = (Team { cluster: manager, name }, Team { cluster: worker, name });
+        Self { home, remote, name: format!("{name}-{}", worker.name) }
     }
 
-    fn pair(&self) -> String {
-        format!("{} {} --name {}", self.home.cluster.name, self.host.cluster.name, self.name)
+    fn cluster_arguments(&self) -> String {
+        format!("{} {} --name {}", self.home.cluster.name, self.remote.cluster.name, self.name)
     }
 
     fn arguments(&self, flags: &str) -> String {
-        format!("join {} -n {name} --fleet {name} {flags}", self.pair(), name = self.home.name)
+        format!("join {} -n {name} --fleet {name} {flags}", self.cluster_arguments(), name = self.home.name)
     }
 
     fn try_join(&self, flags: &str) -> Result<String, String> {
@@ -54,14 +48,14 @@ impl Pact {
     }
 
     fn leave(&self, flags: &str) -> Result<String, String> {
-        fleet().roadstead(format!("leave {} {flags}", self.pair()).trim_end())
+        fleet().roadstead(format!("leave {} {flags}", self.cluster_arguments()).trim_end())
     }
 
     fn worker(&self) -> Value {
         self.home.cluster.get("MultiKueueCluster", &self.name)
     }
 
-    /// The name of what was made for it.
+    /// Returns the name of the objects that `join` created on the worker.
     fn id(&self) -> String {
         text(&self.worker()["metadata"]["labels"]["roadstead.dev/joined"]).replace("-manager", "")
     }
@@ -73,14 +67,14 @@ impl Pact {
         )
     }
 
-    /// Waits until a job runs on the worker and says so at home, and returns the name that it has there.
+    /// Waits until a Job runs on the worker and its status at home shows that. Returns the name of the copy.
     #[track_caller]
     fn until_running(&self, job: &str) -> String {
         let uid = self.home.job(job)["metadata"]["uid"].clone();
         let is_copy = |it: &Value| it["metadata"]["annotations"]["roadstead.dev/home-job"] == uid;
-        let copy = until(|| self.host.all("Job").into_iter().find(is_copy), Option::is_some).unwrap();
-        let name = text(&copy["metadata"]["name"]);
-        self.host.until_running(name, 1);
+        let copy = until_some(|| self.remote.all("Job").into_iter().find(is_copy));
+        let name = copy.name();
+        self.remote.until_running(name, 1);
         until_eq(|| self.home.job(job)["status"]["active"].clone(), 1);
         name.into()
     }
@@ -88,8 +82,8 @@ impl Pact {
     #[track_caller]
     fn finish(&self, job: &str) {
         let copy = self.until_running(job);
-        self.host.end_pods(&copy, 0);
+        self.remote.end_pods(&copy, 0);
         until_eq(|| state(&self.home.job(job), "Complete"), "True/CompletionsReached");
-        until_eq(|| self.host.workload(&copy), Value::Null);
+        until_eq(|| self.remote.workload(&copy), Value::Null);
     }
 }

@@ -1,27 +1,29 @@
+//! Topology-aware scheduling: topology assignments, node capacity, and the replacement of failed nodes.
+
 use super::*;
 use crate::fleet::Fleet;
 
-fn racked(name: &'static str, settings: Value) -> Team<'static> {
+fn team_with_racks(name: &'static str, settings: Value) -> Team<'static> {
     Team::new(&fleet().manager, name).with_own_nodes(&[RACK, HOSTNAME]).with_queue(99, settings)
 }
 
-/// It stops answering, and its pods are evicted, as the node controller would have it after some minutes.
+/// Marks a node unreachable and deletes its pods, as the node controller would after some minutes.
 fn fail(team: &Team, node: &str) {
     let silent = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
     team.cluster.patch("Node", &format!("/{}/status", team.host(node)), silent);
-    team.cluster.kubectl(&format!("taint node {} down:NoSchedule", team.host(node)), "").unwrap();
+    team.cluster.kubectl_ok(&format!("taint node {} down:NoSchedule", team.host(node)));
     for pod in team.all("Pod").iter().filter(|pod| team.node_of(pod) == node) {
-        team.cluster.delete("Pod", &team.key(text(&pod["metadata"]["name"])));
+        team.delete("Pod", pod.name());
     }
 }
 
 #[test]
 fn each_pod_is_bound_by_its_rank_and_a_failed_node_is_replaced_or_the_job_moves() {
-    let team = racked("ranked", json!({}));
+    let team = team_with_racks("ranked", json!({}));
     team.add_nodes("a1 a2 a3 b1 b2 b3 b4", 1);
     until_eq(|| team.cluster.get("Topology", "ranked")["metadata"]["finalizers"].is_array(), true);
     team.submit_with("probe", 5, in_one_rack());
-    team.until_told("probe", r#"the largest rack of flavor "ranked" holds 4 of its 5 pods"#);
+    team.until_message("probe", r#"the largest rack of flavor "ranked" holds 4 of its 5 pods"#);
 
     team.submit_with("job", 2, in_one_rack());
     let before = team.until_on("job", "a1 a2");
@@ -31,11 +33,9 @@ fn each_pod_is_bound_by_its_rank_and_a_failed_node_is_replaced_or_the_job_moves(
 
     fail(&team, "a1");
     let after = team.until_on("job", "a3 a2");
-    assert_eq!(
-        (&after[1]["metadata"]["uid"], team.evictions("job")),
-        (&before[1]["metadata"]["uid"], Value::Null)
-    );
-    assert_contains(&team.until_event("job", "NodeReplaced"), "ranked-a1");
+    assert_eq!(after[1]["metadata"]["uid"], before[1]["metadata"]["uid"]);
+    assert_eq!(team.evictions("job"), Value::Null);
+    team.until_event_with("job", "NodeReplaced", "ranked-a1");
 
     fail(&team, "a3");
     team.until_on("job", "b1 b2");
@@ -43,39 +43,37 @@ fn each_pod_is_bound_by_its_rank_and_a_failed_node_is_replaced_or_the_job_moves(
 }
 
 #[test]
-fn other_pods_and_cordons_take_room_and_the_job_is_told() {
-    let team = racked("squeezed", json!({}));
+fn other_pods_and_cordons_reduce_capacity_and_the_pending_message_says_so() {
+    let team = team_with_racks("squeezed", json!({}));
     team.add_nodes("a1 a2 b1", 4);
     let bound = json!({"spec": {"nodeName": team.host("a1"), "tolerations": [team.toleration()]}});
-    let stranger = team.cluster.create(&with(with(team.pod("stranger", 2), unlabelled()), bound));
+    let unqueued = team.cluster.create(&with(with(team.pod("stranger", 2), unlabelled()), bound));
     team.until_pod("stranger", "Running");
     team.submit_with("job", 8, in_one_rack());
     team.until_waiting("job", "TopologyPlacementFailed");
-    team.until_told("job", r#"the largest free rack of flavor "squeezed" holds 6 of its 8 pods"#);
+    team.until_message("job", r#"the largest free rack of flavor "squeezed" holds 6 of its 8 pods"#);
     let explained = team.cluster.roadstead("explain job -n squeezed").unwrap();
     assert_contains(&explained, "room for 2 more pods in one rack");
     assert_contains(&team.cluster.roadstead("plan --live").unwrap(), "holds 6 of its 8 pods");
 
-    team.cluster.kubectl("cordon squeezed-a2", "").unwrap();
-    team.until_told("job", "the largest rack of");
-    team.end_pod(&stranger, 0);
-    team.cluster.kubectl("uncordon squeezed-a2", "").unwrap();
+    team.cluster.kubectl_ok("cordon squeezed-a2");
+    team.until_message("job", "the largest rack of");
+    team.end_pod(&unqueued, 0);
+    team.cluster.kubectl_ok("uncordon squeezed-a2");
     team.until_on("job", "a1 a1 a1 a1 a2 a2 a2 a2");
 }
 
 #[test]
-fn a_preemptor_frees_one_rack_and_its_victim_is_undressed() {
-    let team = racked("cleared", preempting_lower_priority());
+fn a_preemptor_frees_one_rack_and_its_victims_pod_template_is_restored() {
+    let team = team_with_racks("cleared", preempting_lower_priority());
     team.add_nodes("a1 a2", 1);
     team.submit("low", 1);
     team.until_on("low", "a1");
     team.submit_with("high", 2, with(team.class(9), in_one_rack()));
     team.until_on("high", "a1 a2");
     let template = team.job("low")["spec"]["template"].take();
-    assert_eq!(
-        (&template["spec"]["schedulingGates"], &template["metadata"]["annotations"]),
-        (&Value::Null, &json!({RUN_SECONDS: "9999"}))
-    );
+    assert_eq!(template["spec"]["schedulingGates"], Value::Null);
+    assert_eq!(template["metadata"]["annotations"], json!({RUN_SECONDS: "9999"}));
     team.add_nodes("b1", 1);
     team.until_on("low", "b1");
 }
@@ -98,30 +96,29 @@ fn the_pods_of_a_group_get_a_rack_in_a_topology_without_hosts() {
 }
 
 #[test]
-fn a_pod_that_outlives_its_job_still_takes_its_room() {
-    let team = racked("orphaned", json!({}));
+fn a_pod_that_outlives_its_job_still_uses_capacity() {
+    let team = team_with_racks("orphaned", json!({}));
     team.add_nodes("a1", 1);
     team.submit("first", 1);
     let orphan = team.until_on("first", "a1").remove(0);
-    team.cluster.kubectl("delete job first -n orphaned --cascade=orphan", "").unwrap();
-    team.submit("second", 1);
-    team.until_waiting("second", "TopologyPlacementFailed");
+    team.cluster.kubectl_ok("delete job first -n orphaned --cascade=orphan");
+    team.submit_pending("second", 1, "TopologyPlacementFailed");
     team.end_pod(&orphan, 0);
     team.until_on("second", "a1");
 }
 
 #[test]
-fn a_terminating_pod_takes_its_room_but_costs_no_job_its_place() {
-    let team = racked("terminating", preempting_lower_priority());
+fn a_terminating_pod_uses_capacity_but_causes_no_eviction() {
+    let team = team_with_racks("terminating", preempting_lower_priority());
     team.add_nodes("a1 a2", 1);
-    let mut slow = asking(json!({"roadstead.dev/stop-seconds": "600"}));
+    let mut slow = indexed_with(json!({"roadstead.dev/stop-seconds": "600"}));
     slow["spec"]["template"]["spec"] = json!({"terminationGracePeriodSeconds": 600});
     let pods_on =
         |node: &str| Vec::from_iter(team.all("Pod").into_iter().filter(|it| team.node_of(it) == node));
 
     team.submit_with("deleted", 1, slow.clone());
     let deleted = team.until_on("deleted", "a1").remove(0);
-    team.cluster.kubectl("delete job deleted -n terminating", "").unwrap();
+    team.cluster.kubectl_ok("delete job deleted -n terminating");
     until_eq(|| pods_on("a1")[0]["metadata"]["deletionTimestamp"].is_string(), true);
     until_eq(|| team.reserved_cpu(), "0");
     team.submit("bystander", 1);
@@ -130,8 +127,8 @@ fn a_terminating_pod_takes_its_room_but_costs_no_job_its_place() {
 
     team.submit_with("low", 1, slow);
     let predecessor = team.until_on("low", "a1").remove(0);
-    let name = text(&predecessor["metadata"]["name"]);
-    team.cluster.kubectl(&format!("delete pod {name} -n terminating --wait=false"), "").unwrap();
+    let name = predecessor.name();
+    team.cluster.kubectl_ok(&format!("delete pod {name} -n terminating --wait=false"));
     let is_replacement = |pod: &Value| {
         pod["spec"]["nodeSelector"][HOSTNAME] == team.host("a1") && pod["spec"]["nodeName"].is_null()
     };
@@ -142,7 +139,7 @@ fn a_terminating_pod_takes_its_room_but_costs_no_job_its_place() {
 
     team.cluster.patch("Workload", &team.workload_key("bystander"), json!({"spec": {"priority": 1}}));
     team.submit_with("high", 1, team.class(9));
-    team.until_told("high", "Waiting for the pods in its way to stop.");
+    team.until_message("high", "Waiting for the pods in its way to stop.");
     team.end_pod(&victim, 0);
     team.until_on("high", "a1");
     assert_eq!(team.evictions("bystander"), Value::Null);
@@ -150,27 +147,27 @@ fn a_terminating_pod_takes_its_room_but_costs_no_job_its_place() {
 
 #[test]
 fn slices_keep_neighbouring_ranks_on_one_node() {
-    let team = racked("sliced", json!({}));
+    let team = team_with_racks("sliced", json!({}));
     team.add_nodes("a1 a2", 3);
     let slices = json!({"kueue.x-k8s.io/podset-slice-required-topology": HOSTNAME, "kueue.x-k8s.io/podset-slice-size": "2"});
-    team.submit_with("job", 4, asking(slices));
+    team.submit_with("job", 4, indexed_with(slices));
     team.until_on("job", "a1 a1 a2 a2");
 }
 
 #[test]
-fn mistakes_are_named() {
-    let team = racked("misnamed", json!({}));
+fn mistakes_in_topologies_and_annotations_are_explained() {
+    let team = team_with_racks("misnamed", json!({}));
     team.add_nodes("a1", 1);
-    team.cluster.kubectl(&format!("label node misnamed-a1 {RACK}-"), "").unwrap();
+    team.cluster.kubectl_ok(&format!("label node misnamed-a1 {RACK}-"));
     team.submit_with("unlabelled", 2, in_one_rack());
-    team.until_told(
+    team.until_message(
         "unlabelled",
         r#"node "misnamed-a1" is left out for want of the label "example.org/rack""#,
     );
-    team.submit_with("row", 1, asking(json!({REQUIRED: "example.org/row"})));
-    team.until_told("row", r#"has no level "example.org/row""#);
+    team.submit_with("row", 1, indexed_with(json!({REQUIRED: "example.org/row"})));
+    team.until_message("row", r#"has no level "example.org/row""#);
 
-    let unsized_ = asking(json!({"kueue.x-k8s.io/podset-slice-required-topology": RACK}));
+    let unsized_ = indexed_with(json!({"kueue.x-k8s.io/podset-slice-required-topology": RACK}));
     let refusal =
         team.cluster.try_create(&with(job("misnamed/slices", "misnamed", 2), unsized_)).unwrap_err();
     assert_contains(
@@ -179,23 +176,20 @@ fn mistakes_are_named() {
     );
     let misplaced = json!({"apiVersion": "batch/v1", "metadata": {"annotations": {REQUIRED: RACK}}});
     let misspelt = with(
-        asking(json!({REQUIRED.replace("required", "require"): RACK})),
+        indexed_with(json!({REQUIRED.replace("required", "require"): RACK})),
         json!({"apiVersion": "batch/v1"}),
     );
     for (changes, advice) in [(misplaced, "put it on the pod template"), (misspelt, "did you mean")] {
         let manifest = with(job("misnamed/slip", "misnamed", 1), changes).to_string();
         let refusal = team.cluster.kubectl("create --dry-run=server --warnings-as-errors -f -", &manifest);
-        assert_contains(&refusal.unwrap_err(), advice);
+        assert_fails(refusal, advice);
     }
     let unset = team.cluster.try_patch("ResourceFlavor", "misnamed", json!({"spec": {"topologyName": null}}));
-    assert_contains(&unset.unwrap_err(), "create another ResourceFlavor");
+    assert_fails(unset, "create another ResourceFlavor");
     let relevel =
         |levels: Value| team.cluster.try_patch("Topology", "misnamed", json!({"spec": {"levels": levels}}));
-    assert_contains(&relevel(json!([{"nodeLabel": RACK}])).unwrap_err(), "create another Topology");
-    assert_contains(
-        &relevel(json!([{"nodeLabel": HOSTNAME}, {"nodeLabel": HOSTNAME}])).unwrap_err(),
-        "list it last",
-    );
+    assert_fails(relevel(json!([{"nodeLabel": RACK}])), "create another Topology");
+    assert_fails(relevel(json!([{"nodeLabel": HOSTNAME}, {"nodeLabel": HOSTNAME}])), "list it last");
 }
 
 #[test]
@@ -206,11 +200,11 @@ fn a_manager_passes_over_a_worker_with_no_rack_large_enough() {
     split.add_nodes("a1 b1 c1", 1);
     whole.add_nodes("a1 a2", 1);
     home.submit_with("probe", 3, in_one_rack());
-    home.until_told(
+    home.until_message(
         "probe",
         r#""worker-1" has no domain large enough, since the largest rack of flavor "roomy" holds 1 of"#,
     );
-    home.until_told(
+    home.until_message(
         "probe",
         r#""worker-2" has no domain large enough, since the largest rack of flavor "roomy" holds 2 of"#,
     );
@@ -231,32 +225,28 @@ fn a_node_that_fails_while_the_controller_is_down_is_replaced_and_no_pod_is_sent
     team.until_on("job", "a1 a2");
     drop(controller);
 
-    team.cluster.kubectl("cordon restarted-a2", "").unwrap();
+    team.cluster.kubectl_ok("cordon restarted-a2");
     fail(&team, "a1");
     let is_gated = |pod: &Value| pod["spec"]["schedulingGates"].is_array();
-    let replacement = until(|| team.all("Pod").into_iter().find(is_gated), Option::is_some).unwrap();
+    let replacement = until_some(|| team.all("Pod").into_iter().find(is_gated));
     let _controller = Controller::start(&sandbox.manager, json!({}));
     assert_eq!(team.until_on("job", "a3 a2")[0]["metadata"]["uid"], replacement["metadata"]["uid"]);
     assert_eq!(team.evictions("job"), Value::Null);
 }
 
 #[test]
-fn a_lost_place_moves_before_a_pod_needs_it_or_else_its_node_is_listed() {
-    let team = racked("podless", json!({}));
+fn a_lost_node_is_replaced_before_a_pod_needs_it_or_else_is_listed_as_unhealthy() {
+    let team = team_with_racks("podless", json!({}));
     team.add_nodes("a1 a2", 1);
     let pod = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": 1}}}]}});
     let pod_set = json!({"count": 2, "template": pod, "topologyRequest": {"required": RACK}});
-    team.cluster.create(&object(
-        "Workload",
-        "podless/w",
-        json!({"queueName": "podless", "podSets": [pod_set]}),
-    ));
+    team.cluster.create(&bare_workload("podless/w", "podless", json!([pod_set])));
     let status = || team.get("Workload", "w")["status"].take();
     until(status, |status| status["admission"].is_object());
 
-    team.cluster.kubectl("cordon podless-a1", "").unwrap();
+    team.cluster.kubectl_ok("cordon podless-a1");
     until_eq(|| status()["unhealthyNodes"].take(), json!([{"name": "podless-a1"}]));
-    team.cluster.kubectl("uncordon podless-a1", "").unwrap();
+    team.cluster.kubectl_ok("uncordon podless-a1");
     until_eq(|| status()["unhealthyNodes"].take(), Value::Null);
 
     team.cluster.delete("Node", "podless-a2");
@@ -269,7 +259,7 @@ fn a_lost_place_moves_before_a_pod_needs_it_or_else_its_node_is_listed() {
 
 #[test]
 fn a_pod_that_was_sent_to_a_failed_node_ends_as_a_failure_policy_can_ignore() {
-    let team = racked("misdirected", json!({}));
+    let team = team_with_racks("misdirected", json!({}));
     team.add_nodes("a1 a2", 1);
     let ignored = json!({"action": "Ignore", "onPodConditions": [{"type": "TerminatedByKueue"}]});
     let never_bound = json!({"spec": {"schedulerName": "none"}});

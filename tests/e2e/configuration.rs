@@ -1,8 +1,8 @@
-//! Settings of the Configuration. They share one control plane, whose controller is restarted for each.
+//! Settings of the Configuration. The cases share one control plane, and each starts its own controller.
 
 use roadstead_api::quantity::Quantity;
 
-use crate::sight::snapshot_jobs;
+use crate::observability::snapshot_jobs;
 use crate::support::*;
 
 #[test]
@@ -10,17 +10,17 @@ use crate::support::*;
 fn each_setting_takes_effect() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;
-    pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster);
+    a_job_whose_pods_never_start_backs_off_and_is_deactivated_and_deleted(cluster);
     pods_that_do_not_recover_free_their_quota_and_queue_again_unprompted(cluster);
     jobs_start_one_at_a_time(cluster);
-    every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster);
-    a_fair_share_is_shown_and_taken_back_and_its_hold_outlives_a_crash(cluster);
+    every_job_of_a_selected_namespace_is_queued_but_not_its_pods(cluster);
+    a_fair_share_is_shown_and_reclaimed_and_the_nomination_survives_a_crash(cluster);
     recent_usage_orders_local_queues_and_outlives_a_crash(cluster);
     metrics_with_an_address_of_their_own_need_a_token(cluster);
     usage_outlives_its_jobs_and_counts_the_time_that_the_controller_was_down(cluster);
 }
 
-fn pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster: &Cluster) {
+fn a_job_whose_pods_never_start_backs_off_and_is_deactivated_and_deleted(cluster: &Cluster) {
     let wait =
         json!({"timeout": "1s", "requeuingStrategy": {"backoffLimitCount": 2, "backoffBaseSeconds": 1}});
     let controller = Controller::start(cluster, json!({"waitForPodsReady": wait}));
@@ -28,28 +28,26 @@ fn pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster: 
     team.submit_with("job", 1, unschedulable());
     team.until_waiting("job", "Deactivated");
     let evictions = json!([
-        {"reason": "PodsReadyTimeout", "underlyingCause": "WaitForStart", "count": 2},
-        {"reason": "Deactivated", "underlyingCause": "RequeuingLimitExceeded", "count": 1},
+        eviction("PodsReadyTimeout", "WaitForStart", 2),
+        eviction("Deactivated", "RequeuingLimitExceeded", 1)
     ]);
     assert_eq!(team.evictions("job"), evictions);
     assert_eq!(team.workload("job")["status"]["requeueState"], Value::Null);
 
-    // Its user takes this one up again, and then pauses it.
+    // The user reactivates this job and then deactivates it, so the retention policy must not delete it.
     team.submit_with("paused", 1, unschedulable());
     team.until_waiting("paused", "Deactivated");
     team.edit_queue(quota(&[("stuck", 0)]));
-    until_eq(|| condition(&team.queue(), "Active")["observedGeneration"].clone(), 2);
+    team.cluster.until_observed("ClusterQueue", team.name, 2);
     team.set_active("paused", true);
     team.until_waiting("paused", "ExceedsMaxQuota");
-    team.set_active("paused", false);
-    team.until_waiting("paused", "Deactivated");
+    team.deactivate("paused");
     team.edit_queue(quota(&[("stuck", 1)]));
 
     drop(controller);
     let retention = json!({"workloads": {"afterFinished": "1s", "afterDeactivatedByKueue": "1s"}});
     let _controller = Controller::start(cluster, json!({"objectRetentionPolicies": retention}));
-    team.submit("done", 1);
-    team.until_running("done", 1);
+    team.run("done", 1);
     team.end_pods("done", 0);
     until_eq(|| [team.job("job"), team.workload("job"), team.workload("done")], [const { Value::Null }; 3]);
     assert!(team.job("done").is_object() && team.job("paused").is_object());
@@ -71,16 +69,13 @@ fn pods_that_do_not_recover_free_their_quota_and_queue_again_unprompted(cluster:
     report(0);
     team.until_workload("shards", "Requeued", "True/BackoffFinished");
     team.until_workload("shards", "Admitted", "True/Admitted");
-    assert_eq!(
-        team.evictions("shards"),
-        json!([{"reason": "PodsReadyTimeout", "underlyingCause": "WaitForRecovery", "count": 1}])
-    );
+    assert_eq!(team.evictions("shards"), json!([eviction("PodsReadyTimeout", "WaitForRecovery", 1)]));
     assert_eq!(state(&team.workload("shards"), "PodsReady"), "False/WaitForStart");
     report(2);
     team.until_workload("shards", "PodsReady", "True/Started");
 }
 
-fn every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster: &Cluster) {
+fn every_job_of_a_selected_namespace_is_queued_but_not_its_pods(cluster: &Cluster) {
     let others = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["default"]});
     let settings = json!({
         "manageJobsWithoutQueueName": true,
@@ -91,16 +86,10 @@ fn every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster: &Cluster)
     let team = Team::new(cluster, "strict").with_queue(2, json!({}));
     let plain = |namespace| with(job(&format!("{namespace}/job"), "", 1), unlabelled());
     for namespace in ["default", "kube-system", "kueue-system"] {
-        assert_eq!(
-            cluster.try_create_with(&plain(namespace), "?dryRun=All").unwrap()["spec"]["suspend"],
-            false
-        );
+        assert_eq!(cluster.dry_run(&plain(namespace)).unwrap()["spec"]["suspend"], false);
     }
     cluster.create(&plain("strict"));
-    assert_contains(
-        &team.until_waiting("job", "Misconfigured"),
-        "give it the label kueue.x-k8s.io/queue-name",
-    );
+    team.until_waiting_with("job", "Misconfigured", "give it the label kueue.x-k8s.io/queue-name");
     snapshot_jobs(&team, "unlabelled");
     let freed = json!({"metadata": {"labels": null}, "spec": {"suspend": false}});
     assert_eq!(cluster.try_patch("Job", "strict/job", freed).unwrap()["spec"]["suspend"], true);
@@ -109,15 +98,12 @@ fn every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster: &Cluster)
     assert_eq!(team.all("Workload").len(), 1);
     team.until_workload("job", "PodsReady", "True/Started");
 
-    // A pod that was gated is seen through even once pods are no longer queued.
+    // A pod that was gated can still be deleted after the pod integration is switched off.
     let pod = cluster.create(&with(team.pod("pod", 1), unlabelled()));
     assert!(pod["spec"]["schedulingGates"].is_array());
     drop(controller);
     let _controller = Controller::start(cluster, json!({"integrations": {"frameworks": ["batch/job"]}}));
-    assert_contains(
-        &cluster.try_create(&team.pod("later", 1)).unwrap_err(),
-        "add pod to integrations.frameworks",
-    );
+    assert_fails(cluster.try_create(&team.pod("later", 1)), "add pod to integrations.frameworks");
     cluster.delete("Pod", "strict/pod");
     until_eq(|| team.get("Pod", "pod"), Value::Null);
 }
@@ -125,42 +111,38 @@ fn every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster: &Cluster)
 fn jobs_start_one_at_a_time(cluster: &Cluster) {
     let _controller = Controller::start(cluster, json!({"waitForPodsReady": {"blockAdmission": true}}));
     let team = Team::new(cluster, "serial").with_queue(2, json!({}));
-    team.run_by_hand("first", 1);
-    team.submit("second", 1);
-    team.until_waiting("second", "WaitingForPodsReady");
+    team.run_managed_by_test("first", 1);
+    team.submit_pending("second", 1, "WaitingForPodsReady");
     snapshot_jobs(&team, "serial");
     team.report("first", json!({"ready": 1}));
     team.until_running("second", 1);
 }
 
-fn a_fair_share_is_shown_and_taken_back_and_its_hold_outlives_a_crash(cluster: &Cluster) {
+fn a_fair_share_is_shown_and_reclaimed_and_the_nomination_survives_a_crash(cluster: &Cluster) {
     let settings = json!({"fairSharing": {}});
     let controller = Controller::start(cluster, settings.clone());
-    cluster.create(&object(
-        "Cohort",
-        "root",
-        json!({"resourceGroups": quota(&[("greedy", 4)])["resourceGroups"]}),
-    ));
-    cluster.create(&object("Cohort", "fair", json!({"parentName": "root", "fairSharing": {"weight": 4}})));
+    cluster.add("Cohort", "root", json!({"resourceGroups": quota(&[("greedy", 4)])["resourceGroups"]}));
+    cluster.add("Cohort", "fair", json!({"parentName": "root", "fairSharing": {"weight": 4}}));
     let member = with(
         quota(&[("greedy", 0)]),
         json!({"cohortName": "fair", "preemption": {"reclaimWithinCohort": "Any"}}),
     );
     let [greedy, late] =
         ["greedy", "late"].map(|name| Team::new(cluster, name).with_queue(0, member.clone()));
-    ["a", "b", "c", "d"].into_iter().for_each(|name| greedy.run_by_hand(name, 1));
+    ["a", "b", "c", "d"].into_iter().for_each(|name| greedy.run_managed_by_test(name, 1));
     let share = |kind, name| cluster.get(kind, name)["status"]["fairSharing"]["weightedShare"].clone();
     until_eq(|| [share("ClusterQueue", "greedy"), share("Cohort", "fair")], [1000, 250]);
     until_snapshot("shares", || {
-        let described = cluster.kubectl("describe -n greedy cq/greedy cq/late lq/greedy", "").unwrap();
+        let described = cluster.kubectl_ok("describe -n greedy cq/greedy cq/late lq/greedy");
         blocks(&described, &["Name", "  Summary"]) + &cluster.transcript(&["queues -n greedy"])
     });
 
-    late.submit("job", 2);
-    late.until_waiting("job", "WaitingForPreemptedWorkloads");
-    let told = |name: &&str| state(&greedy.workload(name), "Preempted") == "True/InCohortFairSharing";
-    let victims =
-        until(|| ["a", "b", "c", "d"].into_iter().filter(told).collect::<Vec<_>>(), |all| all.len() == 2);
+    late.submit_pending("job", 2, "WaitingForPreemptedWorkloads");
+    let is_preempted = |name: &&str| state(&greedy.workload(name), "Preempted") == "True/InCohortFairSharing";
+    let victims = until(
+        || ["a", "b", "c", "d"].into_iter().filter(is_preempted).collect::<Vec<_>>(),
+        |all| all.len() == 2,
+    );
     assert_contains(
         &controller.fetch("/metrics").unwrap(),
         r#"{preempting_cluster_queue="late",reason="InCohortFairSharing",replica_role="standalone"} 2"#,
@@ -168,7 +150,7 @@ fn a_fair_share_is_shown_and_taken_back_and_its_hold_outlives_a_crash(cluster: &
     greedy.report(victims[0], json!({"active": 0}));
     greedy.until_waiting(victims[0], "WaitingForQuota");
 
-    // With no right to preempt any more, it has nothing but its hold to keep the first victim off the quota.
+    // The preemptor may no longer preempt, so only its nomination keeps the first victim from taking the quota back.
     late.edit_queue(json!({"preemption": null}));
     drop(controller);
     let _controller = Controller::start(cluster, settings);
@@ -190,11 +172,9 @@ fn recent_usage_orders_local_queues_and_outlives_a_crash(cluster: &Cluster) {
     let controller = Controller::start(cluster, settings.clone());
     let by_usage = json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}});
     let team = Team::new(cluster, "turns").with_queue(1, by_usage);
-    cluster.create(&object("LocalQueue", "turns/idle", json!({"clusterQueue": "turns"})));
-    team.submit("past", 1);
-    team.until_running("past", 1);
-    team.end_pods("past", 0);
-    team.until_workload("past", "Finished", "True/Succeeded");
+    cluster.create(&local_queue("turns/idle", "turns"));
+    team.run("past", 1);
+    team.complete("past");
     let recent = || {
         cluster.get("LocalQueue", "turns/turns")["status"]["fairSharing"]["admissionFairSharingStatus"]
             .clone()
@@ -238,8 +218,8 @@ fn usage_outlives_its_jobs_and_counts_the_time_that_the_controller_was_down(clus
     team.submit("job", 3);
     team.until_workload("job", "PodsReady", "True/Started");
     drop(controller);
-    // As if it had been admitted an hour ago, and the controller had been down since.
-    cluster.kubectl("delete usagerecords --all", "").unwrap();
+    // Simulate a job that was admitted an hour ago, with the controller down ever since.
+    cluster.kubectl_ok("delete usagerecords --all");
     team.backdate_to("job", jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1));
     let usage = |format| cluster.roadstead(&format!("usage -n metered --since 2d -o {format}")).unwrap();
     let hours =

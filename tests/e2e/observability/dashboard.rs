@@ -1,4 +1,4 @@
-//! The page, in headless Chromium. With `SCREENSHOTS` set to a folder, pictures of it are left there.
+//! The dashboard, in headless Chromium. If `SCREENSHOTS` names a folder, the test saves screenshots there.
 
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
@@ -41,12 +41,12 @@ impl Browser {
         }
     }
 
-    fn order(&self, path: &str, body: Value) -> Value {
+    fn command(&self, path: &str, body: Value) -> Value {
         post(format!("{}/{path}", self.session), &body)
     }
 
     fn run(&self, script: &str) -> Value {
-        self.order("execute/sync", json!({"script": format!("return {script}"), "args": []}))
+        self.command("execute/sync", json!({"script": format!("return {script}"), "args": []}))
     }
 
     #[track_caller]
@@ -56,20 +56,20 @@ impl Browser {
         until(|| self.run(&script), |shown| pattern.is_match(text(shown)));
     }
 
-    /// As a person would, with the pointer or the keys.
+    /// Clicks on an element or types into it, as a user would.
     fn act_on(&self, selector: &str, action: &str, body: Value) {
-        let found = self.order("element", json!({"using": "css selector", "value": selector}));
+        let found = self.command("element", json!({"using": "css selector", "value": selector}));
         let id = text(found.as_object().unwrap().values().next().unwrap());
-        assert_eq!(self.order(&format!("element/{id}/{action}"), body), Value::Null);
+        assert_eq!(self.command(&format!("element/{id}/{action}"), body), Value::Null);
     }
 
-    /// Returns the colour of the page.
-    fn look_in(&self, scheme: &str, picture: &str) -> Value {
+    /// Switches to a colour scheme, saves a screenshot if asked to, and returns the page's background colour.
+    fn show_in_scheme(&self, scheme: &str, picture: &str) -> Value {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-        self.order("goog/cdp/execute", json!({"cmd": "Emulation.setEmulatedMedia", "params": features}));
+        self.command("goog/cdp/execute", json!({"cmd": "Emulation.setEmulatedMedia", "params": features}));
         if let Ok(folder) = std::env::var("SCREENSHOTS") {
             let taken =
-                self.order("goog/cdp/execute", json!({"cmd": "Page.captureScreenshot", "params": {}}));
+                self.command("goog/cdp/execute", json!({"cmd": "Page.captureScreenshot", "params": {}}));
             std::fs::write(
                 format!("{folder}/{picture}-{scheme}.png"),
                 BASE64_STANDARD.decode(text(&taken["data"])).unwrap(),
@@ -96,38 +96,38 @@ fn the_page_shows_queues_workers_and_jobs_and_follows_them_live() {
     let markup = "<img src=x onerror=alert(1)>";
     let pod = json!({"containers": [{"resources": {"requests": {markup: 1}}}]});
     let spec = json!({"queueName": "shown-lender", "podSets": [{"template": {"spec": pod}}]});
-    fleet.home.cluster.create(&object("Workload", "shown/odd", spec));
+    fleet.home.cluster.add("Workload", "shown/odd", spec);
     let (dashboard, address) = open_dashboard(fleet.home.cluster, "-n shown");
     let browser = Browser::start();
-    browser.order("url", json!({"url": address}));
+    browser.command("url", json!({"url": address}));
     browser.until_shown("#queues", r"(?s)campus.*shown.*3 of 2 cpu.*1 borrowed.*shown-lender.*1 lent");
     browser.until_shown("#fleet", r"(?s)worker-1 Ready.*worker-2 Ready");
     browser.until_shown("#jobs", r"(?s)shown/second.*Waiting.*it needs 1 cpu.*shown/first.*Running");
     browser.until_shown("#jobs", "img src=x");
     assert_eq!(browser.run("document.images.length"), 0);
-    assert_ne!(browser.look_in("dark", "overview"), browser.look_in("light", "overview"));
+    assert_ne!(browser.show_in_scheme("dark", "overview"), browser.show_in_scheme("light", "overview"));
 
     browser.act_on("input[type=search]", "value", json!({"text": "sec"}));
     browser.until_shown("#states", r"All 1\s+Waiting 1");
     browser.act_on("#jobs a", "click", json!({}));
     browser.until_shown("#obstacles", r"(?s)What would let it start.*Who holds the quota.*shown/first");
-    browser.look_in("dark", "job");
+    browser.show_in_scheme("dark", "job");
     browser.run("window.notReloaded = true");
     fleet.until_running("first", 3).end_pods("first", 0);
     browser.until_shown("#timeline", r"(?s)Queued.*WaitingForQuota.*Admitted.*on worker cluster.*PodsReady");
     browser.until_shown("h1", "second Running");
     assert_eq!(browser.run("window.notReloaded"), true);
-    assert_eq!(browser.order("se/log", json!({"type": "browser"})), json!([]));
+    assert_eq!(browser.command("se/log", json!({"type": "browser"})), json!([]));
 
-    // Another site on the same host, which has even learnt the address.
-    browser.order("url", json!({"url": crate::support::fleet().metrics.replace("/metrics", "/healthz")}));
+    // Another site on the same host cannot read the dashboard, even if that site knows the address.
+    browser.command("url", json!({"url": crate::support::fleet().metrics.replace("/metrics", "/healthz")}));
     let attempt = |mode| {
         browser.run(&format!("fetch('{address}', {{mode: '{mode}'}}).then(() => 'read', () => 'refused')"))
     };
     assert_eq!(["cors", "no-cors"].map(attempt), ["refused"; 2]);
 
-    browser.order("url", json!({"url": address}));
-    // The driver can return before the page of another site has fetched its script.
+    browser.command("url", json!({"url": address}));
+    // After leaving another site, the driver can return before the dashboard has fetched its script.
     until_eq(
         || browser.run("document.querySelector('#problem') !== null && document.readyState"),
         "complete",
@@ -137,7 +137,7 @@ fn the_page_shows_queues_workers_and_jobs_and_follows_them_live() {
 }
 
 #[test]
-fn it_is_served_only_under_its_secret_and_its_own_host() {
+fn the_dashboard_is_served_only_under_its_secret_path_and_its_own_host() {
     let (_dashboard, address) = open_dashboard(&fleet().manager, "-n default");
     let status = |address: &str, headers: &[(&str, &str)]| fetch(address, headers).unwrap().0;
     assert_eq!(status(&address, &[]), 200);

@@ -1,4 +1,4 @@
-//! One scenario, in the simulator and on the sandbox.
+//! Runs one scenario both in the simulator and on the sandbox, and compares their decisions.
 
 use std::collections::BTreeMap;
 
@@ -8,28 +8,28 @@ use crate::fleet::Fleet;
 const QUEUES: [&str; 2] = ["twin", "twin-other"];
 const CAPACITIES: [u32; 2] = [6, 5];
 
-/// Two queues that borrow from each other, of which one reserves at once.
+/// Creates two queues that borrow from each other. One of them makes backfill reservations without delay.
 fn set_up() -> Fleet<'static> {
     // The order settles ties, which would otherwise depend on how many pods other tests have on each worker.
     let scoring = json!({"mostFree": 100, "preferredOrder": 1});
     let fleet = Fleet::with_policy("twin", 5, CAPACITIES, json!({"scoring": scoring}));
     let (home, in_cohort) = (&fleet.home, json!({"cohortName": "twin"}));
     home.edit_queue(in_cohort.clone());
-    home.cluster.create(&object("QueuePolicy", "twin", json!({"backfill": {"reserveAfter": "0s"}})));
-    home.cluster.create(&object(
+    home.cluster.add("QueuePolicy", "twin", json!({"backfill": {"reserveAfter": "0s"}}));
+    home.cluster.add(
         "ClusterQueue",
         QUEUES[1],
         with(quota(&[("twin", 5)]), with(in_cohort, checked_by("twin"))),
-    ));
+    );
     for (team, fed) in fleet.workers.iter().map(|worker| (worker, "twin")).chain([(home, QUEUES[1])]) {
-        team.cluster.create(&object("LocalQueue", &team.key(QUEUES[1]), json!({"clusterQueue": fed})));
-        until_eq(|| state(&team.get("LocalQueue", QUEUES[1]), "Active"), "True/Ready");
+        team.cluster.create(&local_queue(&team.key(QUEUES[1]), fed));
+        team.until_condition("LocalQueue", QUEUES[1], "Active", "True/Ready");
     }
-    until_eq(|| state(&home.cluster.get("QueuePolicy", "twin"), "Active"), "True/Ready");
+    home.cluster.until_condition("QueuePolicy", "twin", "Active", "True/Ready");
     fleet
 }
 
-/// From the manifests that the manager has.
+/// Simulates the scenario with the manifests that the manager has, and returns each start of a job.
 fn simulated(home: &Team) -> Vec<Value> {
     let source = |queue, priority, pods: &[u32]| {
         let generate = json!({"count": 8, "every": "25m", "duration": "20m-2h", "pods": pods});
@@ -46,7 +46,7 @@ fn simulated(home: &Team) -> Vec<Value> {
         json!({"apiVersion": "roadstead.dev/v1alpha1", "kind": "Scenario", "spec": spec}).to_string();
     let objects = "resourceflavor/twin queuepolicy/twin cq/twin cq/twin-other lq/twin lq/twin-other \
         admissioncheck/twin multikueueconfig/twin fleetpolicy/twin";
-    let exported = home.cluster.kubectl(&format!("get -n twin -o yaml {objects}"), "").unwrap();
+    let exported = home.cluster.kubectl_ok(&format!("get -n twin -o yaml {objects}"));
     starts(
         &offline(
             "simulate s.json -o csv",
@@ -57,7 +57,7 @@ fn simulated(home: &Team) -> Vec<Value> {
     )
 }
 
-/// Jobs that arrive within one second are served by name.
+/// Returns a job's name. The number is padded, because jobs that arrive within one second are ordered by name.
 fn name(run: &Value) -> String {
     format!("j{:0>2}", text(&run["job"]))
 }
@@ -66,7 +66,7 @@ fn number(run: &Value, field: &str) -> u32 {
     text(&run[field]).parse().unwrap()
 }
 
-/// Of each job that has been submitted and has not ended, the worker that has it, or nothing if it waits.
+/// Returns the worker of each unfinished job, or an empty string for a pending job.
 fn placements(home: &Team) -> BTreeMap<String, String> {
     let unfinished = home.all("Workload").into_iter().filter(|it| !state(it, "Finished").starts_with("True"));
     let placement = |workload: Value| {
@@ -79,7 +79,7 @@ fn placements(home: &Team) -> BTreeMap<String, String> {
     unfinished.map(placement).collect()
 }
 
-/// Jobs are submitted and ended in the simulator's order. After each, the same jobs run on the same workers.
+/// Jobs are submitted and ended in the simulator's order. After each step, the same jobs must run on the same workers.
 #[test]
 #[ignore = "slow"]
 fn the_simulator_and_the_sandbox_admit_the_same_jobs_in_the_same_order() {

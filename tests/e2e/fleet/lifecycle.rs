@@ -1,4 +1,4 @@
-//! What a job keeps when it moves, changes or ends.
+//! A dispatched job's progress, logs and priority when the job moves, changes or ends.
 
 use super::*;
 
@@ -19,8 +19,7 @@ fn an_indexed_job_that_is_placed_again_keeps_its_finished_indexes() {
         first.end_pods("sweep", 0);
     }
     until_index(first, "2");
-    home.set_active("sweep", false);
-    home.until_waiting("sweep", "Deactivated");
+    home.deactivate("sweep");
     assert_eq!(home.job("sweep")["status"]["completedIndexes"], "0,1");
 
     home.cluster.patch("Job", "continued/sweep", on("worker-2"));
@@ -58,14 +57,14 @@ fn nobody_is_evicted_for_a_job_that_the_worker_would_refuse() {
     let fleet = Fleet::new("forbidden-image", 1, [Some(1), None]);
     let (home, worker) = (&fleet.home, &fleet.workers[0]);
     home.edit_queue(preempting_lower_priority());
-    worker.refuse_marked_jobs();
+    worker.refuse_labelled_jobs();
     fleet.run("steady", 1, json!({}));
     let pods = worker.running_pods("steady");
     home.submit_with("urgent", 1, with(home.class(9), json!({"metadata": {"labels": {"refused": ""}}})));
-    home.until_told("urgent", "not this image");
+    home.until_message("urgent", "not this image");
     assert_eq!((worker.running_pods("steady"), home.evictions("steady")), (pods, Value::Null));
 
-    worker.lift_guard();
+    worker.remove_policy();
     fleet.until_running("urgent", 1);
     assert_eq!(home.evictions("steady")[0]["reason"], "Preempted");
 }
@@ -74,8 +73,7 @@ fn nobody_is_evicted_for_a_job_that_the_worker_would_refuse() {
 fn a_pod_that_was_debugged_at_home_can_be_placed_again() {
     let fleet = Fleet::new("debugged", 1, [Some(1), None]);
     let (home, worker) = (&fleet.home, &fleet.workers[0]);
-    home.cluster.create(&home.pod("pod", 1));
-    home.until_pod("pod", "Running");
+    home.run_pod("pod");
     let debugger =
         json!({"spec": {"ephemeralContainers": [{"name": "debugger", "image": "example.org/shell:1"}]}});
     home.cluster.patch("Pod", "debugged/pod/ephemeralcontainers", debugger);
@@ -90,7 +88,7 @@ fn a_pod_that_was_debugged_at_home_can_be_placed_again() {
 fn a_worker_follows_a_change_of_priority() {
     let fleet = Fleet::new("reranked", 1, [Some(1), None]);
     let (home, worker) = (&fleet.home, &fleet.workers[0]);
-    let low = with(object("WorkloadPriorityClass", "reranked-low", Value::Null), json!({"value": 1}));
+    let low = object_with("WorkloadPriorityClass", "reranked-low", json!({"value": 1}));
     home.cluster.create(&low);
     fleet.run("job", 1, labelled("priority-class", "reranked-low"));
     let pods = worker.running_pods("job");
@@ -105,7 +103,7 @@ fn a_worker_whose_webhook_is_down_is_passed_over_in_that_namespace_until_it_is_b
     let fleet = Fleet::new("unhooked", 2, [Some(2), Some(1)]);
     let (home, broken) = (&fleet.home, BrokenWebhook::start(&fleet.workers[0], false));
     home.submit_with("waits", 1, on("worker-1"));
-    home.until_told("waits", "failed calling webhook \"policy.example.org\"");
+    home.until_message("waits", "failed calling webhook \"policy.example.org\"");
     assert_eq!(fleet.run("elsewhere", 1, json!({})), "worker-2");
     assert_eq!(state(&home.cluster.get("MultiKueueCluster", "worker-1"), "Active"), "True/Active");
     drop(broken);
@@ -119,7 +117,6 @@ fn a_jobs_owner_cannot_have_its_status_written_by_posing_as_a_manager() {
         "labels": {"kueue.x-k8s.io/multikueue-origin": "multikueue"},
         "annotations": {"roadstead.dev/resume-from": r#"{"succeeded": 2}"#},
     });
-    team.submit_with("job", 1, json!({"metadata": marks, "spec": {"completions": 3}}));
-    team.until_running("job", 1);
+    team.run_with("job", 1, json!({"metadata": marks, "spec": {"completions": 3}}));
     assert_eq!(team.job("job")["status"]["succeeded"], Value::Null);
 }

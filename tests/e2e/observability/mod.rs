@@ -1,4 +1,4 @@
-//! Seeing where a job stands: through kubectl, the commands, the visibility API, metrics and the page.
+//! How users see the state of jobs and queues: kubectl, the commands, the visibility API, metrics and the dashboard.
 
 mod commands;
 mod dashboard;
@@ -12,17 +12,17 @@ pub use self::reasons::snapshot_jobs;
 use crate::fleet::{Fleet, on};
 use crate::support::*;
 
-/// A further ClusterQueue in the team's flavor, and a LocalQueue for it, both named after the team and
-/// `suffix`.
+/// Creates another ClusterQueue in the team's flavor, and a LocalQueue for it, both named `TEAM-SUFFIX`.
+/// Returns the patch that submits a job to that queue.
 fn add_queue(team: &Team, suffix: &str, cpu: u32, settings: Value) -> Value {
     let name = format!("{}-{suffix}", team.name);
-    team.cluster.create(&object("ClusterQueue", &name, with(quota(&[(team.name, cpu)]), settings)));
-    team.cluster.create(&object("LocalQueue", &team.key(&name), json!({"clusterQueue": name})));
+    team.cluster.add("ClusterQueue", &name, with(quota(&[(team.name, cpu)]), settings));
+    team.cluster.create(&local_queue(&team.key(&name), &name));
     until(|| state(&team.get("LocalQueue", &name), "Active"), |active| !active.is_empty());
     labelled("queue-name", &name)
 }
 
-/// `roadstead dashboard`, and its address.
+/// Starts `roadstead dashboard`, and returns the process and its URL.
 fn open_dashboard(cluster: &Cluster, arguments: &str) -> (Background, String) {
     let dashboard =
         Background::start(&mut cluster.command(ROADSTEAD, format!("dashboard {arguments}").trim()), &[]);

@@ -9,15 +9,14 @@ fn failing() -> Value {
 #[test]
 fn a_jobs_logs_are_followed_from_before_its_start_to_its_end_on_a_worker() {
     let fleet = Fleet::with_policy("followed", 0, [2; 2], json!({}));
-    fleet.home.submit("job", 2);
-    fleet.home.until_waiting("job", "ExceedsMaxQuota");
+    fleet.home.submit_pending("job", 2, "ExceedsMaxQuota");
     let mut logs =
         Background::start(&mut fleet.home.cluster.command(ROADSTEAD, "logs -f job -n followed"), &[]);
     logs.until_printed("Waiting for its logs");
     fleet.home.edit_queue(quota(&[("followed", 2)]));
     let worker = fleet.until_running("job", 2);
     for pod in worker.running_pods("job") {
-        let name = text(&pod["metadata"]["name"]);
+        let name = pod.name();
         logs.until_printed(&format!(
             r"\[{name}/main\] simulated container main of pod followed/{name} started on {}",
             worker.cluster.name
@@ -34,7 +33,7 @@ fn a_jobs_logs_are_followed_from_before_its_start_to_its_end_on_a_worker() {
 }
 
 #[test]
-fn a_failed_jobs_copy_stays_for_its_logs_until_its_time_is_up_or_its_job_goes() {
+fn a_failed_jobs_copy_stays_for_its_logs_until_it_expires_or_the_job_is_deleted() {
     let fleet = Fleet::with_policy("autopsy", 1, [1, 0], json!({}));
     let logs = |job| fleet.home.cluster.roadstead(&format!("logs {job} -n autopsy --tail 1"));
     for job in ["deleted", "expired"] {

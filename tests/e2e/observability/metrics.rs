@@ -4,10 +4,6 @@ use std::process::Command;
 
 use super::*;
 
-fn in_project(path: &str) -> String {
-    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
-}
-
 #[test]
 fn promtool_accepts_the_alerts_and_each_fires_when_it_should() {
     for arguments in [["check", "rules", "monitoring/alerts.yaml"], ["test", "rules", "tests/alerts.yaml"]] {
@@ -19,18 +15,19 @@ fn promtool_accepts_the_alerts_and_each_fires_when_it_should() {
     }
 }
 
-/// A job is preempted, another is deleted by its worker's users, and that one then finishes.
+/// Produces data for the metrics. A job is preempted, the preemptor's copy is deleted on its worker, and the
+/// preempted job then finishes.
 fn make_history(fleet: &Fleet, round: u32, urgent: &Value) {
     let [low, high] = ["low", "high"].map(|name| format!("{name}-{round}"));
     fleet.run(&low, 1, json!({}));
     fleet.run(&high, 1, urgent.clone());
     let worker = fleet.until_running(&high, 1);
-    worker.cluster.delete("Job", &worker.key(&high));
+    worker.delete("Job", &high);
     fleet.home.until_event(&high, "FailedOnWorker");
-    // Deleted while it runs, it would count as finished unless its Workload were collected first.
+    // If the preemptor were deleted while running, it could count as finished, unless its Workload were deleted first.
     fleet.home.cluster.roadstead(&format!("hold --drain -n graphed {high}")).unwrap();
     fleet.home.until_workload(&high, "QuotaReserved", "False/Deactivated");
-    fleet.home.cluster.delete("Job", &fleet.home.key(&high));
+    fleet.home.delete("Job", &high);
     fleet.until_running(&low, 1).end_pods(&low, 0);
     fleet.home.until_workload(&low, "Finished", "True/Succeeded");
 }

@@ -1,17 +1,17 @@
-//! What kubectl and the commands print for each reason that a job can wait. Those that take a Configuration
-//! are in `configured`.
+//! What kubectl and the commands print for each reason that a job can be pending.
+//! The reasons that need a Configuration are tested in `configuration`.
 
 use super::*;
 
-/// Of each of the team's jobs, the parts of `kubectl describe` that say how it stands, and its explanation.
+/// Compares two snapshots of the team's jobs: the status in `kubectl describe`, and the output of the commands.
 #[track_caller]
 pub fn snapshot_jobs(team: &Team, snapshot: &str) {
     let namespace = team.name;
     let described = |kind: &str, titles: &[&str]| {
-        let all = team.cluster.kubectl(&format!("describe {kind} -n {namespace}"), "").unwrap();
+        let all = team.cluster.kubectl_ok(&format!("describe {kind} -n {namespace}"));
         format!("$ kubectl describe {kind}\n{}\n", blocks(&all, titles))
     };
-    let names: Vec<_> = team.all("Job").iter().map(|job| text(&job["metadata"]["name"]).to_owned()).collect();
+    let names: Vec<_> = team.all("Job").iter().map(|job| job.name().to_owned()).collect();
     let explanations = names.iter().map(|job| format!("explain -n {namespace} {job}"));
     let lists = ["jobs", "queues"].map(|command| format!("{command} -n {namespace}"));
     let commands: Vec<_> = lists.into_iter().chain(explanations).collect();
@@ -24,11 +24,11 @@ pub fn snapshot_jobs(team: &Team, snapshot: &str) {
     until_snapshot(&format!("{snapshot}-commands"), || team.cluster.transcript(&commands));
 }
 
-/// Their order depends on which writes were merged. Only what they say in words is kept.
+/// Sorts the conditions, whose order depends on which writes were merged. Keeps each one's type, reason and message.
 fn with_conditions_sorted(described: &str) -> String {
-    let is_telling =
+    let is_stable =
         |line: &&str| !["Last Transition", "Observed", "Status:"].iter().any(|it| line.contains(it));
-    let lines: Vec<_> = described.split_inclusive('\n').filter(is_telling).collect();
+    let lines: Vec<_> = described.split_inclusive('\n').filter(is_stable).collect();
     let runs = lines.chunk_by(|one, next| one.starts_with("    ") && next.starts_with("    "));
     let sorted = |run: &[&str]| {
         let mut conditions: Vec<_> = run.chunks(3).collect();
@@ -38,7 +38,7 @@ fn with_conditions_sorted(described: &str) -> String {
     runs.map(sorted).collect()
 }
 
-/// Each waits before the next is submitted, so that their order and their figures are always the same.
+/// Submits jobs one at a time, each once the last is pending, so that their order and figures are always the same.
 fn submit_waiting(team: &Team, jobs: impl IntoIterator<Item = (&'static str, u32, Value)>) {
     for (name, pods, changes) in jobs {
         team.submit_with(name, pods, changes);
@@ -46,39 +46,26 @@ fn submit_waiting(team: &Team, jobs: impl IntoIterator<Item = (&'static str, u32
     }
 }
 
-fn pods_with(spec: Value) -> Value {
-    json!({"spec": {"template": {"spec": spec}}})
-}
-
 fn asking(requests: Value) -> Value {
-    pods_with(
+    pod_spec(
         json!({"containers": [{"name": "main", "image": "example.org/train:1", "resources": {"requests": requests}}]}),
     )
 }
 
 #[test]
-fn a_job_that_waits_for_someone_to_put_something_right() {
+fn a_job_that_waits_for_a_misconfiguration_to_be_fixed() {
     let team = Team::local("amiss", 2);
     let cluster = team.cluster;
-    cluster.create(&object(
-        "LimitRange",
-        "amiss/most",
-        json!({"limits": [{"type": "Pod", "max": {"cpu": 50}}]}),
-    ));
-    cluster.create(&object("LocalQueue", "amiss/lost", json!({"clusterQueue": "amiss-absent"})));
-    cluster.create(&object(
-        "LocalQueue",
-        "amiss/paused",
-        json!({"clusterQueue": "amiss", "stopPolicy": "Hold"}),
-    ));
+    cluster.add("LimitRange", "amiss/most", json!({"limits": [{"type": "Pod", "max": {"cpu": 50}}]}));
+    cluster.create(&local_queue("amiss/lost", "amiss-absent"));
+    cluster.add("LocalQueue", "amiss/paused", json!({"clusterQueue": "amiss", "stopPolicy": "Hold"}));
     let spot =
         json!({"nodeLabels": {"pool": "spot"}, "nodeTaints": [{"key": "spot", "effect": "NoSchedule"}]});
-    cluster.create(&object("ResourceFlavor", "amiss-spot", spot));
-    cluster.create(&object("ResourceFlavor", "amiss-own", json!({"nodeLabels": {"pool": "own"}})));
+    cluster.add("ResourceFlavor", "amiss-spot", spot);
+    cluster.add("ResourceFlavor", "amiss-own", json!({"nodeLabels": {"pool": "own"}}));
     let pools = add_queue(&team, "pools", 0, quota(&[("amiss-own", 2), ("amiss-spot", 2)]));
-    let limited = |cpu| {
-        pods_with(json!({"containers": [{"name": "main", "image": "a", "resources": {"limits": cpu}}]}))
-    };
+    let limited =
+        |cpu| pod_spec(json!({"containers": [{"name": "main", "image": "a", "resources": {"limits": cpu}}]}));
     let small = || limited(json!({"cpu": 1}));
     let jobs = [
         ("a-no-local-queue", 1, labelled("queue-name", "absent")),
@@ -91,7 +78,7 @@ fn a_job_that_waits_for_someone_to_put_something_right() {
         ("h-refused-pods", 1, limited(json!({"cpu": 60}))),
         ("i-uncovered", 1, limited(json!({"cpu": 1, "example.org/fpga": 1}))),
         ("j-too-large", 3, json!({})),
-        ("k-unmatched", 1, with(pools, pods_with(json!({"nodeSelector": {"pool": "spot"}})))),
+        ("k-unmatched", 1, with(pools, pod_spec(json!({"nodeSelector": {"pool": "spot"}})))),
         ("l-held", 4, json!({})),
     ];
     submit_waiting(&team, jobs.map(|(name, pods, changes)| (name, pods, with(small(), changes))));
@@ -105,19 +92,15 @@ fn a_job_that_waits_for_others() {
     let member = |settings| with(json!({"cohortName": "crowded"}), settings);
     let team = Team::new(&fleet().manager, "crowded")
         .with_queue(2, member(json!({"queueingStrategy": "StrictFIFO"})));
-    let guest = add_queue(&team, "guest", 0, member(json!({})));
+    let borrower = add_queue(&team, "guest", 0, member(json!({})));
     let urgent = team.class(9);
     let ranked = add_queue(&team, "ranked", 1, preempting_lower_priority());
     let patient = add_queue(&team, "patient", 1, preempting_lower_priority());
-    team.cluster.create(&object(
-        "QueuePolicy",
-        "crowded-patient",
-        json!({"preemption": {"minRuntime": "1h"}}),
-    ));
-    until_eq(|| state(&team.cluster.get("QueuePolicy", "crowded-patient"), "Active"), "True/Ready");
+    team.cluster.add("QueuePolicy", "crowded-patient", json!({"preemption": {"minRuntime": "1h"}}));
+    team.cluster.until_condition("QueuePolicy", "crowded-patient", "Active", "True/Ready");
     let [slow, turned] =
         ["slow", "turned"].map(|name| add_queue(&team, name, 1, preempting_lower_priority()));
-    let by_hand = json!({"spec": {"managedBy": "example.org/test"}});
+    let by_hand = managed_by_test();
     for (name, changes) in [
         ("a-runs", json!({})),
         ("b-runs", ranked.clone()),
@@ -126,16 +109,15 @@ fn a_job_that_waits_for_others() {
         ("e-preempted", turned.clone()),
     ] {
         team.submit_with(name, 1, changes);
-        until_eq(|| team.job(name)["spec"]["suspend"].clone(), false);
+        team.until_unsuspended(name);
     }
     team.report("d-stops", json!({"active": 1}));
     team.until_workload("e-preempted", "PodsReady", "True/Started");
-    team.submit_with("f-preempts", 1, with(turned, urgent.clone()));
-    team.until_running("f-preempts", 1);
+    team.run_with("f-preempts", 1, with(turned, urgent.clone()));
     let waiting = [
         ("g-short", 2, json!({})),
         ("h-behind", 1, json!({})),
-        ("i-outranked", 1, guest),
+        ("i-outranked", 1, borrower),
         ("j-junior", 1, ranked),
         ("k-shielded", 1, with(patient, urgent.clone())),
         ("l-awaits-victims", 1, with(slow, urgent)),
@@ -146,11 +128,7 @@ fn a_job_that_waits_for_others() {
 
 #[test]
 fn a_job_that_waits_for_a_check() {
-    fleet().manager.create(&object(
-        "AdmissionCheck",
-        "vetted",
-        json!({"controllerName": "example.org/test"}),
-    ));
+    fleet().manager.add("AdmissionCheck", "vetted", json!({"controllerName": "example.org/test"}));
     fleet().manager.activate_check("vetted");
     let team = Team::new(&fleet().manager, "vetted").with_queue(2, checked_by("vetted"));
     for (job, state, pause) in [("a-pending", "Pending", Value::Null), ("b-paused", "Retry", json!(9999))] {
@@ -160,8 +138,7 @@ fn a_job_that_waits_for_a_check() {
             "name": "vetted", "state": state, "message": "The budget is not approved", "requeueAfterSeconds": pause,
             "lastTransitionTime": jiff::Timestamp::now(),
         });
-        let status = format!("{}/status", team.workload_key(job));
-        team.cluster.patch("Workload", &status, json!({"status": {"admissionChecks": [check]}}));
+        team.patch_workload_status(job, json!({"admissionChecks": [check]}));
     }
     snapshot_jobs(&team, "vetted");
 }
@@ -171,9 +148,9 @@ fn a_job_that_waits_for_a_worker() {
     let fleet = Fleet::new("berthed", 9, [Some(3), Some(2)]);
     fleet.workers[0].submit("theirs", 2);
     let seen_at_home = || fleet.home.cluster.roadstead("clusters -n berthed -o json").unwrap();
-    until(seen_at_home, |clusters| clusters.contains(r#""others": "2""#));
+    until_contains(seen_at_home, r#""others": "2""#);
     assert_eq!(fleet.run("a-runs", 2, on("worker-2")), "worker-2");
-    let on_windows = pods_with(json!({"nodeSelector": {"kubernetes.io/os": "windows"}}));
+    let on_windows = pod_spec(json!({"nodeSelector": {"kubernetes.io/os": "windows"}}));
     submit_waiting(
         &fleet.home,
         [("b-full", 2, json!({})), ("c-too-large", 4, json!({})), ("d-no-node", 1, on_windows)],
@@ -188,14 +165,13 @@ fn a_queue_is_described_with_what_it_borrows_and_lends_and_its_first_jobs() {
     let team = Team::new(&fleet().manager, "trading")
         .with_queue(1, json!({"cohortName": "trading", "resourceGroups": groups}));
     add_queue(&team, "lender", 8, json!({"cohortName": "trading"}));
-    team.submit_with("runs", 3, asking(json!({"cpu": 1})));
-    team.until_running("runs", 3);
+    team.run_with("runs", 3, asking(json!({"cpu": 1})));
     submit_waiting(
         &team,
         ["a", "b", "c", "d", "e", "f", "g"].map(|name| (name, 1, asking(json!({"cpu": 1})))),
     );
     until_snapshot("trading", || {
-        let described = team.cluster.kubectl("describe clusterqueues trading trading-lender", "").unwrap();
+        let described = team.cluster.kubectl_ok("describe clusterqueues trading trading-lender");
         let commands =
             ["queues -n trading", "queues -n trading -o wide", "jobs -n trading -o wide --state running"];
         format!(
@@ -207,22 +183,20 @@ fn a_queue_is_described_with_what_it_borrows_and_lends_and_its_first_jobs() {
 }
 
 #[test]
-fn a_job_that_waits_for_a_reservation_and_the_estimates_of_all() {
+fn a_job_that_waits_for_a_backfill_reservation_and_every_start_estimate() {
     let team = Team::local("booked", 4);
-    team.cluster.create(&object("QueuePolicy", "booked", json!({"backfill": {"reserveAfter": "1s"}})));
+    team.cluster.add("QueuePolicy", "booked", json!({"backfill": {"reserveAfter": "1s"}}));
     let limited = |seconds| labelled("max-exec-time-seconds", seconds);
-    team.submit_with("a-runs", 2, limited("36000"));
-    team.until_running("a-runs", 2);
+    team.run_with("a-runs", 2, limited("36000"));
     submit_waiting(&team, [("b-large", 4, limited("36000"))]);
-    team.until_told("b-large", "It has a reservation");
+    team.until_message("b-large", "It has a reservation");
     submit_waiting(
         &team,
         [("c-too-long", 1, limited("72000")), ("d-endless", 4, json!({})), ("e-last", 4, json!({}))],
     );
     snapshot_jobs(&team, "booked");
 
-    team.submit_with("f-short", 1, limited("600"));
-    team.until_running("f-short", 1);
+    team.run_with("f-short", 1, limited("600"));
     team.end_pods("a-runs", 0);
     team.end_pods("f-short", 0);
     team.until_running("b-large", 4);
@@ -232,8 +206,7 @@ fn a_job_that_waits_for_a_reservation_and_the_estimates_of_all() {
 fn recent_run_times_give_an_estimate_where_no_limit_does() {
     let team = Team::local("recalled", 3);
     for job in ["a", "b", "c"] {
-        team.submit(job, 1);
-        team.until_running(job, 1);
+        team.run(job, 1);
         team.until_workload(job, "PodsReady", "True/Started");
         team.backdate_to(job, jiff::Timestamp::now() - jiff::SignedDuration::from_mins(330));
     }
