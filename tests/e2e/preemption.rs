@@ -120,7 +120,7 @@ fn a_workload_preempts_only_while_all_its_gates_are_open() {
     until_eq(|| message_of(&stored(), "QuotaReserved").ends_with(explanation), true);
     assert_contains(&team.cluster.roadstead("plan --live").unwrap(), explanation);
     let explained = team.cluster.roadstead("explain workload/gated -n gatekept").unwrap();
-    assert_contains(&explained, "But it has a closed preemption gate.");
+    assert_contains(&explained, "But this job has a closed preemption gate.");
     assert_eq!(team.evictions("low"), Value::Null);
 
     open(1);

@@ -50,7 +50,7 @@ fn table(clusters: &[ClusterSummary], wide: bool) -> Table {
         let bars =
             if wide { capacity.map(QuotaBar::from).collect() } else { display::most_relevant(capacity) };
         let is_ready = health.reason == "Ready";
-        let hidden_note = (*connected && room.is_none()).then(|| "It hides its quota.".into());
+        let hidden_note = (*connected && room.is_none()).then(|| "The worker hides its quota.".into());
         let unreachable_note = (*unreachable > 0).then(|| {
             let (jobs, name) = (counted(*unreachable, "job"), &metadata.name);
             format!("{jobs} there cannot be seen. If it is gone for good: `roadstead cordon {name} --lost`.")

@@ -187,7 +187,7 @@ fn a_job_goes_only_where_its_service_account_is() {
 #[test]
 fn an_override_that_no_pod_could_take_is_refused_by_its_field() {
     for (patch, expected) in [
-        (json!({"dnsPolcy": "None"}), "spec.overrides[0].podSpec.dnsPolcy: is no field"),
+        (json!({"dnsPolcy": "None"}), "spec.overrides[0].podSpec.dnsPolcy: is not a field"),
         (json!({"tolerations": "all"}), "spec.overrides[0].podSpec.tolerations: invalid type"),
     ] {
         let policy = object("FleetPolicy", "misspelt", json!({"overrides": [{"podSpec": patch}]}));
@@ -202,6 +202,6 @@ fn a_workers_stateful_set_of_the_same_name_that_adopts_the_pods_is_reported() {
     let theirs = with(ours.clone(), json!({"metadata": {"labels": null}, "spec": {"replicas": 0}}));
     fleet.workers[0].cluster.create(&theirs);
     fleet.home.cluster.create(&ours);
-    until_contains(|| json!(fleet.home.all("Workload")).to_string(), "adopts its pods");
+    until_contains(|| json!(fleet.home.all("Workload")).to_string(), "adopts the job's pods");
     fleet.home.cluster.delete("StatefulSet", "usurped/cache");
 }

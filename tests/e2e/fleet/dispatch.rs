@@ -87,7 +87,7 @@ fn a_job_that_a_worker_evicts_moves_to_the_other() {
     fleet.home.submit("job", 1);
     let first = fleet.until_running("job", 1);
     first.edit_queue(json!({"stopPolicy": "HoldAndDrain"}));
-    fleet.home.until_event_with("job", "Stopped", &format!("{:?} evicted it", first.cluster.name));
+    fleet.home.until_event_with("job", "Stopped", &format!("{:?} evicted the job", first.cluster.name));
     until_eq(|| first.all("Pod").len(), 0);
     assert_ne!(fleet.until_running("job", 1).cluster.name, first.cluster.name);
 }

@@ -113,7 +113,7 @@ fn a_worker_without_roadstead_cannot_fence_and_may_not_answer_or_may_edit_a_copy
     east.patch("Job", "team/job/status", json!({"status": {"failed": 1}}));
     assert_eq!(shown(until(|| home.job("job"), |job| job["status"]["failed"] == 1)), before);
     answer(&[&admitted[..], &[("Finished", "OutOfSync")]].concat());
-    home.until_event_with("job", "FailedOnWorker", r#""east" gave it up as OutOfSync"#);
+    home.until_event_with("job", "FailedOnWorker", r#""east" gave the job up as OutOfSync"#);
     let west = west.with_queue(1, json!({}));
     west.until_running("job", 1);
     assert_eq!(east.get("Job", "team/job"), Value::Null);

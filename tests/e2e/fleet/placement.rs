@@ -87,7 +87,7 @@ fn a_job_whose_pods_stay_unschedulable_moves_and_does_not_come_back() {
     let fleet = Fleet::with_policy("stuck", 9, [9, 1], policy);
     fleet.workers[0].edit_flavor(json!({"nodeLabels": {"pool": "none"}}));
     assert_eq!(fleet.run("job", 1, json!({})), "worker-2");
-    fleet.home.until_event_with("job", "Unschedulable", r#""worker-1" cannot schedule its pods: 0/"#);
+    fleet.home.until_event_with("job", "Unschedulable", r#""worker-1" cannot schedule the job's pods: 0/"#);
 
     fleet.home.submit("nowhere-else", 2);
     until_eq(|| fleet.workers[0].all("Pod").len(), 2);

@@ -83,7 +83,7 @@ fn a_job_that_a_workers_own_user_preempts_keeps_its_queue_position_and_moves() {
     until(|| jiff::Timestamp::now().to_string(), |now| now[..19] > text(&born)[..19]);
     first.edit_queue(preempting_lower_priority());
     first.submit_with("theirs", 1, first.class(1));
-    fleet.home.until_event_with("old", "EvictedOnWorker", r#""worker-1" evicted it: Preempted by"#);
+    fleet.home.until_event_with("old", "EvictedOnWorker", r#""worker-1" evicted the job: Preempted by"#);
     fleet.home.until_message("old", "No worker cluster can take it now");
     assert_eq!(fleet.home.job("old")["status"]["active"], Value::Null);
 

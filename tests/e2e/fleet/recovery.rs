@@ -68,7 +68,7 @@ fn after_a_restore_known_jobs_are_adopted_and_forgotten_ones_are_left_to_the_adm
         assert_eq!(controller.log().contains("gone back in time"), !is_restarted);
         assert_contains(
             &run_manual_block(manager, "roadstead clusters", &[]),
-            "It has 2 jobs of which this cluster has no record",
+            "The worker has 2 jobs of which this cluster has no record",
         );
         for job in ["ends-after", "runs-and-ends-after"] {
             home.until_workload(job, "Finished", "True/Succeeded");

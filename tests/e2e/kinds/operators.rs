@@ -134,7 +134,7 @@ fn an_invalid_job_names_the_field_and_stays_suspended_until_it_is_fixed() {
     let regions = simulation["spec"]["regions"].clone();
     simulation["spec"]["regions"][0]["cells"] = json!("three");
     let printed = team.cluster.kubectl("apply -f -", &simulation.to_string()).unwrap();
-    assert_contains(&printed, "Warning: It stays held until this is put right: spec.regions[0].cells");
+    assert_contains(&printed, "Warning: The job cannot be queued until this is fixed: spec.regions[0].cells");
     team.until_event_with("tides", "InvalidJob", "spec.regions[0].cells: must be a whole number");
     assert_eq!(team.get("Simulation", "tides")["spec"]["paused"], json!(true));
     assert_eq!(team.all("Workload").len(), 0);

@@ -61,7 +61,7 @@ fn a_job_waits_for_its_nodes_to_be_provisioned_and_is_assigned_to_them() {
         "job",
         "Admitted",
         "False/PendingDelayedTopologyRequests",
-        "nodes that were made",
+        "nodes that were provisioned",
     );
     team.add_nodes("b1 b2", 1);
     let marks = team.until_on("job", "b1 b2")[0]["metadata"]["annotations"].take();

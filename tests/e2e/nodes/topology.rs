@@ -53,7 +53,7 @@ fn other_pods_and_cordons_reduce_capacity_and_the_pending_message_says_so() {
     team.until_waiting("job", "TopologyPlacementFailed");
     team.until_message("job", r#"the largest free rack of flavor "squeezed" holds 6 of its 8 pods"#);
     let explained = team.cluster.roadstead("explain job -n squeezed").unwrap();
-    assert_contains(&explained, "room for 2 more pods in one rack");
+    assert_contains(&explained, "capacity for 2 more pods in one rack");
     assert_contains(&team.cluster.roadstead("plan --live").unwrap(), "holds 6 of its 8 pods");
 
     team.cluster.kubectl_ok("cordon squeezed-a2");
@@ -160,10 +160,7 @@ fn mistakes_in_topologies_and_annotations_are_explained() {
     team.add_nodes("a1", 1);
     team.cluster.kubectl_ok(&format!("label node misnamed-a1 {RACK}-"));
     team.submit_with("unlabelled", 2, in_one_rack());
-    team.until_message(
-        "unlabelled",
-        r#"node "misnamed-a1" is left out for want of the label "example.org/rack""#,
-    );
+    team.until_message("unlabelled", r#"node "misnamed-a1" is missing the label "example.org/rack""#);
     team.submit_with("row", 1, indexed_with(json!({REQUIRED: "example.org/row"})));
     team.until_message("row", r#"has no level "example.org/row""#);
 

@@ -74,7 +74,7 @@ fn a_job_or_a_queue_is_held_and_released_while_a_watch_shows_it() {
 
     assert_eq!(
         roadstead("hold lq/leash"),
-        "LocalQueue leash/leash is held: it admits nothing, and its jobs run on.\n"
+        "LocalQueue leash/leash is held: it admits nothing, and its jobs keep running.\n"
     );
     team.until_condition("LocalQueue", "leash", "Active", "False/Stopped");
     assert_eq!(roadstead("release job"), "job/job is released.\n");

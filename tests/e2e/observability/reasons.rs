@@ -189,7 +189,7 @@ fn a_job_that_waits_for_a_backfill_reservation_and_every_start_estimate() {
     let limited = |seconds| labelled("max-exec-time-seconds", seconds);
     team.run_with("a-runs", 2, limited("36000"));
     submit_waiting(&team, [("b-large", 4, limited("36000"))]);
-    team.until_message("b-large", "It has a reservation");
+    team.until_message("b-large", "It has a backfill reservation");
     submit_waiting(
         &team,
         [("c-too-long", 1, limited("72000")), ("d-endless", 4, json!({})), ("e-last", 4, json!({}))],

@@ -29,7 +29,7 @@ fn an_evicted_group_keeps_its_workload_and_backoff_until_its_pods_are_recreated(
     let requeue_now = json!({"status": {"requeueState": {"requeueAt": "2020-01-01T00:00:00Z"}}});
     team.patch("Workload", "group/status", requeue_now);
     team.cluster.create(&member("a"));
-    until(workload, |it| message_of(it, "QuotaReserved").contains("once its pods have been made again"));
+    until(workload, |it| message_of(it, "QuotaReserved").contains("once its pods are created again"));
     team.cluster.create(&member("b"));
     until_eq(|| team.live_pods().len(), 2);
     let second = workload();

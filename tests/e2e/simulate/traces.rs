@@ -55,13 +55,13 @@ fn every_format_and_dialect_reads_like_a_clean_file() {
 #[test]
 fn a_row_that_cannot_be_read_is_named_by_line_and_column_and_never_dropped_in_silence() {
     for (row, expected) in [
-        ("6/1/26 12:00,5,1,a,", "t.txt:7: column 1 (submit) has \"6/1/26 12:00\", which is no time"),
+        ("6/1/26 12:00,5,1,a,", "t.txt:7: column 1 (submit) has \"6/1/26 12:00\", which is not a time"),
         ("1780315260000,5,1,a,", "t.txt:7: column 1 (submit) has \"1780315260000\", which is out of range"),
-        ("1,-5,1,a,", "t.txt:7: column 2 (duration) has \"-5\", which is no length of time"),
+        ("1,-5,1,a,", "t.txt:7: column 2 (duration) has \"-5\", which is not a length of time"),
         ("1,1e999,1,a,", "t.txt:7: column 2 (duration) has \"1e999\""),
         ("1,5", "t.txt:7: column 3 (cpus) has nothing"),
-        ("1,5,1.5,a,", "t.txt:7: column 3 (cpus) has \"1.5\", which is no number of pods"),
-        ("1,5,1,c,", "t.txt:7: column 4 (queue) has \"c\", which is no LocalQueue"),
+        ("1,5,1.5,a,", "t.txt:7: column 3 (cpus) has \"1.5\", which is not a number of pods"),
+        ("1,5,1,c,", "t.txt:7: column 4 (queue) has \"c\", which is not a LocalQueue"),
         ("1,5,000,1,a,9", "t.txt:7: column 6 has no title"),
         ("1,5,1,a,\"9\n2,5,1,a,9", "t.txt:7: column 5 opens a quote"),
     ] {
