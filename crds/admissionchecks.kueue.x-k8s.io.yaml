@@ -27,12 +27,12 @@ spec:
         description: A step that a workload must pass between reserving quota and starting.
         properties:
           spec:
-            description: Who carries out the check.
+            description: The controller that performs the check, and its settings.
             properties:
               controllerName:
                 description: |-
-                  The controller that answers for this check. `kueue.x-k8s.io/multikueue` sends workloads to worker
-                  clusters, and `kueue.x-k8s.io/provisioning-request` has nodes made for them. It cannot be changed.
+                  The controller that performs this check. `kueue.x-k8s.io/multikueue` sends workloads to worker clusters, and
+                  `kueue.x-k8s.io/provisioning-request` asks an autoscaler for nodes. This field cannot be changed.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -41,21 +41,21 @@ spec:
                   rule: self == oldSelf
               parameters:
                 description: |-
-                  An object with that controller's settings. For those two, a MultiKueueConfig or a
-                  ProvisioningRequestConfig.
+                  The object with the controller's settings: a MultiKueueConfig or a ProvisioningRequestConfig, for those built
+                  in.
                 properties:
                   apiGroup:
-                    description: Its API group.
+                    description: The object's API group.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   kind:
-                    description: Its kind.
+                    description: The object's kind.
                     maxLength: 63
                     minLength: 1
                     type: string
                   name:
-                    description: Its name.
+                    description: The name of the object, which is cluster-scoped.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -68,10 +68,10 @@ spec:
             - controllerName
             type: object
           status:
-            description: Whether it can be used.
+            description: Whether the object can be used.
             properties:
               conditions:
-                description: "`Active` says whether it can be used, and if not, why."
+                description: The condition `Active` says whether the object can be used, and if not, why.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -81,27 +81,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -140,12 +140,12 @@ spec:
         description: A step that a workload must pass between reserving quota and starting.
         properties:
           spec:
-            description: Who carries out the check.
+            description: The controller that performs the check, and its settings.
             properties:
               controllerName:
                 description: |-
-                  The controller that answers for this check. `kueue.x-k8s.io/multikueue` sends workloads to worker
-                  clusters, and `kueue.x-k8s.io/provisioning-request` has nodes made for them. It cannot be changed.
+                  The controller that performs this check. `kueue.x-k8s.io/multikueue` sends workloads to worker clusters, and
+                  `kueue.x-k8s.io/provisioning-request` asks an autoscaler for nodes. This field cannot be changed.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -154,21 +154,21 @@ spec:
                   rule: self == oldSelf
               parameters:
                 description: |-
-                  An object with that controller's settings. For those two, a MultiKueueConfig or a
-                  ProvisioningRequestConfig.
+                  The object with the controller's settings: a MultiKueueConfig or a ProvisioningRequestConfig, for those built
+                  in.
                 properties:
                   apiGroup:
-                    description: Its API group.
+                    description: The object's API group.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   kind:
-                    description: Its kind.
+                    description: The object's kind.
                     maxLength: 63
                     minLength: 1
                     type: string
                   name:
-                    description: Its name.
+                    description: The name of the object, which is cluster-scoped.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -178,16 +178,16 @@ spec:
                 - name
                 type: object
               retryDelayMinutes:
-                description: It is no longer used.
+                description: This field is no longer used.
                 type: integer
             required:
             - controllerName
             type: object
           status:
-            description: Whether it can be used.
+            description: Whether the object can be used.
             properties:
               conditions:
-                description: "`Active` says whether it can be used, and if not, why."
+                description: The condition `Active` says whether the object can be used, and if not, why.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -197,27 +197,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:

@@ -45,22 +45,22 @@ spec:
     name: v1beta2
     schema:
       openAPIV3Schema:
-        description: A pool of quota, and the line of workloads that wait for it.
+        description: A pool of quota, and the queue of workloads that wait for it.
         properties:
           spec:
             default: {}
-            description: The quota and the rules by which it is given out.
+            description: The queue's quota, and the rules by which workloads get it.
             properties:
               admissionChecksStrategy:
                 description: Checks that a workload must pass between reserving quota and starting.
                 properties:
                   admissionChecks:
-                    description: The checks. The queue admits nothing while one is missing or inactive.
+                    description: The checks. The queue admits nothing while any of them is missing or inactive.
                     items:
                       description: One check, and when it applies.
                       properties:
                         name:
-                          description: The AdmissionCheck.
+                          description: The name of the AdmissionCheck.
                           maxLength: 316
                           minLength: 1
                           type: string
@@ -85,11 +85,11 @@ spec:
                 type: object
               admissionScope:
                 description: |-
-                  How the LocalQueues that feed this queue take turns. It needs `admissionFairSharing` in the
+                  How workloads from different LocalQueues are ordered in this queue. It needs `admissionFairSharing` in the
                   controller's Configuration.
                 properties:
                   admissionMode:
-                    description: "`UsageBasedAdmissionFairSharing` serves first the LocalQueue that has lately used least."
+                    description: "`UsageBasedAdmissionFairSharing` serves first the LocalQueue with the least recent usage."
                     enum:
                     - UsageBasedAdmissionFairSharing
                     - NoAdmissionFairSharing
@@ -98,20 +98,22 @@ spec:
                 - admissionMode
                 type: object
               cohortName:
-                description: The cohort whose members lend each other idle quota. It needs no Cohort object.
+                description: >-
+                  The queue's cohort, whose members lend each other idle quota. No Cohort object
+                  has to exist.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               concurrentAdmissionPolicy:
-                description: |-
-                  Lets a workload try several flavors at the same time.
-                  This version accepts it, and does not act on it.
+                description: >-
+                  Lets a workload try several flavors at the same time. This version of Roadstead
+                  accepts and ignores the field.
                 properties:
                   migration:
                     description: Whether a running workload moves when a better flavor becomes free.
                     properties:
                       constraints:
-                        description: Limits on where it may move.
+                        description: Limits on where a workload may move.
                         properties:
                           lastAcceptableFlavorName:
                             description: The last flavor in the queue's order that is worth moving to.
@@ -120,7 +122,7 @@ spec:
                             type: string
                         type: object
                       mode:
-                        description: "`TryPreferredFlavors` moves it; `RetainFirstAdmission` leaves it where it started."
+                        description: "`TryPreferredFlavors` moves the workload. `RetainFirstAdmission` leaves it where it started."
                         enum:
                         - TryPreferredFlavors
                         - RetainFirstAdmission
@@ -133,12 +135,14 @@ spec:
                 type: object
               fairSharing:
                 description: |-
-                  This queue's standing when its cohort's spare quota is shared out. It needs `fairSharing` in the
-                  controller's Configuration.
+                  This queue's weight when its cohort's idle quota is shared out. It needs `fairSharing` in the controller's
+                  Configuration.
                 properties:
                   weight:
                     default: 1
-                    description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
+                    description: >-
+                      The weight by which idle quota is shared, relative to the weights of its
+                      siblings. The default is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
                 type: object
@@ -147,13 +151,13 @@ spec:
                   whenCanBorrow: MayStopSearch
                   whenCanPreempt: TryNextFlavor
                 description: >-
-                  Whether to settle for a flavor that needs borrowing or preemption, or to look
-                  at the next one first.
+                  Whether a workload takes a flavor in which it has to borrow or preempt, or
+                  tries the next flavor first.
                 properties:
                   preference:
                     description: >-
-                      Which of the two is the lesser evil. It applies only if both are
-                      `TryNextFlavor`.
+                      Whether borrowing or preempting is preferred. It applies only if both other
+                      fields are `TryNextFlavor`.
                     enum:
                     - BorrowingOverPreemption
                     - PreemptionOverBorrowing
@@ -187,7 +191,7 @@ spec:
                           description: The label to test.
                           type: string
                         operator:
-                          description: The test.
+                          description: How the label is tested.
                           enum:
                           - In
                           - NotIn
@@ -217,22 +221,24 @@ spec:
                     policy: Never
                   reclaimWithinCohort: Never
                   withinClusterQueue: Never
-                description: >-
-                  Which running workloads may be stopped to make way for this queue's waiting
-                  ones.
+                description: Which admitted workloads may be preempted for this queue's pending workloads.
                 properties:
                   borrowWithinCohort:
                     default:
                       policy: Never
-                    description: Whether a workload that itself has to borrow may stop other queues' borrowers.
+                    description: >-
+                      Whether a workload that has to borrow may preempt the workloads of other queues
+                      that borrow.
                     properties:
                       maxPriorityThreshold:
-                        description: Workloads with a priority above this are spared.
+                        description: >-
+                          Workloads with a priority above this are not preempted by a workload that
+                          borrows.
                         format: int32
                         type: integer
                       policy:
                         default: Never
-                        description: Which workloads it may stop.
+                        description: Which workloads may be preempted by a workload that borrows.
                         enum:
                         - Never
                         - LowerPriority
@@ -241,8 +247,8 @@ spec:
                   reclaimWithinCohort:
                     default: Never
                     description: >-
-                      Which workloads of other queues may be stopped to take back quota that they
-                      have borrowed.
+                      Which workloads of other queues may be preempted, to reclaim quota that those
+                      queues have borrowed.
                     enum:
                     - Never
                     - LowerPriority
@@ -250,7 +256,7 @@ spec:
                     type: string
                   withinClusterQueue:
                     default: Never
-                    description: Which workloads of this same queue may be stopped.
+                    description: Which workloads of this same queue may be preempted.
                     enum:
                     - Never
                     - LowerPriority
@@ -260,8 +266,8 @@ spec:
               queueingStrategy:
                 default: BestEffortFIFO
                 description: |-
-                  Workloads go by priority, then age. With `StrictFIFO`, one that does not fit blocks those behind it.
-                  With `BestEffortFIFO`, they may pass it.
+                  Workloads are ordered by priority, then by age. With `StrictFIFO`, a workload that does not fit blocks those
+                  behind it. With `BestEffortFIFO`, they may pass it.
                 enum:
                 - StrictFIFO
                 - BestEffortFIFO
@@ -272,8 +278,8 @@ spec:
                   listed here waits.
                 items:
                   description: >-
-                    Resources that a pod set must take from one flavor together, and the flavors on
-                    offer for them.
+                    Resources that a pod set must take from the same flavor, and the flavors that
+                    provide them.
                   properties:
                     coveredResources:
                       description: >-
@@ -285,12 +291,12 @@ spec:
                       minItems: 1
                       type: array
                     flavors:
-                      description: The flavors on offer, in the order in which they are tried.
+                      description: The flavors that provide these resources, in the order in which they are tried.
                       items:
                         description: The quota in one flavor.
                         properties:
                           name:
-                            description: The ResourceFlavor.
+                            description: The name of the ResourceFlavor.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -301,21 +307,23 @@ spec:
                               properties:
                                 borrowingLimit:
                                   description: >-
-                                    The most that may be borrowed from the cohort, on top of what is owned. Unset
-                                    is no limit.
+                                    The most that may be borrowed from the cohort, on top of `nominalQuota`. Unset
+                                    means no limit.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
                                   description: >-
-                                    The most that others in the cohort may borrow from here. Unset lends everything
-                                    that is idle.
+                                    The most that other members of the cohort may borrow. Unset means that all idle
+                                    quota is lent.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                                 name:
-                                  description: The resource.
+                                  description: The name of the resource.
                                   type: string
                                 nominalQuota:
-                                  description: How much is owned here. Others in the cohort may borrow what is not in use.
+                                  description: >-
+                                    How much this queue or cohort owns. Other members of its cohort may borrow what
+                                    is not in use.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                               required:
@@ -354,7 +362,7 @@ spec:
                 type: string
             type: object
           status:
-            description: What waits in the queue, and what holds its quota.
+            description: The queue's pending workloads, and the use of its quota.
             properties:
               admittedWorkloads:
                 default: 0
@@ -372,27 +380,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -411,37 +419,39 @@ spec:
                 description: The queue's present share of its cohort, when fair sharing is on.
                 properties:
                   weightedShare:
-                    description: >-
-                      The largest fraction that it borrows of any resource, in thousandths, divided
-                      by its weight.
+                    description: |-
+                      The largest fraction of the cohort's lendable quota that is borrowed of any resource, in thousandths, divided by
+                      the weight.
                     format: int64
                     type: integer
                 required:
                 - weightedShare
                 type: object
               flavorsReservation:
-                description: The quota held by reserving workloads.
+                description: The quota of the workloads that have reserved quota, admitted or not.
                 items:
-                  description: The quota held in one flavor.
+                  description: The quota that is in use in one flavor.
                   properties:
                     name:
-                      description: The ResourceFlavor.
+                      description: The name of the ResourceFlavor.
                       type: string
                     resources:
-                      description: What is held of each resource.
+                      description: How much of each resource is in use.
                       items:
-                        description: The quota held of one resource.
+                        description: The quota of one resource that is in use.
                         properties:
                           borrowed:
-                            description: How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+                            description: >-
+                              How much of the total is borrowed from the cohort. Only a ClusterQueue reports
+                              this.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           name:
-                            description: The resource.
+                            description: The name of the resource.
                             type: string
                           total:
                             default: "0"
-                            description: How much is held, with what is borrowed.
+                            description: How much is in use, including what is borrowed.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                         required:
@@ -461,28 +471,30 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               flavorsUsage:
-                description: The quota held by admitted workloads.
+                description: The quota of the admitted workloads.
                 items:
-                  description: The quota held in one flavor.
+                  description: The quota that is in use in one flavor.
                   properties:
                     name:
-                      description: The ResourceFlavor.
+                      description: The name of the ResourceFlavor.
                       type: string
                     resources:
-                      description: What is held of each resource.
+                      description: How much of each resource is in use.
                       items:
-                        description: The quota held of one resource.
+                        description: The quota of one resource that is in use.
                         properties:
                           borrowed:
-                            description: How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+                            description: >-
+                              How much of the total is borrowed from the cohort. Only a ClusterQueue reports
+                              this.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           name:
-                            description: The resource.
+                            description: The name of the resource.
                             type: string
                           total:
                             default: "0"
-                            description: How much is held, with what is borrowed.
+                            description: How much is in use, including what is borrowed.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                         required:
@@ -508,19 +520,23 @@ spec:
                 type: integer
               reservingWorkloads:
                 default: 0
-                description: How many workloads hold quota, admitted or still being checked.
+                description: >-
+                  How many workloads have reserved quota, whether they are admitted or still
+                  being checked.
                 format: int32
                 type: integer
               summary:
-                description: How it stands, for people.
+                description: >-
+                  The state of the queue, in words for `kubectl describe`. Programs should use
+                  the visibility API.
                 properties:
                   fairShare:
-                    description: What its share of its cohort means, when fair sharing is on.
+                    description: What the ClusterQueue's share of its cohort means, when fair sharing is on.
                     type: string
                   quota:
                     description: >-
-                      For each resource and flavor, what is in use of the quota, and what is borrowed
-                      or lent.
+                      For each resource and flavor, how much of the quota is in use, and how much is
+                      borrowed or lent.
                     items:
                       type: string
                     type: array
@@ -562,11 +578,11 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: A pool of quota, and the line of workloads that wait for it.
+        description: A pool of quota, and the queue of workloads that wait for it.
         properties:
           spec:
             default: {}
-            description: The quota and the rules by which it is given out.
+            description: The queue's quota, and the rules by which workloads get it.
             properties:
               admissionChecks:
                 description: Checks for every flavor. They take the place of `admissionChecksStrategy`.
@@ -577,12 +593,12 @@ spec:
                 description: Checks that a workload must pass between reserving quota and starting.
                 properties:
                   admissionChecks:
-                    description: The checks. The queue admits nothing while one is missing or inactive.
+                    description: The checks. The queue admits nothing while any of them is missing or inactive.
                     items:
                       description: One check, and when it applies.
                       properties:
                         name:
-                          description: The AdmissionCheck.
+                          description: The name of the AdmissionCheck.
                           maxLength: 316
                           minLength: 1
                           type: string
@@ -607,11 +623,11 @@ spec:
                 type: object
               admissionScope:
                 description: |-
-                  How the LocalQueues that feed this queue take turns. It needs `admissionFairSharing` in the
+                  How workloads from different LocalQueues are ordered in this queue. It needs `admissionFairSharing` in the
                   controller's Configuration.
                 properties:
                   admissionMode:
-                    description: "`UsageBasedAdmissionFairSharing` serves first the LocalQueue that has lately used least."
+                    description: "`UsageBasedAdmissionFairSharing` serves first the LocalQueue with the least recent usage."
                     enum:
                     - UsageBasedAdmissionFairSharing
                     - NoAdmissionFairSharing
@@ -620,20 +636,22 @@ spec:
                 - admissionMode
                 type: object
               cohort:
-                description: The cohort whose members lend each other idle quota. It needs no Cohort object.
+                description: >-
+                  The queue's cohort, whose members lend each other idle quota. No Cohort object
+                  has to exist.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               concurrentAdmissionPolicy:
-                description: |-
-                  Lets a workload try several flavors at the same time.
-                  This version accepts it, and does not act on it.
+                description: >-
+                  Lets a workload try several flavors at the same time. This version of Roadstead
+                  accepts and ignores the field.
                 properties:
                   migration:
                     description: Whether a running workload moves when a better flavor becomes free.
                     properties:
                       constraints:
-                        description: Limits on where it may move.
+                        description: Limits on where a workload may move.
                         properties:
                           lastAcceptableFlavorName:
                             description: The last flavor in the queue's order that is worth moving to.
@@ -642,7 +660,7 @@ spec:
                             type: string
                         type: object
                       mode:
-                        description: "`TryPreferredFlavors` moves it; `RetainFirstAdmission` leaves it where it started."
+                        description: "`TryPreferredFlavors` moves the workload. `RetainFirstAdmission` leaves it where it started."
                         enum:
                         - TryPreferredFlavors
                         - RetainFirstAdmission
@@ -655,12 +673,14 @@ spec:
                 type: object
               fairSharing:
                 description: |-
-                  This queue's standing when its cohort's spare quota is shared out. It needs `fairSharing` in the
-                  controller's Configuration.
+                  This queue's weight when its cohort's idle quota is shared out. It needs `fairSharing` in the controller's
+                  Configuration.
                 properties:
                   weight:
                     default: 1
-                    description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
+                    description: >-
+                      The weight by which idle quota is shared, relative to the weights of its
+                      siblings. The default is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
                 type: object
@@ -669,13 +689,13 @@ spec:
                   whenCanBorrow: MayStopSearch
                   whenCanPreempt: TryNextFlavor
                 description: >-
-                  Whether to settle for a flavor that needs borrowing or preemption, or to look
-                  at the next one first.
+                  Whether a workload takes a flavor in which it has to borrow or preempt, or
+                  tries the next flavor first.
                 properties:
                   preference:
                     description: >-
-                      Which of the two is the lesser evil. It applies only if both are
-                      `TryNextFlavor`.
+                      Whether borrowing or preempting is preferred. It applies only if both other
+                      fields are `TryNextFlavor`.
                     enum:
                     - BorrowingOverPreemption
                     - PreemptionOverBorrowing
@@ -711,7 +731,7 @@ spec:
                           description: The label to test.
                           type: string
                         operator:
-                          description: The test.
+                          description: How the label is tested.
                           enum:
                           - In
                           - NotIn
@@ -741,22 +761,24 @@ spec:
                     policy: Never
                   reclaimWithinCohort: Never
                   withinClusterQueue: Never
-                description: >-
-                  Which running workloads may be stopped to make way for this queue's waiting
-                  ones.
+                description: Which admitted workloads may be preempted for this queue's pending workloads.
                 properties:
                   borrowWithinCohort:
                     default:
                       policy: Never
-                    description: Whether a workload that itself has to borrow may stop other queues' borrowers.
+                    description: >-
+                      Whether a workload that has to borrow may preempt the workloads of other queues
+                      that borrow.
                     properties:
                       maxPriorityThreshold:
-                        description: Workloads with a priority above this are spared.
+                        description: >-
+                          Workloads with a priority above this are not preempted by a workload that
+                          borrows.
                         format: int32
                         type: integer
                       policy:
                         default: Never
-                        description: Which workloads it may stop.
+                        description: Which workloads may be preempted by a workload that borrows.
                         enum:
                         - Never
                         - LowerPriority
@@ -765,8 +787,8 @@ spec:
                   reclaimWithinCohort:
                     default: Never
                     description: >-
-                      Which workloads of other queues may be stopped to take back quota that they
-                      have borrowed.
+                      Which workloads of other queues may be preempted, to reclaim quota that those
+                      queues have borrowed.
                     enum:
                     - Never
                     - LowerPriority
@@ -774,7 +796,7 @@ spec:
                     type: string
                   withinClusterQueue:
                     default: Never
-                    description: Which workloads of this same queue may be stopped.
+                    description: Which workloads of this same queue may be preempted.
                     enum:
                     - Never
                     - LowerPriority
@@ -784,8 +806,8 @@ spec:
               queueingStrategy:
                 default: BestEffortFIFO
                 description: |-
-                  Workloads go by priority, then age. With `StrictFIFO`, one that does not fit blocks those behind it.
-                  With `BestEffortFIFO`, they may pass it.
+                  Workloads are ordered by priority, then by age. With `StrictFIFO`, a workload that does not fit blocks those
+                  behind it. With `BestEffortFIFO`, they may pass it.
                 enum:
                 - StrictFIFO
                 - BestEffortFIFO
@@ -796,8 +818,8 @@ spec:
                   listed here waits.
                 items:
                   description: >-
-                    Resources that a pod set must take from one flavor together, and the flavors on
-                    offer for them.
+                    Resources that a pod set must take from the same flavor, and the flavors that
+                    provide them.
                   properties:
                     coveredResources:
                       description: >-
@@ -809,12 +831,12 @@ spec:
                       minItems: 1
                       type: array
                     flavors:
-                      description: The flavors on offer, in the order in which they are tried.
+                      description: The flavors that provide these resources, in the order in which they are tried.
                       items:
                         description: The quota in one flavor.
                         properties:
                           name:
-                            description: The ResourceFlavor.
+                            description: The name of the ResourceFlavor.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -825,21 +847,23 @@ spec:
                               properties:
                                 borrowingLimit:
                                   description: >-
-                                    The most that may be borrowed from the cohort, on top of what is owned. Unset
-                                    is no limit.
+                                    The most that may be borrowed from the cohort, on top of `nominalQuota`. Unset
+                                    means no limit.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
                                   description: >-
-                                    The most that others in the cohort may borrow from here. Unset lends everything
-                                    that is idle.
+                                    The most that other members of the cohort may borrow. Unset means that all idle
+                                    quota is lent.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                                 name:
-                                  description: The resource.
+                                  description: The name of the resource.
                                   type: string
                                 nominalQuota:
-                                  description: How much is owned here. Others in the cohort may borrow what is not in use.
+                                  description: >-
+                                    How much this queue or cohort owns. Other members of its cohort may borrow what
+                                    is not in use.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                               required:
@@ -878,7 +902,7 @@ spec:
                 type: string
             type: object
           status:
-            description: What waits in the queue, and what holds its quota.
+            description: The queue's pending workloads, and the use of its quota.
             properties:
               admittedWorkloads:
                 default: 0
@@ -896,27 +920,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -935,37 +959,39 @@ spec:
                 description: The queue's present share of its cohort, when fair sharing is on.
                 properties:
                   weightedShare:
-                    description: >-
-                      The largest fraction that it borrows of any resource, in thousandths, divided
-                      by its weight.
+                    description: |-
+                      The largest fraction of the cohort's lendable quota that is borrowed of any resource, in thousandths, divided by
+                      the weight.
                     format: int64
                     type: integer
                 required:
                 - weightedShare
                 type: object
               flavorsReservation:
-                description: The quota held by reserving workloads.
+                description: The quota of the workloads that have reserved quota, admitted or not.
                 items:
-                  description: The quota held in one flavor.
+                  description: The quota that is in use in one flavor.
                   properties:
                     name:
-                      description: The ResourceFlavor.
+                      description: The name of the ResourceFlavor.
                       type: string
                     resources:
-                      description: What is held of each resource.
+                      description: How much of each resource is in use.
                       items:
-                        description: The quota held of one resource.
+                        description: The quota of one resource that is in use.
                         properties:
                           borrowed:
-                            description: How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+                            description: >-
+                              How much of the total is borrowed from the cohort. Only a ClusterQueue reports
+                              this.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           name:
-                            description: The resource.
+                            description: The name of the resource.
                             type: string
                           total:
                             default: "0"
-                            description: How much is held, with what is borrowed.
+                            description: How much is in use, including what is borrowed.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                         required:
@@ -985,28 +1011,30 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               flavorsUsage:
-                description: The quota held by admitted workloads.
+                description: The quota of the admitted workloads.
                 items:
-                  description: The quota held in one flavor.
+                  description: The quota that is in use in one flavor.
                   properties:
                     name:
-                      description: The ResourceFlavor.
+                      description: The name of the ResourceFlavor.
                       type: string
                     resources:
-                      description: What is held of each resource.
+                      description: How much of each resource is in use.
                       items:
-                        description: The quota held of one resource.
+                        description: The quota of one resource that is in use.
                         properties:
                           borrowed:
-                            description: How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+                            description: >-
+                              How much of the total is borrowed from the cohort. Only a ClusterQueue reports
+                              this.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           name:
-                            description: The resource.
+                            description: The name of the resource.
                             type: string
                           total:
                             default: "0"
-                            description: How much is held, with what is borrowed.
+                            description: How much is in use, including what is borrowed.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                         required:
@@ -1032,19 +1060,23 @@ spec:
                 type: integer
               reservingWorkloads:
                 default: 0
-                description: How many workloads hold quota, admitted or still being checked.
+                description: >-
+                  How many workloads have reserved quota, whether they are admitted or still
+                  being checked.
                 format: int32
                 type: integer
               summary:
-                description: How it stands, for people.
+                description: >-
+                  The state of the queue, in words for `kubectl describe`. Programs should use
+                  the visibility API.
                 properties:
                   fairShare:
-                    description: What its share of its cohort means, when fair sharing is on.
+                    description: What the ClusterQueue's share of its cohort means, when fair sharing is on.
                     type: string
                   quota:
                     description: >-
-                      For each resource and flavor, what is in use of the quota, and what is borrowed
-                      or lent.
+                      For each resource and flavor, how much of the quota is in use, and how much is
+                      borrowed or lent.
                     items:
                       type: string
                     type: array

@@ -35,7 +35,7 @@ spec:
                   description: A preference for some workers.
                   properties:
                     clusterSelector:
-                      description: The labels of the MultiKueueClusters that it favours.
+                      description: The labels of the preferred MultiKueueClusters.
                       properties:
                         matchExpressions:
                           description: Further tests on labels.
@@ -46,7 +46,7 @@ spec:
                                 description: The label to test.
                                 type: string
                               operator:
-                                description: The test.
+                                description: How the label is tested.
                                 enum:
                                 - In
                                 - NotIn
@@ -71,7 +71,9 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     weight:
-                      description: How much it counts beside the others. A job's own preference counts 100.
+                      description: >-
+                        The weight of this preference, relative to the others. A job's own preference
+                        has a weight of 100.
                       format: uint32
                       maximum: 100.0
                       minimum: 1.0
@@ -83,9 +85,7 @@ spec:
                 maxItems: 32
                 type: array
               clusterSelector:
-                description: >-
-                  Only the MultiKueueClusters with these labels get new jobs. Unset is all of
-                  them.
+                description: Only the MultiKueueClusters with these labels get new jobs. By default, all do.
                 properties:
                   matchExpressions:
                     description: Further tests on labels.
@@ -96,7 +96,7 @@ spec:
                           description: The label to test.
                           type: string
                         operator:
-                          description: The test.
+                          description: How the label is tested.
                           enum:
                           - In
                           - NotIn
@@ -121,45 +121,45 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               clusters:
-                description: Settings for single workers.
+                description: Settings for individual workers.
                 items:
                   description: Settings for one worker.
                   properties:
                     ignoreNodes:
                       default: false
                       description: >-
-                        Do not match pods against its present nodes, as for a cluster that scales up
-                        from none.
+                        If true, pods are not matched against the worker's current nodes. Set this for
+                        a cluster that scales from zero.
                       type: boolean
                     localQueues:
                       additionalProperties:
                         type: string
                       description: |-
-                        For each LocalQueue here, the one that its jobs enter there. `*` is any other. By default it is the
-                        one of the same name.
+                        Maps a LocalQueue of the manager to the worker's LocalQueue that its jobs are submitted to. The key `*` matches
+                        any other queue. The default is the LocalQueue of the same name.
                       type: object
                     name:
-                      description: The MultiKueueCluster.
+                      description: The name of the MultiKueueCluster.
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     renameCopies:
                       default: false
                       description: >-
-                        Add a suffix to the names of copies there, so that no other job of the same
-                        name is in their way.
+                        If true, the names of copies on the worker get a suffix, so that they do not
+                        clash with the worker's other jobs.
                       type: boolean
                     taints:
                       description: |-
-                        `NoSchedule` keeps away the jobs whose annotation `roadstead.dev/cluster-tolerations` does not name
-                        the taint. `PreferNoSchedule` lowers the worker's `affinity` score for them.
+                        The worker's taints. `NoSchedule` keeps away the jobs whose annotation `roadstead.dev/cluster-tolerations` does
+                        not name the taint. `PreferNoSchedule` lowers the worker's `affinity` score for those jobs.
                       items:
                         description: A mark on nodes that keeps away the pods that do not tolerate it.
                         properties:
                           effect:
                             description: >-
-                              What it does to pods that do not tolerate it. `PreferNoSchedule` plays no part
-                              in admission.
+                              What the taint does to pods that do not tolerate it. `PreferNoSchedule` plays
+                              no part in admission.
                             enum:
                             - NoSchedule
                             - PreferNoSchedule
@@ -169,11 +169,11 @@ spec:
                             description: The name of the taint.
                             type: string
                           timeAdded:
-                            description: When it was put on the nodes. It plays no part in admission.
+                            description: When the taint was put on the nodes. This plays no part in admission.
                             format: date-time
                             type: string
                           value:
-                            description: Its value, if it has one.
+                            description: The value of the taint, if it has one.
                             type: string
                         required:
                         - effect
@@ -191,9 +191,8 @@ spec:
                 x-kubernetes-list-type: map
               dispatcher:
                 description: |-
-                  `Best` offers a job to one worker at a time. `AllAtOnce`, `Incremental` and `External` are Kueue's
-                  dispatchers. Unset follows the Configuration's `multiKueue.dispatcherName`, and without that is
-                  `Best`.
+                  How workers are chosen. `Best` offers a job to one worker at a time. `AllAtOnce`, `Incremental` and `External`
+                  are Kueue's dispatchers. The default follows the Configuration's `multiKueue.dispatcherName`, or else is `Best`.
                 enum:
                 - Best
                 - AllAtOnce
@@ -202,8 +201,8 @@ spec:
                 type: string
               fenceMargin:
                 description: >-
-                  With `Fence`, how long a worker may take to tell all its jobs to stop. Unset is
-                  `30s`.
+                  With `Fence`, how long a worker may take to tell all its jobs to stop. The
+                  default is `30s`.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -214,10 +213,10 @@ spec:
                 description: Which of the objects that a job's pods refer to are copied to its worker.
                 properties:
                   configMaps:
-                    description: Whether ConfigMaps are. Unset is true.
+                    description: Whether ConfigMaps are copied. The default is true.
                     type: boolean
                   secretNamespaces:
-                    description: "The namespaces whose Secrets are, if they have the annotation `roadstead.dev/follow: \"true\"`."
+                    description: "The namespaces whose Secrets are copied. Each Secret also needs the annotation `roadstead.dev/follow: \"true\"`."
                     items:
                       type: string
                     maxItems: 1000
@@ -227,7 +226,7 @@ spec:
                 description: How long a job that has ended stays on its worker, so that its logs can be read.
                 properties:
                   failed:
-                    description: For one that failed. Unset is `24h`.
+                    description: How long a failed job stays. The default is `24h`.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -235,7 +234,7 @@ spec:
                       rule: >-
                         self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
                   succeeded:
-                    description: For one that succeeded. Unset is `24h`.
+                    description: How long a job that succeeded stays. The default is `24h`.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -245,8 +244,8 @@ spec:
                 type: object
               migrateAfter:
                 description: |-
-                  How long a job's pods may be unschedulable before it moves to another worker. Unset is `10m`, and `0s`
-                  is for ever.
+                  How long a job's pods may be unschedulable before the job moves to another worker. The default is `10m`. With
+                  `0s`, the job never moves.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -255,20 +254,24 @@ spec:
                     self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
               onWorkerLost:
                 description: |-
-                  What becomes of the jobs on a worker that is out of reach. `Wait` leaves them there. `Rerun` runs them
-                  elsewhere, though they may be running still. `Fence` has the worker stop them first. Unset is `Wait`.
+                  What happens to the jobs on an unreachable worker. `Wait`, the default, leaves them there. `Rerun` runs them
+                  elsewhere, though they may still be running. `Fence` runs them elsewhere after the worker has stopped them.
                 enum:
                 - Rerun
                 - Fence
                 - Wait
                 type: string
               overrides:
-                description: Changes to the jobs that go to some workers. All that match are made, in order.
+                description: >-
+                  Changes to the pods of the jobs that go to some workers. All that match are
+                  applied, in order.
                 items:
                   description: Changes to the pods of the jobs that go to some workers.
                   properties:
                     clusterSelector:
-                      description: The labels of the MultiKueueClusters that it is for. Unset is all of them.
+                      description: >-
+                        The labels of the MultiKueueClusters that the override applies to. By default,
+                        it applies to all.
                       properties:
                         matchExpressions:
                           description: Further tests on labels.
@@ -279,7 +282,7 @@ spec:
                                 description: The label to test.
                                 type: string
                               operator:
-                                description: The test.
+                                description: How the label is tested.
                                 enum:
                                 - In
                                 - NotIn
@@ -306,47 +309,55 @@ spec:
                     env:
                       additionalProperties:
                         type: string
-                      description: Environment variables for every container. They replace any of the same name.
+                      description: >-
+                        Environment variables for every container. They replace the container's
+                        variables of the same name.
                       type: object
                     podSpec:
                       description: >-
-                        A JSON merge patch on each pod's spec. It may not name containers, resources or
-                        priorities.
+                        A JSON merge patch on each pod's spec. The patch may not change containers,
+                        resources or priorities.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     registries:
                       additionalProperties:
                         type: string
                       description: >-
-                        For each registry, or path within one, what takes its place in the names of
-                        images.
+                        Maps a registry, or a path within a registry, to its replacement in the names
+                        of images.
                       type: object
                     storageClasses:
                       additionalProperties:
                         type: string
                       description: >-
-                        For each storage class of an ephemeral volume, what takes its place. `*` is any
-                        other, or none.
+                        Maps the storage class of an ephemeral volume to its replacement. The key `*`
+                        matches any other class, or none.
                       type: object
                   type: object
                 maxItems: 64
                 type: array
               plugins:
-                description: Programs that filter and score workers too.
+                description: Plug-ins that filter and score workers, in addition to the built-in rules.
                 items:
                   description: A plug-in. Set one of `extender` and `wasm`.
                   properties:
                     extender:
-                      description: An HTTP server that speaks kube-scheduler's extender protocol.
+                      description: >-
+                        An HTTP server that speaks kube-scheduler's extender protocol. The fields are
+                        kube-scheduler's too.
                       properties:
                         caBundle:
-                          description: The authorities that vouch for it, as PEM. Unset is the system's.
+                          description: >-
+                            The certificate authorities that the extender is verified with, as PEM. The
+                            default is the system's.
                           type: string
                         filterVerb:
-                          description: What follows that for a filter. Unset is no filter.
+                          description: >-
+                            The path after `urlPrefix` for filter calls. If this is unset, the extender
+                            does not filter.
                           type: string
                         httpTimeout:
-                          description: How long each call may take. Unset is `5s`.
+                          description: How long each call may take. The default is `5s`.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -355,23 +366,29 @@ spec:
                               self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
                         nodeCacheCapable:
                           default: false
-                          description: Send only the workers' names, and not a Node for each.
+                          description: >-
+                            If true, the extender is sent only the workers' names, and not a Node for each
+                            worker.
                           type: boolean
                         prioritizeVerb:
-                          description: What follows that for scores. Unset is no scores.
+                          description: >-
+                            The path after `urlPrefix` for scoring calls. If this is unset, the extender
+                            does not score.
                           type: string
                         urlPrefix:
-                          description: Where it is, such as `http://extender.example:8888/scheduler`.
+                          description: The extender's base URL, such as `http://extender.example:8888/scheduler`.
                           type: string
                       required:
                       - urlPrefix
                       type: object
                     ignorable:
                       default: false
-                      description: Whether jobs go on without it when its filter fails. Otherwise they wait.
+                      description: >-
+                        If true, jobs are placed without the plug-in when its filter fails. Otherwise
+                        they wait.
                       type: boolean
                     name:
-                      description: What messages call it.
+                      description: The name of the plug-in in messages.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -386,13 +403,15 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         fuel:
-                          description: About how many instructions it may run. Unset is 1,000,000.
+                          description: >-
+                            About how many instructions the module may run in each call. The default is
+                            1,000,000.
                           format: uint32
                           maximum: 100000000.0
                           minimum: 1.0
                           type: integer
                         memoryMiB:
-                          description: How much memory it may have. Unset is 16.
+                          description: How many MiB of memory the module may use in each call. The default is 16.
                           format: uint32
                           maximum: 64.0
                           minimum: 1.0
@@ -401,7 +420,9 @@ spec:
                       - configMap
                       type: object
                     weight:
-                      description: The weight of its score, beside those of `spec.scoring`. Unset is 1.
+                      description: >-
+                        The weight of the plug-in's score, relative to the weights in `spec.scoring`.
+                        The default is 1.
                       format: uint32
                       maximum: 100.0
                       minimum: 0.0
@@ -420,47 +441,49 @@ spec:
                   victims:
                     default: OneCluster
                     description: |-
-                      With `OneCluster`, a job preempts only on the worker where it will run. With `AnyCluster`, it may also
-                      take quota from jobs on other workers, if those on no single one would free enough.
+                      With `OneCluster`, a job preempts only on the worker where it will run. With `AnyCluster`, it may also preempt
+                      jobs on other workers, if no single worker would free enough quota.
                     enum:
                     - OneCluster
                     - AnyCluster
                     type: string
                 type: object
               replicas:
-                description: How Deployments are spread. The first that matches counts.
+                description: >-
+                  How the pods of Deployments are spread over workers. The first rule that
+                  matches applies.
                 items:
-                  description: The spread of some Deployments.
+                  description: How the pods of some Deployments are spread over workers.
                   properties:
                     clusters:
                       description: >-
-                        The workers that get any. With no weights, each pod goes to the one that scores
-                        best.
+                        The workers that may get pods. If they have no weights, each pod goes to the
+                        worker with the best score.
                       items:
-                        description: One worker's part of each Deployment.
+                        description: One worker's share of each Deployment.
                         properties:
                           max:
-                            description: It never gets more. Unset is no limit.
+                            description: The most pods that the worker gets. By default there is no limit.
                             format: uint32
                             minimum: 0.0
                             type: integer
                           min:
                             default: 0
                             description: >-
-                              It gets this many before any worker gets more than its own minimum, if it has
-                              room.
+                              The worker gets this many pods, if it has capacity, before any worker gets more
+                              than its own `min`.
                             format: uint32
                             minimum: 0.0
                             type: integer
                           name:
-                            description: The MultiKueueCluster.
+                            description: The name of the MultiKueueCluster.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
                           weight:
                             description: >-
-                              Its part beside the others'. With 0, it gets only its minimum and what no other
-                              can take.
+                              The worker's share, relative to the others'. With 0, it gets only its `min` and
+                              the pods that no other can take.
                             format: uint32
                             maximum: 1000.0
                             minimum: 0.0
@@ -475,7 +498,9 @@ spec:
                       - name
                       x-kubernetes-list-type: map
                     podSelector:
-                      description: The labels of the pods that it is for. Unset is those of every Deployment.
+                      description: >-
+                        The labels of the pods that the rule applies to. By default, it applies to the
+                        pods of every Deployment.
                       properties:
                         matchExpressions:
                           description: Further tests on labels.
@@ -486,7 +511,7 @@ spec:
                                 description: The label to test.
                                 type: string
                               operator:
-                                description: The test.
+                                description: How the label is tested.
                                 enum:
                                 - In
                                 - NotIn
@@ -516,19 +541,21 @@ spec:
                 maxItems: 64
                 type: array
               scoring:
-                description: How the best is chosen among the workers that can take a job.
+                description: >-
+                  The weight of each score. Of the workers that can take a job, the one with the
+                  highest sum is chosen.
                 properties:
                   affinity:
                     description: >-
-                      Favours the workers that `spec.affinity` and the job itself prefer. Unset is
-                      100.
+                      Favours the workers that `spec.affinity` and the job itself prefer. The default
+                      is 100.
                     format: uint32
                     maximum: 100.0
                     minimum: 0.0
                     type: integer
                   mostFree:
                     description: |-
-                      Favours the worker that would have most of its quota left. Unset is 1, or 0 if `packTightly` or
+                      Favours the worker that would have most of its quota left. The default is 1, or 0 if `packTightly` or
                       `preferredOrder` is set.
                     format: uint32
                     maximum: 100.0
@@ -536,14 +563,14 @@ spec:
                     type: integer
                   packTightly:
                     description: >-
-                      Favours the worker that would have least left, which keeps others free for
-                      large jobs. Unset is 0.
+                      Favours the worker that would have least quota left, which keeps others free
+                      for large jobs. The default is 0.
                     format: uint32
                     maximum: 100.0
                     minimum: 0.0
                     type: integer
                   preferredOrder:
-                    description: Favours the workers that come early in the MultiKueueConfig. Unset is 0.
+                    description: Favours the workers that come early in the MultiKueueConfig. The default is 0.
                     format: uint32
                     maximum: 100.0
                     minimum: 0.0
@@ -551,7 +578,7 @@ spec:
                 type: object
               workerLostTimeout:
                 description: |-
-                  How long a worker may be out of reach before `Rerun` or `Fence` applies. Unset is the Configuration's
+                  How long a worker may be unreachable before `Rerun` or `Fence` applies. The default is the Configuration's
                   `multiKueue.workerLostTimeout`.
                 maxLength: 64
                 type: string
@@ -561,10 +588,10 @@ spec:
                     self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
             type: object
           status:
-            description: Whether it can be used.
+            description: Whether the object can be used.
             properties:
               conditions:
-                description: "`Active` says whether it can be used, and if not, why."
+                description: The condition `Active` says whether the object can be used, and if not, why.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -574,27 +601,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:

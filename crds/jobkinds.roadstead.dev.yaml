@@ -25,16 +25,16 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Has Roadstead queue the objects of the CustomResourceDefinition of the same
-          name.
+          Tells Roadstead how to queue the objects of the CustomResourceDefinition of the
+          same name.
         properties:
           spec:
-            description: Where such a job keeps what the queue has to read and write.
+            description: Where a job of this kind has the fields that Roadstead reads and writes.
             properties:
               active:
                 description: |-
-                  It has pods if any of these holds. With none, an evicted job's quota is freed as soon as it is
-                  suspended.
+                  The job has pods if any of these tests passes. With no tests, an evicted job's quota is freed as soon as the job
+                  is suspended.
                 items:
                   description: "A test of a job: either of a `condition`, or of a `field`."
                   properties:
@@ -43,13 +43,13 @@ spec:
                       type: string
                     every:
                       description: >-
-                        Whether every item that `*` stands for has to pass, and at least one be there.
-                        By default any will do.
+                        If true, `*` has to match at least one item, and every item has to pass. By
+                        default, any one item is enough.
                       type: boolean
                     field:
                       description: >-
-                        The path of a field. Without `in` or `notIn`, it has to be there, and not
-                        false, 0 or empty.
+                        The path of a field. Without `in` or `notIn`, the field has to exist, and not
+                        be false, 0 or empty.
                       maxLength: 256
                       minLength: 1
                       type: string
@@ -69,7 +69,7 @@ spec:
                 maxItems: 16
                 type: array
               failed:
-                description: The job has failed for good if any of these holds.
+                description: The job has failed for good if any of these tests passes.
                 items:
                   description: "A test of a job: either of a `condition`, or of a `field`."
                   properties:
@@ -78,13 +78,13 @@ spec:
                       type: string
                     every:
                       description: >-
-                        Whether every item that `*` stands for has to pass, and at least one be there.
-                        By default any will do.
+                        If true, `*` has to match at least one item, and every item has to pass. By
+                        default, any one item is enough.
                       type: boolean
                     field:
                       description: >-
-                        The path of a field. Without `in` or `notIn`, it has to be there, and not
-                        false, 0 or empty.
+                        The path of a field. Without `in` or `notIn`, the field has to exist, and not
+                        be false, 0 or empty.
                       maxLength: 256
                       minLength: 1
                       type: string
@@ -105,8 +105,8 @@ spec:
                 type: array
               idleStatus:
                 description: >-
-                  The status that a job is given on the manager once it has left its worker. It
-                  is empty by default.
+                  The status that a job gets on the manager after it has left its worker. The
+                  default is an empty status.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               kind:
@@ -115,17 +115,17 @@ spec:
                 minLength: 1
                 type: string
               managedBy:
-                description: >-
-                  The field that keeps the kind's operator away from a job. Without it, jobs
-                  cannot be sent to workers.
+                description: |-
+                  The field that tells the kind's operator to leave a job alone. Without this field, jobs cannot be sent to worker
+                  clusters.
                 properties:
                   operator:
                     description: >-
-                      The value that means the kind's own operator, if there is one besides leaving
-                      it out.
+                      The value that names the kind's own operator, if there is one. A missing field
+                      always means that operator.
                     type: string
                   path:
-                    description: Its path, such as `spec.managedBy`.
+                    description: The path of the field, such as `spec.managedBy`.
                     maxLength: 256
                     minLength: 1
                     type: string
@@ -133,14 +133,16 @@ spec:
                 - path
                 type: object
               message:
-                description: The path of a message about how the job ended, if its conditions have none.
+                description: >-
+                  The path of a message about how the job ended, for a kind whose conditions have
+                  no such message.
                 maxLength: 256
                 minLength: 1
                 type: string
               notCopied:
                 description: |-
-                  The paths of fields that are left out of a job's copy on a worker, such as one that would make it
-                  delete itself before its result is seen.
+                  The paths of fields that are left out of a job's copy on a worker, such as a field that would make the copy
+                  delete itself before the manager has seen its result.
                 items:
                   description: >-
                     Field names joined by dots. In a test, `*` stands for every item of a list or
@@ -153,22 +155,26 @@ spec:
               podSets:
                 description: The groups of identical pods that a job has.
                 items:
-                  description: Where one pod set is described, or one for each item of a list or map.
+                  description: >-
+                    Describes one pod set or, with `forEach`, one pod set for each item of a list
+                    or map.
                   properties:
                     count:
-                      description: The numbers whose product is the count of pods. With none, there is one pod.
+                      description: >-
+                        The numbers whose product is the count of pods. With no numbers, there is one
+                        pod.
                       items:
                         description: A number in a job.
                         properties:
                           default:
                             description: >-
-                              What the operator takes it for if it is left out. Without this, a job that
-                              leaves it out stays held.
+                              The value that the operator assumes if the job omits the number. Without a
+                              default, such a job stays suspended.
                             format: int32
                             minimum: 0.0
                             type: integer
                           path:
-                            description: Its path.
+                            description: The path of the number.
                             maxLength: 256
                             minLength: 1
                             type: string
@@ -179,7 +185,7 @@ spec:
                       type: array
                     forEach:
                       description: >-
-                        The path of a list or map with an item for each pod set. The other paths here
+                        The path of a list or map with an item for each pod set. The rule's other paths
                         then start at the item.
                       maxLength: 256
                       minLength: 1
@@ -188,17 +194,17 @@ spec:
                       description: The label in which the operator gives each pod its rank.
                       type: string
                     name:
-                      description: The name of the pod set, without `forEach`. It is `main` by default.
+                      description: The name of the pod set, if `forEach` is not set. The default is `main`.
                       type: string
                     nameFrom:
                       description: >-
-                        The path of each item's name. By default it is the key in a map, and the field
+                        The path of each item's name. The default is the key in a map, and the field
                         `name` in a list.
                       maxLength: 256
                       minLength: 1
                       type: string
                     order:
-                      description: The names, in lower case, of the items that come first.
+                      description: The names, in lower case, of the items whose pod sets come first.
                       items:
                         type: string
                       maxItems: 18
@@ -216,15 +222,15 @@ spec:
                 type: array
               priorityClass:
                 description: >-
-                  The path of a field that may name a PriorityClass, which then counts instead of
-                  the pods' own.
+                  The path of a field that may name a PriorityClass. That class then counts
+                  instead of the pods' own.
                 maxLength: 256
                 minLength: 1
                 type: string
               ready:
                 description: >-
-                  All its pods are ready if any of these holds. With none, a job is ready as soon
-                  as it is started.
+                  All the job's pods are ready if any of these tests passes. With no tests, a job
+                  is ready as soon as it starts.
                 items:
                   description: "A test of a job: either of a `condition`, or of a `field`."
                   properties:
@@ -233,13 +239,13 @@ spec:
                       type: string
                     every:
                       description: >-
-                        Whether every item that `*` stands for has to pass, and at least one be there.
-                        By default any will do.
+                        If true, `*` has to match at least one item, and every item has to pass. By
+                        default, any one item is enough.
                       type: boolean
                     field:
                       description: >-
-                        The path of a field. Without `in` or `notIn`, it has to be there, and not
-                        false, 0 or empty.
+                        The path of a field. Without `in` or `notIn`, the field has to exist, and not
+                        be false, 0 or empty.
                       maxLength: 256
                       minLength: 1
                       type: string
@@ -259,30 +265,34 @@ spec:
                 maxItems: 16
                 type: array
               refuse:
-                description: Settings with which a job cannot be queued safely.
+                description: >-
+                  Settings with which a job cannot be queued safely. The webhook refuses a job
+                  that has any of them.
                 items:
                   description: A setting that the webhook refuses.
                   properties:
                     field:
-                      description: >-
-                        The path of the field. Without `in` or `notIn`, it is refused unless it is
-                        missing, false, 0 or empty.
+                      description: |-
+                        The path of the field. Without `in` or `notIn`, the job is refused unless the field is missing, false, 0 or
+                        empty.
                       maxLength: 256
                       minLength: 1
                       type: string
                     in:
-                      description: It is refused if, as text, it is one of these. A field that is missing is `""`.
+                      description: >-
+                        The job is refused if the field, as text, is one of these. A field that is
+                        missing is `""`.
                       items:
                         type: string
                       maxItems: 32
                       type: array
                     message:
-                      description: What the job's owner is told, after the path of that field.
+                      description: The message that the job's owner sees, after the path of the field.
                       maxLength: 512
                       minLength: 1
                       type: string
                     notIn:
-                      description: It is refused if, as text, it is none of these.
+                      description: The job is refused if the field, as text, is none of these.
                       items:
                         type: string
                       maxItems: 32
@@ -294,7 +304,7 @@ spec:
                 maxItems: 16
                 type: array
               succeeded:
-                description: The job has ended well if any of these holds.
+                description: The job has succeeded if any of these tests passes.
                 items:
                   description: "A test of a job: either of a `condition`, or of a `field`."
                   properties:
@@ -303,13 +313,13 @@ spec:
                       type: string
                     every:
                       description: >-
-                        Whether every item that `*` stands for has to pass, and at least one be there.
-                        By default any will do.
+                        If true, `*` has to match at least one item, and every item has to pass. By
+                        default, any one item is enough.
                       type: boolean
                     field:
                       description: >-
-                        The path of a field. Without `in` or `notIn`, it has to be there, and not
-                        false, 0 or empty.
+                        The path of a field. Without `in` or `notIn`, the field has to exist, and not
+                        be false, 0 or empty.
                       maxLength: 256
                       minLength: 1
                       type: string
@@ -329,12 +339,12 @@ spec:
                 maxItems: 16
                 type: array
               suspend:
-                description: The field that keeps the job from having pods.
+                description: The field that suspends a job, so that it has no pods.
                 properties:
                   path:
                     description: >-
                       The path of a boolean, such as `spec.suspend`, which is true while the job is
-                      held.
+                      suspended.
                     maxLength: 256
                     minLength: 1
                     type: string
@@ -353,10 +363,10 @@ spec:
             - version
             type: object
           status:
-            description: Whether it can be used.
+            description: Whether the object can be used.
             properties:
               conditions:
-                description: "`Active` says whether it can be used, and if not, why."
+                description: The condition `Active` says whether the object can be used, and if not, why.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -366,27 +376,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:

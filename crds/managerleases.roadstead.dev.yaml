@@ -27,17 +27,17 @@ spec:
         properties:
           spec:
             default: {}
-            description: What the manager last wrote. Every time in it is by the worker's clock.
+            description: The manager's latest renewal. All times are by the worker's clock.
             properties:
               renewTime:
-                description: |-
-                  The latest `status.time` that the manager has seen. Each fenced job may run for its own time from
-                  then.
+                description: >-
+                  The latest `status.time` that the manager has seen. Each fenced job may run for
+                  its own timeout from this time.
                 format: date-time
                 type: string
               renewals:
                 default: 0
-                description: How often it has been renewed.
+                description: How often the manager has renewed the lease.
                 format: int64
                 type: integer
             type: object

@@ -43,13 +43,15 @@ spec:
             description: How to reach the worker.
             properties:
               clusterSource:
-                description: Where its address and credentials come from. Set exactly one of the fields.
+                description: >-
+                  Where the worker's address and credentials come from. Set exactly one of the
+                  fields.
                 properties:
                   clusterProfileRef:
                     description: A ClusterProfile of the cluster inventory API.
                     properties:
                       name:
-                        description: Its name, in the controller's namespace.
+                        description: The name of the ClusterProfile, which is in the controller's namespace.
                         maxLength: 256
                         minLength: 1
                         type: string
@@ -83,10 +85,10 @@ spec:
             - clusterSource
             type: object
           status:
-            description: Whether it can be used.
+            description: Whether the object can be used.
             properties:
               conditions:
-                description: "`Active` says whether it can be used, and if not, why."
+                description: The condition `Active` says whether the object can be used, and if not, why.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -96,27 +98,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -164,7 +166,7 @@ spec:
                 description: A ClusterProfile of the cluster inventory API.
                 properties:
                   name:
-                    description: Its name, in the controller's namespace.
+                    description: The name of the ClusterProfile, which is in the controller's namespace.
                     maxLength: 256
                     minLength: 1
                     type: string
@@ -195,10 +197,10 @@ spec:
                 type: object
             type: object
           status:
-            description: Whether it can be used.
+            description: Whether the object can be used.
             properties:
               conditions:
-                description: "`Active` says whether it can be used, and if not, why."
+                description: The condition `Active` says whether the object can be used, and if not, why.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -208,27 +210,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:

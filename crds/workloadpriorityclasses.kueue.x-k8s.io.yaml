@@ -30,7 +30,7 @@ spec:
             maxLength: 2048
             type: string
           value:
-            description: The priority. Higher goes first.
+            description: The priority. A workload with a higher value goes first.
             format: int32
             type: integer
         required:
@@ -57,7 +57,7 @@ spec:
             maxLength: 2048
             type: string
           value:
-            description: The priority. Higher goes first.
+            description: The priority. A workload with a higher value goes first.
             format: int32
             type: integer
         required:

@@ -62,8 +62,8 @@ spec:
                 type: integer
               podSets:
                 description: >-
-                  The groups of identical pods that start together. They cannot change while
-                  quota is reserved.
+                  The groups of identical pods, which all start together. They cannot change
+                  while quota is reserved.
                 items:
                   description: A group of identical pods.
                   properties:
@@ -75,14 +75,14 @@ spec:
                       type: integer
                     minCount:
                       description: >-
-                        The fewest pods with which the workload may start, when not all fit. One pod
-                        set may have it.
+                        The fewest pods with which the workload may start, when not all fit. Only one
+                        pod set may set this field.
                       format: int32
                       minimum: 1.0
                       type: integer
                     name:
                       default: main
-                      description: A name that is unique in the workload.
+                      description: The name of the pod set, which is unique in the workload.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -92,7 +92,7 @@ spec:
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: How close together the pods have to be.
+                      description: How close together the pods have to be. A level is named by its node label.
                       properties:
                         podIndexLabel:
                           description: The pod label that gives each pod's rank.
@@ -101,10 +101,10 @@ spec:
                           description: Pod sets with the same group name are placed together.
                           type: string
                         podSetSliceRequiredTopology:
-                          description: The level of which one domain must hold each slice.
+                          description: The pods of each slice must be in one domain of this level.
                           type: string
                         podSetSliceSize:
-                          description: How many pods make a slice.
+                          description: How many pods are in a slice.
                           format: int32
                           type: integer
                         podsetSliceRequiredTopologyConstraints:
@@ -113,11 +113,11 @@ spec:
                             description: One layer of slices.
                             properties:
                               size:
-                                description: How many pods make a slice.
+                                description: How many pods are in a slice.
                                 format: int32
                                 type: integer
                               topology:
-                                description: The level of which one domain must hold each slice.
+                                description: The pods of each slice must be in one domain of this level.
                                 type: string
                             required:
                             - size
@@ -126,10 +126,10 @@ spec:
                           maxItems: 3
                           type: array
                         preferred:
-                          description: The level of which one domain should hold all the pods, if any can.
+                          description: All the pods should be in one domain of this level, if any domain can take them.
                           type: string
                         required:
-                          description: The level of which one domain must hold all the pods.
+                          description: All the pods must be in one domain of this level.
                           type: string
                         subGroupCount:
                           description: How many subgroups there are.
@@ -139,7 +139,7 @@ spec:
                           description: The pod label that gives the rank of each pod's subgroup.
                           type: string
                         unconstrained:
-                          description: The pods need room on nodes, but may be anywhere.
+                          description: The pods need capacity on nodes, but may be in any domains.
                           type: boolean
                       type: object
                   required:
@@ -154,7 +154,9 @@ spec:
                   description: A gate on preemption.
                   properties:
                     name:
-                      description: The name by which the status reports its position.
+                      description: >-
+                        The name of the gate in `status.preemptionGates`, which says whether the gate
+                        is open.
                       maxLength: 63
                       minLength: 1
                       type: string
@@ -167,7 +169,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               priority:
-                description: The priority in the queue. Higher goes first; unset is 0.
+                description: The priority in the queue. A higher priority goes first. The default is 0.
                 format: int32
                 type: integer
               priorityClassName:
@@ -196,7 +198,9 @@ spec:
                 description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
                 type: string
               queueName:
-                description: The LocalQueue, in the same namespace. It cannot change while quota is reserved.
+                description: >-
+                  The workload's LocalQueue, in the same namespace. It cannot change while quota
+                  is reserved.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -204,16 +208,16 @@ spec:
             - podSets
             type: object
           status:
-            description: Where the workload stands.
+            description: The state of the workload.
             properties:
               accumulatedPastExecutionTimeSeconds:
-                description: How many seconds it was admitted for, before its latest eviction.
+                description: How many seconds the workload had spent admitted, up to its latest eviction.
                 format: int32
                 type: integer
               admission:
                 description: >-
-                  The quota that it was given. It counts only while `QuotaReserved` is true and
-                  `Finished` is not.
+                  The quota that the workload was given. It counts only while `QuotaReserved` is
+                  true and `Finished` is not.
                 properties:
                   clusterQueue:
                     description: The ClusterQueue that is charged.
@@ -229,7 +233,7 @@ spec:
                           minimum: 0.0
                           type: integer
                         delayedTopologyRequest:
-                          description: "`Pending` while the topology assignment waits for nodes to be made, then `Ready`."
+                          description: "`Pending` while the topology assignment waits for nodes to be provisioned, and then `Ready`."
                           enum:
                           - Pending
                           - Ready
@@ -241,72 +245,76 @@ spec:
                           type: object
                         name:
                           default: main
-                          description: The pod set.
+                          description: The name of the pod set.
                           type: string
                         resourceUsage:
                           additionalProperties:
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
-                          description: What is charged for all its pods together.
+                          description: What is charged for all the pod set's pods together.
                           type: object
                         topologyAssignment:
                           description: How many of the pods go to each domain of the flavor's topology.
                           properties:
                             levels:
-                              description: The node labels that name a domain. `kubernetes.io/hostname` needs no others.
+                              description: >-
+                                The node labels whose values name a domain. `kubernetes.io/hostname` is enough
+                                by itself.
                               items:
                                 type: string
                               maxItems: 16
                               minItems: 1
                               type: array
                             slices:
-                              description: Runs of domains.
+                              description: The domains, in runs.
                               items:
-                                description: Some domains, with what their names have in common written once.
+                                description: A run of domains, with what their names have in common written once.
                                 properties:
                                   domainCount:
-                                    description: How many domains.
+                                    description: How many domains are in the run.
                                     format: int32
                                     minimum: 1.0
                                     type: integer
                                   podCounts:
-                                    description: How many pods go to each.
+                                    description: How many pods go to each domain. Exactly one of the fields is set.
                                     properties:
                                       individual:
-                                        description: The number in each.
+                                        description: The number of pods in each domain.
                                         items:
                                           format: int32
                                           type: integer
                                         type: array
                                       universal:
-                                        description: The number in every one.
+                                        description: The number of pods, if it is the same in every domain.
                                         format: int32
                                         type: integer
                                     type: object
                                   valuesPerLevel:
-                                    description: Their values, for each of the `levels`.
+                                    description: The domains' label values, with one entry for each of the `levels`.
                                     items:
-                                      description: The values that some domains have at one level. One of the fields is set.
+                                      description: >-
+                                        The values that a run's domains have at one level. Exactly one of the fields is
+                                        set.
                                       properties:
                                         individual:
-                                          description: The value of each.
+                                          description: The value of each domain, which is the prefix, the domain's root and the suffix.
                                           properties:
                                             prefix:
-                                              description: What they all start with.
+                                              description: What all the values start with.
                                               type: string
                                             roots:
-                                              description: One for each domain.
+                                              description: The rest of the value, for each domain.
                                               items:
                                                 type: string
                                               type: array
                                             suffix:
-                                              description: What they all end with.
+                                              description: What all the values end with.
                                               type: string
                                           required:
                                           - roots
                                           type: object
                                         universal:
-                                          description: The value of them all.
+                                          description: The value that all the domains share.
                                           type: string
                                       type: object
                                     maxItems: 16
@@ -332,9 +340,9 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               admissionChecks:
-                description: The answers of its queue's admission checks.
+                description: The state of each admission check of the workload's ClusterQueue.
                 items:
-                  description: The answer of one admission check.
+                  description: The state of one admission check.
                   properties:
                     lastTransitionTime:
                       description: When the state last changed.
@@ -346,7 +354,7 @@ spec:
                       maxLength: 32768
                       type: string
                     name:
-                      description: The AdmissionCheck.
+                      description: The name of the AdmissionCheck.
                       maxLength: 316
                       minLength: 1
                       type: string
@@ -366,7 +374,7 @@ spec:
                             description: Labels to add.
                             type: object
                           name:
-                            description: The pod set.
+                            description: The name of the pod set.
                             type: string
                           nodeSelector:
                             additionalProperties:
@@ -389,8 +397,8 @@ spec:
                                   type: string
                                 tolerationSeconds:
                                   description: >-
-                                    For `NoExecute`, how many seconds the pod may stay once the taint appears.
-                                    Unset is for ever.
+                                    For `NoExecute`, how many seconds the pod may stay once the taint appears. By
+                                    default there is no limit.
                                   format: int64
                                   type: integer
                                 value:
@@ -415,7 +423,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     state:
-                      description: "`Ready` lets the workload start. `Retry` sends it back to the queue. `Rejected` deactivates it."
+                      description: "`Ready` lets the workload start. `Retry` sends the workload back to the queue. `Rejected` deactivates it."
                       enum:
                       - Pending
                       - Ready
@@ -433,13 +441,13 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               clusterName:
-                description: The worker cluster that admitted it. An eviction clears it.
+                description: The worker cluster that admitted the workload. An eviction clears this field.
                 maxLength: 256
                 type: string
               conditions:
                 description: |-
-                  `QuotaReserved` says whether it holds quota, or why it waits. `Admitted` lets its job run. `Evicted`
-                  and `Finished` say why it stopped.
+                  `QuotaReserved` says whether the workload has quota, or why it waits. `Admitted` lets its job run. `Evicted` and
+                  `Finished` say why the job stopped.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -449,27 +457,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -485,15 +493,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               nominatedClusterNames:
-                description: The worker clusters to which it is on offer.
+                description: The worker clusters to which the workload is offered.
                 items:
                   type: string
                 maxItems: 20
                 type: array
               observedRequests:
                 description: |-
-                  What its pods have turned out to request, if a webhook or an operator makes them larger than their
-                  templates. They are charged for that. Roadstead adds this field to Kueue's.
+                  What the workload's pods really request, if a webhook or an operator makes them larger than their templates. The
+                  workload is charged for that amount. Roadstead adds this field to Kueue's.
                 properties:
                   observedGeneration:
                     description: >-
@@ -516,20 +524,20 @@ spec:
                 x-kubernetes-map-type: atomic
               placement:
                 description: >-
-                  The one place where a copy of its job may exist. Roadstead adds this field to
-                  Kueue's.
+                  The only worker cluster where a copy of the job may exist. Roadstead adds this
+                  field to Kueue's.
                 properties:
                   adopted:
                     description: >-
-                      Set if the copy was found on the worker after this cluster had been restored or
-                      rebuilt.
+                      The Workload that the copy was created for, if this cluster adopted the copy
+                      after being restored or rebuilt.
                     properties:
                       attempt:
-                        description: The number of its attempt.
+                        description: The number of that Workload's attempt.
                         format: int64
                         type: integer
                       uid:
-                        description: Its UID.
+                        description: The UID of that Workload.
                         maxLength: 64
                         type: string
                       workload:
@@ -543,21 +551,21 @@ spec:
                     type: object
                   attempt:
                     description: >-
-                      How many offers have been made. Copies carry this number, which tells the
-                      present one from older ones.
+                      How many times the job has been offered. Copies carry this number, which tells
+                      the current copy from older ones.
                     format: int64
                     type: integer
                   avoid:
-                    description: The workers on which its pods could not be scheduled.
+                    description: The workers on which the job's pods could not be scheduled.
                     items:
                       description: A worker to which a job does not go back for a while.
                       properties:
                         name:
-                          description: The MultiKueueCluster.
+                          description: The name of the MultiKueueCluster.
                           maxLength: 256
                           type: string
                         until:
-                          description: When it may be tried again.
+                          description: When the job may be offered to that worker again.
                           format: date-time
                           type: string
                       required:
@@ -571,12 +579,14 @@ spec:
                     x-kubernetes-list-type: map
                   cluster:
                     description: |-
-                      The worker cluster. It is set before the job is copied there, and stays after an eviction until that
-                      copy is seen to be gone, or the cluster is given up as lost.
+                      The worker cluster. It is set before the job is copied there. After an eviction it stays set, until the copy is
+                      seen to be deleted or the worker is given up as lost.
                     maxLength: 256
                     type: string
                   leaseSeconds:
-                    description: "Set if this attempt is fenced: how long its worker lets the job run without hearing from the manager."
+                    description: |-
+                      How many seconds the worker lets the job run without hearing from the manager. Set only if the attempt is
+                      fenced.
                     format: int64
                     type: integer
                   setback:
@@ -597,12 +607,12 @@ spec:
                 x-kubernetes-map-type: atomic
               preemptedBy:
                 description: |-
-                  The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
-                  this field to Kueue's.
+                  The UID of the Workload that last preempted this workload. It is cleared when this workload has quota again.
+                  Roadstead adds this field to Kueue's.
                 maxLength: 64
                 type: string
               preemptionGates:
-                description: The positions of the gates in `spec.preemptionGates`.
+                description: Whether each gate in `spec.preemptionGates` is open.
                 items:
                   description: The position of a gate on preemption.
                   properties:
@@ -611,10 +621,10 @@ spec:
                       format: date-time
                       type: string
                     name:
-                      description: The gate.
+                      description: The name of the gate.
                       type: string
                     position:
-                      description: Whether it lets the workload preempt.
+                      description: "`Open` lets the workload preempt, and `Closed` does not."
                       enum:
                       - Closed
                       - Open
@@ -635,12 +645,12 @@ spec:
                   description: The pods of one pod set that are no longer needed.
                   properties:
                     count:
-                      description: How many pods.
+                      description: How many of the pod set's pods are no longer needed.
                       format: int32
                       minimum: 0.0
                       type: integer
                     name:
-                      description: The pod set.
+                      description: The name of the pod set.
                       type: string
                   required:
                   - count
@@ -655,7 +665,7 @@ spec:
                 description: The pause before an evicted workload queues again.
                 properties:
                   count:
-                    description: How often it has had to pause.
+                    description: How often the workload has had to pause.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -665,18 +675,18 @@ spec:
                     type: string
                 type: object
               resourceRequests:
-                description: What each pod set needs in all, shown while the workload waits.
+                description: The total request of each pod set, shown while the workload waits.
                 items:
                   description: What one pod set needs.
                   properties:
                     name:
-                      description: The pod set.
+                      description: The name of the pod set.
                       type: string
                     resources:
                       additionalProperties:
                         pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                         x-kubernetes-int-or-string: true
-                      description: What all its pods need together.
+                      description: What all the pod set's pods need together.
                       type: object
                   required:
                   - name
@@ -688,15 +698,15 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               schedulingStats:
-                description: Counts of what has happened to it.
+                description: Counts of the workload's evictions.
                 properties:
                   evictions:
-                    description: Its evictions, by reason.
+                    description: The workload's evictions, by reason.
                     items:
                       description: The evictions for one reason.
                       properties:
                         count:
-                          description: How many there were.
+                          description: How many such evictions there were.
                           format: int32
                           minimum: 0.0
                           type: integer
@@ -704,7 +714,7 @@ spec:
                           description: The reason of the `Evicted` condition.
                           type: string
                         underlyingCause:
-                          description: What lay behind that reason, or empty.
+                          description: The more specific cause behind that reason, or empty.
                           type: string
                       required:
                       - count
@@ -721,12 +731,12 @@ spec:
               unhealthyNodes:
                 description: >-
                   Kueue lists failed nodes here until it has replaced them. Roadstead replaces
-                  them in one step.
+                  failed nodes in one step.
                 items:
                   description: A failed node.
                   properties:
                     name:
-                      description: The node.
+                      description: The name of the node.
                       type: string
                   required:
                   - name
@@ -795,8 +805,8 @@ spec:
                 type: integer
               podSets:
                 description: >-
-                  The groups of identical pods that start together. They cannot change while
-                  quota is reserved.
+                  The groups of identical pods, which all start together. They cannot change
+                  while quota is reserved.
                 items:
                   description: A group of identical pods.
                   properties:
@@ -808,14 +818,14 @@ spec:
                       type: integer
                     minCount:
                       description: >-
-                        The fewest pods with which the workload may start, when not all fit. One pod
-                        set may have it.
+                        The fewest pods with which the workload may start, when not all fit. Only one
+                        pod set may set this field.
                       format: int32
                       minimum: 1.0
                       type: integer
                     name:
                       default: main
-                      description: A name that is unique in the workload.
+                      description: The name of the pod set, which is unique in the workload.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -825,7 +835,7 @@ spec:
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: How close together the pods have to be.
+                      description: How close together the pods have to be. A level is named by its node label.
                       properties:
                         podIndexLabel:
                           description: The pod label that gives each pod's rank.
@@ -834,10 +844,10 @@ spec:
                           description: Pod sets with the same group name are placed together.
                           type: string
                         podSetSliceRequiredTopology:
-                          description: The level of which one domain must hold each slice.
+                          description: The pods of each slice must be in one domain of this level.
                           type: string
                         podSetSliceSize:
-                          description: How many pods make a slice.
+                          description: How many pods are in a slice.
                           format: int32
                           type: integer
                         podsetSliceRequiredTopologyConstraints:
@@ -846,11 +856,11 @@ spec:
                             description: One layer of slices.
                             properties:
                               size:
-                                description: How many pods make a slice.
+                                description: How many pods are in a slice.
                                 format: int32
                                 type: integer
                               topology:
-                                description: The level of which one domain must hold each slice.
+                                description: The pods of each slice must be in one domain of this level.
                                 type: string
                             required:
                             - size
@@ -859,10 +869,10 @@ spec:
                           maxItems: 3
                           type: array
                         preferred:
-                          description: The level of which one domain should hold all the pods, if any can.
+                          description: All the pods should be in one domain of this level, if any domain can take them.
                           type: string
                         required:
-                          description: The level of which one domain must hold all the pods.
+                          description: All the pods must be in one domain of this level.
                           type: string
                         subGroupCount:
                           description: How many subgroups there are.
@@ -872,7 +882,7 @@ spec:
                           description: The pod label that gives the rank of each pod's subgroup.
                           type: string
                         unconstrained:
-                          description: The pods need room on nodes, but may be anywhere.
+                          description: The pods need capacity on nodes, but may be in any domains.
                           type: boolean
                       type: object
                   required:
@@ -887,7 +897,9 @@ spec:
                   description: A gate on preemption.
                   properties:
                     name:
-                      description: The name by which the status reports its position.
+                      description: >-
+                        The name of the gate in `status.preemptionGates`, which says whether the gate
+                        is open.
                       maxLength: 63
                       minLength: 1
                       type: string
@@ -900,7 +912,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               priority:
-                description: The priority in the queue. Higher goes first; unset is 0.
+                description: The priority in the queue. A higher priority goes first. The default is 0.
                 format: int32
                 type: integer
               priorityClassName:
@@ -929,7 +941,9 @@ spec:
                 description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
                 type: string
               queueName:
-                description: The LocalQueue, in the same namespace. It cannot change while quota is reserved.
+                description: >-
+                  The workload's LocalQueue, in the same namespace. It cannot change while quota
+                  is reserved.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -937,19 +951,19 @@ spec:
             - podSets
             type: object
           status:
-            description: Where the workload stands.
+            description: The state of the workload.
             properties:
               accumulatedPastExecutionTimeSeconds:
-                description: How many seconds it was admitted for, before its latest eviction.
+                description: How many seconds the workload had spent admitted, up to its latest eviction.
                 format: int32
                 type: integer
               accumulatedPastExexcutionTimeSeconds:
-                description: How long it ran before it was last evicted.
+                description: How many seconds the workload ran before its last eviction.
                 type: integer
               admission:
                 description: >-
-                  The quota that it was given. It counts only while `QuotaReserved` is true and
-                  `Finished` is not.
+                  The quota that the workload was given. It counts only while `QuotaReserved` is
+                  true and `Finished` is not.
                 properties:
                   clusterQueue:
                     description: The ClusterQueue that is charged.
@@ -965,7 +979,7 @@ spec:
                           minimum: 0.0
                           type: integer
                         delayedTopologyRequest:
-                          description: "`Pending` while the topology assignment waits for nodes to be made, then `Ready`."
+                          description: "`Pending` while the topology assignment waits for nodes to be provisioned, and then `Ready`."
                           enum:
                           - Pending
                           - Ready
@@ -977,13 +991,13 @@ spec:
                           type: object
                         name:
                           default: main
-                          description: The pod set.
+                          description: The name of the pod set.
                           type: string
                         resourceUsage:
                           additionalProperties:
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
-                          description: What is charged for all its pods together.
+                          description: What is charged for all the pod set's pods together.
                           type: object
                         topologyAssignment:
                           description: How many of the pods go to each domain of the flavor's topology.
@@ -998,9 +1012,9 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               admissionChecks:
-                description: The answers of its queue's admission checks.
+                description: The state of each admission check of the workload's ClusterQueue.
                 items:
-                  description: The answer of one admission check.
+                  description: The state of one admission check.
                   properties:
                     lastTransitionTime:
                       description: When the state last changed.
@@ -1012,7 +1026,7 @@ spec:
                       maxLength: 32768
                       type: string
                     name:
-                      description: The AdmissionCheck.
+                      description: The name of the AdmissionCheck.
                       maxLength: 316
                       minLength: 1
                       type: string
@@ -1032,7 +1046,7 @@ spec:
                             description: Labels to add.
                             type: object
                           name:
-                            description: The pod set.
+                            description: The name of the pod set.
                             type: string
                           nodeSelector:
                             additionalProperties:
@@ -1055,8 +1069,8 @@ spec:
                                   type: string
                                 tolerationSeconds:
                                   description: >-
-                                    For `NoExecute`, how many seconds the pod may stay once the taint appears.
-                                    Unset is for ever.
+                                    For `NoExecute`, how many seconds the pod may stay once the taint appears. By
+                                    default there is no limit.
                                   format: int64
                                   type: integer
                                 value:
@@ -1081,7 +1095,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     state:
-                      description: "`Ready` lets the workload start. `Retry` sends it back to the queue. `Rejected` deactivates it."
+                      description: "`Ready` lets the workload start. `Retry` sends the workload back to the queue. `Rejected` deactivates it."
                       enum:
                       - Pending
                       - Ready
@@ -1099,13 +1113,13 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               clusterName:
-                description: The worker cluster that admitted it. An eviction clears it.
+                description: The worker cluster that admitted the workload. An eviction clears this field.
                 maxLength: 256
                 type: string
               conditions:
                 description: |-
-                  `QuotaReserved` says whether it holds quota, or why it waits. `Admitted` lets its job run. `Evicted`
-                  and `Finished` say why it stopped.
+                  `QuotaReserved` says whether the workload has quota, or why it waits. `Admitted` lets its job run. `Evicted` and
+                  `Finished` say why the job stopped.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -1115,27 +1129,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -1151,15 +1165,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               nominatedClusterNames:
-                description: The worker clusters to which it is on offer.
+                description: The worker clusters to which the workload is offered.
                 items:
                   type: string
                 maxItems: 20
                 type: array
               observedRequests:
                 description: |-
-                  What its pods have turned out to request, if a webhook or an operator makes them larger than their
-                  templates. They are charged for that. Roadstead adds this field to Kueue's.
+                  What the workload's pods really request, if a webhook or an operator makes them larger than their templates. The
+                  workload is charged for that amount. Roadstead adds this field to Kueue's.
                 properties:
                   observedGeneration:
                     description: >-
@@ -1182,20 +1196,20 @@ spec:
                 x-kubernetes-map-type: atomic
               placement:
                 description: >-
-                  The one place where a copy of its job may exist. Roadstead adds this field to
-                  Kueue's.
+                  The only worker cluster where a copy of the job may exist. Roadstead adds this
+                  field to Kueue's.
                 properties:
                   adopted:
                     description: >-
-                      Set if the copy was found on the worker after this cluster had been restored or
-                      rebuilt.
+                      The Workload that the copy was created for, if this cluster adopted the copy
+                      after being restored or rebuilt.
                     properties:
                       attempt:
-                        description: The number of its attempt.
+                        description: The number of that Workload's attempt.
                         format: int64
                         type: integer
                       uid:
-                        description: Its UID.
+                        description: The UID of that Workload.
                         maxLength: 64
                         type: string
                       workload:
@@ -1209,21 +1223,21 @@ spec:
                     type: object
                   attempt:
                     description: >-
-                      How many offers have been made. Copies carry this number, which tells the
-                      present one from older ones.
+                      How many times the job has been offered. Copies carry this number, which tells
+                      the current copy from older ones.
                     format: int64
                     type: integer
                   avoid:
-                    description: The workers on which its pods could not be scheduled.
+                    description: The workers on which the job's pods could not be scheduled.
                     items:
                       description: A worker to which a job does not go back for a while.
                       properties:
                         name:
-                          description: The MultiKueueCluster.
+                          description: The name of the MultiKueueCluster.
                           maxLength: 256
                           type: string
                         until:
-                          description: When it may be tried again.
+                          description: When the job may be offered to that worker again.
                           format: date-time
                           type: string
                       required:
@@ -1237,12 +1251,14 @@ spec:
                     x-kubernetes-list-type: map
                   cluster:
                     description: |-
-                      The worker cluster. It is set before the job is copied there, and stays after an eviction until that
-                      copy is seen to be gone, or the cluster is given up as lost.
+                      The worker cluster. It is set before the job is copied there. After an eviction it stays set, until the copy is
+                      seen to be deleted or the worker is given up as lost.
                     maxLength: 256
                     type: string
                   leaseSeconds:
-                    description: "Set if this attempt is fenced: how long its worker lets the job run without hearing from the manager."
+                    description: |-
+                      How many seconds the worker lets the job run without hearing from the manager. Set only if the attempt is
+                      fenced.
                     format: int64
                     type: integer
                   setback:
@@ -1263,12 +1279,12 @@ spec:
                 x-kubernetes-map-type: atomic
               preemptedBy:
                 description: |-
-                  The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
-                  this field to Kueue's.
+                  The UID of the Workload that last preempted this workload. It is cleared when this workload has quota again.
+                  Roadstead adds this field to Kueue's.
                 maxLength: 64
                 type: string
               preemptionGates:
-                description: The positions of the gates in `spec.preemptionGates`.
+                description: Whether each gate in `spec.preemptionGates` is open.
                 items:
                   description: The position of a gate on preemption.
                   properties:
@@ -1277,10 +1293,10 @@ spec:
                       format: date-time
                       type: string
                     name:
-                      description: The gate.
+                      description: The name of the gate.
                       type: string
                     position:
-                      description: Whether it lets the workload preempt.
+                      description: "`Open` lets the workload preempt, and `Closed` does not."
                       enum:
                       - Closed
                       - Open
@@ -1301,12 +1317,12 @@ spec:
                   description: The pods of one pod set that are no longer needed.
                   properties:
                     count:
-                      description: How many pods.
+                      description: How many of the pod set's pods are no longer needed.
                       format: int32
                       minimum: 0.0
                       type: integer
                     name:
-                      description: The pod set.
+                      description: The name of the pod set.
                       type: string
                   required:
                   - count
@@ -1321,7 +1337,7 @@ spec:
                 description: The pause before an evicted workload queues again.
                 properties:
                   count:
-                    description: How often it has had to pause.
+                    description: How often the workload has had to pause.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -1331,18 +1347,18 @@ spec:
                     type: string
                 type: object
               resourceRequests:
-                description: What each pod set needs in all, shown while the workload waits.
+                description: The total request of each pod set, shown while the workload waits.
                 items:
                   description: What one pod set needs.
                   properties:
                     name:
-                      description: The pod set.
+                      description: The name of the pod set.
                       type: string
                     resources:
                       additionalProperties:
                         pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                         x-kubernetes-int-or-string: true
-                      description: What all its pods need together.
+                      description: What all the pod set's pods need together.
                       type: object
                   required:
                   - name
@@ -1354,15 +1370,15 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               schedulingStats:
-                description: Counts of what has happened to it.
+                description: Counts of the workload's evictions.
                 properties:
                   evictions:
-                    description: Its evictions, by reason.
+                    description: The workload's evictions, by reason.
                     items:
                       description: The evictions for one reason.
                       properties:
                         count:
-                          description: How many there were.
+                          description: How many such evictions there were.
                           format: int32
                           minimum: 0.0
                           type: integer
@@ -1370,7 +1386,7 @@ spec:
                           description: The reason of the `Evicted` condition.
                           type: string
                         underlyingCause:
-                          description: What lay behind that reason, or empty.
+                          description: The more specific cause behind that reason, or empty.
                           type: string
                       required:
                       - count
@@ -1387,12 +1403,12 @@ spec:
               unhealthyNodes:
                 description: >-
                   Kueue lists failed nodes here until it has replaced them. Roadstead replaces
-                  them in one step.
+                  failed nodes in one step.
                 items:
                   description: A failed node.
                   properties:
                     name:
-                      description: The node.
+                      description: The name of the node.
                       type: string
                   required:
                   - name

@@ -23,29 +23,31 @@ spec:
             description: The cohort's place in the tree, and the quota that it adds.
             properties:
               fairSharing:
-                description: This cohort's standing when its parent's spare quota is shared out.
+                description: This cohort's weight when its parent's idle quota is shared out.
                 properties:
                   weight:
                     default: 1
-                    description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
+                    description: >-
+                      The weight by which idle quota is shared, relative to the weights of its
+                      siblings. The default is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
                 type: object
               parentName:
                 description: >-
-                  The cohort that this one belongs to. If cohorts form a cycle, the queues under
-                  it admit nothing.
+                  The cohort's parent. If cohorts form a cycle, the queues under the cycle admit
+                  nothing.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               resourceGroups:
                 description: >-
-                  Quota that all members share, on top of their own, and limits on trade with the
-                  parent.
+                  Quota that all members share, on top of their own, and limits on borrowing from
+                  and lending to the parent.
                 items:
                   description: >-
-                    Resources that a pod set must take from one flavor together, and the flavors on
-                    offer for them.
+                    Resources that a pod set must take from the same flavor, and the flavors that
+                    provide them.
                   properties:
                     coveredResources:
                       description: >-
@@ -57,12 +59,12 @@ spec:
                       minItems: 1
                       type: array
                     flavors:
-                      description: The flavors on offer, in the order in which they are tried.
+                      description: The flavors that provide these resources, in the order in which they are tried.
                       items:
                         description: The quota in one flavor.
                         properties:
                           name:
-                            description: The ResourceFlavor.
+                            description: The name of the ResourceFlavor.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -73,21 +75,23 @@ spec:
                               properties:
                                 borrowingLimit:
                                   description: >-
-                                    The most that may be borrowed from the cohort, on top of what is owned. Unset
-                                    is no limit.
+                                    The most that may be borrowed from the cohort, on top of `nominalQuota`. Unset
+                                    means no limit.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
                                   description: >-
-                                    The most that others in the cohort may borrow from here. Unset lends everything
-                                    that is idle.
+                                    The most that other members of the cohort may borrow. Unset means that all idle
+                                    quota is lent.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                                 name:
-                                  description: The resource.
+                                  description: The name of the resource.
                                   type: string
                                 nominalQuota:
-                                  description: How much is owned here. Others in the cohort may borrow what is not in use.
+                                  description: >-
+                                    How much this queue or cohort owns. Other members of its cohort may borrow what
+                                    is not in use.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                               required:
@@ -124,9 +128,9 @@ spec:
                 description: The cohort's present share of its parent, when fair sharing is on.
                 properties:
                   weightedShare:
-                    description: >-
-                      The largest fraction that it borrows of any resource, in thousandths, divided
-                      by its weight.
+                    description: |-
+                      The largest fraction of the cohort's lendable quota that is borrowed of any resource, in thousandths, divided by
+                      the weight.
                     format: int64
                     type: integer
                 required:
@@ -150,29 +154,31 @@ spec:
             description: The cohort's place in the tree, and the quota that it adds.
             properties:
               fairSharing:
-                description: This cohort's standing when its parent's spare quota is shared out.
+                description: This cohort's weight when its parent's idle quota is shared out.
                 properties:
                   weight:
                     default: 1
-                    description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
+                    description: >-
+                      The weight by which idle quota is shared, relative to the weights of its
+                      siblings. The default is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
                 type: object
               parentName:
                 description: >-
-                  The cohort that this one belongs to. If cohorts form a cycle, the queues under
-                  it admit nothing.
+                  The cohort's parent. If cohorts form a cycle, the queues under the cycle admit
+                  nothing.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               resourceGroups:
                 description: >-
-                  Quota that all members share, on top of their own, and limits on trade with the
-                  parent.
+                  Quota that all members share, on top of their own, and limits on borrowing from
+                  and lending to the parent.
                 items:
                   description: >-
-                    Resources that a pod set must take from one flavor together, and the flavors on
-                    offer for them.
+                    Resources that a pod set must take from the same flavor, and the flavors that
+                    provide them.
                   properties:
                     coveredResources:
                       description: >-
@@ -184,12 +190,12 @@ spec:
                       minItems: 1
                       type: array
                     flavors:
-                      description: The flavors on offer, in the order in which they are tried.
+                      description: The flavors that provide these resources, in the order in which they are tried.
                       items:
                         description: The quota in one flavor.
                         properties:
                           name:
-                            description: The ResourceFlavor.
+                            description: The name of the ResourceFlavor.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -200,21 +206,23 @@ spec:
                               properties:
                                 borrowingLimit:
                                   description: >-
-                                    The most that may be borrowed from the cohort, on top of what is owned. Unset
-                                    is no limit.
+                                    The most that may be borrowed from the cohort, on top of `nominalQuota`. Unset
+                                    means no limit.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
                                   description: >-
-                                    The most that others in the cohort may borrow from here. Unset lends everything
-                                    that is idle.
+                                    The most that other members of the cohort may borrow. Unset means that all idle
+                                    quota is lent.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                                 name:
-                                  description: The resource.
+                                  description: The name of the resource.
                                   type: string
                                 nominalQuota:
-                                  description: How much is owned here. Others in the cohort may borrow what is not in use.
+                                  description: >-
+                                    How much this queue or cohort owns. Other members of its cohort may borrow what
+                                    is not in use.
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                                   x-kubernetes-int-or-string: true
                               required:
@@ -251,9 +259,9 @@ spec:
                 description: The cohort's present share of its parent, when fair sharing is on.
                 properties:
                   weightedShare:
-                    description: >-
-                      The largest fraction that it borrows of any resource, in thousandths, divided
-                      by its weight.
+                    description: |-
+                      The largest fraction of the cohort's lendable quota that is borrowed of any resource, in thousandths, divided by
+                      the weight.
                     format: int64
                     type: integer
                 required:

@@ -43,7 +43,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A namespace's way into a ClusterQueue. Jobs name it in the label
+          A namespace's queue into a ClusterQueue. Jobs name it in the label
           kueue.x-k8s.io/queue-name.
         properties:
           spec:
@@ -51,7 +51,9 @@ spec:
             description: Where the queue's jobs go.
             properties:
               clusterQueue:
-                description: The ClusterQueue whose quota this queue's jobs use. It cannot be changed.
+                description: >-
+                  The ClusterQueue whose quota this queue's jobs use. This field cannot be
+                  changed.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -59,11 +61,15 @@ spec:
                 - message: "cannot be changed: delete the object and create it again"
                   rule: self == oldSelf
               fairSharing:
-                description: This queue's standing among the LocalQueues of its ClusterQueue.
+                description: >-
+                  This queue's weight among the LocalQueues of its ClusterQueue, under admission
+                  fair sharing.
                 properties:
                   weight:
                     default: 1
-                    description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
+                    description: >-
+                      The weight by which idle quota is shared, relative to the weights of its
+                      siblings. The default is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
                 type: object
@@ -77,7 +83,7 @@ spec:
                 type: string
             type: object
           status:
-            description: What waits in the queue, and what quota its workloads hold.
+            description: The queue's pending workloads, and the quota that its other workloads use.
             properties:
               admittedWorkloads:
                 default: 0
@@ -95,27 +101,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -131,19 +137,19 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               fairSharing:
-                description: The queue's standing, when LocalQueues take turns by usage.
+                description: The queue's recent usage, under admission fair sharing.
                 properties:
                   admissionFairSharingStatus:
-                    description: Its recent usage.
+                    description: The queue's recent usage, which decays with time.
                     properties:
                       consumedResources:
                         additionalProperties:
                           pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                           x-kubernetes-int-or-string: true
-                        description: A moving average of what the queue's workloads have held.
+                        description: A moving average of the quota that the queue's workloads have used.
                         type: object
                       lastUpdate:
-                        description: When that average was last taken.
+                        description: When the average was last updated.
                         format: date-time
                         type: string
                     required:
@@ -158,28 +164,30 @@ spec:
                 - weightedShare
                 type: object
               flavorsReservation:
-                description: The quota held by reserving workloads.
+                description: The quota of the workloads that have reserved quota, admitted or not.
                 items:
-                  description: The quota held in one flavor.
+                  description: The quota that is in use in one flavor.
                   properties:
                     name:
-                      description: The ResourceFlavor.
+                      description: The name of the ResourceFlavor.
                       type: string
                     resources:
-                      description: What is held of each resource.
+                      description: How much of each resource is in use.
                       items:
-                        description: The quota held of one resource.
+                        description: The quota of one resource that is in use.
                         properties:
                           borrowed:
-                            description: How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+                            description: >-
+                              How much of the total is borrowed from the cohort. Only a ClusterQueue reports
+                              this.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           name:
-                            description: The resource.
+                            description: The name of the resource.
                             type: string
                           total:
                             default: "0"
-                            description: How much is held, with what is borrowed.
+                            description: How much is in use, including what is borrowed.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                         required:
@@ -199,28 +207,30 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               flavorsUsage:
-                description: The quota held by admitted workloads.
+                description: The quota of the admitted workloads.
                 items:
-                  description: The quota held in one flavor.
+                  description: The quota that is in use in one flavor.
                   properties:
                     name:
-                      description: The ResourceFlavor.
+                      description: The name of the ResourceFlavor.
                       type: string
                     resources:
-                      description: What is held of each resource.
+                      description: How much of each resource is in use.
                       items:
-                        description: The quota held of one resource.
+                        description: The quota of one resource that is in use.
                         properties:
                           borrowed:
-                            description: How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+                            description: >-
+                              How much of the total is borrowed from the cohort. Only a ClusterQueue reports
+                              this.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           name:
-                            description: The resource.
+                            description: The name of the resource.
                             type: string
                           total:
                             default: "0"
-                            description: How much is held, with what is borrowed.
+                            description: How much is in use, including what is borrowed.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                         required:
@@ -246,19 +256,23 @@ spec:
                 type: integer
               reservingWorkloads:
                 default: 0
-                description: How many workloads hold quota, admitted or still being checked.
+                description: >-
+                  How many workloads have reserved quota, whether they are admitted or still
+                  being checked.
                 format: int32
                 type: integer
               summary:
-                description: How it stands, for people.
+                description: >-
+                  The state of the queue, in words for `kubectl describe`. Programs should use
+                  the visibility API.
                 properties:
                   fairShare:
-                    description: What its share of its cohort means, when fair sharing is on.
+                    description: What the ClusterQueue's share of its cohort means, when fair sharing is on.
                     type: string
                   quota:
                     description: >-
-                      For each resource and flavor, what is in use of the quota, and what is borrowed
-                      or lent.
+                      For each resource and flavor, how much of the quota is in use, and how much is
+                      borrowed or lent.
                     items:
                       type: string
                     type: array
@@ -296,7 +310,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A namespace's way into a ClusterQueue. Jobs name it in the label
+          A namespace's queue into a ClusterQueue. Jobs name it in the label
           kueue.x-k8s.io/queue-name.
         properties:
           spec:
@@ -304,7 +318,9 @@ spec:
             description: Where the queue's jobs go.
             properties:
               clusterQueue:
-                description: The ClusterQueue whose quota this queue's jobs use. It cannot be changed.
+                description: >-
+                  The ClusterQueue whose quota this queue's jobs use. This field cannot be
+                  changed.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -312,11 +328,15 @@ spec:
                 - message: "cannot be changed: delete the object and create it again"
                   rule: self == oldSelf
               fairSharing:
-                description: This queue's standing among the LocalQueues of its ClusterQueue.
+                description: >-
+                  This queue's weight among the LocalQueues of its ClusterQueue, under admission
+                  fair sharing.
                 properties:
                   weight:
                     default: 1
-                    description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
+                    description: >-
+                      The weight by which idle quota is shared, relative to the weights of its
+                      siblings. The default is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
                 type: object
@@ -330,7 +350,7 @@ spec:
                 type: string
             type: object
           status:
-            description: What waits in the queue, and what quota its workloads hold.
+            description: The queue's pending workloads, and the quota that its other workloads use.
             properties:
               admittedWorkloads:
                 default: 0
@@ -348,27 +368,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -384,19 +404,19 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               fairSharing:
-                description: The queue's standing, when LocalQueues take turns by usage.
+                description: The queue's recent usage, under admission fair sharing.
                 properties:
                   admissionFairSharingStatus:
-                    description: Its recent usage.
+                    description: The queue's recent usage, which decays with time.
                     properties:
                       consumedResources:
                         additionalProperties:
                           pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                           x-kubernetes-int-or-string: true
-                        description: A moving average of what the queue's workloads have held.
+                        description: A moving average of the quota that the queue's workloads have used.
                         type: object
                       lastUpdate:
-                        description: When that average was last taken.
+                        description: When the average was last updated.
                         format: date-time
                         type: string
                     required:
@@ -411,28 +431,30 @@ spec:
                 - weightedShare
                 type: object
               flavorUsage:
-                description: The quota held by admitted workloads.
+                description: The quota of the admitted workloads.
                 items:
-                  description: The quota held in one flavor.
+                  description: The quota that is in use in one flavor.
                   properties:
                     name:
-                      description: The ResourceFlavor.
+                      description: The name of the ResourceFlavor.
                       type: string
                     resources:
-                      description: What is held of each resource.
+                      description: How much of each resource is in use.
                       items:
-                        description: The quota held of one resource.
+                        description: The quota of one resource that is in use.
                         properties:
                           borrowed:
-                            description: How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+                            description: >-
+                              How much of the total is borrowed from the cohort. Only a ClusterQueue reports
+                              this.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           name:
-                            description: The resource.
+                            description: The name of the resource.
                             type: string
                           total:
                             default: "0"
-                            description: How much is held, with what is borrowed.
+                            description: How much is in use, including what is borrowed.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                         required:
@@ -452,28 +474,30 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               flavorsReservation:
-                description: The quota held by reserving workloads.
+                description: The quota of the workloads that have reserved quota, admitted or not.
                 items:
-                  description: The quota held in one flavor.
+                  description: The quota that is in use in one flavor.
                   properties:
                     name:
-                      description: The ResourceFlavor.
+                      description: The name of the ResourceFlavor.
                       type: string
                     resources:
-                      description: What is held of each resource.
+                      description: How much of each resource is in use.
                       items:
-                        description: The quota held of one resource.
+                        description: The quota of one resource that is in use.
                         properties:
                           borrowed:
-                            description: How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+                            description: >-
+                              How much of the total is borrowed from the cohort. Only a ClusterQueue reports
+                              this.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           name:
-                            description: The resource.
+                            description: The name of the resource.
                             type: string
                           total:
                             default: "0"
-                            description: How much is held, with what is borrowed.
+                            description: How much is in use, including what is borrowed.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                         required:
@@ -499,19 +523,23 @@ spec:
                 type: integer
               reservingWorkloads:
                 default: 0
-                description: How many workloads hold quota, admitted or still being checked.
+                description: >-
+                  How many workloads have reserved quota, whether they are admitted or still
+                  being checked.
                 format: int32
                 type: integer
               summary:
-                description: How it stands, for people.
+                description: >-
+                  The state of the queue, in words for `kubectl describe`. Programs should use
+                  the visibility API.
                 properties:
                   fairShare:
-                    description: What its share of its cohort means, when fair sharing is on.
+                    description: What the ClusterQueue's share of its cohort means, when fair sharing is on.
                     type: string
                   quota:
                     description: >-
-                      For each resource and flavor, what is in use of the quota, and what is borrowed
-                      or lent.
+                      For each resource and flavor, how much of the quota is in use, and how much is
+                      borrowed or lent.
                     items:
                       type: string
                     type: array

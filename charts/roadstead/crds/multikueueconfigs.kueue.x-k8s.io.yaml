@@ -22,7 +22,9 @@ spec:
             description: The members of the fleet.
             properties:
               clusters:
-                description: The MultiKueueClusters. Of two that score the same, the earlier is tried first.
+                description: >-
+                  The names of the MultiKueueClusters. Of two workers with the same score, the
+                  earlier is tried first.
                 items:
                   maxLength: 256
                   minLength: 1
@@ -57,7 +59,9 @@ spec:
             description: The members of the fleet.
             properties:
               clusters:
-                description: The MultiKueueClusters. Of two that score the same, the earlier is tried first.
+                description: >-
+                  The names of the MultiKueueClusters. Of two workers with the same score, the
+                  earlier is tried first.
                 items:
                   maxLength: 256
                   minLength: 1

@@ -51,17 +51,21 @@ spec:
             properties:
               demand:
                 default: {}
-                description: How the pool's idle jobs are read and served, with the mode `Demand`.
+                description: >-
+                  How the pool's idle jobs are counted, and how pilots are sized for them in the
+                  mode `Demand`.
                 properties:
                   constraint:
-                    description: A ClassAd expression. Only the jobs for which it holds count.
+                    description: A ClassAd expression. Only the idle jobs for which it is true are counted.
                     maxLength: 4096
                     type: string
                   gpuResource:
-                    description: The resource that stands for a GPU. Unset is `nvidia.com/gpu`.
+                    description: The resource that stands for a GPU. The default is `nvidia.com/gpu`.
                     type: string
                   interval:
-                    description: The pause between two readings. Unset is `1m`, or `10m` with `Backfill`.
+                    description: >-
+                      The time between two queries of the pool. The default is `1m`, or `10m` with
+                      `Backfill`.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -73,13 +77,13 @@ spec:
                       pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                       x-kubernetes-int-or-string: true
                     description: >-
-                      The most that one pilot may ask for. Unset are 64 `cpu`, `512Gi` of `memory`
-                      and 8 GPUs.
+                      The most that one pilot may request. The defaults are 64 `cpu`, `512Gi` of
+                      `memory` and 8 GPUs.
                     type: object
                   startupTime:
                     description: >-
-                      How long a pilot that runs may take to be given a job, during which it counts
-                      as supply. Unset is `3m`.
+                      How long a running pilot may take to get a job. Until then it counts as meeting
+                      demand. The default is `3m`.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -92,7 +96,7 @@ spec:
                 description: How many pilots there may be, and for how long.
                 properties:
                   idleTimeout:
-                    description: A pilot exits after this long without a job. Unset is `10m`.
+                    description: A pilot exits after this long without a job. The default is `10m`.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -100,13 +104,15 @@ spec:
                       rule: >-
                         self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
                   pilots:
-                    description: In all. With 0, those that run go on and no others start. Unset is 100.
+                    description: >-
+                      The most pilots in total. With 0, running pilots go on and no others start. The
+                      default is 100.
                     format: uint32
                     maximum: 10000.0
                     minimum: 0.0
                     type: integer
                   waiting:
-                    description: How many of each size wait for the queue at once. Unset is 5.
+                    description: The most pilots of each size that wait in the queue at once. The default is 5.
                     format: uint32
                     maximum: 1000.0
                     minimum: 1.0
@@ -123,32 +129,34 @@ spec:
                 description: The pool that the pilots join.
                 properties:
                   address:
-                    description: Its collector, as `HOST` or `HOST:PORT`, or several with commas between them.
+                    description: >-
+                      The pool's collector, as `HOST` or `HOST:PORT`, or several with commas between
+                      them.
                     maxLength: 1024
                     minLength: 1
                     type: string
                   ccb:
                     description: |-
-                      The connection broker through which schedds reach a pilot, written like `address`. Unset is the collector,
-                      and `""` is none. A pool that OSG's image knows has brokers of its own.
+                      The connection broker through which schedds reach a pilot, written like `address`. The default is the collector,
+                      and `""` means no broker. A pool that OSG's image knows has brokers of its own.
                     maxLength: 1024
                     type: string
                   tokenPath:
                     description: >-
-                      Where the image expects to find the token. Unset puts it where HTCondor itself
-                      looks.
+                      The path at which the image expects the token. By default, the token is put
+                      where HTCondor itself looks.
                     maxLength: 1024
                     type: string
                   tokenSecret:
-                    description: The Secret with its IDTOKEN, in the same namespace.
+                    description: The Secret with the pool's IDTOKEN, in the PilotPool's namespace.
                     properties:
                       key:
-                        description: Unset is `token`.
+                        description: The key of the token in the Secret. The default is `token`.
                         maxLength: 253
                         minLength: 1
                         type: string
                       name:
-                        description: The Secret.
+                        description: The name of the Secret.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -181,7 +189,7 @@ spec:
             properties:
               claimed:
                 default: 0
-                description: Those of them that had a job when the pool was last read.
+                description: How many running pilots had a job when the pool was last queried.
                 format: uint32
                 minimum: 0.0
                 type: integer
@@ -196,27 +204,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -232,30 +240,30 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               countedUntil:
-                description: Up to when those hours are counted.
+                description: The time up to which `cpuHours` and `gpuHours` are counted.
                 format: date-time
                 type: string
               cpuHours:
                 default: 0.0
-                description: The time for which the pool's jobs have claimed its pilots' CPUs.
+                description: The CPU-hours for which the pool's jobs have claimed the pilots.
                 format: double
                 type: number
               demand:
-                description: What the pool had waiting when it was last read.
+                description: The pool's idle jobs, when the pool was last queried.
                 properties:
                   idleJobs:
                     default: 0
-                    description: How many there were.
+                    description: How many jobs were idle.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   readAt:
                     default: "1970-01-01T00:00:00Z"
-                    description: When they were read.
+                    description: When the pool was queried.
                     format: date-time
                     type: string
                   shapes:
-                    description: The sizes of pilot that most of the others need.
+                    description: The sizes of pilot that most of the other idle jobs need.
                     items:
                       description: The idle jobs that need one size of pilot.
                       properties:
@@ -267,25 +275,25 @@ spec:
                           type: integer
                         gpus:
                           default: 0
-                          description: Its GPUs.
+                          description: The pilot's GPUs.
                           format: uint32
                           minimum: 0.0
                           type: integer
                         idleJobs:
                           default: 0
-                          description: How many jobs there are.
+                          description: How many idle jobs need this size.
                           format: uint32
                           minimum: 0.0
                           type: integer
                         memoryMiB:
                           default: 0
-                          description: Its memory.
+                          description: The pilot's memory, in MiB.
                           format: uint32
                           minimum: 0.0
                           type: integer
                         pilots:
                           default: 0
-                          description: How many such pilots would run them all at once.
+                          description: How many such pilots would run all those jobs at once.
                           format: uint32
                           minimum: 0.0
                           type: integer
@@ -293,44 +301,44 @@ spec:
                     type: array
                   tooLarge:
                     default: 0
-                    description: How many of them ask for more than `spec.demand.largest`.
+                    description: How many idle jobs request more than `spec.demand.largest`.
                     format: uint32
                     minimum: 0.0
                     type: integer
                 type: object
               failures:
-                description: It is set if the latest pilots have failed.
+                description: The pilots that have failed since the last healthy pilot, if any have.
                 properties:
                   count:
                     default: 0
-                    description: How many in a row.
+                    description: How many pilots have failed in a row.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   lastAt:
                     default: "1970-01-01T00:00:00Z"
-                    description: When the latest was counted.
+                    description: When the latest failure was counted.
                     format: date-time
                     type: string
                   message:
                     default: ""
-                    description: What became of that one.
+                    description: How the latest pilot failed.
                     type: string
                 type: object
               gpuHours:
                 default: 0.0
-                description: The same of GPUs.
+                description: The GPU-hours for which the pool's jobs have claimed the pilots.
                 format: double
                 type: number
               running:
                 default: 0
-                description: Those whose pod runs.
+                description: How many pilots have a running pod.
                 format: uint32
                 minimum: 0.0
                 type: integer
               waiting:
                 default: 0
-                description: The pilots that wait for the queue, or for their pod to start.
+                description: How many pilots wait in the queue, or for their pod to start.
                 format: uint32
                 minimum: 0.0
                 type: integer

@@ -17,7 +17,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The settings of an AdmissionCheck that has an autoscaler make a job's nodes
+          The settings of an AdmissionCheck that asks an autoscaler for a job's nodes
           before it starts.
         properties:
           spec:
@@ -25,8 +25,8 @@ spec:
             properties:
               managedResources:
                 description: >-
-                  Only the pod sets that ask for one of these need nodes made. With none listed,
-                  all do.
+                  Nodes are requested only for the pod sets that use one of these resources. If
+                  none is listed, they are for all.
                 items:
                   type: string
                 maxItems: 100
@@ -35,13 +35,15 @@ spec:
               parameters:
                 additionalProperties:
                   type: string
-                description: >-
-                  Settings of that class. A job's annotations that start with
-                  `provreq.kueue.x-k8s.io/` go over them.
+                description: |-
+                  Parameters of the provisioning class. A job's annotations that start with `provreq.kueue.x-k8s.io/` override
+                  them.
                 maxProperties: 100
                 type: object
               podSetMergePolicy:
-                description: Which pod sets are asked for as one. Unset is none.
+                description: >-
+                  What pod sets must have in common to be merged into one in a request. If this
+                  is unset, none are merged.
                 enum:
                 - IdenticalPodTemplates
                 - IdenticalWorkloadSchedulingRequirements
@@ -50,17 +52,17 @@ spec:
                 description: What is added to the pods from the autoscaler's answer.
                 properties:
                   nodeSelector:
-                    description: Entries for their node selector.
+                    description: Entries that are added to the pods' node selector.
                     items:
-                      description: A label of the nodes that were made.
+                      description: A label of the provisioned nodes.
                       properties:
                         key:
-                          description: The label.
+                          description: The key of the label.
                           type: string
                         valueFromProvisioningClassDetail:
                           description: |-
-                            The entry of the request's `status.provisioningClassDetails` that has its value. Without that entry,
-                            nothing is added.
+                            The entry of the request's `status.provisioningClassDetails` that has the label's value. If the request has no
+                            such entry, the label is not added.
                           minLength: 1
                           type: string
                       required:
@@ -82,23 +84,25 @@ spec:
                   backoffBaseSeconds: 60
                   backoffLimitCount: 3
                   backoffMaxSeconds: 1800
-                description: What happens when a request fails, or its booking expires.
+                description: |-
+                  What happens when a request fails, or its booking expires: the job releases its quota, and queues again after a
+                  pause that doubles each time.
                 properties:
                   backoffBaseSeconds:
                     default: 60
-                    description: The first pause.
+                    description: The first pause, in seconds.
                     format: int32
                     minimum: 0.0
                     type: integer
                   backoffLimitCount:
                     default: 3
-                    description: How many more requests are made before the job is deactivated.
+                    description: How many times a request is retried before the job is deactivated.
                     format: int32
                     minimum: 0.0
                     type: integer
                   backoffMaxSeconds:
                     default: 1800
-                    description: The longest pause.
+                    description: The longest pause, in seconds.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -117,7 +121,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The settings of an AdmissionCheck that has an autoscaler make a job's nodes
+          The settings of an AdmissionCheck that asks an autoscaler for a job's nodes
           before it starts.
         properties:
           spec:
@@ -125,8 +129,8 @@ spec:
             properties:
               managedResources:
                 description: >-
-                  Only the pod sets that ask for one of these need nodes made. With none listed,
-                  all do.
+                  Nodes are requested only for the pod sets that use one of these resources. If
+                  none is listed, they are for all.
                 items:
                   type: string
                 maxItems: 100
@@ -135,13 +139,15 @@ spec:
               parameters:
                 additionalProperties:
                   type: string
-                description: >-
-                  Settings of that class. A job's annotations that start with
-                  `provreq.kueue.x-k8s.io/` go over them.
+                description: |-
+                  Parameters of the provisioning class. A job's annotations that start with `provreq.kueue.x-k8s.io/` override
+                  them.
                 maxProperties: 100
                 type: object
               podSetMergePolicy:
-                description: Which pod sets are asked for as one. Unset is none.
+                description: >-
+                  What pod sets must have in common to be merged into one in a request. If this
+                  is unset, none are merged.
                 enum:
                 - IdenticalPodTemplates
                 - IdenticalWorkloadSchedulingRequirements
@@ -150,17 +156,17 @@ spec:
                 description: What is added to the pods from the autoscaler's answer.
                 properties:
                   nodeSelector:
-                    description: Entries for their node selector.
+                    description: Entries that are added to the pods' node selector.
                     items:
-                      description: A label of the nodes that were made.
+                      description: A label of the provisioned nodes.
                       properties:
                         key:
-                          description: The label.
+                          description: The key of the label.
                           type: string
                         valueFromProvisioningClassDetail:
                           description: |-
-                            The entry of the request's `status.provisioningClassDetails` that has its value. Without that entry,
-                            nothing is added.
+                            The entry of the request's `status.provisioningClassDetails` that has the label's value. If the request has no
+                            such entry, the label is not added.
                           minLength: 1
                           type: string
                       required:
@@ -182,23 +188,25 @@ spec:
                   backoffBaseSeconds: 60
                   backoffLimitCount: 3
                   backoffMaxSeconds: 1800
-                description: What happens when a request fails, or its booking expires.
+                description: |-
+                  What happens when a request fails, or its booking expires: the job releases its quota, and queues again after a
+                  pause that doubles each time.
                 properties:
                   backoffBaseSeconds:
                     default: 60
-                    description: The first pause.
+                    description: The first pause, in seconds.
                     format: int32
                     minimum: 0.0
                     type: integer
                   backoffLimitCount:
                     default: 3
-                    description: How many more requests are made before the job is deactivated.
+                    description: How many times a request is retried before the job is deactivated.
                     format: int32
                     minimum: 0.0
                     type: integer
                   backoffMaxSeconds:
                     default: 1800
-                    description: The longest pause.
+                    description: The longest pause, in seconds.
                     format: int32
                     minimum: 0.0
                     type: integer

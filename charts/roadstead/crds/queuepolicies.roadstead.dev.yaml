@@ -33,16 +33,16 @@ spec:
         properties:
           spec:
             default: {}
-            description: What it adds to the queue.
+            description: The settings that the policy adds to its ClusterQueue.
             properties:
               backfill:
                 description: Keeps large workloads from starving, without leaving the quota idle meanwhile.
                 properties:
                   reserveAfter:
                     description: |-
-                      The first workload that has waited this long, such as `30m`, reserves its quota and its room. A later
-                      one starts only if it ends in time by its `kueue.x-k8s.io/max-exec-time-seconds`, or takes nothing
-                      that the first needs.
+                      The first workload that has waited this long, such as `30m`, gets a backfill reservation of quota and capacity.
+                      A later workload starts only if its `kueue.x-k8s.io/max-exec-time-seconds` ends it in time, or if it takes
+                      nothing that the reservation needs.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -54,16 +54,16 @@ spec:
                 type: object
               opportunistic:
                 description: |-
-                  Its workloads use only what all others leave idle. They are admitted last, and are preempted for any
-                  workload that would fit without them.
+                  If true, the queue's workloads use only the quota that all other queues leave idle. They are admitted last, and
+                  are preempted for any workload that would fit without them.
                 type: boolean
               preemption:
                 description: Limits on preempting this queue's workloads.
                 properties:
                   minRuntime:
                     description: |-
-                      How long after its admission a workload of this queue cannot be preempted, such as `10m`. That holds
-                      against every preemptor, even the owner of quota that the workload has borrowed.
+                      How long after its admission a workload of this queue cannot be preempted, such as `10m`. This applies to every
+                      preemptor, even the owner of quota that the workload has borrowed.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -73,10 +73,10 @@ spec:
                 type: object
             type: object
           status:
-            description: Whether it can be used.
+            description: Whether the object can be used.
             properties:
               conditions:
-                description: "`Active` says whether it can be used, and if not, why."
+                description: The condition `Active` says whether the object can be used, and if not, why.
                 items:
                   description: One fact about the state of an object.
                   properties:
@@ -86,27 +86,27 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, in a sentence for people.
+                      description: The reason for the status, in a sentence for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the spec on which this was judged.
+                      description: The `metadata.generation` that the condition is based on.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which fact this is about.
+                      description: The name of the condition.
                       maxLength: 316
                       type: string
                   required:

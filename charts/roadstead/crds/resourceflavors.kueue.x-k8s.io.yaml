@@ -24,14 +24,14 @@ spec:
         properties:
           spec:
             default: {}
-            description: Which nodes the flavor stands for. Leave it empty if all nodes are alike.
+            description: Which nodes the flavor stands for. Leave the spec empty if all nodes are alike.
             properties:
               nodeLabels:
                 additionalProperties:
                   type: string
                 description: |-
-                  The labels of this flavor's nodes. A pod set whose selector or affinity contradicts them cannot use
-                  the flavor. One that is given the flavor has them added to its `nodeSelector`.
+                  The labels of this flavor's nodes. A pod set whose selector or affinity contradicts them cannot use the flavor.
+                  They are added to the `nodeSelector` of each pod set that is assigned the flavor.
                 maxProperties: 8
                 type: object
                 x-kubernetes-map-type: atomic
@@ -44,8 +44,8 @@ spec:
                   properties:
                     effect:
                       description: >-
-                        What it does to pods that do not tolerate it. `PreferNoSchedule` plays no part
-                        in admission.
+                        What the taint does to pods that do not tolerate it. `PreferNoSchedule` plays
+                        no part in admission.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
@@ -55,11 +55,11 @@ spec:
                       description: The name of the taint.
                       type: string
                     timeAdded:
-                      description: When it was put on the nodes. It plays no part in admission.
+                      description: When the taint was put on the nodes. This plays no part in admission.
                       format: date-time
                       type: string
                     value:
-                      description: Its value, if it has one.
+                      description: The value of the taint, if it has one.
                       type: string
                   required:
                   - effect
@@ -83,8 +83,8 @@ spec:
                       type: string
                     tolerationSeconds:
                       description: >-
-                        For `NoExecute`, how many seconds the pod may stay once the taint appears.
-                        Unset is for ever.
+                        For `NoExecute`, how many seconds the pod may stay once the taint appears. By
+                        default there is no limit.
                       format: int64
                       type: integer
                     value:
@@ -95,8 +95,8 @@ spec:
                 type: array
               topologyName:
                 description: |-
-                  The Topology that arranges this flavor's nodes into blocks and racks. With one, a job is admitted only
-                  when the nodes have room for its pods. Once it is set, it cannot be changed.
+                  The Topology that arranges this flavor's nodes into blocks and racks. With a Topology, a job is admitted only
+                  when its pods fit on the nodes. You cannot change this field once it is set.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -118,14 +118,14 @@ spec:
         properties:
           spec:
             default: {}
-            description: Which nodes the flavor stands for. Leave it empty if all nodes are alike.
+            description: Which nodes the flavor stands for. Leave the spec empty if all nodes are alike.
             properties:
               nodeLabels:
                 additionalProperties:
                   type: string
                 description: |-
-                  The labels of this flavor's nodes. A pod set whose selector or affinity contradicts them cannot use
-                  the flavor. One that is given the flavor has them added to its `nodeSelector`.
+                  The labels of this flavor's nodes. A pod set whose selector or affinity contradicts them cannot use the flavor.
+                  They are added to the `nodeSelector` of each pod set that is assigned the flavor.
                 maxProperties: 8
                 type: object
                 x-kubernetes-map-type: atomic
@@ -138,8 +138,8 @@ spec:
                   properties:
                     effect:
                       description: >-
-                        What it does to pods that do not tolerate it. `PreferNoSchedule` plays no part
-                        in admission.
+                        What the taint does to pods that do not tolerate it. `PreferNoSchedule` plays
+                        no part in admission.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
@@ -149,11 +149,11 @@ spec:
                       description: The name of the taint.
                       type: string
                     timeAdded:
-                      description: When it was put on the nodes. It plays no part in admission.
+                      description: When the taint was put on the nodes. This plays no part in admission.
                       format: date-time
                       type: string
                     value:
-                      description: Its value, if it has one.
+                      description: The value of the taint, if it has one.
                       type: string
                   required:
                   - effect
@@ -177,8 +177,8 @@ spec:
                       type: string
                     tolerationSeconds:
                       description: >-
-                        For `NoExecute`, how many seconds the pod may stay once the taint appears.
-                        Unset is for ever.
+                        For `NoExecute`, how many seconds the pod may stay once the taint appears. By
+                        default there is no limit.
                       format: int64
                       type: integer
                     value:
@@ -189,8 +189,8 @@ spec:
                 type: array
               topologyName:
                 description: |-
-                  The Topology that arranges this flavor's nodes into blocks and racks. With one, a job is admitted only
-                  when the nodes have room for its pods. Once it is set, it cannot be changed.
+                  The Topology that arranges this flavor's nodes into blocks and racks. With a Topology, a job is admitted only
+                  when its pods fit on the nodes. You cannot change this field once it is set.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string

@@ -25,13 +25,13 @@ spec:
             properties:
               levels:
                 description: |-
-                  From the widest to the narrowest. With `kubernetes.io/hostname` last, each pod is given a node. They can
-                  be changed only while that is the last.
+                  The levels, from the widest to the narrowest. If `kubernetes.io/hostname` is last, each pod is assigned a node.
+                  The levels can be changed only if that label is last both before and after the change.
                 items:
                   description: One level.
                   properties:
                     nodeLabel:
-                      description: The label of a node that says which domain of this level it is in.
+                      description: The node label whose value names the node's domain at this level.
                       maxLength: 316
                       minLength: 1
                       type: string
@@ -68,13 +68,13 @@ spec:
             properties:
               levels:
                 description: |-
-                  From the widest to the narrowest. With `kubernetes.io/hostname` last, each pod is given a node. They can
-                  be changed only while that is the last.
+                  The levels, from the widest to the narrowest. If `kubernetes.io/hostname` is last, each pod is assigned a node.
+                  The levels can be changed only if that label is last both before and after the change.
                 items:
                   description: One level.
                   properties:
                     nodeLabel:
-                      description: The label of a node that says which domain of this level it is in.
+                      description: The node label whose value names the node's domain at this level.
                       maxLength: 316
                       minLength: 1
                       type: string

@@ -22,8 +22,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          What a ClusterQueue's jobs used in one month. The controller writes it, and
-          deletes it in time.
+          What a ClusterQueue's jobs used in one month. The controller writes and expires
+          it.
         properties:
           spec:
             default: {}
@@ -31,11 +31,11 @@ spec:
             properties:
               clusterQueue:
                 default: ""
-                description: The ClusterQueue, which may have been deleted since.
+                description: The name of the ClusterQueue, which may have been deleted since.
                 type: string
               countedUntil:
                 default: "1970-01-01T00:00:00Z"
-                description: Everything up to this time is in the totals.
+                description: The totals include all usage up to this time.
                 format: date-time
                 type: string
               days:
@@ -45,7 +45,7 @@ spec:
                   description: What was used on one cluster in one day.
                   properties:
                     cluster:
-                      description: The worker cluster. Unset is this cluster.
+                      description: The worker cluster. It is unset for jobs that ran in this cluster.
                       type: string
                     date:
                       description: The day in UTC.
@@ -55,9 +55,9 @@ spec:
                       additionalProperties:
                         pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                         x-kubernetes-int-or-string: true
-                      description: |-
-                        For `cpu` and each extended resource, what admitted jobs were charged times the seconds that they had
-                        it.
+                      description: >-
+                        For `cpu` and each extended resource, the amount that admitted jobs were
+                        charged, times the seconds they had it.
                       type: object
                   required:
                   - date

@@ -89,7 +89,7 @@ fn a_pool_grants_no_more_rights_than_a_job_would() {
     home.cluster.add("QueuePolicy", "stowaway", json!({"opportunistic": true}));
     until(
         || home.until_pool("Active", "True/NotAdmissible"),
-        |message| message.contains("is told") && message.contains("cpu"),
+        |message| message.contains("is pending:") && message.contains("cpu"),
     );
 }
 

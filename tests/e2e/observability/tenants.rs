@@ -31,7 +31,7 @@ fn tenants_sharing_a_queue() -> (Fleet<'static>, Fleet<'static>) {
         text(&ours.home.job(job)["metadata"]["annotations"]["roadstead.dev/explanation"]).replace('\n', " ")
     };
     until(|| explanation("victim"), |it| it.starts_with("WaitingForQuota") && it.contains("Preempted by"));
-    until_contains(|| explanation("awaits"), "1 job elsewhere to stop");
+    until_contains(|| explanation("awaits"), "1 job in other namespaces to stop");
     (ours, theirs)
 }
 
