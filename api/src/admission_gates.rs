@@ -7,7 +7,6 @@ use crate::validation::{FieldErrors, is_dns_subdomain};
 
 const MAX_NAME_LENGTH: usize = 63;
 
-/// Returns the gates in a value of the annotation.
 pub fn names(value: Option<&str>) -> impl Iterator<Item = &str> {
     value.filter(|value| !value.is_empty()).into_iter().flat_map(|value| value.split(',')).map(str::trim)
 }

@@ -1,7 +1,8 @@
-//! The CustomResourceDefinitions, generated from the types.
+//! The CustomResourceDefinitions, generated from the types, and the columns that `kubectl get` shows for each kind.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+    CustomResourceColumnDefinition as Column, CustomResourceDefinition, JSON, JSONSchemaProps,
+    JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 use kube::CustomResourceExt;
 use serde_json::json;
@@ -15,7 +16,6 @@ use crate::pilots::PilotPool;
 use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy, UsageRecord};
 use crate::{kueue, v1beta1};
 
-/// The path of the controller's conversion webhook.
 pub const CONVERSION_PATH: &str = "/conversion";
 
 pub fn all() -> Vec<CustomResourceDefinition> {
@@ -38,16 +38,89 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         Workload::crd(),
         WorkloadPriorityClass::crd(),
     ];
-    let versions = definitions.iter_mut().flat_map(|definition| &mut definition.spec.versions);
-    for root in versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()) {
-        forbid_nulls(root);
-        default_the_spec(root);
+    for definition in &mut definitions {
+        for version in &mut definition.spec.versions {
+            version.additional_printer_columns = Some(columns(&definition.spec.names.kind));
+            if let Some(root) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut())
+            {
+                forbid_nulls(root);
+                default_the_spec(root);
+            }
+        }
+        if definition.spec.group == kueue::GROUP {
+            v1beta1::schemas::add_version(definition);
+        }
     }
     definitions
-        .iter_mut()
-        .filter(|crd| crd.spec.group == kueue::GROUP)
-        .for_each(v1beta1::schemas::add_version);
-    definitions
+}
+
+fn columns(kind: &str) -> Vec<Column> {
+    let column = |name: &str, type_: &str, path: &str| Column {
+        name: name.into(),
+        type_: type_.into(),
+        json_path: path.into(),
+        ..Column::default()
+    };
+    let text = |name: &str, path: &str| column(name, "string", path);
+    let count = |name: &str, path: &str| column(name, "integer", path);
+    let condition = |name: &str, type_: &str, field: &str| {
+        text(name, &format!(".status.conditions[?(@.type=='{type_}')].{field}"))
+    };
+    // kubectl shows such a column only with `-o wide`.
+    let wide = |column: Column| Column { priority: Some(1), ..column };
+    let active = condition("Active", "Active", "status");
+    let age = column("Age", "date", ".metadata.creationTimestamp");
+    let pending = count("Pending Workloads", ".status.pendingWorkloads");
+    let admitted = count("Admitted Workloads", ".status.admittedWorkloads");
+    let cluster_queue = text("ClusterQueue", ".spec.clusterQueue");
+    match kind {
+        "AdmissionCheck" => vec![wide(active), age],
+        "ClusterQueue" => vec![
+            text("Cohort", ".spec.cohortName"),
+            wide(text("Strategy", ".spec.queueingStrategy")),
+            pending,
+            wide(admitted),
+            wide(active),
+        ],
+        "FleetPolicy" => vec![text("On Worker Lost", ".spec.onWorkerLost"), active],
+        "JobKind" => vec![text("Kind", ".spec.kind"), active, condition("Reason", "Active", "reason")],
+        "LocalQueue" => vec![cluster_queue, pending, admitted, wide(active)],
+        "ManagerLease" => vec![column("Renewed", "date", ".spec.renewTime"), age],
+        "MultiKueueCluster" => vec![
+            condition("Connected", "Active", "status"),
+            wide(condition("Cordon", "Cordoned", "reason")),
+            age,
+        ],
+        "PilotPool" => vec![
+            text("Mode", ".spec.mode"),
+            count("Demand", ".status.demand.idleJobs"),
+            count("Waiting", ".status.waiting"),
+            count("Running", ".status.running"),
+            count("Claimed", ".status.claimed"),
+            column("CPU-Hours", "number", ".status.cpuHours"),
+            column("GPU-Hours", "number", ".status.gpuHours"),
+            condition("State", "Active", "reason"),
+            age,
+        ],
+        "QueuePolicy" => vec![
+            text("Min Runtime", ".spec.preemption.minRuntime"),
+            text("Reserve After", ".spec.backfill.reserveAfter"),
+            column("Opportunistic", "boolean", ".spec.opportunistic"),
+            active,
+        ],
+        "UsageRecord" => vec![cluster_queue, column("Counted", "date", ".spec.countedUntil")],
+        "Workload" => vec![
+            text("Queue", ".spec.queueName"),
+            text("Reserved in", ".status.admission.clusterQueue"),
+            condition("Admitted", "Admitted", "status"),
+            condition("Finished", "Finished", "status"),
+            age,
+            wide(text("Cluster", ".status.clusterName")),
+            wide(condition("Reason", "QuotaReserved", "reason")),
+        ],
+        "WorkloadPriorityClass" => vec![count("Value", ".value")],
+        _ => Vec::new(),
+    }
 }
 
 /// Removes `nullable`, so that the API server drops a field that is set to null, as it does for built-in kinds.

@@ -10,20 +10,10 @@ use crate::schema;
 use crate::validation::{FieldErrors, Validate, check_key, is_dns_label};
 
 /// Where a job of this kind has the fields that Roadstead reads and writes.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "JobKind", status = "ActiveStatus")]
 #[kube(doc = "Tells Roadstead how to queue the objects of the CustomResourceDefinition of the same name.")]
-#[kube(printcolumn(name = "Kind", type_ = "string", json_path = ".spec.kind"))]
-#[kube(printcolumn(
-    name = "Active",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].status"
-))]
-#[kube(printcolumn(
-    name = "Reason",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].reason"
-))]
 #[serde(rename_all = "camelCase")]
 pub struct JobKindSpec {
     /// The kind, as the CRD spells it in `spec.names.kind`.
@@ -36,13 +26,11 @@ pub struct JobKindSpec {
     pub suspend: Suspend,
     /// The field that tells the kind's operator to leave a job alone. Without this field, jobs cannot be sent to worker
     /// clusters.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub managed_by: Option<ManagedBy>,
     /// The groups of identical pods that a job has.
     #[schemars(length(min = 1, max = 18))]
     pub pod_sets: Vec<PodSetRule>,
     /// The path of a field that may name a PriorityClass. That class then counts instead of the pods' own.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class: Option<FieldPath>,
     /// The job has succeeded if any of these tests passes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -62,7 +50,6 @@ pub struct JobKindSpec {
     #[schemars(length(max = 16))]
     pub active: Vec<FieldTest>,
     /// The path of a message about how the job ended, for a kind whose conditions have no such message.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<FieldPath>,
     /// Settings with which a job cannot be queued safely. The webhook refuses a job that has any of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -91,38 +78,35 @@ pub struct Suspend {
 }
 
 /// A number in a job.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Factor {
     /// The path of the number.
     pub path: FieldPath,
     /// The value that the operator assumes if the job omits the number. Without a default, such a job stays suspended.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub default: Option<i32>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ManagedBy {
     /// The path of the field, such as `spec.managedBy`.
     pub path: FieldPath,
     /// The value that names the kind's own operator, if there is one. A missing field always means that operator.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub operator: Option<String>,
 }
 
 /// Describes one pod set or, with `forEach`, one pod set for each item of a list or map.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSetRule {
     /// The name of the pod set, if `forEach` is not set. The default is `main`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The path of a list or map with an item for each pod set. The rule's other paths then start at the item.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub for_each: Option<FieldPath>,
     /// The path of each item's name. The default is the key in a map, and the field `name` in a list.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name_from: Option<FieldPath>,
     /// The names, in lower case, of the items whose pod sets come first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -135,19 +119,17 @@ pub struct PodSetRule {
     #[schemars(length(max = 4))]
     pub count: Vec<Factor>,
     /// The label in which the operator gives each pod its rank.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub index_label: Option<String>,
 }
 
 /// A test of a job: either of a `condition`, or of a `field`.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct FieldTest {
     /// A type in `status.conditions`, whose status has to be `True`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
     /// The path of a field. Without `in` or `notIn`, the field has to exist, and not be false, 0 or empty.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub field: Option<FieldPath>,
     /// The field, as text, has to be one of these. A field that is missing is `""`.
     #[serde(rename = "in", skip_serializing_if = "Vec::is_empty")]
@@ -185,14 +167,31 @@ pub struct RefusalRule {
 /// The wildcard of a path.
 pub const EVERY: &str = "*";
 
+/// Where a path may start.
+#[derive(Clone, Copy, PartialEq)]
+enum PathRoot {
+    /// At an item of `forEach`.
+    Item,
+    Spec,
+    Status,
+    /// Only a test's path may start at either, and only such a path may have wildcards.
+    SpecOrStatus,
+}
+
 impl FieldPath {
     /// Returns the path's field names. A leading dot, as in kubectl's paths, is allowed.
     pub fn steps(&self) -> impl Iterator<Item = &str> + Clone {
         self.0.strip_prefix('.').unwrap_or(&self.0).split('.')
     }
 
-    /// Validates the path. `roots` are the fields at which it may start. With no roots, it starts at an item.
-    fn check(&self, errors: &mut FieldErrors, field: &str, roots: &[&str], wildcards: bool) {
+    fn check(&self, errors: &mut FieldErrors, field: &str, root: PathRoot) {
+        let roots: &[&str] = match root {
+            PathRoot::Item => &[],
+            PathRoot::Spec => &["spec"],
+            PathRoot::Status => &["status"],
+            PathRoot::SpecOrStatus => &["spec", "status"],
+        };
+        let wildcards = root == PathRoot::SpecOrStatus;
         let plain = |step: &str| {
             let is_index = step.chars().all(|c| c.is_ascii_digit());
             !is_index && step.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
@@ -224,7 +223,7 @@ impl FieldTest {
             (None, Some(_)) if !self.in_.is_empty() && !self.not_in.is_empty() => {
                 errors.add(field, "set in or notIn, not both")
             }
-            (None, Some(path)) => path.check(errors, &format!("{field}.field"), &["spec", "status"], true),
+            (None, Some(path)) => path.check(errors, &format!("{field}.field"), PathRoot::SpecOrStatus),
             _ => errors.add(field, "set either condition or field"),
         }
     }
@@ -232,20 +231,20 @@ impl FieldTest {
 
 impl PodSetRule {
     fn check(&self, errors: &mut FieldErrors, field: &str) {
-        let roots: &[_] = if self.for_each.is_some() { &[] } else { &["spec"] };
-        self.template.check(errors, &format!("{field}.template"), roots, false);
+        let root = if self.for_each.is_some() { PathRoot::Item } else { PathRoot::Spec };
+        self.template.check(errors, &format!("{field}.template"), root);
         for (index, factor) in self.count.iter().enumerate() {
-            factor.path.check(errors, &format!("{field}.count[{index}].path"), roots, false);
+            factor.path.check(errors, &format!("{field}.count[{index}].path"), root);
         }
         if let Some(path) = &self.name_from {
-            path.check(errors, &format!("{field}.nameFrom"), &[], false);
+            path.check(errors, &format!("{field}.nameFrom"), PathRoot::Item);
         }
         if let Some(label) = &self.index_label {
             check_key(errors, &format!("{field}.indexLabel"), label);
         }
         match (&self.for_each, &self.name) {
             (Some(_), Some(_)) => errors.add(format!("{field}.name"), "use nameFrom instead, with forEach"),
-            (Some(path), None) => path.check(errors, &format!("{field}.forEach"), &["spec"], false),
+            (Some(path), None) => path.check(errors, &format!("{field}.forEach"), PathRoot::Spec),
             (None, _) if self.name_from.is_some() || !self.order.is_empty() => {
                 errors.add(format!("{field}.forEach"), "set it, or remove nameFrom and order")
             }
@@ -274,9 +273,9 @@ impl Validate for JobKindSpec {
         let written = [("suspend.path", Some(&self.suspend.path)), ("managedBy.path", managed_by)];
         let dropped = self.not_copied.iter().map(|path| ("notCopied", Some(path)));
         for (field, path) in dropped.chain(written).chain([("priorityClass", self.priority_class.as_ref())]) {
-            path.iter().for_each(|path| path.check(errors, &format!("spec.{field}"), &["spec"], false));
+            path.iter().for_each(|path| path.check(errors, &format!("spec.{field}"), PathRoot::Spec));
         }
-        self.message.iter().for_each(|path| path.check(errors, "spec.message", &["status"], false));
+        self.message.iter().for_each(|path| path.check(errors, "spec.message", PathRoot::Status));
         for (index, rule) in self.pod_sets.iter().enumerate() {
             let field = format!("spec.podSets[{index}]");
             rule.check(errors, &field);

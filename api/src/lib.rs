@@ -6,8 +6,6 @@
 //! The doc comment of a field becomes its description in the CRD. So it is written for the people who run `kubectl
 //! explain`, and names fields as they appear in YAML.
 
-#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are not duplicates")]
-
 pub mod admission_gates;
 pub mod config;
 pub mod crd;

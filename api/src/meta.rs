@@ -15,6 +15,7 @@ pub const ACTIVE: &str = "Active";
 pub const SETTINGS_IGNORED: &str = "SettingsIgnored";
 
 /// One fact about the state of an object.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = schema::atomic)]
@@ -35,7 +36,6 @@ pub struct Condition {
     /// When the status last changed.
     pub last_transition_time: Time,
     /// The `metadata.generation` that the condition is based on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 }
 
@@ -68,7 +68,6 @@ impl Conditions {
         self.0.iter().find(|condition| condition.type_ == type_)
     }
 
-    /// Returns the condition of this type, if its status is `True`.
     pub fn get_if_true(&self, type_: &str) -> Option<&Condition> {
         self.get(type_).filter(|condition| condition.is_true())
     }
@@ -90,7 +89,6 @@ impl Conditions {
         }
     }
 
-    /// Keeps only the conditions for whose type `keep` is true.
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
         self.0.retain(|condition| keep(&condition.type_));
     }

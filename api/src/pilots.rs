@@ -22,19 +22,6 @@ const MIN_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "PilotPool", namespaced, shortname = "pp")]
 #[kube(status = "PilotPoolStatus", doc = "Runs pilots that join an HTCondor pool, as Jobs in a LocalQueue.")]
-#[kube(printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"))]
-#[kube(printcolumn(name = "Demand", type_ = "integer", json_path = ".status.demand.idleJobs"))]
-#[kube(printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.waiting"))]
-#[kube(printcolumn(name = "Running", type_ = "integer", json_path = ".status.running"))]
-#[kube(printcolumn(name = "Claimed", type_ = "integer", json_path = ".status.claimed"))]
-#[kube(printcolumn(name = "CPU-Hours", type_ = "number", json_path = ".status.cpuHours"))]
-#[kube(printcolumn(name = "GPU-Hours", type_ = "number", json_path = ".status.gpuHours"))]
-#[kube(printcolumn(
-    name = "State",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].reason"
-))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub struct PilotPoolSpec {
     /// The LocalQueue of the pilots. Its ClusterQueue should be opportunistic.
@@ -55,6 +42,7 @@ pub struct PilotPoolSpec {
     pub limits: Limits,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
@@ -63,24 +51,22 @@ pub struct Pool {
     pub address: String,
     /// The connection broker through which schedds reach a pilot, written like `address`. The default is the collector,
     /// and `""` means no broker. A pool that OSG's image knows has brokers of its own.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub ccb: Option<String>,
     /// The Secret with the pool's IDTOKEN, in the PilotPool's namespace.
     pub token_secret: TokenSecret,
     /// The path at which the image expects the token. By default, the token is put where HTCondor itself looks.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub token_path: Option<String>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenSecret {
     /// The name of the Secret.
     #[schemars(transform = schema::object_name)]
     pub name: String,
     /// The key of the token in the Secret. The default is `token`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub key: Option<String>,
 }
@@ -94,44 +80,40 @@ pub enum Mode {
     Demand,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DemandSettings {
     /// A ClassAd expression. Only the idle jobs for which it is true are counted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096))]
     pub constraint: Option<String>,
     /// The time between two queries of the pool. The default is `1m`, or `10m` with `Backfill`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Duration>,
     /// How long a running pilot may take to get a job. Until then it counts as meeting demand. The default is `3m`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub startup_time: Option<Duration>,
     /// The resource that stands for a GPU. The default is `nvidia.com/gpu`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_resource: Option<String>,
     /// The most that one pilot may request. The defaults are 64 `cpu`, `512Gi` of `memory` and 8 GPUs.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub largest: ResourceList,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Limits {
     /// The most pilots in total. With 0, running pilots go on and no others start. The default is 100.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 10_000))]
     pub pilots: Option<u32>,
     /// The most pilots of each size that wait in the queue at once. The default is 5.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1000))]
     pub waiting: Option<u32>,
     /// A pilot exits after this long without a job. The default is `10m`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout: Option<Duration>,
 }
 
 /// How the pilots are doing.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PilotPoolStatus {
@@ -139,7 +121,6 @@ pub struct PilotPoolStatus {
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
     /// The pool's idle jobs, when the pool was last queried.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub demand: Option<Demand>,
     /// How many pilots wait in the queue, or for their pod to start.
     pub waiting: u32,
@@ -152,10 +133,8 @@ pub struct PilotPoolStatus {
     /// The GPU-hours for which the pool's jobs have claimed the pilots.
     pub gpu_hours: f64,
     /// The time up to which `cpuHours` and `gpuHours` are counted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub counted_until: Option<Time>,
     /// The pilots that have failed since the last healthy pilot, if any have.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failures: Option<Failures>,
 }
 

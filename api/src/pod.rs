@@ -1,23 +1,24 @@
 //! Pod templates, kept as the JSON that their owner wrote, and a view of the parts that decide admission.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value};
 
 use crate::meta::{check_annotations, check_labels};
 use crate::quantity::ResourceList;
+use crate::schema;
 use crate::time::Time;
-use crate::validation::{FieldErrors, check_key, check_label_value, from_json};
+use crate::validation::{FieldError, FieldErrors, check_key, check_label_value, from_json};
 
 /// A pod template. It stays JSON, so that fields newer than this crate survive. Its keys are sorted, so that equal
-/// templates have equal text.
-#[derive(Clone, Debug, Serialize)]
+/// templates have equal text. Its schema is opaque and atomic, so the API server neither checks nor tracks its fields.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(with = "Map<String, Value>", transform = schema::opaque, transform = schema::atomic)]
 pub struct PodTemplate(Arc<RawValue>);
 
 impl PodTemplate {
@@ -32,6 +33,15 @@ impl PodTemplate {
 
     /// Parses the parts of the spec that decide admission. An error names the field, from `spec` down.
     pub fn spec(&self) -> Result<PodSpec, String> {
+        self.parse_spec().map_err(|error| error.to_string())
+    }
+
+    /// Returns the field that keeps [`Self::spec`] from succeeding, if there is such a field.
+    pub fn spec_error(&self) -> Option<FieldError> {
+        self.parse_spec().err()
+    }
+
+    fn parse_spec(&self) -> Result<PodSpec, FieldError> {
         #[derive(Deserialize)]
         struct Template {
             #[serde(default)]
@@ -65,7 +75,7 @@ impl PodTemplate {
                 check_labels(errors, &format!("{field}.labels"), &labels.unwrap_or_default());
                 check_annotations(errors, &format!("{field}.annotations"), &annotations.unwrap_or_default());
             }
-            Err(error) => errors.add(field, error),
+            Err(error) => errors.add(field, error.to_string()),
         }
     }
 }
@@ -79,21 +89,6 @@ impl PartialEq for PodTemplate {
 impl<'de> Deserialize<'de> for PodTemplate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::new(Value::deserialize(deserializer)?).map_err(de::Error::custom)
-    }
-}
-
-impl JsonSchema for PodTemplate {
-    fn schema_name() -> Cow<'static, str> {
-        "PodTemplate".into()
-    }
-
-    /// Makes the template opaque and atomic, so that the API server neither checks nor tracks its fields on each write.
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "type": "object",
-            "x-kubernetes-preserve-unknown-fields": true,
-            "x-kubernetes-map-type": "atomic",
-        })
     }
 }
 
@@ -116,20 +111,20 @@ pub struct PodSpec {
 }
 
 impl PodSpec {
-    fn check_amounts(&self) -> Result<(), String> {
+    fn check_amounts(&self) -> Result<(), FieldError> {
         let lists = [("containers", &self.containers), ("initContainers", &self.init_containers)];
         for (list, containers) in lists {
             for (index, container) in containers.iter().enumerate() {
-                let in_container = |problem| format!("spec.{list}[{index}].resources: {problem}");
+                let in_container =
+                    |problem| FieldError::new(format!("spec.{list}[{index}].resources"), problem);
                 container.resources.check().map_err(in_container)?;
             }
         }
-        self.resources.check().map_err(|problem| format!("spec.resources: {problem}"))?;
-        check_list(&self.overhead).map_err(|problem| format!("spec.overhead: {problem}"))
+        self.resources.check().map_err(|problem| FieldError::new("spec.resources", problem))?;
+        check_list(&self.overhead).map_err(|problem| FieldError::new("spec.overhead", problem))
     }
 }
 
-/// What admission reads of a container.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Container {
@@ -160,7 +155,6 @@ fn check_list(amounts: &ResourceList) -> Result<(), String> {
     Ok(())
 }
 
-/// What admission reads of a pod's affinity.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Affinity {
@@ -168,6 +162,7 @@ pub struct Affinity {
 }
 
 /// A mark on nodes that keeps away the pods that do not tolerate it.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Taint {
@@ -179,7 +174,6 @@ pub struct Taint {
     /// What the taint does to pods that do not tolerate it. `PreferNoSchedule` plays no part in admission.
     pub effect: TaintEffect,
     /// When the taint was put on the nodes. This plays no part in admission.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<Time>,
 }
 
@@ -191,23 +185,20 @@ pub enum TaintEffect {
 }
 
 /// Lets a pod onto nodes with a matching taint.
+#[serde_with::skip_serializing_none]
+#[serde_with::apply(String => #[serde(skip_serializing_if = "String::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Toleration {
     /// The taint's key. Leave it out, with operator `Exists`, to match every taint.
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub key: String,
     /// `Equal`, the default, matches the given value. `Exists` matches any value.
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub operator: String,
     /// The taint's value, for operator `Equal`.
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub value: String,
     /// The taint's effect: `NoSchedule`, `PreferNoSchedule` or `NoExecute`. Leave it out to match all three.
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub effect: String,
     /// For `NoExecute`, how many seconds the pod may stay once the taint appears. By default there is no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub toleration_seconds: Option<i64>,
 }
 

@@ -7,19 +7,18 @@ use crate::quantity::ResourceList;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct LimitRangeSpec {
-    pub limits: Vec<Limit>,
+    pub limits: Vec<LimitRangeItem>,
 }
 
-/// One entry of a LimitRange.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Limit {
+pub struct LimitRangeItem {
     /// What the entry applies to, such as `Container` or `Pod`.
     #[serde(rename = "type")]
     pub type_: String,
     pub min: ResourceList,
     pub max: ResourceList,
-    /// The limits of a container that gives none.
+    /// The default limits, for a container that sets no limits.
     pub default: ResourceList,
     pub default_request: ResourceList,
 }

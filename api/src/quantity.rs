@@ -10,7 +10,6 @@ use std::str::FromStr;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// Amounts by resource name.
 pub type ResourceList = BTreeMap<String, Quantity>;
 
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
@@ -75,11 +74,6 @@ impl Quantity {
         self.nanos < 0
     }
 
-    fn decimal_text(self) -> String {
-        let (mantissa, steps) = factor_out(self.nanos, 1000, DECIMAL_SUFFIXES.len() - 1);
-        format!("{mantissa}{}", DECIMAL_SUFFIXES[steps])
-    }
-
     fn binary_text(self) -> Option<String> {
         let whole = (self.nanos % NANOS_PER_UNIT == 0).then_some(self.nanos / NANOS_PER_UNIT)?;
         let (mantissa, steps) = factor_out(whole, 1024, BINARY_SUFFIXES.len());
@@ -102,7 +96,8 @@ impl fmt::Display for Quantity {
         if self.nanos == 0 {
             return f.pad("0");
         }
-        let decimal = self.decimal_text();
+        let (mantissa, steps) = factor_out(self.nanos, 1000, DECIMAL_SUFFIXES.len() - 1);
+        let decimal = format!("{mantissa}{}", DECIMAL_SUFFIXES[steps]);
         let binary = self.binary_text().filter(|text| self.binary && text.len() <= decimal.len());
         f.pad(&binary.unwrap_or(decimal))
     }

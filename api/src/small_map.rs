@@ -1,16 +1,17 @@
 //! A compact map, for the few labels or amounts that each of very many objects has.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
 use litemap::LiteMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A map that is stored as a sorted list, since a `BTreeMap`'s first node alone takes over 500 bytes. Unlike a bare
 /// [`LiteMap`], it is serialized as a JSON object even when it is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(from = "BTreeMap<String, V>")]
+#[schemars(inline, with = "BTreeMap<String, V>")]
 pub struct SmallMap<V = String>(LiteMap<String, V>);
 
 impl<V> SmallMap<V> {
@@ -63,26 +64,6 @@ impl<'a, V> IntoIterator for &'a SmallMap<V> {
 impl<V: Serialize> Serialize for SmallMap<V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self)
-    }
-}
-
-impl<'de, V: Deserialize<'de>> Deserialize<'de> for SmallMap<V> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        BTreeMap::deserialize(deserializer).map(Self::from)
-    }
-}
-
-impl<V: JsonSchema> JsonSchema for SmallMap<V> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        BTreeMap::<String, V>::schema_name()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        BTreeMap::<String, V>::json_schema(generator)
     }
 }
 

@@ -6,15 +6,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// One thing wrong with an object.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}{}{problem}", if field.is_empty() { "" } else { ": " })]
 pub struct FieldError {
-    /// The path of the field, such as `spec.resourceGroups[0].flavors`.
+    /// The path of the field, such as `spec.resourceGroups[0].flavors`. It is empty for the whole object.
     pub field: String,
     /// What is wrong, and how to fix it.
     pub problem: String,
 }
 
-/// Everything wrong with an object.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldErrors(Vec<(FieldError, Rule)>);
 
@@ -30,12 +30,6 @@ enum Rule {
 impl FieldError {
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { field: field.into(), problem: problem.into() }
-    }
-}
-
-impl fmt::Display for FieldError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.field, self.problem)
     }
 }
 
@@ -113,11 +107,13 @@ pub trait Validate {
 }
 
 /// Parses JSON text that the user never saw. So an error names the path of the field, and no line or column.
-pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, FieldError> {
     // Tracking the path costs an allocation for each key, so only a failure pays for it.
     serde_json::from_str(text).map_err(|error| {
         let tracked = serde_json::from_str::<Value>(text).map(serde_path_to_error::deserialize::<_, T>);
-        tracked.ok().and_then(Result::err).map_or(error.to_string(), |tracked| tracked.to_string())
+        let Ok(Err(tracked)) = tracked else { return FieldError::new("", error.to_string()) };
+        let field = Some(tracked.path().to_string()).filter(|path| path != ".");
+        FieldError::new(field.unwrap_or_default(), tracked.inner().to_string())
     })
 }
 

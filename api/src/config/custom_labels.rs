@@ -2,12 +2,10 @@
 
 use serde::Deserialize;
 
+use super::CustomLabels;
+
 /// What a metric shows in place of a value that is not among the label's `trackedValues`.
 const UNTRACKED: &str = "kueue.x-k8s.io/_UNTRACKED_VALUE_";
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Vec<CustomLabel>")]
-pub struct CustomLabels(Vec<CustomLabel>);
 
 /// One label of metrics, and where its value comes from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -38,19 +36,15 @@ impl CustomLabels {
     }
 }
 
-impl TryFrom<Vec<CustomLabel>> for CustomLabels {
-    type Error = String;
-
-    fn try_from(labels: Vec<CustomLabel>) -> Result<Self, String> {
-        for (index, label) in labels.iter().enumerate() {
-            let is_taken = labels[..index].iter().any(|earlier| earlier.name == label.name);
-            let problem = if is_taken { Some("give each label a name of its own") } else { label.problem() };
-            if let Some(fix) = problem {
-                return Err(format!("the label {:?} cannot be used: {fix}", label.name));
-            }
+pub(super) fn check(labels: &[CustomLabel]) -> Result<(), String> {
+    for (index, label) in labels.iter().enumerate() {
+        let is_taken = labels[..index].iter().any(|earlier| earlier.name == label.name);
+        let problem = if is_taken { Some("give each label a name of its own") } else { label.problem() };
+        if let Some(fix) = problem {
+            return Err(format!("the label {:?} cannot be used: {fix}", label.name));
         }
-        Ok(Self(labels))
     }
+    Ok(())
 }
 
 impl CustomLabel {

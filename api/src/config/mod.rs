@@ -4,7 +4,6 @@
 //! `supported_config` lists the settings that take effect.
 
 mod custom_labels;
-mod tls;
 mod values;
 
 use std::collections::BTreeMap;
@@ -16,14 +15,12 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 pub use self::custom_labels::*;
-pub use self::tls::*;
 pub use self::values::*;
 use crate::meta::LabelSelector;
 use crate::policy::Dispatcher;
 use crate::quantity::ResourceList;
 use crate::time::Duration;
 
-/// The feature gate that turns `waitForPodsReady` off.
 pub const DISABLE_WAIT_FOR_PODS_READY: &str = "DisableWaitForPodsReady";
 
 /// Declares blocks of settings. Every field may be left out or null, and no other field is allowed.
@@ -37,7 +34,6 @@ macro_rules! settings {
 }
 
 settings! {
-    /// The whole file.
     Configuration {
         api_version: Option<ApiVersion>,
         kind: Option<ConfigurationKind>,
@@ -93,7 +89,6 @@ settings! {
         webhook_secret_name: Option<String>,
     }
     Tls { min_version: TlsVersion, cipher_suites: CipherSuites, curve_preferences: Curves }
-    /// Limits on the rate of requests.
     ClientConnection { qps: Option<f64>, burst: Option<i32> }
     Controller { group_kind_concurrency: BTreeMap<String, i32>, cache_sync_timeout: Option<Value> }
     /// Which kinds of job are queued.
@@ -141,7 +136,6 @@ settings! {
         multiply_by: Option<String>,
         outputs: ResourceList,
     }
-    /// Dispatch to worker clusters.
     MultiKueue {
         origin: Option<LabelValue>,
         worker_lost_timeout: Option<Duration>,

@@ -8,19 +8,11 @@ use crate::meta::Conditions;
 use crate::{keys, schema};
 
 /// The controller that performs the check, and its settings.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "AdmissionCheck", shortname = "ac")]
-#[kube(
-    status = "ActiveStatus",
-    doc = "A step that a workload must pass between reserving quota and starting."
-)]
-#[kube(printcolumn(
-    name = "Active",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].status",
-    priority = "1"
-))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(status = "ActiveStatus")]
+#[kube(doc = "A step that a workload must pass between reserving quota and starting.")]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionCheckSpec {
     /// The controller that performs this check. `kueue.x-k8s.io/multikueue` sends workloads to worker clusters, and
@@ -29,7 +21,6 @@ pub struct AdmissionCheckSpec {
     pub controller_name: String,
     /// The object with the controller's settings: a MultiKueueConfig or a ProvisioningRequestConfig, for those built
     /// in.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub parameters: Option<CheckParameters>,
 }
 

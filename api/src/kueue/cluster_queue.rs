@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::quota::{
     FairSharing, FairSharingStatus, QuotaOwner, ResourceGroup, StopPolicy, Summary, check_groups,
+    check_weight,
 };
 use crate::meta::{Conditions, LabelSelector};
 use crate::quantity::Quantity;
@@ -13,29 +14,10 @@ use crate::schema;
 use crate::validation::{FieldErrors, Validate};
 
 /// The queue's quota, and the rules by which workloads get it.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "ClusterQueue", shortname = "cq")]
 #[kube(status = "ClusterQueueStatus", doc = "A pool of quota, and the queue of workloads that wait for it.")]
-#[kube(printcolumn(name = "Cohort", type_ = "string", json_path = ".spec.cohortName"))]
-#[kube(printcolumn(
-    name = "Strategy",
-    type_ = "string",
-    json_path = ".spec.queueingStrategy",
-    priority = "1"
-))]
-#[kube(printcolumn(name = "Pending Workloads", type_ = "integer", json_path = ".status.pendingWorkloads"))]
-#[kube(printcolumn(
-    name = "Admitted Workloads",
-    type_ = "integer",
-    json_path = ".status.admittedWorkloads",
-    priority = "1"
-))]
-#[kube(printcolumn(
-    name = "Active",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].status",
-    priority = "1"
-))]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterQueueSpec {
     /// The quota, by resource and flavor. A workload that asks for a resource not listed here waits.
@@ -43,34 +25,28 @@ pub struct ClusterQueueSpec {
     #[schemars(length(max = 16))]
     pub resource_groups: Vec<ResourceGroup>,
     /// The queue's cohort, whose members lend each other idle quota. No Cohort object has to exist.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub cohort_name: Option<String>,
     /// Workloads are ordered by priority, then by age. With `StrictFIFO`, a workload that does not fit blocks those
     /// behind it. With `BestEffortFIFO`, they may pass it.
     pub queueing_strategy: QueueingStrategy,
     /// The namespaces whose workloads may use this queue. `{}` allows all; leaving it out allows none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
     /// Whether a workload takes a flavor in which it has to borrow or preempt, or tries the next flavor first.
     pub flavor_fungibility: FlavorFungibility,
     /// Which admitted workloads may be preempted for this queue's pending workloads.
     pub preemption: Preemption,
     /// Checks that a workload must pass between reserving quota and starting.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_checks_strategy: Option<AdmissionChecksStrategy>,
     /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
     pub stop_policy: StopPolicy,
     /// This queue's weight when its cohort's idle quota is shared out. It needs `fairSharing` in the controller's
     /// Configuration.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
     /// How workloads from different LocalQueues are ordered in this queue. It needs `admissionFairSharing` in the
     /// controller's Configuration.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_scope: Option<AdmissionScope>,
     /// Lets a workload try several flavors at the same time. This version of Roadstead accepts and ignores the field.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrent_admission_policy: Option<ConcurrentAdmissionPolicy>,
 }
 
@@ -81,6 +57,7 @@ pub enum QueueingStrategy {
     BestEffortFIFO,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct FlavorFungibility {
@@ -89,7 +66,6 @@ pub struct FlavorFungibility {
     /// What to do at a flavor in which the workload fits only by preempting.
     pub when_can_preempt: FungibilityPolicy,
     /// Whether borrowing or preempting is preferred. It applies only if both other fields are `TryNextFlavor`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub preference: Option<FungibilityPreference>,
 }
 
@@ -134,13 +110,13 @@ pub enum ReclaimPolicy {
     Any,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct BorrowWithinCohort {
     /// Which workloads may be preempted by a workload that borrows.
     pub policy: BorrowPolicy,
     /// Workloads with a priority above this are not preempted by a workload that borrows.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_priority_threshold: Option<i32>,
 }
 
@@ -199,12 +175,12 @@ pub struct ConcurrentAdmissionPolicy {
     pub migration: FlavorMigration,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FlavorMigration {
     /// `TryPreferredFlavors` moves the workload. `RetainFirstAdmission` leaves it where it started.
     pub mode: MigrationMode,
     /// Limits on where a workload may move.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub constraints: Option<MigrationConstraints>,
 }
 
@@ -214,16 +190,17 @@ pub enum MigrationMode {
     RetainFirstAdmission,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MigrationConstraints {
     /// The last flavor in the queue's order that is worth moving to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub last_acceptable_flavor_name: Option<String>,
 }
 
 /// The queue's pending workloads, and the use of its quota.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterQueueStatus {
@@ -245,10 +222,8 @@ pub struct ClusterQueueStatus {
     #[schemars(transform = schema::keyed_by_name)]
     pub flavors_usage: Vec<FlavorUsage>,
     /// The queue's present share of its cohort, when fair sharing is on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharingStatus>,
     /// The state of the queue, in words for `kubectl describe`. Programs should use the visibility API.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
 }
 
@@ -264,6 +239,7 @@ pub struct FlavorUsage {
 }
 
 /// The quota of one resource that is in use.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceUsage {
     /// The name of the resource.
@@ -272,7 +248,6 @@ pub struct ResourceUsage {
     #[serde(default)]
     pub total: Quantity,
     /// How much of the total is borrowed from the cohort. Only a ClusterQueue reports this.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub borrowed: Option<Quantity>,
 }
 
@@ -299,9 +274,7 @@ impl Validate for ClusterQueueSpec {
         if let Some(selector) = &self.namespace_selector {
             selector.check(errors, "spec.namespaceSelector");
         }
-        if let Some(fair_sharing) = &self.fair_sharing {
-            fair_sharing.check(errors);
-        }
+        check_weight(errors, self.fair_sharing.as_ref());
         let Preemption { reclaim_within_cohort: reclaim, borrow_within_cohort: borrow, .. } = self.preemption;
         if borrow.policy != BorrowPolicy::Never && reclaim == ReclaimPolicy::Never {
             let problem = "needs reclaiming: set spec.preemption.reclaimWithinCohort to LowerPriority or Any";

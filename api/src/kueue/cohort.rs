@@ -4,21 +4,19 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::quota::{FairSharing, FairSharingStatus, QuotaOwner, ResourceGroup, check_groups};
+use super::quota::{FairSharing, FairSharingStatus, QuotaOwner, ResourceGroup, check_groups, check_weight};
 use crate::schema;
 use crate::validation::{FieldErrors, Validate};
 
 /// The cohort's place in the tree, and the quota that it adds.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "Cohort", shortname = "co")]
-#[kube(
-    status = "CohortStatus",
-    doc = "A group of ClusterQueues and cohorts that lend each other idle quota."
-)]
+#[kube(status = "CohortStatus")]
+#[kube(doc = "A group of ClusterQueues and cohorts that lend each other idle quota.")]
 #[serde(rename_all = "camelCase", default)]
 pub struct CohortSpec {
     /// The cohort's parent. If cohorts form a cycle, the queues under the cycle admit nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub parent_name: Option<String>,
     /// Quota that all members share, on top of their own, and limits on borrowing from and lending to the parent.
@@ -26,16 +24,15 @@ pub struct CohortSpec {
     #[schemars(length(max = 16))]
     pub resource_groups: Vec<ResourceGroup>,
     /// This cohort's weight when its parent's idle quota is shared out.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
 }
 
 /// The cohort's present state.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CohortStatus {
     /// The cohort's present share of its parent, when fair sharing is on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharingStatus>,
 }
 
@@ -43,8 +40,6 @@ impl Validate for CohortSpec {
     fn check(&self, errors: &mut FieldErrors) {
         let unset_parent = self.parent_name.is_none().then_some("spec.parentName");
         check_groups(errors, &self.resource_groups, QuotaOwner { unset_parent, has_children: true });
-        if let Some(fair_sharing) = &self.fair_sharing {
-            fair_sharing.check(errors);
-        }
+        check_weight(errors, self.fair_sharing.as_ref());
     }
 }

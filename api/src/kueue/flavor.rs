@@ -12,6 +12,7 @@ use crate::schema;
 use crate::validation::{FieldErrors, Validate, check_key, check_label_value};
 
 /// Which nodes the flavor stands for. Leave the spec empty if all nodes are alike.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "ResourceFlavor")]
 #[kube(shortname = "flavor", shortname = "flavors", shortname = "rf")]
@@ -34,7 +35,6 @@ pub struct ResourceFlavorSpec {
     pub tolerations: Vec<Toleration>,
     /// The Topology that arranges this flavor's nodes into blocks and racks. With a Topology, a job is admitted only
     /// when its pods fit on the nodes. You cannot change this field once it is set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub topology_name: Option<String>,
 }

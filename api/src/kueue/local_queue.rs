@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::cluster_queue::FlavorUsage;
-use super::quota::{FairSharing, StopPolicy, Summary};
+use super::quota::{FairSharing, StopPolicy, Summary, check_weight};
 use crate::meta::Conditions;
 use crate::quantity::ResourceList;
 use crate::schema;
@@ -13,19 +13,11 @@ use crate::time::Time;
 use crate::validation::{FieldErrors, Validate};
 
 /// Where the queue's jobs go.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "LocalQueue", namespaced)]
 #[kube(shortname = "queue", shortname = "queues", shortname = "lq", status = "LocalQueueStatus")]
 #[kube(doc = "A namespace's queue into a ClusterQueue. Jobs name it in the label kueue.x-k8s.io/queue-name.")]
-#[kube(printcolumn(name = "ClusterQueue", type_ = "string", json_path = ".spec.clusterQueue"))]
-#[kube(printcolumn(name = "Pending Workloads", type_ = "integer", json_path = ".status.pendingWorkloads"))]
-#[kube(printcolumn(name = "Admitted Workloads", type_ = "integer", json_path = ".status.admittedWorkloads"))]
-#[kube(printcolumn(
-    name = "Active",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].status",
-    priority = "1"
-))]
 #[serde(rename_all = "camelCase", default)]
 pub struct LocalQueueSpec {
     /// The ClusterQueue whose quota this queue's jobs use. This field cannot be changed.
@@ -35,11 +27,11 @@ pub struct LocalQueueSpec {
     /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
     pub stop_policy: StopPolicy,
     /// This queue's weight among the LocalQueues of its ClusterQueue, under admission fair sharing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
 }
 
 /// The queue's pending workloads, and the quota that its other workloads use.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LocalQueueStatus {
@@ -61,20 +53,18 @@ pub struct LocalQueueStatus {
     #[schemars(transform = schema::keyed_by_name)]
     pub flavors_usage: Vec<FlavorUsage>,
     /// The queue's recent usage, under admission fair sharing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<LocalFairSharingStatus>,
     /// The state of the queue, in words for `kubectl describe`. Programs should use the visibility API.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalFairSharingStatus {
     /// Always 0. The order of LocalQueues follows from `admissionFairSharingStatus`.
     pub weighted_share: i64,
     /// The queue's recent usage, which decays with time.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_fair_sharing_status: Option<RecentUsage>,
 }
 
@@ -92,8 +82,6 @@ impl Validate for LocalQueueSpec {
         if self.cluster_queue.is_empty() {
             errors.add_invalid("spec.clusterQueue", "name the ClusterQueue that this queue points to");
         }
-        if let Some(fair_sharing) = &self.fair_sharing {
-            fair_sharing.check(errors);
-        }
+        check_weight(errors, self.fair_sharing.as_ref());
     }
 }

@@ -31,5 +31,4 @@ pub use topology_request::*;
 pub use workload::*;
 pub use workload_status::*;
 
-/// The API group of these kinds.
 pub const GROUP: &str = "kueue.x-k8s.io";

@@ -8,6 +8,7 @@ use super::admission_check::ActiveStatus;
 use crate::validation::{FieldErrors, Validate};
 
 /// The members of the fleet.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "MultiKueueConfig", shortname = "mkconf")]
 #[kube(doc = "A fleet: the worker clusters to which an AdmissionCheck sends workloads.")]
@@ -18,7 +19,6 @@ pub struct MultiKueueConfigSpec {
     pub clusters: Vec<String>,
     /// `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'.
     /// `Manual`, or unset, leaves them as written.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub quota_management: Option<QuotaManagement>,
 }
 
@@ -32,32 +32,19 @@ pub enum QuotaManagement {
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "MultiKueueCluster", shortname = "mkc")]
 #[kube(status = "ActiveStatus", doc = "A worker cluster, to which this cluster can send jobs.")]
-#[kube(printcolumn(
-    name = "Connected",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].status"
-))]
-#[kube(printcolumn(
-    name = "Cordon",
-    type_ = "string",
-    priority = 1,
-    json_path = ".status.conditions[?(@.type=='Cordoned')].reason"
-))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub struct MultiKueueClusterSpec {
     /// Where the worker's address and credentials come from. Set exactly one of the fields.
     pub cluster_source: ClusterSource,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSource {
     /// A kubeconfig. It may run a program or refer to a file only if the controller's flags allow that.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kube_config: Option<KubeConfigSource>,
     /// A ClusterProfile of the cluster inventory API.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_profile_ref: Option<ClusterProfileReference>,
 }
 

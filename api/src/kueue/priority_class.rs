@@ -6,17 +6,11 @@ use serde::{Deserialize, Serialize};
 
 /// The fields of a WorkloadPriorityClass, which has no `spec`.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(
-    group = "kueue.x-k8s.io",
-    version = "v1beta2",
-    kind = "WorkloadPriorityClass",
-    shortname = "wpc",
-    no_spec
-)]
+#[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "WorkloadPriorityClass")]
+#[kube(shortname = "wpc", no_spec)]
 #[kube(doc = "A priority in the queue that leaves pod priority alone. Jobs name it in the label \
               kueue.x-k8s.io/priority-class; those that name none get the class called \
               default, if it exists.")]
-#[kube(printcolumn(name = "Value", type_ = "integer", json_path = ".value"))]
 pub struct WorkloadPriorityClassFields {
     /// The priority. A workload with a higher value goes first.
     pub value: i32,

@@ -10,6 +10,7 @@ use crate::schema;
 use crate::validation::{FieldErrors, Validate, check_key};
 
 /// What the autoscaler is asked for.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "ProvisioningRequestConfig", shortname = "prc")]
 #[kube(doc = "The settings of an AdmissionCheck that asks an autoscaler for a job's nodes before it starts.")]
@@ -32,10 +33,8 @@ pub struct ProvisioningRequestConfigSpec {
     #[serde(default)]
     pub retry_strategy: RetryStrategy,
     /// What is added to the pods from the autoscaler's answer.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_updates: Option<ProvisionedPodSetUpdates>,
     /// What pod sets must have in common to be merged into one in a request. If this is unset, none are merged.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_merge_policy: Option<PodSetMergePolicy>,
 }
 
@@ -87,11 +86,11 @@ impl Default for RetryStrategy {
 }
 
 impl RetryStrategy {
-    /// Returns how many seconds to wait after this attempt, counted from 1, or `None` if it was the last.
+    /// Returns the backoff after this attempt, counted from 1. Returns `None` beyond `backoffLimitCount`.
     pub fn pause_after(self, attempt: i32) -> Option<i32> {
         let doubled = 2_i32.saturating_pow(attempt.saturating_sub(1).try_into().unwrap_or(0));
-        let pause = self.backoff_base_seconds.saturating_mul(doubled).min(self.backoff_max_seconds);
-        (attempt <= self.backoff_limit_count).then_some(pause.max(0))
+        let backoff = self.backoff_base_seconds.saturating_mul(doubled).min(self.backoff_max_seconds);
+        (attempt <= self.backoff_limit_count).then_some(backoff.max(0))
     }
 }
 
@@ -113,9 +112,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pauses_double_up_to_the_longest_and_then_end() {
+    fn backoffs_double_up_to_the_longest_and_then_end() {
         let strategy = RetryStrategy { backoff_limit_count: 99, ..RetryStrategy::default() };
-        let pauses = [1, 2, 5, 6, 99, 100].map(|attempt| strategy.pause_after(attempt));
-        assert_eq!(pauses, [Some(60), Some(120), Some(960), Some(1800), Some(1800), None]);
+        let backoffs = [1, 2, 5, 6, 99, 100].map(|attempt| strategy.pause_after(attempt));
+        assert_eq!(backoffs, [Some(60), Some(120), Some(960), Some(1800), Some(1800), None]);
     }
 }

@@ -33,6 +33,7 @@ pub struct FlavorQuotas {
 }
 
 /// The quota for one resource in one flavor.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceQuota {
@@ -41,10 +42,8 @@ pub struct ResourceQuota {
     /// How much this queue or cohort owns. Other members of its cohort may borrow what is not in use.
     pub nominal_quota: Quantity,
     /// The most that may be borrowed from the cohort, on top of `nominalQuota`. Unset means no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub borrowing_limit: Option<Quantity>,
     /// The most that other members of the cohort may borrow. Unset means that all idle quota is lent.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lending_limit: Option<Quantity>,
 }
 
@@ -56,10 +55,10 @@ pub enum StopPolicy {
     HoldAndDrain,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FairSharing {
     /// The weight by which idle quota is shared, relative to the weights of its siblings. The default is 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = 1))]
     pub weight: Option<Quantity>,
 }
@@ -72,11 +71,11 @@ pub struct FairSharingStatus {
     pub weighted_share: i64,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Summary {
     /// What the ClusterQueue's share of its cohort means, when fair sharing is on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_share: Option<String>,
     /// For each resource and flavor, how much of the quota is in use, and how much is borrowed or lent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -86,14 +85,12 @@ pub struct Summary {
     pub waiting: Vec<String>,
 }
 
-impl FairSharing {
-    pub(super) fn check(&self, errors: &mut FieldErrors) {
-        let Some(weight) = self.weight else { return };
-        if weight.is_negative() {
-            errors.add("spec.fairSharing.weight", "must be 0 or more");
-        } else if weight > Quantity::default() && weight <= Quantity::from_f64(1e-9) {
-            errors.add("spec.fairSharing.weight", "must be 0, or above a billionth");
-        }
+pub(super) fn check_weight(errors: &mut FieldErrors, fair_sharing: Option<&FairSharing>) {
+    let Some(weight) = fair_sharing.and_then(|settings| settings.weight) else { return };
+    if weight.is_negative() {
+        errors.add("spec.fairSharing.weight", "must be 0 or more");
+    } else if weight > Quantity::default() && weight <= Quantity::from_f64(1e-9) {
+        errors.add("spec.fairSharing.weight", "must be 0, or above a billionth");
     }
 }
 

@@ -31,13 +31,12 @@ pub struct DomainRun {
 }
 
 /// The values that a run's domains have at one level. Exactly one of the fields is set.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LevelValues {
     /// The value that all the domains share.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub universal: Option<String>,
     /// The value of each domain, which is the prefix, the domain's root and the suffix.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub individual: Option<IndividualValues>,
 }
 
@@ -53,10 +52,10 @@ pub struct IndividualValues {
     pub roots: Vec<String>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PodCounts {
     /// The number of pods, if it is the same in every domain.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub universal: Option<i32>,
     /// The number of pods in each domain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -9,35 +9,27 @@ use crate::validation::is_qualified_name;
 const MAX_LAYERS: usize = 3;
 
 /// How close together a pod set's pods have to be. A level is named by its node label.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologyRequest {
     /// All the pods must be in one domain of this level.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub required: Option<String>,
     /// All the pods should be in one domain of this level, if any domain can take them.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub preferred: Option<String>,
     /// The pods need capacity on nodes, but may be in any domains.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub unconstrained: Option<bool>,
     /// The pod label that gives each pod's rank.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_index_label: Option<String>,
     /// The pod label that gives the rank of each pod's subgroup.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sub_group_index_label: Option<String>,
     /// How many subgroups there are.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sub_group_count: Option<i32>,
     /// Pod sets with the same group name are placed together.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_group_name: Option<String>,
     /// The pods of each slice must be in one domain of this level.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_slice_required_topology: Option<String>,
     /// How many pods are in a slice.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_slice_size: Option<i32>,
     /// Slices within slices, from the widest level to the narrowest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,7 +53,6 @@ pub struct TopologySetting {
     pub annotation: &'static str,
 }
 
-/// What is wrong with a topology request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopologyError {
     pub setting: TopologySetting,
@@ -81,12 +72,12 @@ const fn setting(field: &'static str, annotation: &'static str) -> TopologySetti
 }
 
 impl TopologySetting {
-    fn fault(self, problem: &str) -> TopologyError {
+    fn error(self, problem: &str) -> TopologyError {
         TopologyError { setting: self, problem: problem.into() }
     }
 
     fn require(self, is_met: bool, problem: &str) -> Result<(), TopologyError> {
-        if is_met { Ok(()) } else { Err(self.fault(problem)) }
+        if is_met { Ok(()) } else { Err(self.error(problem)) }
     }
 
     fn require_label(self, level: &str) -> Result<(), TopologyError> {
@@ -108,12 +99,12 @@ impl TopologyRequest {
     ) -> Result<Self, TopologyError> {
         let text = |setting: TopologySetting| annotation(setting.annotation);
         let as_flag =
-            |text: &str| text.to_lowercase().parse().or(Err(UNCONSTRAINED.fault("must be \"true\"")));
-        let as_size = |text: &str| text.parse().or(Err(SLICE_SIZE.fault("must be a number of pods")));
+            |text: &str| text.to_lowercase().parse().or(Err(UNCONSTRAINED.error("must be \"true\"")));
+        let as_size = |text: &str| text.parse().or(Err(SLICE_SIZE.error("must be a number of pods")));
         let example = r#"must be a JSON list, such as [{"topology": "example.com/rack", "size": 8}]"#;
         let as_layers = |text: &str| {
             let layers = serde_json::from_str(text).ok().filter(|layers: &Vec<_>| !layers.is_empty());
-            layers.ok_or(LAYERS.fault(example))
+            layers.ok_or(LAYERS.error(example))
         };
         Ok(Self {
             required: text(REQUIRED).map(String::from),
@@ -136,10 +127,8 @@ impl TopologyRequest {
     pub fn slices(&self) -> impl Iterator<Item = (&str, i32)> {
         let layers = &self.podset_slice_required_topology_constraints;
         let only = self.pod_set_slice_required_topology.as_deref().zip(self.pod_set_slice_size);
-        layers
-            .iter()
-            .map(|layer| (layer.topology.as_str(), layer.size))
-            .chain(only.filter(|_| layers.is_empty()))
+        let listed = layers.iter().map(|layer| (layer.topology.as_str(), layer.size));
+        listed.chain(only.filter(|_| layers.is_empty()))
     }
 
     fn level(&self) -> Option<&String> {
@@ -184,7 +173,7 @@ impl TopologyRequest {
         let members: Vec<_> =
             all.filter(|(request, _)| request.pod_set_group_name.as_ref() == Some(name)).collect();
         let [(one, one_count), (other, other_count)] = members[..] else {
-            return Err(GROUP.fault(&format!("give it to exactly 2 pod sets, not {}", members.len())));
+            return Err(GROUP.error(&format!("give it to exactly 2 pod sets, not {}", members.len())));
         };
         GROUP.require(
             one_count == 1 || other_count == 1,
@@ -214,7 +203,7 @@ mod tests {
     use super::*;
 
     /// Each pod set is its count, and then annotations as `END-OF-KEY=VALUE`.
-    fn fault(pod_sets: &[(i32, &[&str])]) -> Option<String> {
+    fn error(pod_sets: &[(i32, &[&str])]) -> Option<String> {
         let read = |written: &[&str]| {
             TopologyRequest::default().with_annotations(|key| {
                 let key = key.strip_prefix("kueue.x-k8s.io/podset-").unwrap();
@@ -223,11 +212,11 @@ mod tests {
         };
         let all =
             pod_sets.iter().map(|(count, keys)| Ok((read(keys)?, *count))).collect::<Result<Vec<_>, _>>();
-        let fault = match all {
+        let error = match all {
             Ok(all) => topology_error(all.iter().map(|(request, count)| (Some(request), *count)), true)?.1,
-            Err(fault) => fault,
+            Err(error) => error,
         };
-        Some(format!("{}: {}", fault.setting.field, fault.problem))
+        Some(format!("{}: {}", error.setting.field, error.problem))
     }
 
     #[test]
@@ -245,7 +234,7 @@ mod tests {
             (&["group-name=a"], "podSetGroupName: give the pod set a required"),
             (&["group-name=a", "required-topology=rack"], "podSetGroupName: give it to exactly 2"),
         ] {
-            assert!(fault(&[(8, annotations)]).unwrap().starts_with(start), "{annotations:?}");
+            assert!(error(&[(8, annotations)]).unwrap().starts_with(start), "{annotations:?}");
         }
     }
 
@@ -253,8 +242,8 @@ mod tests {
     fn a_group_is_a_leader_and_its_workers() {
         let rack = ["group-name=a", "required-topology=rack"];
         let block = ["group-name=a", "required-topology=block"];
-        assert_eq!(fault(&[(1, &rack), (8, &rack), (2, &[])]), None);
-        assert!(fault(&[(2, &rack), (8, &rack)]).unwrap().contains("a single pod"));
-        assert!(fault(&[(1, &rack), (8, &block)]).unwrap().contains("the same level"));
+        assert_eq!(error(&[(1, &rack), (8, &rack), (2, &[])]), None);
+        assert!(error(&[(2, &rack), (8, &rack)]).unwrap().contains("a single pod"));
+        assert!(error(&[(1, &rack), (8, &block)]).unwrap().contains("the same level"));
     }
 }

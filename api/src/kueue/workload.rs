@@ -11,31 +11,12 @@ use crate::schema;
 use crate::validation::{FieldError, FieldErrors, Validate};
 
 /// What the workload asks for, and from which queue.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "Workload", namespaced)]
 #[kube(shortname = "kwl", shortname = "kueueworkload", shortname = "kueueworkloads")]
 #[kube(status = "WorkloadStatus", selectable = ".status.admission.clusterQueue")]
 #[kube(doc = "A job's request for quota, and the record of its admission. Each queued job is given one.")]
-#[kube(printcolumn(name = "Queue", type_ = "string", json_path = ".spec.queueName"))]
-#[kube(printcolumn(name = "Reserved in", type_ = "string", json_path = ".status.admission.clusterQueue"))]
-#[kube(printcolumn(
-    name = "Admitted",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Admitted')].status"
-))]
-#[kube(printcolumn(
-    name = "Finished",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Finished')].status"
-))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
-#[kube(printcolumn(name = "Cluster", type_ = "string", json_path = ".status.clusterName", priority = "1"))]
-#[kube(printcolumn(
-    name = "Reason",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='QuotaReserved')].reason",
-    priority = "1"
-))]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadSpec {
     /// The groups of identical pods, which all start together. They cannot change while quota is reserved.
@@ -46,16 +27,13 @@ pub struct WorkloadSpec {
     #[schemars(transform = schema::object_name)]
     pub queue_name: String,
     /// The class from which the priority was taken.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_ref: Option<PriorityClassRef>,
     /// The priority in the queue. A higher priority goes first. The default is 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<i32>,
     /// Set this to false to stop the job and take it out of the queue, and to true to put it back.
     #[serde(default = "active_by_default")]
     pub active: bool,
     /// How many seconds the workload may spend admitted before it is deactivated.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub maximum_execution_time_seconds: Option<i32>,
     /// Gates that must all be open before the workload may preempt others.
@@ -65,6 +43,7 @@ pub struct WorkloadSpec {
 }
 
 /// A group of identical pods.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSet {
@@ -79,11 +58,9 @@ pub struct PodSet {
     #[schemars(range(min = 0))]
     pub count: i32,
     /// The fewest pods with which the workload may start, when not all fit. Only one pod set may set this field.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub min_count: Option<i32>,
     /// How close together the pods have to be. A level is named by its node label.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_request: Option<TopologyRequest>,
 }
 
@@ -129,12 +106,11 @@ impl PriorityClassRef {
 }
 
 impl WorkloadSpec {
-    /// Returns the first error in the pod sets' topology requests.
     pub fn topology_error(&self) -> Option<FieldError> {
         let requests = self.pod_sets.iter().map(|pod_set| (pod_set.topology_request.as_ref(), pod_set.count));
-        let (index, fault) = topology_error(requests, true)?;
-        let field = format!("spec.podSets[{index}].topologyRequest.{}", fault.setting.field);
-        Some(FieldError::new(field, fault.problem))
+        let (index, error) = topology_error(requests, true)?;
+        let field = format!("spec.podSets[{index}].topologyRequest.{}", error.setting.field);
+        Some(FieldError::new(field, error.problem))
     }
 
     /// Records each change from `old` that is not allowed while the workload has reserved quota.

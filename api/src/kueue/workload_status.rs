@@ -14,7 +14,6 @@ use crate::schema;
 use crate::small_map::SmallMap;
 use crate::time::Time;
 
-/// The types of a Workload's conditions.
 pub mod condition {
     /// The workload has reserved quota.
     pub const QUOTA_RESERVED: &str = "QuotaReserved";
@@ -41,6 +40,8 @@ pub mod condition {
 }
 
 /// The state of the workload.
+#[serde_with::skip_serializing_none]
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkloadStatus {
@@ -49,55 +50,41 @@ pub struct WorkloadStatus {
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
     /// The quota that the workload was given. It counts only while `QuotaReserved` is true and `Finished` is not.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub admission: Option<Admission>,
     /// The state of each admission check of the workload's ClusterQueue.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), transform = schema::keyed_by_name)]
     pub admission_checks: Vec<CheckStatus>,
     /// The total request of each pod set, shown while the workload waits.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 18), transform = schema::keyed_by_name)]
     pub resource_requests: Vec<PodSetRequest>,
     /// Pods that are no longer needed, whose quota can be freed early.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 18), transform = schema::keyed_by_name)]
     pub reclaimable_pods: Vec<ReclaimablePods>,
     /// What the workload's pods really request, if a webhook or an operator makes them larger than their templates. The
     /// workload is charged for that amount. Roadstead adds this field to Kueue's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_requests: Option<Box<ObservedRequests>>,
     /// The pause before an evicted workload queues again.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub requeue_state: Option<RequeueState>,
     /// How many seconds the workload had spent admitted, up to its latest eviction.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub accumulated_past_execution_time_seconds: Option<i32>,
     /// The UID of the Workload that last preempted this workload. It is cleared when this workload has quota again.
     /// Roadstead adds this field to Kueue's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub preempted_by: Option<String>,
     /// Counts of the workload's evictions.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduling_stats: Option<SchedulingStats>,
     /// The worker clusters to which the workload is offered.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub nominated_cluster_names: Vec<String>,
     /// The worker cluster that admitted the workload. An eviction clears this field.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cluster_name: Option<String>,
     /// The only worker cluster where a copy of the job may exist. Roadstead adds this field to Kueue's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
     /// Kueue lists failed nodes here until it has replaced them. Roadstead replaces failed nodes in one step.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub unhealthy_nodes: Vec<UnhealthyNode>,
     /// Whether each gate in `spec.preemptionGates` is open.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub preemption_gates: Vec<PreemptionGateStatus>,
 }
@@ -116,6 +103,7 @@ pub struct Admission {
 }
 
 /// The quota that one pod set was given.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSetAssignment {
@@ -129,14 +117,11 @@ pub struct PodSetAssignment {
     #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
     pub resource_usage: SmallMap<Quantity>,
     /// How many pods were admitted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub count: Option<i32>,
     /// How many of the pods go to each domain of the flavor's topology.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_assignment: Option<TopologyAssignment>,
     /// `Pending` while the topology assignment waits for nodes to be provisioned, and then `Ready`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delayed_topology_request: Option<DelayedTopology>,
 }
 
@@ -154,6 +139,7 @@ impl PodSetAssignment {
 }
 
 /// The state of one admission check.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckStatus {
@@ -169,11 +155,9 @@ pub struct CheckStatus {
     #[schemars(length(max = 32768))]
     pub message: String,
     /// With `Retry`, how many seconds the workload stays out of the queue.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub requeue_after_seconds: Option<i32>,
     /// How often this check has answered `Retry`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub retry_count: Option<i32>,
     /// With `Ready`, what to add to the pods when the job starts.
@@ -191,19 +175,17 @@ pub enum CheckState {
 }
 
 /// Additions to the pods of one pod set.
+#[serde_with::apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSetUpdate {
     /// The name of the pod set.
     pub name: String,
     /// Labels to add.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// Annotations to add.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
     /// Entries to add to the node selector.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
     /// Tolerations to add.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -242,15 +224,14 @@ pub struct ReclaimablePods {
     pub count: i32,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RequeueState {
     /// How often the workload has had to pause.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub count: Option<i32>,
     /// When the pause ends.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub requeue_at: Option<Time>,
 }
 
@@ -275,30 +256,27 @@ pub struct EvictionCount {
     pub count: i32,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = schema::atomic)]
 pub struct Placement {
     /// The worker cluster. It is set before the job is copied there. After an eviction it stays set, until the copy is
     /// seen to be deleted or the worker is given up as lost.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cluster: Option<String>,
     /// How many times the job has been offered. Copies carry this number, which tells the current copy from older ones.
     pub attempt: i64,
     /// How many seconds the worker lets the job run without hearing from the manager. Set only if the attempt is
     /// fenced.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lease_seconds: Option<i64>,
     /// Why the job had to leave its worker, if it did. Such a job keeps its place in the queue.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub setback: Option<Setback>,
     /// The workers on which the job's pods could not be scheduled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20), transform = schema::keyed_by_name)]
     pub avoid: Vec<AvoidedCluster>,
     /// The Workload that the copy was created for, if this cluster adopted the copy after being restored or rebuilt.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Box<AdoptedCopy>>,
 }
 

@@ -1,4 +1,4 @@
-//! FleetPolicy: the settings that Roadstead adds to a MultiKueueConfig.
+//! FleetPolicy: the settings that Roadstead adds to a MultiKueueConfig, with the rules that spread a Deployment's pods.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DependencyPolicy, Override, Plugin, ReplicaRule};
+use super::{DependencyPolicy, Override, Plugin};
 use crate::kueue::ActiveStatus;
 use crate::meta::LabelSelector;
 use crate::pod::{Taint, TaintEffect};
@@ -21,81 +21,61 @@ use crate::validation::{
 pub const MIN_LEASE: SignedDuration = SignedDuration::from_secs(10);
 
 /// How the fleet places jobs, and what it does when a worker fails.
+#[serde_with::skip_serializing_none]
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "FleetPolicy", shortname = "fp")]
 #[kube(status = "ActiveStatus", doc = "Further settings for the MultiKueueConfig of the same name.")]
-#[kube(printcolumn(name = "On Worker Lost", type_ = "string", json_path = ".spec.onWorkerLost"))]
-#[kube(printcolumn(
-    name = "Active",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].status"
-))]
 #[serde(rename_all = "camelCase", default)]
 pub struct FleetPolicySpec {
     /// Only the MultiKueueClusters with these labels get new jobs. By default, all do.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_selector: Option<LabelSelector>,
     /// Settings for individual workers.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20), transform = schema::keyed_by_name)]
     pub clusters: Vec<ClusterSettings>,
     /// The weight of each score. Of the workers that can take a job, the one with the highest sum is chosen.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub scoring: Option<Scoring>,
     /// The workers that the `affinity` score favours.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub affinity: Vec<ClusterAffinity>,
     /// How workers are chosen. `Best` offers a job to one worker at a time. `AllAtOnce`, `Incremental` and `External`
     /// are Kueue's dispatchers. The default follows the Configuration's `multiKueue.dispatcherName`, or else is `Best`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub dispatcher: Option<Dispatcher>,
     /// Limits on preempting across workers.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub preemption: Option<FleetPreemption>,
     /// How long a job's pods may be unschedulable before the job moves to another worker. The default is `10m`. With
     /// `0s`, the job never moves.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub migrate_after: Option<Duration>,
     /// What happens to the jobs on an unreachable worker. `Wait`, the default, leaves them there. `Rerun` runs them
     /// elsewhere, though they may still be running. `Fence` runs them elsewhere after the worker has stopped them.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub on_worker_lost: Option<OnWorkerLost>,
     /// How long a worker may be unreachable before `Rerun` or `Fence` applies. The default is the Configuration's
     /// `multiKueue.workerLostTimeout`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_lost_timeout: Option<Duration>,
     /// With `Fence`, how long a worker may take to tell all its jobs to stop. The default is `30s`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_margin: Option<Duration>,
     /// How long a job that has ended stays on its worker, so that its logs can be read.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_copies: Option<KeepCopies>,
     /// Which of the objects that a job's pods refer to are copied to its worker.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub followers: Option<DependencyPolicy>,
     /// Changes to the pods of the jobs that go to some workers. All that match are applied, in order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub overrides: Vec<Override>,
     /// How the pods of Deployments are spread over workers. The first rule that matches applies.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub replicas: Vec<ReplicaRule>,
     /// Plug-ins that filter and score workers, in addition to the built-in rules.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub plugins: Vec<Plugin>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KeepCopies {
     /// How long a failed job stays. The default is `24h`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failed: Option<Duration>,
     /// How long a job that succeeded stays. The default is `24h`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub succeeded: Option<Duration>,
 }
 
@@ -123,24 +103,21 @@ pub struct ClusterSettings {
     pub rename_copies: bool,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Scoring {
     /// Favours the worker that would have most of its quota left. The default is 1, or 0 if `packTightly` or
     /// `preferredOrder` is set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub most_free: Option<u32>,
     /// Favours the worker that would have least quota left, which keeps others free for large jobs. The default is 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub pack_tightly: Option<u32>,
     /// Favours the workers that come early in the MultiKueueConfig. The default is 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub preferred_order: Option<u32>,
     /// Favours the workers that `spec.affinity` and the job itself prefer. The default is 100.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub affinity: Option<u32>,
 }
@@ -186,6 +163,51 @@ pub enum OnWorkerLost {
     Fence,
     #[default]
     Wait,
+}
+
+/// How the pods of some Deployments are spread over workers.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaRule {
+    /// The labels of the pods that the rule applies to. By default, it applies to the pods of every Deployment.
+    pub pod_selector: Option<LabelSelector>,
+    /// The workers that may get pods. If they have no weights, each pod goes to the worker with the best score.
+    #[schemars(length(min = 1, max = 20), transform = schema::keyed_by_name)]
+    pub clusters: Vec<ReplicaShare>,
+}
+
+/// One worker's share of each Deployment.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReplicaShare {
+    /// The name of the MultiKueueCluster.
+    #[schemars(transform = schema::object_name)]
+    pub name: String,
+    /// The worker's share, relative to the others'. With 0, it gets only its `min` and the pods that no other can take.
+    #[schemars(range(max = 1000))]
+    pub weight: Option<u32>,
+    /// The worker gets this many pods, if it has capacity, before any worker gets more than its own `min`.
+    #[serde(default)]
+    pub min: u32,
+    /// The most pods that the worker gets. By default there is no limit.
+    pub max: Option<u32>,
+}
+
+impl ReplicaRule {
+    fn check(&self, errors: &mut FieldErrors, field: &str) {
+        self.pod_selector.iter().for_each(|selector| selector.check(errors, &format!("{field}.podSelector")));
+        let is_weighted = self.clusters.iter().any(|share| share.weight.is_some());
+        for (index, share) in self.clusters.iter().enumerate() {
+            let field = format!("{field}.clusters[{index}]");
+            if share.max.is_some_and(|max| max < share.min) {
+                errors.add(format!("{field}.max"), "must be min or more");
+            }
+            if is_weighted && share.weight.is_none() {
+                errors.add(format!("{field}.weight"), "give every cluster a weight, or none");
+            }
+        }
+    }
 }
 
 impl Validate for FleetPolicySpec {

@@ -5,7 +5,6 @@ mod lease;
 mod overrides;
 mod plugin;
 mod queue;
-mod replicas;
 mod usage;
 
 pub use fleet::*;
@@ -13,8 +12,6 @@ pub use lease::*;
 pub use overrides::*;
 pub use plugin::*;
 pub use queue::*;
-pub use replicas::*;
 pub use usage::*;
 
-/// The API group of these kinds.
 pub const GROUP: &str = "roadstead.dev";

@@ -26,11 +26,11 @@ pub const CHARGED_FIELDS: [&str; 12] = [
     "nodeName",
 ];
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DependencyPolicy {
     /// Whether ConfigMaps are copied. The default is true.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub config_maps: Option<bool>,
     /// The namespaces whose Secrets are copied. Each Secret also needs the annotation `roadstead.dev/follow: "true"`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -39,20 +39,18 @@ pub struct DependencyPolicy {
 }
 
 /// Changes to the pods of the jobs that go to some workers.
+#[serde_with::skip_serializing_none]
+#[serde_with::apply(BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Override {
     /// The labels of the MultiKueueClusters that the override applies to. By default, it applies to all.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_selector: Option<LabelSelector>,
     /// Maps a registry, or a path within a registry, to its replacement in the names of images.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub registries: BTreeMap<String, String>,
     /// Environment variables for every container. They replace the container's variables of the same name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
     /// Maps the storage class of an ephemeral volume to its replacement. The key `*` matches any other class, or none.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub storage_classes: BTreeMap<String, String>,
     /// A JSON merge patch on each pod's spec. The patch may not change containers, resources or priorities.
     #[serde(skip_serializing_if = "Map::is_empty")]

@@ -11,49 +11,44 @@ use crate::validation::FieldErrors;
 const MAX_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 /// A plug-in. Set one of `extender` and `wasm`.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Plugin {
     /// The name of the plug-in in messages.
     #[schemars(transform = schema::pod_set_name)]
     pub name: String,
     /// The weight of the plug-in's score, relative to the weights in `spec.scoring`. The default is 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub weight: Option<u32>,
     /// If true, jobs are placed without the plug-in when its filter fails. Otherwise they wait.
     #[serde(default)]
     pub ignorable: bool,
     /// An HTTP server that speaks kube-scheduler's extender protocol. The fields are kube-scheduler's too.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub extender: Option<Extender>,
     /// A WebAssembly module.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub wasm: Option<WasmModule>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Extender {
     /// The extender's base URL, such as `http://extender.example:8888/scheduler`.
     pub url_prefix: String,
     /// The path after `urlPrefix` for filter calls. If this is unset, the extender does not filter.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub filter_verb: Option<String>,
     /// The path after `urlPrefix` for scoring calls. If this is unset, the extender does not score.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub prioritize_verb: Option<String>,
     /// If true, the extender is sent only the workers' names, and not a Node for each worker.
     #[serde(default)]
     pub node_cache_capable: bool,
     /// How long each call may take. The default is `5s`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub http_timeout: Option<Duration>,
     /// The certificate authorities that the extender is verified with, as PEM. The default is the system's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_bundle: Option<String>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WasmModule {
@@ -61,11 +56,10 @@ pub struct WasmModule {
     #[schemars(transform = schema::object_name)]
     pub config_map: String,
     /// About how many instructions the module may run in each call. The default is 1,000,000.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100_000_000))]
     pub fuel: Option<u32>,
     /// How many MiB of memory the module may use in each call. The default is 16.
-    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "memoryMiB")]
     #[schemars(range(min = 1, max = 64))]
     pub memory_mib: Option<u32>,
 }

@@ -9,24 +9,15 @@ use crate::time::Duration;
 use crate::validation::{FieldErrors, Validate};
 
 /// The settings that the policy adds to its ClusterQueue.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "QueuePolicy", shortname = "qp")]
 #[kube(status = "ActiveStatus", doc = "Further settings for the ClusterQueue of the same name.")]
-#[kube(printcolumn(name = "Min Runtime", type_ = "string", json_path = ".spec.preemption.minRuntime"))]
-#[kube(printcolumn(name = "Reserve After", type_ = "string", json_path = ".spec.backfill.reserveAfter"))]
-#[kube(printcolumn(name = "Opportunistic", type_ = "boolean", json_path = ".spec.opportunistic"))]
-#[kube(printcolumn(
-    name = "Active",
-    type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Active')].status"
-))]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueuePolicySpec {
     /// Limits on preempting this queue's workloads.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub preemption: Option<PreemptionLimits>,
     /// Keeps large workloads from starving, without leaving the quota idle meanwhile.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub backfill: Option<Backfill>,
     /// If true, the queue's workloads use only the quota that all other queues leave idle. They are admitted last, and
     /// are preempted for any workload that would fit without them.
@@ -56,11 +47,11 @@ pub struct Backfill {
     pub reserve_after: Duration,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PreemptionLimits {
     /// How long after its admission a workload of this queue cannot be preempted, such as `10m`. This applies to every
     /// preemptor, even the owner of quota that the workload has borrowed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_runtime: Option<Duration>,
 }

@@ -11,8 +11,6 @@ use crate::time::Time;
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "UsageRecord")]
 #[kube(doc = "What a ClusterQueue's jobs used in one month. The controller writes and expires it.")]
-#[kube(printcolumn(name = "ClusterQueue", type_ = "string", json_path = ".spec.clusterQueue"))]
-#[kube(printcolumn(name = "Counted", type_ = "date", json_path = ".spec.countedUntil"))]
 #[serde(rename_all = "camelCase", default)]
 pub struct UsageRecordSpec {
     /// The name of the ClusterQueue, which may have been deleted since.
@@ -24,6 +22,7 @@ pub struct UsageRecordSpec {
 }
 
 /// What was used on one cluster in one day.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DailyUsage {
@@ -31,7 +30,6 @@ pub struct DailyUsage {
     #[schemars(with = "String", extend("format" = "date"))]
     pub date: jiff::civil::Date,
     /// The worker cluster. It is unset for jobs that ran in this cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     /// For `cpu` and each extended resource, the amount that admitted jobs were charged, times the seconds they had it.
     pub resource_seconds: ResourceList,

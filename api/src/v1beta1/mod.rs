@@ -1,15 +1,14 @@
 //! Serves Kueue's earlier API version, `v1beta1`. The rest of Roadstead sees only `v1beta2`.
 //!
-//! This file converts objects between the two versions, `schemas` adds `v1beta1` to the CRDs, and `configuration`
-//! converts the Configuration file. The conversion webhook and the storage migration are in `roadstead-runtime`.
+//! This file converts objects and the Configuration file between the two versions, and `schemas` adds `v1beta1` to the
+//! CRDs. The conversion webhook and the storage migration are in `roadstead-runtime`.
 
-mod configuration;
 pub(crate) mod schemas;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-pub use self::configuration::{CONFIGURATION, convert_configuration};
+use crate::config::DISABLE_WAIT_FOR_PODS_READY;
 use crate::kueue::{PriorityClassRef, TopologyAssignment};
 
 /// The fields with which a Workload's spec names its priority class in `v1beta1`.
@@ -200,4 +199,38 @@ fn rename(fields: &mut Map<String, Value>, old: &str, new: &str) {
     if let Some(value) = fields.remove(old) {
         fields.insert(new.into(), value);
     }
+}
+
+/// The `apiVersion` of a Configuration file in `v1beta1`.
+pub const CONFIGURATION: &str = "config.kueue.x-k8s.io/v1beta1";
+
+/// Converts a Configuration in place, and returns the paths of the settings that have no effect. In `v1beta1`,
+/// `fairSharing` and `waitForPodsReady` are off unless they say `enable: true`, and the latter has other defaults.
+pub fn convert_configuration(config: &mut Value) -> Vec<String> {
+    let is_enabled = |block: &str| config[block]["enable"] == true || config[block]["enable"] == "true";
+    let (shares, waits) = (is_enabled("fairSharing"), is_enabled("waitForPodsReady"));
+    let mut ignored = Vec::new();
+    for pointer in ["/queueVisibility", "/integrations/podOptions"] {
+        ignored.extend(config.pointer(pointer).map(|_| pointer[1..].replace('/', ".")));
+    }
+    for block in ["fairSharing", "waitForPodsReady"] {
+        let fields = config[block].as_object();
+        if fields.is_some_and(|fields| !fields.is_empty() && !fields.contains_key("enable")) {
+            ignored.push(format!("{block} without enable: true"));
+        }
+    }
+    let mut wait = json!({"timeout": "5m", "blockAdmission": true});
+    json_patch::merge(&mut wait, &config["waitForPodsReady"]);
+    json_patch::merge(config, &json!({"waitForPodsReady": wait}));
+    let without_switch = json!({"enable": null});
+    let changes = json!({
+        "apiVersion": null,
+        "fairSharing": shares.then_some(&without_switch),
+        "waitForPodsReady": waits.then_some(&without_switch),
+        "queueVisibility": null,
+        "integrations": {"podOptions": null},
+        "featureGates": {DISABLE_WAIT_FOR_PODS_READY: (!waits).then_some(true)},
+    });
+    json_patch::merge(config, &changes);
+    ignored
 }

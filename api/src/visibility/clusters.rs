@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cause, JobState, Name};
 use crate::quantity::Quantity;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterSummary {
@@ -26,7 +27,6 @@ pub struct ClusterSummary {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub strays: Vec<Stray>,
     /// The quota of the worker's ClusterQueues that the fleet's jobs use, if that is known.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<Vec<WorkerQuota>>,
 }
 
@@ -35,6 +35,7 @@ fn is_zero(count: &usize) -> bool {
 }
 
 /// A job on a worker of which its manager has no record, as after a restore or a rebuild.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Stray {
@@ -46,7 +47,6 @@ pub struct Stray {
     /// The job's state on the worker.
     pub state: JobState,
     /// The ID of the manager that sent the job, if that is not this manager.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
 }
 

@@ -10,21 +10,19 @@ use crate::quantity::{Quantity, ResourceList};
 use crate::time::Time;
 
 /// The state of one job. `metadata` has the name that the job's Workload has, or would have.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueuedJob {
     pub metadata: Name,
     pub job: JobName,
     pub local_queue: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_queue: Option<String>,
     pub priority: i32,
     pub state: JobState,
     /// The job's position among those that wait in its ClusterQueue, from 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<usize>,
     /// The worker on which the job is placed, or on which it ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     /// What the job is charged, for all its pods.
     pub requests: ResourceList,
@@ -32,45 +30,41 @@ pub struct QueuedJob {
     pub reason: String,
     pub message: String,
     /// When the job is expected to start, if it waits for other jobs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<StartEstimate>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub backfill_reservation: Option<BackfillReservation>,
     /// The `resourceVersion` of the job's Workload, if it has one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub workload_version: Option<String>,
 }
 
 /// When a waiting job will start, unless a job arrives that goes ahead of it.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StartEstimate {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Time>,
-    /// The basis of the estimate: `TimeLimits`, `RunTimes`, `TimeLimitsAndRunTimes` or `PresentState`. If there is no
-    /// `time`, the cause: `NoBasis`, `UnseenRoom`, `TooFarAhead` or `NotYetEstimated`.
+    /// The basis of the estimate: `TimeLimits`, `RunTimes`, `TimeLimitsAndRunTimes`, or `PresentState` if no running
+    /// job has to finish. Without a `time`, the cause: `NoBasis` (no time limits or past run times), `UnseenRoom` (the
+    /// worker does not show its capacity), `TooFarAhead` or `NotYetEstimated`.
     pub reason: String,
     pub message: String,
 }
 
 /// The quota and capacity that are set aside for a job that has waited a long time.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct BackfillReservation {
     /// The worker on which capacity is set aside.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// When the time limits of the running jobs will have freed enough, if they ever do.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The latest start, from the running jobs' time limits. It is absent if those limits never free enough.
     pub starts_by: Option<Time>,
 }
 
-/// One page of jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobList {
     #[serde(flatten)]
     pub list: List<QueuedJob>,
-    /// How many jobs are in each state, on all pages and whichever states were asked for.
+    /// The number of jobs in each state, before paging and before the filter on states.
     #[serde(default)]
     pub states: BTreeMap<JobState, usize>,
 }
@@ -78,7 +72,7 @@ pub struct JobList {
 /// The kind that a group of pods is listed as.
 pub const POD_GROUP: &str = "PodGroup";
 
-/// A job's kind and name, as its owner knows them. A Workload that has no job stands for itself.
+/// A job's kind and name. For a Workload that has no job, the Workload's kind and name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobName {
     pub kind: String,
@@ -127,13 +121,13 @@ impl fmt::Display for JobState {
 }
 
 /// Why one job is in its state, and what would let it start.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Explanation {
     #[serde(flatten)]
     pub job: QueuedJob,
     /// How many jobs wait in the job's ClusterQueue, if the job itself waits.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub line_length: Option<usize>,
     /// True if the job would not start even if nothing else were running.
     pub never_fits: bool,
@@ -141,11 +135,11 @@ pub struct Explanation {
     pub clusters: Vec<ClusterVerdict>,
     /// The ClusterQueues that use the quota that the job waits for, largest first.
     pub holders: Vec<QuotaHolder>,
-    /// Why the job does not preempt their jobs.
+    /// Why the job does not preempt the jobs of `holders`.
     pub preemption: Vec<String>,
     /// What would let the job start.
     pub remedies: Vec<String>,
-    /// The latest time at which each kind of thing happened to the job, in order.
+    /// The latest occurrence of each event in the life of the job, oldest first.
     pub timeline: Vec<TimelineEntry>,
 }
 
@@ -183,19 +177,18 @@ pub struct QuotaHolder {
 }
 
 /// What one job uses of one resource in one flavor.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobUsage {
     pub namespace: String,
     #[serde(flatten)]
     pub job: JobName,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     pub priority: i32,
     pub amount: Quantity,
 }
 
-/// Something that happened to a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TimelineEntry {
@@ -205,11 +198,11 @@ pub struct TimelineEntry {
 }
 
 /// The pods of a job, wherever it runs or ran.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobPods {
     /// The pods' worker, unless they are in this cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     /// True if the job may yet have more pods.
     pub unfinished: bool,

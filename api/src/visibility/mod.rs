@@ -3,13 +3,11 @@
 
 mod clusters;
 mod jobs;
-mod pending;
 mod queues;
 mod snapshot;
 
 pub use clusters::*;
 pub use jobs::*;
-pub use pending::*;
 pub use queues::*;
 use serde::{Deserialize, Serialize};
 pub use snapshot::*;
@@ -38,13 +36,13 @@ pub struct List<T> {
     pub items: Vec<T>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ListMeta {
     /// The `continue` parameter for the next page, if there is one.
     #[serde(rename = "continue", skip_serializing_if = "String::is_empty")]
     pub next: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub remaining_item_count: Option<usize>,
 }
 

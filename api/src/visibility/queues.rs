@@ -1,5 +1,6 @@
-//! The totals of queues and cohorts, as `roadstead queues` and `roadstead usage` show them.
+//! The totals of queues and cohorts, for `roadstead queues` and `roadstead usage`, and a queue's pending workloads.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 
 use super::Name;
@@ -7,6 +8,7 @@ use crate::policy::DailyUsage;
 use crate::quantity::Quantity;
 
 /// The totals of a cohort, a ClusterQueue or a LocalQueue. In a list, each comes before its children.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueueSummary {
@@ -14,18 +16,15 @@ pub struct QueueSummary {
     #[serde(rename = "type")]
     pub type_: QueueType,
     /// The cohort or ClusterQueue that this item is listed under.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
     /// How many ancestors the item has.
     pub depth: usize,
     /// Why the queue admits nothing, if it is inactive.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub inactive: Option<Cause>,
     pub waiting: usize,
     /// How many jobs have reserved quota.
     pub reserving: usize,
     /// The weighted share in thousandths, if fair sharing is on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub weighted_share: Option<i64>,
     pub resources: Vec<QuotaUse>,
 }
@@ -63,4 +62,25 @@ pub struct QuotaUse {
 pub struct UsageSummary {
     pub metadata: Name,
     pub days: Vec<DailyUsage>,
+}
+
+/// An item of Kueue's `PendingWorkloadsSummary`. Its positions count from 0.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingWorkload {
+    pub metadata: OwnedName,
+    pub priority: i32,
+    pub local_queue_name: String,
+    pub position_in_cluster_queue: usize,
+    pub position_in_local_queue: usize,
+}
+
+/// A Workload's name, and its owners.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OwnedName {
+    #[serde(flatten)]
+    pub name: Name,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owner_references: Vec<OwnerReference>,
 }

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
 use super::connector::{connector, https_connector};
-use super::kubeconfig::{plugin_advice, with_trimmed_token};
+use super::kubeconfig::{exec_plugin_hint, with_trimmed_token};
 use crate::error::from_transport;
 use crate::request::{FIELD_MANAGER, HttpRequest, JSON, with_type_meta};
 use crate::watch::list_page;
@@ -94,7 +94,8 @@ impl Client {
         S: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin + 'static,
     {
         let unusable = |error: kube::Error| ConnectError(root_cause(&error));
-        let unauthenticated = |error: kube::Error| ConnectError(root_cause(&error) + &plugin_advice(config));
+        let unauthenticated =
+            |error: kube::Error| ConnectError(root_cause(&error) + &exec_plugin_hint(config));
         let https = https_connector(config, connector).map_err(|error| ConnectError(root_cause(&*error)))?;
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())

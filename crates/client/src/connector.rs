@@ -25,6 +25,7 @@ use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
+use crate::error::connect_error;
 use crate::{crypto_provider, root_cause};
 
 /// The hosts that Go never reaches through `HTTPS_PROXY`.
@@ -66,7 +67,9 @@ pub fn connector(config: &kube::Config) -> Result<Connector, BoxError> {
     let proxy = proxy.ok_or("the proxy's address has to start with http://, https:// or socks5://")?;
     let address = proxy.uri().clone();
     let context = format!("through the proxy {}", address.to_string().trim_end_matches('/'));
-    let with_context = move |error: BoxError| BoxError::from(format!("{context}: {}", root_cause(&*error)));
+    let with_context = move |error: BoxError| {
+        BoxError::from(connect_error(format!("{context}: {}", root_cause(&*error)), &*error))
+    };
     if address.scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
         let mut socks = SocksV5::new(address, tcp);
         if let Some((user, password)) = proxy.raw_auth() {

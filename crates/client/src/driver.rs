@@ -1,12 +1,17 @@
-//! Executes a `Connection`'s commands against an API server, and sends the resulting events to one channel.
+//! Executes a `Connection`'s commands against an API server, sends the resulting events to one channel, and records the
+//! metrics of writes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use prometheus::core::{Collector, Desc};
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 use roadstead_model::cluster::{
-    Action, ApiError, Command, IoEvent, Kind, ObjectRef, Request, RequestType, Source, WatchEvent, pruning,
+    Action, ApiError, Command, ErrorClass, IoEvent, Kind, Lane, ObjectRef, Request, RequestType, Source,
+    WatchEvent, pruning,
 };
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -15,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::request::HttpRequest;
 use crate::watch::{Watch, newest_version};
-use crate::{Client, Pace, WriteMetrics};
+use crate::{Client, Pace};
 
 /// Dropping a driver ends its watches, and abandons its requests in flight.
 pub struct Driver {
@@ -136,4 +141,41 @@ async fn dry_run(
     let mut request = HttpRequest::for_action(action, target, based_on);
     request.path.push_str("&dryRun=All");
     pruning::check(&sent, &client.request(request).await?)
+}
+
+#[derive(Clone)]
+pub struct WriteMetrics {
+    total: IntCounterVec,
+    duration: HistogramVec,
+}
+
+impl WriteMetrics {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let help = "Writes sent to API servers, at home and on workers.";
+        let total = IntCounterVec::new(Opts::new("roadstead_writes_total", help), &["lane", "result"])?;
+        let help = "How long API servers took to answer writes.";
+        let options = HistogramOpts::new("roadstead_write_duration_seconds", help);
+        let duration = HistogramVec::new(options, &["lane"])?;
+        registry.register(Box::new(total.clone()))?;
+        registry.register(Box::new(duration.clone()))?;
+        Ok(Self { total, duration })
+    }
+
+    pub fn descriptors(&self) -> Vec<Desc> {
+        [self.total.desc(), self.duration.desc()].concat().into_iter().cloned().collect()
+    }
+
+    fn record(&self, lane: Lane, result: &Result<u64, ApiError>, sent_at: Instant) {
+        let result = match result {
+            Ok(_) => "written",
+            Err(error) if error.is_conflict() => "conflict",
+            Err(error) => match error.class() {
+                ErrorClass::Refused => "refused",
+                ErrorClass::NoEffect => "unavailable",
+                ErrorClass::MayHaveLanded => "unanswered",
+            },
+        };
+        self.total.with_label_values(&[lane.name(), result]).inc();
+        self.duration.with_label_values(&[lane.name()]).observe(sent_at.elapsed().as_secs_f64());
+    }
 }

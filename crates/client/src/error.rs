@@ -18,9 +18,22 @@ pub(super) fn from_transport(error: &(dyn Error + 'static)) -> ApiError {
         cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
     };
     match causes(error).any(is_unsent) {
-        true => ApiError::unavailable(root_cause(error)),
+        true => connect_error(root_cause(error), error),
         false => ApiError::NoAnswer(root_cause(error)),
     }
+}
+
+/// Returns the error of a connection that could not be made because of `cause`.
+pub(super) fn connect_error(message: String, cause: &(dyn Error + 'static)) -> ApiError {
+    ApiError::Unavailable { code: None, message, retry_after: None, is_untrusted: is_untrusted(cause) }
+}
+
+fn is_untrusted(error: &(dyn Error + 'static)) -> bool {
+    // The `source` of an `io::Error` skips the error that it wraps.
+    let wrapped = error.downcast_ref().and_then(std::io::Error::get_ref);
+    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+        || matches!(error.downcast_ref(), Some(ApiError::Unavailable { is_untrusted: true, .. }))
+        || wrapped.map(|inner| inner as &dyn Error).or(error.source()).is_some_and(is_untrusted)
 }
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
@@ -46,4 +59,29 @@ fn describe_credentials(error: &AuthError) -> Option<String> {
         }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Client;
+    use crate::certificate::Certificate;
+
+    #[tokio::test]
+    async fn a_certificate_from_another_authority_is_untrusted_on_a_server_and_on_a_proxy() {
+        let [served, trusted] = [(); 2].map(|()| Certificate::generate(&["127.0.0.1"]).unwrap());
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url: http::Uri = format!("https://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let tls = served.tls_without_client_auth().unwrap().get_inner();
+        let handshake =
+            move |mut tcp| drop(rustls::ServerConnection::new(tls.clone()).unwrap().complete_io(&mut tcp));
+        std::thread::spawn(move || listener.incoming().flatten().for_each(handshake));
+        for proxy_url in [None, Some(url.clone())] {
+            let mut config = kube::Config::new(url.clone());
+            (config.proxy_url, config.root_cert) = (proxy_url, Some(vec![trusted.authority_der().unwrap()]));
+            let reply =
+                Client::new(&config, Duration::from_secs(30)).unwrap().get_path::<()>("/".into()).await;
+            assert!(matches!(reply, Err(ApiError::Unavailable { is_untrusted: true, .. })), "{reply:?}");
+        }
+    }
 }

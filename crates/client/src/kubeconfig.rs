@@ -1,4 +1,4 @@
-//! Turns a kubeconfig into a client's configuration, and corrects kube where it differs from kubectl.
+//! Turns a kubeconfig into a client's configuration, and works around the `kube` crate's differences from kubectl.
 
 use std::env;
 
@@ -30,8 +30,10 @@ pub fn client_config(mut kubeconfig: Kubeconfig, context: Option<String>) -> Res
     servers.filter(|server| !server.contains("://")).for_each(|server| server.insert_str(0, "https://"));
     let has_own_proxy = proxy_url(&kubeconfig, context.as_ref()).is_some_and(|url| !url.is_empty());
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    // Loading is declared async, but reads its files synchronously, so one poll completes it.
     let loaded = kube::Config::from_custom_kubeconfig(kubeconfig, &options).now_or_never();
-    let mut config = loaded.ok_or("it is not self-contained")?.map_err(|error| error.to_string())?;
+    let mut config =
+        loaded.ok_or("it could not be loaded without waiting for I/O")?.map_err(|error| error.to_string())?;
     if !has_own_proxy {
         config.proxy_url = environment_proxy(&config.cluster_url);
     }
@@ -45,7 +47,8 @@ fn proxy_url<'a>(kubeconfig: &'a Kubeconfig, context: Option<&String>) -> Option
     named.cluster.as_ref()?.proxy_url.as_ref()
 }
 
-/// Trims a token file that has surrounding white space, which kube would send. Such a file is then read only once.
+/// Uses the trimmed token if the token file has surrounding white space, which `kube` would send. That token is not
+/// reloaded when the file changes.
 pub(super) fn with_trimmed_token(config: &kube::Config) -> kube::Config {
     let mut config = config.clone();
     let token = config.auth_info.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
@@ -55,9 +58,10 @@ pub(super) fn with_trimmed_token(config: &kube::Config) -> kube::Config {
     config
 }
 
-/// Returns advice to append to an error of the config's credential plug-in, or nothing if the config has no plug-in.
-pub(super) fn plugin_advice(config: &kube::Config) -> String {
+/// Returns advice to append to an error of the config's exec plug-in, or nothing if the config has none.
+pub(super) fn exec_plugin_hint(config: &kube::Config) -> String {
     let Some(plugin) = &config.auth_info.exec else { return String::new() };
-    let [command, hint] = [&plugin.command, &plugin.install_hint].map(|it| it.as_deref().unwrap_or_default());
+    let [command, hint] =
+        [&plugin.command, &plugin.install_hint].map(|text| text.as_deref().unwrap_or_default());
     format!(". Try running {command:?} yourself. {hint}").trim_end().into()
 }

@@ -55,7 +55,6 @@ pub fn read(mut written: Value, origin: &Origin) -> Result<LoadedConfig, String>
     Ok(LoadedConfig { config, written, ignored })
 }
 
-/// Returns the warning about a setting that has no effect.
 pub fn ignored_warning(path: &str) -> String {
     let meant = nearest(path, supported_config::PATHS.iter().copied());
     let meant = meant.map(|meant| format!(" Did you mean {meant}?"));

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use roadstead_api::config::{self, Transformation, TransformationStrategy};
 use roadstead_api::pod::{Container, PodSpec, Resources};
-use roadstead_api::pod_defaults::{Limit, LimitRangeSpec, RuntimeClass};
+use roadstead_api::pod_defaults::{LimitRangeItem, LimitRangeSpec, RuntimeClass};
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_engine::{Amount, Name};
 
-use super::resources::{amount, pod_request, raise_to, sum};
+use super::resources::{amounts, pod_request, raise_to, sum};
 use crate::cluster::Key;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Charge {
 }
 
 /// The name of a LimitRange, and one of its entries.
-type NamedLimit<'a> = (&'a str, &'a Limit);
+type NamedLimit<'a> = (&'a str, &'a LimitRangeItem);
 
 impl EffectiveRequests {
     pub fn new(config: &config::Configuration) -> Self {
@@ -52,15 +52,10 @@ impl EffectiveRequests {
             .or_else(|| above_limit(&pod.resources).map(|problem| format!("spec.resources: {problem}")))
             .or_else(|| self.limits(namespace, "Pod").find_map(check_range));
         observed.into_iter().for_each(|observed| raise_to(&mut request, observed));
-        let amounts = |list: &ResourceList| {
-            list.iter().map(|(name, quantity)| (name.as_str().into(), amount(name, *quantity))).collect()
-        };
+
         let counted = self.counted(request.clone());
-        Charge {
-            request: amounts(&counted),
-            node_request: (counted != request).then(|| amounts(&request)),
-            problem,
-        }
+        let node_request = (counted != request).then(|| amounts(&request));
+        Charge { request: amounts(&counted), node_request, problem }
     }
 
     /// Returns what a pod of this template will request, once the API server has completed it.
@@ -70,8 +65,10 @@ impl EffectiveRequests {
     }
 
     /// Maps a request to the resources that quota counts.
-    pub fn counted(&self, request: ResourceList) -> ResourceList {
-        self.transform(self.without_excluded(request))
+    pub fn counted(&self, mut request: ResourceList) -> ResourceList {
+        let excluded = &self.rules.exclude_resource_prefixes;
+        request.retain(|resource, _| !excluded.iter().any(|prefix| resource.starts_with(prefix)));
+        self.transform(request)
     }
 
     fn limits<'a>(&'a self, namespace: &'a str, type_: &'a str) -> impl Iterator<Item = NamedLimit<'a>> {
@@ -93,12 +90,6 @@ impl EffectiveRequests {
                 fill(&mut container.resources.requests, &limit.default_request);
             }
         }
-    }
-
-    fn without_excluded(&self, mut request: ResourceList) -> ResourceList {
-        let prefixes = &self.rules.exclude_resource_prefixes;
-        request.retain(|resource, _| !prefixes.iter().any(|prefix| resource.starts_with(prefix)));
-        request
     }
 
     /// Applies all transformations to the original request, so that none applies to another's output.

@@ -30,7 +30,6 @@ impl Ignored for ClusterQueueSpec {
     }
 }
 
-/// Returns the warning about ignored fields, if there are any.
 pub fn warning(ignored: &[&str]) -> Option<String> {
     let fields = ignored.join(", ");
     (!ignored.is_empty()).then(|| format!("This version of Roadstead does not act on {fields}."))

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::queues::{hard_taints, labels};
-use super::resources::{amount, quantity};
+use super::resources::{amounts, quantity};
 use crate::cluster::{Object, Stored};
 
 /// The only field that an affinity's `matchFields` can test. The engine sees it as a label.
@@ -44,11 +44,7 @@ pub fn node(object: &Object) -> Result<Node, String> {
     let Stored::<Spec, Status> { meta, spec, status } = object.stored()?;
     let is_ready =
         status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True");
-    let allocatable = status
-        .allocatable
-        .iter()
-        .map(|(name, quantity)| (name.as_str().into(), amount(name, *quantity)))
-        .collect();
+    let allocatable = amounts(&status.allocatable);
     let mut labels = labels(&meta.labels);
     labels.insert(NAME_FIELD.into(), meta.key.0.clone());
     Ok(Node {

@@ -56,6 +56,7 @@ pub fn cluster_queue(
     }
 }
 
+/// Converts `whenCanBorrow`, `whenCanPreempt` and `preference`.
 fn fungibility(spec: api::FlavorFungibility) -> FlavorFungibility {
     FlavorFungibility {
         next_if_borrowing: spec.when_can_borrow == FungibilityPolicy::TryNextFlavor,
@@ -64,11 +65,12 @@ fn fungibility(spec: api::FlavorFungibility) -> FlavorFungibility {
     }
 }
 
+/// Converts `withinClusterQueue`, `reclaimWithinCohort`, `borrowWithinCohort` and the policy's `minRuntime`.
 fn preemption(spec: api::Preemption, policy: Option<&QueuePolicySpec>) -> PreemptionPolicy {
     // An admission's time is stored in whole seconds. The lost fraction must not shorten the minimum runtime.
     const LOST_FRACTION_MILLIS: i64 = 999;
     let min_runtime = policy.and_then(|policy| policy.preemption.as_ref()?.min_runtime);
-    let min_runtime = min_runtime.map_or(0, |duration| millis(duration.0));
+    let min_runtime = min_runtime.map(|duration| millis(duration.0)).filter(|millis| *millis > 0);
     let borrowing = spec.borrow_within_cohort;
     PreemptionPolicy {
         within_queue: match spec.within_cluster_queue {
@@ -83,11 +85,7 @@ fn preemption(spec: api::Preemption, policy: Option<&QueuePolicySpec>) -> Preemp
         },
         while_borrowing: (borrowing.policy != api::BorrowPolicy::Never)
             .then(|| borrowing.max_priority_threshold.unwrap_or(i32::MAX)),
-        min_runtime_millis: if min_runtime > 0 {
-            min_runtime.saturating_add(LOST_FRACTION_MILLIS)
-        } else {
-            0
-        },
+        min_runtime_millis: min_runtime.map_or(0, |millis| millis.saturating_add(LOST_FRACTION_MILLIS)),
     }
 }
 
@@ -97,11 +95,8 @@ fn weight(settings: Option<&api::FairSharing>) -> Weight {
 
 pub fn cohort(spec: &api::CohortSpec) -> CohortSpec {
     let groups = spec.resource_groups.iter().map(group).collect();
-    CohortSpec {
-        parent: spec.parent_name.as_deref().map(Name::from),
-        groups,
-        weight: weight(spec.fair_sharing.as_ref()),
-    }
+    let parent = spec.parent_name.as_deref().map(Name::from);
+    CohortSpec { parent, groups, weight: weight(spec.fair_sharing.as_ref()) }
 }
 
 pub fn local_queue(spec: &api::LocalQueueSpec) -> LocalQueueSpec {
@@ -123,7 +118,6 @@ pub fn custom_value<'a>(label: &CustomLabel, meta: &'a Meta) -> &'a str {
     label.value(label.label_key().map_or_else(annotated, |key| meta.label(key)))
 }
 
-/// True if an object's labels meet all these requirements.
 pub fn matches_labels(object: &Meta, requirements: &[Requirement]) -> bool {
     requirements.is_empty() || {
         let labels = labels(&object.labels);

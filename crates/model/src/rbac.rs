@@ -13,7 +13,6 @@ pub fn rule_for(kind: Kind, verbs: &str) -> Value {
     rule(kind.group(), &[kind.plural], verbs)
 }
 
-/// Returns a rule for only the objects with these names.
 pub fn rule_for_names(kind: Kind, names: Value, verbs: &str) -> Value {
     let mut rule = rule_for(kind, verbs);
     json_patch::merge(&mut rule, &json!({"resourceNames": names}));

@@ -2,7 +2,7 @@
 
 use roadstead_api::pod::{PodSpec, Resources};
 use roadstead_api::quantity::{Quantity, ResourceList};
-use roadstead_engine::Amount;
+use roadstead_engine::{Amount, Name};
 
 pub const CPU: &str = "cpu";
 
@@ -14,6 +14,10 @@ pub fn units_per_whole(resource: &str) -> f64 {
 /// Converts a quantity to the engine's units, rounded up: thousandths of a CPU, and whole units of anything else.
 pub fn amount(resource: &str, quantity: Quantity) -> Amount {
     if resource == CPU { quantity.ceil_millis() } else { quantity.ceil_units() }
+}
+
+pub(crate) fn amounts<T: FromIterator<(Name, Amount)>>(list: &ResourceList) -> T {
+    list.iter().map(|(name, quantity)| (name.as_str().into(), amount(name, *quantity))).collect()
 }
 
 fn is_bytes(resource: &str) -> bool {

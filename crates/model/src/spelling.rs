@@ -34,22 +34,18 @@ fn unshared_letters(one: &str, other: &str) -> i32 {
 
 /// Returns the known name that was probably meant.
 pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
-    let misplaced =
-        |known_name: &str| known_name.bytes().zip(name.bytes()).filter(|(one, other)| one != other).count();
-    let ranked = known
-        .into_iter()
-        .map(|known_name| (unshared_letters(known_name, name), misplaced(known_name), known_name));
-    let plausible: BTreeSet<_> = ranked
-        .filter(|(unshared, _, known_name)| *unshared <= 4 || name.len() > 8 && known_name.starts_with(name))
-        .collect();
-    let distance = |known_name: &str| strsim::osa_distance(&known_name.to_lowercase(), &name.to_lowercase());
-    let best = plausible
-        .into_iter()
-        .take(MAX_COMPARED)
-        .map(|(.., known_name)| (distance(known_name), known_name))
-        .min();
-    best.filter(|(distance, known_name)| *distance <= 2 || known_name.starts_with(name))
-        .map(|(_, known_name)| known_name)
+    let mut plausible = BTreeSet::new();
+    for candidate in known {
+        let unshared = unshared_letters(candidate, name);
+        if unshared <= 4 || name.len() > 8 && candidate.starts_with(name) {
+            let misplaced = candidate.bytes().zip(name.bytes()).filter(|(one, other)| one != other).count();
+            plausible.insert((unshared, misplaced, candidate));
+        }
+    }
+    let distance = |candidate: &str| strsim::osa_distance(&candidate.to_lowercase(), &name.to_lowercase());
+    let compared = plausible.into_iter().take(MAX_COMPARED);
+    let (distance, best) = compared.map(|(.., candidate)| (distance(candidate), candidate)).min()?;
+    (distance <= 2 || best.starts_with(name)).then_some(best)
 }
 
 /// Returns what to add to a message that nothing has this name: the nearest name, or else the names that exist.

@@ -58,18 +58,13 @@ impl<'a> WorkloadRequest<'a> {
     pub fn of(workload @ Stored { meta, spec, status }: &'a Stored<WorkloadSpec, WorkloadStatus>) -> Self {
         let observed =
             status.observed_requests.as_deref().filter(|seen| seen.observed_generation == meta.generation);
-        Self {
-            key: &meta.key,
-            spec,
-            priority: priority(workload),
-            reclaimable: &status.reclaimable_pods,
-            observed,
-        }
+        let priority = priority(workload);
+        Self { key: &meta.key, spec, priority, reclaimable: &status.reclaimable_pods, observed }
     }
 
     /// Returns the workload's shape. An error names the field that cannot be read.
     pub fn shape(&self, runs: Runs, effective_requests: &EffectiveRequests) -> Result<Shape, String> {
-        self.spec.topology_error().map_or(Ok(()), |fault| Err(fault.to_string()))?;
+        self.spec.topology_error().map_or(Ok(()), |error| Err(error.to_string()))?;
         let mut pod_sets = Vec::new();
         let mut first_problem = None;
         for (index, asked) in self.spec.pod_sets.iter().enumerate() {
@@ -136,10 +131,8 @@ impl<'a> WorkloadRequest<'a> {
             let total = |(name, per_pod): &(Name, Amount)| {
                 (name.to_string(), quantity(name, per_pod * Amount::from(pod_set.count)))
             };
-            PodSetRequest {
-                name: pod_set.name.to_string(),
-                resources: pod_set.request.iter().map(total).collect(),
-            }
+            let resources = pod_set.request.iter().map(total).collect();
+            PodSetRequest { name: pod_set.name.to_string(), resources }
         };
         let pod_sets = self.spec.pod_sets.iter();
         pod_sets.filter_map(|pod_set| self.pod_set(pod_set, effective_requests).ok()).map(request).collect()
@@ -171,16 +164,16 @@ impl<'a> WorkloadRequest<'a> {
     pub fn reserved(
         &self,
         status: &WorkloadStatus,
-        target: Placement,
-        times: ReservationState,
+        placement: Placement,
+        state: ReservationState,
     ) -> Option<ReservedWorkload> {
         let admission = status.reservation()?;
         Some(ReservedWorkload {
             queue: admission.cluster_queue.as_str().into(),
             local_queue: local_queue_id(&self.key.sibling(&self.spec.queue_name)),
             pod_sets: admission.pod_set_assignments.iter().map(|stored| self.assignment(stored)).collect(),
-            placement: target,
-            state: times,
+            placement,
+            state,
         })
     }
 

@@ -24,7 +24,6 @@ use tower::BoxError;
 use crate::local_install::LOCAL_SERVICE;
 use crate::server::webhook::conversion_service;
 
-/// The name of the Secret.
 pub const CERTIFICATE_SECRET: &str = "roadstead-certificate";
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// A certificate is valid for three periods: one as the next certificate, one as the current, and one as a margin.

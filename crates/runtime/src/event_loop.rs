@@ -10,18 +10,19 @@ use roadstead_controller::config_cache::QueueRoutes;
 use roadstead_controller::io::{Command, Input};
 use roadstead_controller::jobs::Scope;
 use roadstead_controller::machine::Machine;
+use roadstead_controller::views::StateView;
 use roadstead_model::cluster::Now;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::server::webhook::CoverageQuery;
-use crate::server::{Query, QueryHandle};
 use crate::tasks::TaskRunner;
 use crate::workers::{WorkerConnector, WorkerDrivers};
 
 /// How many inputs may wait in each channel, and so how many one step handles.
 const BATCH: usize = 256;
+const MAX_WAITING_QUERIES: usize = 64;
 /// After answering a query, the loop takes no other for this many times as long, so that most time goes to deciding.
 const QUERY_PAUSE_FACTOR: u32 = 2;
 
@@ -57,8 +58,36 @@ pub struct LoopChannels {
     elected: watch::Receiver<Option<bool>>,
 }
 
+/// The event loop drops a query without running it while the controller is loading, or is a standby.
+type Query = Box<dyn FnOnce(StateView) + Send>;
+
+/// Lets a server read the controller's state, which the event loop owns, by sending the loop a closure.
+#[derive(Clone)]
+pub struct QueryHandle(mpsc::Sender<Query>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the controller is starting, or is not the leader: try again")]
+pub struct NotServing;
+
+impl QueryHandle {
+    /// Runs `query` on the event loop. Queries run in order, so each server limits how many one caller has waiting.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(StateView) -> T + Send + 'static,
+    ) -> Result<T, NotServing> {
+        let (reply, result) = oneshot::channel();
+        let unless_abandoned = move |view: StateView| {
+            if !reply.is_closed() {
+                drop(reply.send(query(view)));
+            }
+        };
+        self.0.send(Box::new(unless_abandoned)).await.map_err(|_| NotServing)?;
+        result.await.map_err(|_| NotServing)
+    }
+}
+
 pub fn channels() -> (LoopChannels, LoopHandle) {
-    let (query_handle, queries) = QueryHandle::channel();
+    let (query_sender, queries) = mpsc::channel(MAX_WAITING_QUERIES);
     let (pod_sender, new_pods) = mpsc::channel(BATCH);
     let (elected_sender, elected) = watch::channel(None);
     let (routes, scope, restores) = Default::default();
@@ -67,7 +96,7 @@ pub fn channels() -> (LoopChannels, LoopHandle) {
         routes: channels.routes.subscribe(),
         scope: channels.scope.subscribe(),
         restores: channels.restores.subscribe(),
-        queries: query_handle,
+        queries: QueryHandle(query_sender),
         new_pods: pod_sender,
         elected: elected_sender,
     };

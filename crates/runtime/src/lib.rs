@@ -28,7 +28,7 @@ use roadstead_client::ConnectError;
 use roadstead_model::cluster::ApiError;
 
 pub use self::certificates::CERTIFICATE_SECRET;
-pub use self::leader::election::lease_reader;
+pub use self::leader::lease_reader;
 pub use self::leader::takeover::{KUEUE_WEBHOOKS, stored_as_v1beta1};
 pub use self::local_install::{LOCAL_USER, SECRET_READER_ROLE};
 use self::server::ListenError;

@@ -17,7 +17,7 @@ use crate::{Error, failed_to};
 pub const LOCAL_USER: &str = "roadstead:controller";
 /// A role that is bound only in the namespaces whose Secrets may be copied to workers.
 pub const SECRET_READER_ROLE: &str = "roadstead:secret-reader";
-const DECLARED_KINDS_ROLE: &str = "roadstead:declared-kinds";
+const CUSTOM_KINDS_ROLE: &str = "roadstead:declared-kinds";
 /// The Service through which the API server reaches the visibility API on loopback.
 pub const LOCAL_SERVICE: &str = "roadstead-local";
 const RBAC_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,7 +29,9 @@ const ROLES: &str = include_str!("../chart-files/roles.yaml");
 #[serde(rename_all = "camelCase")]
 struct ChartRules {
     cluster: Vec<Value>,
-    deleting: Vec<Value>,
+    /// The rules that only `afterDeactivatedByKueue` needs.
+    #[serde(rename = "deleting")]
+    delete_jobs: Vec<Value>,
     namespace: Vec<Value>,
     front_proxy: Vec<Value>,
 }
@@ -46,7 +48,8 @@ pub async fn install(admin: &Client, controller: &Client, config: &Configuration
         admin.apply(kind, manifest).await.map_err(failed_to("apply the controller's RBAC"))?;
     }
 
-    let secret = Key::new(namespace, "probe").of(Kind::SECRET);
+    // Poll until the RBAC is in effect. The Secret need not exist.
+    let secret = Key::new(namespace, "rbac-check").of(Kind::SECRET);
     let namespace = Key::global(namespace).of(Kind::NAMESPACE);
     let deadline = Instant::now() + RBAC_TIMEOUT;
     loop {
@@ -58,14 +61,14 @@ pub async fn install(admin: &Client, controller: &Client, config: &Configuration
 }
 
 /// Returns the ClusterRole and binding that the controller needs for the kinds that JobKinds declare.
-pub fn rbac_for(kinds: &[Kind], config: &Configuration) -> [(Kind, Value); 2] {
+pub fn rbac_for_custom_kinds(kinds: &[Kind], config: &Configuration) -> [(Kind, Value); 2] {
     let verbs = if deletes_jobs(config) { "get list watch patch delete" } else { "get list watch patch" };
     let rules_for = |kind: &Kind| {
         [("", verbs), ("/status", "patch"), ("/finalizers", "update")]
             .map(|(part, verbs)| rule(kind.group(), &[&format!("{}{part}", kind.plural)], verbs))
     };
     let rules = Vec::from_iter(kinds.iter().flat_map(rules_for));
-    role_and_binding(&json!({"name": DECLARED_KINDS_ROLE}), &rules, &user(LOCAL_USER))
+    role_and_binding(&json!({"name": CUSTOM_KINDS_ROLE}), &rules, &user(LOCAL_USER))
 }
 
 fn deletes_jobs(config: &Configuration) -> bool {
@@ -74,8 +77,8 @@ fn deletes_jobs(config: &Configuration) -> bool {
 
 /// Returns the roles and bindings that the Helm chart creates.
 fn chart_rbac(config: &Configuration) -> Result<Vec<(Kind, Value)>, serde_saphyr::Error> {
-    let ChartRules { mut cluster, deleting, namespace, front_proxy } = serde_saphyr::from_str(RULES)?;
-    cluster.extend(deleting.into_iter().filter(|_| deletes_jobs(config)));
+    let ChartRules { mut cluster, delete_jobs, namespace, front_proxy } = serde_saphyr::from_str(RULES)?;
+    cluster.extend(delete_jobs.into_iter().filter(|_| deletes_jobs(config)));
     let grants = [
         (json!({"name": "roadstead:front-proxy", "namespace": AUTH_CONFIG_NAMESPACE}), front_proxy),
         (json!({"name": LOCAL_USER}), cluster),

@@ -26,15 +26,14 @@ pub struct TaskRunner {
 impl TaskRunner {
     pub fn new(connector: Arc<WorkerConnector>) -> Self {
         let dependencies = Arc::new(DependencySyncer::new(connector.clone()));
-        let plugins = PluginCache::new(connector.clone());
-        Self { connector, dependencies, plugins, running: JoinSet::new() }
+        Self { connector, dependencies, plugins: PluginCache::default(), running: JoinSet::new() }
     }
 
     pub fn spawn(&mut self, task: Task) {
         let (connector, dependencies) = (self.connector.clone(), self.dependencies.clone());
         match task {
             Task::Prefilter(request, targets) => {
-                let plugins = self.plugins.for_fleet(&request.input.fleet, &targets.plugins);
+                let plugins = self.plugins.get(&request.input.fleet, &targets.plugins, &connector);
                 self.running.spawn(async move {
                     let rejections = dependencies.check(&request.input, &targets).await;
                     let mut result = PrefilterResult { rejections, ..PrefilterResult::default() };

@@ -111,12 +111,9 @@ pub enum Notification {
 
 impl Connection {
     pub fn open(sources: impl IntoIterator<Item = Source>, now: Now) -> Self {
-        let mut connection = Self {
-            writer: Writer::new(now),
-            watches: BTreeMap::new(),
-            last_watch_id: 0,
-            commands: Vec::new(),
-        };
+        let writer = Writer::new(now);
+        let mut connection =
+            Self { writer, watches: BTreeMap::new(), last_watch_id: 0, commands: Vec::new() };
         for source in sources {
             connection.watch(source);
         }
@@ -182,12 +179,9 @@ impl Connection {
     pub fn incomplete(&self) -> Option<Incomplete> {
         let missing =
             self.watches.values().flatten().filter(|watch| watch.health != Health::Live || self.lags(watch));
-        let severity = |watch: &Watch| {
-            if watch.source.is_dispensable() {
-                Incomplete::DispensableKinds
-            } else {
-                Incomplete::RequiredKinds
-            }
+        let severity = |watch: &Watch| match watch.source.is_dispensable() {
+            true => Incomplete::DispensableKinds,
+            false => Incomplete::RequiredKinds,
         };
         missing.map(severity).max()
     }
@@ -203,7 +197,7 @@ impl Connection {
     }
 
     pub fn receive(&mut self, io_event: IoEvent, now: Now) -> Option<Notification> {
-        self.writer.set_clock(now);
+        self.writer.now = now;
         let (kind, id, event) = match io_event {
             IoEvent::Completed(context, result) => return self.complete(*context, result),
             IoEvent::Watched { kind, id, event } => (kind, id, event),
@@ -232,17 +226,12 @@ impl Connection {
     }
 
     fn complete(&mut self, context: RequestContext, result: Result<u64, ApiError>) -> Option<Notification> {
-        match self.writer.complete(context, result)? {
-            // While the connection is down every write fails, so a failure says nothing about its object.
-            Notification::Failed(failure) if matches!(self.health(), Health::Down(_)) => {
-                Some(Notification::Failed(WriteFailure {
-                    failures: 1,
-                    failing_for: Duration::ZERO,
-                    ..failure
-                }))
-            }
-            other => Some(other),
+        let mut notification = self.writer.complete(context, result)?;
+        // While the connection is down every write fails, so a failure says nothing about its object.
+        if let (Notification::Failed(failure), Health::Down(_)) = (&mut notification, self.health()) {
+            (failure.failures, failure.failing_for) = (1, Duration::ZERO);
         }
+        Some(notification)
     }
 
     fn find_watch(&mut self, kind: Kind, id: u64) -> Option<&mut Watch> {

@@ -19,8 +19,9 @@ pub enum ApiError {
     #[error("{NO_SUCH_RESOURCE}")]
     NotServed,
     /// The request was turned away before the API server judged it. There is no `code` if connecting failed.
+    /// `is_untrusted` says that connecting failed because the server's certificate could not be verified.
     #[error("{message}")]
-    Unavailable { code: Option<u16>, message: String, retry_after: Option<Duration> },
+    Unavailable { code: Option<u16>, message: String, retry_after: Option<Duration>, is_untrusted: bool },
     /// The outcome of the request is unknown.
     #[error("{0}")]
     NoAnswer(String),
@@ -107,7 +108,7 @@ impl ApiError {
         let unavailable = |message| {
             let asked = retry_after.and_then(|text| text.trim().parse().ok()).map(Duration::from_secs);
             let retry_after = asked.map(|pause| pause.min(MAX_RETRY_AFTER));
-            Self::Unavailable { code: Some(code), message, retry_after }
+            Self::Unavailable { code: Some(code), message, retry_after, is_untrusted: false }
         };
         match code {
             404 if !is_from_api_server || message == NO_SUCH_RESOURCE => Self::NotServed,
@@ -123,7 +124,7 @@ impl ApiError {
     }
 
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self::Unavailable { code: None, message: message.into(), retry_after: None }
+        Self::Unavailable { code: None, message: message.into(), retry_after: None, is_untrusted: false }
     }
 
     pub fn unreadable(error: impl std::fmt::Display) -> Self {

@@ -44,13 +44,10 @@ pub(super) struct Recorded {
 
 impl KubeEvent {
     pub fn new(kind: Kind, about: &Meta, source: &str, reason: &str, message: &str) -> Self {
+        let uid = about.uid.clone();
         Self {
             key: about.key.clone(),
-            subject: Subject {
-                api_version: kind.api_version.into(),
-                kind: kind.name.into(),
-                uid: about.uid.clone(),
-            },
+            subject: Subject { api_version: kind.api_version.into(), kind: kind.name.into(), uid },
             source: source.into(),
             warning: false,
             reason: reason.into(),

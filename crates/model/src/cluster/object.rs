@@ -221,7 +221,7 @@ impl Object {
 
     /// Reads the whole object as `T`. An error names the field.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
-        from_json(self.json.get())
+        from_json(self.json.get()).map_err(|error| error.to_string())
     }
 
     pub fn into_stored<S: DeserializeOwned, T: DeserializeOwned + Default>(

@@ -1,8 +1,7 @@
 //! All that an event loop has yet to do: objects to reconcile, now or later, and derived state to rebuild.
 //!
-//! No reconciler keeps a dirty set of its own. It enqueues the objects that it knows a change to affect. If a change
-//! affects another reconciler's state, or takes a scan that a whole batch of changes should share, it records an
-//! [`Invalidation`] instead.
+//! No reconciler keeps a dirty set of its own. A reconciler enqueues the objects that a change affects. If finding them
+//! needs a scan, or another reconciler's state, it records an [`Invalidation`], which is handled once for each pass.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -26,10 +25,11 @@ pub struct WorkQueue {
 pub enum Invalidation {
     /// A JobKind or a CRD has changed, so other kinds of job may have to be watched.
     JobKinds,
-    /// A LocalQueue leads somewhere else now, or the default priority class has been created or deleted.
+    /// A LocalQueue or where it runs its jobs has changed, or the default priority class has been created or deleted.
     QueueRoutes,
-    /// The kinds of job have changed, or the namespaces that have a default LocalQueue.
+    /// The kinds of job, or the namespaces that have a default LocalQueue, have changed.
     WebhookScope,
+    /// This node's pod usage, terminating pods or spec has changed.
     Node(NodeChange, Name),
     /// A queue has been edited, or a flavor, topology, admission check, fleet or policy that queues refer to.
     Queues,
@@ -66,7 +66,7 @@ impl WorkQueue {
         }
     }
 
-    /// Cancels an object's timer. Reconciling the object sets another, if it still needs one.
+    /// Cancels an object's timer, but leaves the object enqueued. Reconciling the object sets a new timer if needed.
     pub fn cancel(&mut self, object: ObjectRef) {
         if let Some(at) = self.timer_of.remove(&object) {
             self.timers.remove(&(at, object));
@@ -99,6 +99,7 @@ impl WorkQueue {
         self.invalidations.extract_if(.., is_due).collect()
     }
 
+    /// Returns when the next timer expires, or a time in the past if there is work now.
     pub fn wake_at(&self) -> Option<Timestamp> {
         let has_work = !self.ready.is_empty() || !self.invalidations.is_empty();
         if has_work { Some(Timestamp::UNIX_EPOCH) } else { self.timers.first().map(|(at, _)| *at) }

@@ -64,7 +64,6 @@ impl Write {
         Self::new(lane, None, Action::Create(manifest))
     }
 
-    /// Sends a JSON merge patch.
     pub fn merge(lane: Lane, meta: &Meta, patch: Value) -> Self {
         Self::new(lane, Some(meta), Action::Merge(patch))
     }

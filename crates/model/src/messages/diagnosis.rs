@@ -49,9 +49,8 @@ impl Explainer<'_> {
         let earliest = all().filter(has_min_runtime).min();
         let mut counts = BTreeMap::<Preemptibility, usize>::new();
         for protection in all() {
-            *counts
-                .entry(earliest.filter(|_| has_min_runtime(&protection)).unwrap_or(protection))
-                .or_default() += 1;
+            let shown = earliest.filter(|_| has_min_runtime(&protection)).unwrap_or(protection);
+            *counts.entry(shown).or_default() += 1;
         }
         let line =
             |(protection, count)| format!("{}: {}", counted(count, "job"), self.protection(protection));
@@ -233,12 +232,9 @@ impl Explainer<'_> {
 
     /// Returns the highest priority among the victims that the job would need in this flavor, lowest taken first.
     fn priority_to_beat(&self, attempt: &FlavorAttempt) -> Option<i32> {
+        let depends_on_priority = [Preemptibility::PriorityTooHigh, Preemptibility::Preemptible];
         let is_candidate = |other: &&Competitor| {
-            *other.queue == *self.pending.cluster_queue
-                && matches!(
-                    other.preemptibility,
-                    Preemptibility::PriorityTooHigh | Preemptibility::Preemptible
-                )
+            *other.queue == *self.pending.cluster_queue && depends_on_priority.contains(&other.preemptibility)
         };
         let mut candidates: Vec<_> = self.diagnosis.competitors.iter().filter(is_candidate).collect();
         candidates.sort_by_key(|candidate| candidate.priority);
@@ -247,10 +243,8 @@ impl Explainer<'_> {
             let mut missing: Amount = needed - free;
             candidates.iter().find_map(|candidate| {
                 let in_flavor = candidate.resources.iter().filter(|used| used.flavor == attempt.flavor);
-                missing -= in_flavor
-                    .filter(|used| used.resource == *resource)
-                    .map(|used| used.amount)
-                    .sum::<Amount>();
+                let freed = in_flavor.filter(|used| used.resource == *resource).map(|used| used.amount);
+                missing -= freed.sum::<Amount>();
                 (missing <= 0).then_some(candidate.priority)
             })
         };

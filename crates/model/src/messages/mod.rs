@@ -50,7 +50,7 @@ pub struct PendingContext<'a> {
     /// The names of the preemption gates that are not open.
     pub closed_gates: &'a [&'a str],
     pub first_pod_set: &'a str,
-    /// The victims whose quota is nominated for this workload.
+    /// The victims of this workload's deferred admission.
     pub victims: &'a [&'a Name],
     pub reservation: Option<&'a BackfillReservation>,
     pub avoided: &'a [AvoidedCluster],

@@ -1,7 +1,6 @@
-//! What a replica does beside its event loop. It stands by until it is elected. As the leader, it then registers the
+//! What a replica does beside its event loop. It stands by until it wins the leader election. It then registers the
 //! webhooks and the visibility API, takes over from Kueue, and lets the event loop decide.
 
-pub mod election;
 pub mod takeover;
 mod webhook_registrar;
 
@@ -11,8 +10,10 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use prometheus::IntGauge;
-use roadstead_client::LeaderElector;
+use roadstead_api::config::Configuration;
+use roadstead_client::{Client, LeaderElector, LeaseTiming};
 use roadstead_engine::Backoff;
+use roadstead_model::cluster::Key;
 use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -25,7 +26,7 @@ use crate::event_loop::LoopHandle;
 use crate::server::probes::{Heartbeat, Readiness};
 use crate::server::visibility::ApiServiceRegistrar;
 use crate::server::webhook::WebhookConfigs;
-use crate::{Error, crds};
+use crate::{Controller, Error, crds, failed_to};
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(4));
 /// This many failures are normal while a change propagates in an API server, and are not logged.
@@ -148,4 +149,53 @@ async fn retry<T, E: ToString>(step: &str, mut attempt: impl AsyncFnMut() -> Res
         failures = failures.saturating_add(1);
         sleep(RETRY_BACKOFF.pause(failures, fastrand::u64(..))).await;
     }
+}
+
+/// The name of Kueue's Lease, so that Kueue and Roadstead never lead at the same time.
+const DEFAULT_LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
+
+/// Creates an elector with its own connections on the servers' runtime, so that no request or pass delays a renewal.
+pub fn elector(controller: &Controller) -> Result<LeaderElector, Error> {
+    let Controller { config, kube, server_runtime, .. } = controller;
+    let timing = timing(config)?;
+    let _entered = server_runtime.enter();
+    Ok(new_elector(config, Client::new(kube, timing.renew_deadline / 2)?, timing))
+}
+
+/// Creates an elector that is only used to read who holds the Lease.
+pub fn lease_reader(config: &Configuration, client: Client) -> LeaderElector {
+    new_elector(config, client, LeaseTiming::default())
+}
+
+fn new_elector(config: &Configuration, client: Client, timing: LeaseTiming) -> LeaderElector {
+    let name = config.leader_election.resource_name.as_deref().unwrap_or(DEFAULT_LEASE);
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "roadstead".into());
+    let identity = format!("{host}_{:016x}", fastrand::u64(..));
+    LeaderElector::new(client, Key::new(config.namespace(), name), identity, timing)
+}
+
+fn timing(Configuration { leader_election: settings, .. }: &Configuration) -> Result<LeaseTiming, Error> {
+    let to_std = |setting: roadstead_api::time::Duration| setting.0.unsigned_abs();
+    let default = LeaseTiming::default();
+    let duration = Duration::from_secs(settings.lease_duration.map_or(default.duration, to_std).as_secs());
+    let renew_deadline = settings.renew_deadline.map_or(default.renew_deadline, to_std);
+    let retry = settings.retry_period.map_or(default.retry, to_std);
+    if Duration::ZERO < retry && retry < renew_deadline && renew_deadline < duration {
+        return Ok(LeaseTiming { duration, renew_deadline, retry });
+    }
+    let rule = "keep 0 < retryPeriod < renewDeadline < leaseDuration, which is in whole seconds";
+    Err(Error::Setup(format!("leaderElection: {rule}")))
+}
+
+/// Waits until nobody holds the Lease, by this machine's clock. This is for a controller that runs without leader
+/// election, which is taken to share its clock with the API server.
+pub async fn wait_until_unheld(elector: &LeaderElector) -> Result<(), Error> {
+    let mut logged = None;
+    while let Some(holder) = elector.holder().await.map_err(failed_to("read the leader's Lease"))? {
+        if logged.replace(holder.clone()).as_ref() != Some(&holder) {
+            tracing::info!(holder = holder.identity, "waiting until the lease is given up");
+        }
+        tokio::time::sleep(elector.timing.retry).await;
+    }
+    Ok(())
 }

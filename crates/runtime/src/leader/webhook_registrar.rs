@@ -52,8 +52,8 @@ impl WebhookRegistrar<'_> {
         let with_default_queue = scope.with_default_queue.iter().chain(self.hinted.keys()).collect();
         let mut desired = Vec::new();
         if let Some(admin) = &self.admin {
-            desired
-                .extend(local_install::rbac_for(&scope.custom_kinds, self.config).map(|rbac| (admin, rbac)));
+            let rbac = local_install::rbac_for_custom_kinds(&scope.custom_kinds, self.config);
+            desired.extend(rbac.map(|manifest| (admin, manifest)));
         }
         let webhooks = self.configs.for_jobs(&scope, &with_default_queue).into_iter().chain(others);
         desired.extend(webhooks.map(|webhooks| (&self.client, webhooks)));

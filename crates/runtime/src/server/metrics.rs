@@ -18,8 +18,8 @@ use roadstead_controller::metrics::metric_options;
 use roadstead_controller::views::{CustomLabelValues, Sample};
 use tokio::sync::Mutex;
 
-use super::QueryHandle;
 use super::auth::UserInfo;
+use crate::event_loop::QueryHandle;
 
 const PATH: &str = "/metrics";
 /// How long a scrape waits for the gauges. No query is answered until the event loop runs.
@@ -76,7 +76,13 @@ async fn scrape(State(server): State<MetricsServer>, headers: HeaderMap) -> Resu
         // Missing gauges would look like deleted queues.
         _ => return Err(StatusCode::SERVICE_UNAVAILABLE),
     };
-    let text = tokio::task::spawn_blocking(move || encode(&server.registry, samples, &custom)).await;
+    let encode = move || {
+        let mut families = server.registry.gather();
+        families.extend(gauges(samples)?);
+        families.iter_mut().for_each(|family| add_custom_labels(family, &custom));
+        TextEncoder::new().encode_to_string(&families)
+    };
+    let text = tokio::task::spawn_blocking(encode).await;
     let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
 }
@@ -88,17 +94,6 @@ async fn authorise(headers: &HeaderMap, client: &Client) -> Result<(), StatusCod
         UserInfo::authenticate(token.ok_or(StatusCode::UNAUTHORIZED)?, client).await.map_err(unavailable)?;
     let allowed = user.ok_or(StatusCode::UNAUTHORIZED)?.may_get(PATH, client).await.map_err(unavailable)?;
     allowed.then_some(()).ok_or(StatusCode::FORBIDDEN)
-}
-
-fn encode(
-    counters: &Registry,
-    samples: Vec<Sample>,
-    custom: &CustomLabelValues,
-) -> prometheus::Result<String> {
-    let mut families = counters.gather();
-    families.extend(gauges(samples)?);
-    families.iter_mut().for_each(|family| add_custom_labels(family, custom));
-    TextEncoder::new().encode_to_string(&families)
 }
 
 fn gauges(samples: Vec<Sample>) -> prometheus::Result<Vec<MetricFamily>> {

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use self::servers::Servers;
 use crate::certificates::CertificateSource;
 use crate::event_loop::{self, EventLoop};
-use crate::leader::{LeaderTasks, election};
+use crate::leader::{self, LeaderTasks};
 use crate::server::probes::Heartbeat;
 use crate::server::webhook::WebhookConfigs;
 use crate::workers::{Allowlist, WorkerConnector};
@@ -40,7 +40,6 @@ pub struct Controller {
     /// True under `--local`: the controller runs outside the cluster, and installs itself.
     pub local: bool,
     pub allowlist: Allowlist,
-    /// The address on which to accept tunnels from workers.
     pub tunnel_address: Option<SocketAddr>,
     /// The address at which other replicas reach this replica.
     pub own_ip: IpAddr,
@@ -62,7 +61,7 @@ impl Controller {
     /// Runs until `stop` completes. Dropping the future is safe too, because the API server stores all state except the
     /// latest usage.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let elector = Arc::new(election::elector(&self)?);
+        let elector = Arc::new(leader::elector(&self)?);
         let heartbeat = Heartbeat::new(LEASES_UNTIL_HUNG * elector.timing.duration);
         let stopping = CancellationToken::new();
         let grace_period = async {
@@ -147,18 +146,16 @@ impl Controller {
             return Err(Error::Setup(format!("cannot use the API server at {server}: {error}")));
         }
         if !self.uses_leader_election() {
-            election::wait_until_unheld(elector).await?;
+            leader::wait_until_unheld(elector).await?;
         }
-        if !self.local {
-            return Ok(Clients {
-                controller: client,
-                for_servers: self.client_on(&self.server_runtime)?,
-                admin: None,
-            });
-        }
-        let controller = self.client_on(&Handle::current())?;
-        local_install::install(&client, &controller, &self.config).await?;
-        Ok(Clients { controller, for_servers: self.client_on(&self.server_runtime)?, admin: Some(client) })
+        let (controller, admin) = if self.local {
+            let controller = self.client_on(&Handle::current())?;
+            local_install::install(&client, &controller, &self.config).await?;
+            (controller, Some(client))
+        } else {
+            (client, None)
+        };
+        Ok(Clients { controller, for_servers: self.client_on(&self.server_runtime)?, admin })
     }
 
     /// Creates a client that acts as the controller. Its requests are sent only while `runtime` is not busy.

@@ -126,7 +126,7 @@ impl<'a> Servers<'a> {
         clients: &Clients,
         certificates: watch::Receiver<Certificate>,
     ) -> Result<ApiServiceRegistrar> {
-        let Controller { config, raw_config: written_config, .. } = self.controller;
+        let Controller { config, raw_config, .. } = self.controller;
         let settings = &config.visibility_server;
         let address = self.registered_address(settings.bind_address, settings.bind_port.unwrap_or(8082));
         let (listener, address) = listen(address, "visibilityServer.bindPort in the Configuration")?;
@@ -136,7 +136,7 @@ impl<'a> Servers<'a> {
             client: clients.for_servers.clone(),
             workers: self.worker_clients.clone(),
             front_proxy: front_proxy.clone(),
-            configuration: written_config.clone(),
+            configuration: raw_config.clone(),
             limits: Default::default(),
         };
         let proxy = self.leader_proxy("visibility", address);

@@ -31,7 +31,7 @@ const RENEWALS_PER_LIFETIME: u32 = 24;
 
 pub struct TokenRenewer {
     issuer: Issuer,
-    latest: watch::Sender<String>,
+    pub latest: watch::Sender<String>,
 }
 
 enum Issuer {
@@ -110,10 +110,6 @@ impl TokenRenewer {
         let latest = watch::Sender::new(renewed.unwrap_or(inline));
         let account = claims.account().ok_or_else(unsuitable)?;
         Ok(Self { issuer: Issuer::Worker { account, secret: secret.clone(), lifetime }, latest })
-    }
-
-    pub fn subscribe(&self) -> watch::Receiver<String> {
-        self.latest.subscribe()
     }
 
     /// Renews the token for ever. Without a renewer, it only waits.

@@ -38,6 +38,11 @@ impl Lane {
         self >= Self::Status
     }
 
+    /// True if this lane is more urgent than `other`.
+    pub(super) fn precedes(self, other: Self) -> bool {
+        self < other
+    }
+
     pub fn name(self) -> &'static str {
         ["decision", "lifecycle", "intake", "cleanup", "status", "explanation", "event"][self as usize]
     }

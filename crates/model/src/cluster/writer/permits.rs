@@ -34,10 +34,8 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(kind: Kind, namespace: Option<&str>, is_retry: bool) -> Self {
-        Self {
-            id: BuildHasherDefault::<DefaultHasher>::default().hash_one((kind.plural, namespace)),
-            is_retry,
-        }
+        let id = BuildHasherDefault::<DefaultHasher>::default().hash_one((kind.plural, namespace));
+        Self { id, is_retry }
     }
 }
 

@@ -1,18 +1,21 @@
-//! Sends one write, and decides from the reply how long the object stays busy.
+//! Sends one write, and decides from the reply how long the object stays busy, and what failure is reported.
+//!
+//! A write that commits quota and gets no answer may still land for `LANDING_TIME`. Once that time has passed, the
+//! writer reads the object to learn whether the write landed.
 
 use std::time::Duration;
 
 use super::permits::Permit;
-use super::{Lane, State, WriteFailure, Writer};
+use super::{Lane, State, Writer};
 use crate::cluster::write::Purpose;
 use crate::cluster::{Action, ApiError, ErrorClass, Kind, KubeEvent, Notification, ObjectRef, Write};
 
 /// A queue's status changes with every workload, so a status is written at most this often.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
-/// The longest wait for a version that no watch may ever show. A stalled watch is noticed well within this time.
+/// How long to wait for the watch to show a write. A stalled watch is noticed well within this time.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(300);
 /// The reply to a deletion has no version to wait for, so the object stays busy for this long instead.
-const DELETION_PAUSE: Duration = Duration::from_millis(250);
+const DELETION_WAIT: Duration = Duration::from_millis(250);
 /// After this many unanswered writes that commit quota, the writer sends no more until it has read the object.
 const MAX_UNANSWERED: u32 = 3;
 
@@ -30,8 +33,8 @@ pub struct RequestContext {
     /// The `resourceVersion` that the object must still have.
     pub based_on: Option<u64>,
     pub request_type: RequestType,
-    purpose: Purpose,
-    permit: Permit,
+    pub(super) purpose: Purpose,
+    pub(super) permit: Permit,
     /// The version that the watch had reached when the request was sent.
     watch_version: u64,
     removes: bool,
@@ -46,23 +49,60 @@ pub enum RequestType {
     Read,
 }
 
+/// How long failures that may be transient must go on before they count as persistent.
+const TRANSIENT_FOR: Duration = Duration::from_secs(1);
+const OVERLOAD_TRANSIENT_FOR: Duration = Duration::from_secs(20);
+
+/// A write that failed for another reason than a conflict.
+#[derive(Clone, Debug)]
+pub struct WriteFailure {
+    pub object: ObjectRef,
+    pub error: ApiError,
+    pub is_dry_run: bool,
+    pub commits_quota: bool,
+    /// True if this write, or an earlier write that was based on the same version, got no answer and may have landed.
+    pub in_doubt: bool,
+    /// How many writes have failed in a row, counting this one.
+    pub failures: u32,
+    /// How long ago the first of those writes was sent.
+    pub failing_for: Duration,
+}
+
+impl WriteFailure {
+    /// True if the writes have failed for too long to be transient. An overloaded server is given longer.
+    pub fn is_persistent(&self) -> bool {
+        let threshold = match self.error.class() {
+            ErrorClass::Refused => Duration::ZERO,
+            _ if self.error.is_overload() => OVERLOAD_TRANSIENT_FOR,
+            _ => TRANSIENT_FOR,
+        };
+        self.failures >= 2 && self.failing_for >= threshold
+    }
+
+    /// True if the object cannot be created until someone changes something. The first few "already exists" replies do
+    /// not count: the object may be ours, from a lost reply or from before a restart, and about to appear.
+    pub fn is_final(&self) -> bool {
+        self.error.class() == ErrorClass::Refused && (self.error.code() != Some(409) || self.failures > 3)
+    }
+}
+
 impl Writer {
     /// Sends a write. If earlier writes that commit quota got no answer and can no longer land, reads the object instead.
     pub(super) fn send(&mut self, object: ObjectRef, write: Write) {
         tracing::debug!(%object, lane = write.lane.name(), "writing");
-        let mut sort = if write.is_dry_run { RequestType::DryRun } else { RequestType::Write };
+        let mut request_type = if write.is_dry_run { RequestType::DryRun } else { RequestType::Write };
         if let Some(unanswered) = self.retries.unanswered(&object) {
             if unanswered.based_on != write.based_on {
                 // A newer version has been seen, so no write that was based on the older version can land.
                 self.retries.take_unanswered(&object);
             } else if write.commits_quota && unanswered.expires_at <= self.now.steady {
-                sort = RequestType::Read;
+                request_type = RequestType::Read;
             }
         }
-        self.start_request(sort, object, write);
+        self.start_request(request_type, object, write);
     }
 
-    pub(super) fn start_request(&mut self, sort: RequestType, object: ObjectRef, write: Write) {
+    pub(super) fn start_request(&mut self, request_type: RequestType, object: ObjectRef, write: Write) {
         let purpose = write.purpose();
         let Write { lane, based_on, events, removes, action, stored_as, commits_quota, .. } = write;
         let permit = self.permits.acquire(lane, self.flow_of(&object), self.now.steady);
@@ -72,13 +112,13 @@ impl Writer {
             self.states.insert(object.clone(), State::InFlight);
         }
         self.outbox.push(Request {
-            action: if sort == RequestType::Read { Action::Read } else { action },
+            action: if request_type == RequestType::Read { Action::Read } else { action },
             target: stored_as.unwrap_or_else(|| object.clone()),
             context: RequestContext {
                 object,
                 lane,
                 based_on,
-                request_type: sort,
+                request_type,
                 purpose,
                 permit,
                 watch_version,
@@ -101,7 +141,7 @@ impl Writer {
             _ if sent.object.kind == Kind::EVENT => None,
             (_, Err(error)) if sent.based_on.is_some() && error.is_conflict() => {
                 let backoff = self.retries.record_conflict(&sent.object);
-                self.pause(sent.object, backoff, None);
+                self.keep_busy(sent.object, backoff, None);
                 None
             }
             (_, Err(error)) => Some(Notification::Failed(self.fail(sent, error))),
@@ -114,7 +154,7 @@ impl Writer {
             (RequestType::Read, Ok(version)) => {
                 let unanswered = self.retries.take_unanswered(&sent.object);
                 if sent.based_on != Some(version) {
-                    self.pause_after_success(sent.object, sent.lane, Some(version));
+                    self.keep_busy_after_success(sent.object, sent.lane, Some(version));
                     return None;
                 }
                 // The object is unchanged, so none of the unanswered writes has landed.
@@ -136,47 +176,40 @@ impl Writer {
         self.retries.take_unanswered(&object);
         self.retries.record_success(&object, purpose);
         events.into_iter().for_each(|event| self.record_event(event));
-        self.pause_after_success(object, lane, version);
+        self.keep_busy_after_success(object, lane, version);
+        // A new version that the watch had already passed means that etcd was restored from a backup.
         version.filter(|version| !removes && *version <= watch_version).map(|_| Notification::Rewound)
     }
 
     fn fail(&mut self, sent: RequestContext, error: ApiError) -> WriteFailure {
-        let RequestContext { object, based_on, request_type: sort, purpose, permit, commits_quota, .. } =
-            sent;
         let now = self.now.steady;
-        let streak = self.retries.record_failure(&object, purpose, &error, permit.acquired_at, now);
+        let streak = self.retries.record_failure(&sent, &error, now);
         let may_have_landed = error.class() == ErrorClass::MayHaveLanded;
-        if sort == RequestType::Write && may_have_landed {
-            self.retries.record_unanswered(&object, based_on, &error, now);
+        if sent.request_type == RequestType::Write && may_have_landed {
+            self.retries.record_unanswered(&sent, &error, now);
         }
+        let RequestContext { object, request_type, commits_quota, .. } = sent;
         let unanswered = self.retries.unanswered(&object);
         let in_doubt = unanswered.is_some();
         match unanswered.filter(|_| may_have_landed) {
             Some(writes) if commits_quota && writes.count >= MAX_UNANSWERED => {
-                self.pause(object.clone(), writes.expires_at.max(streak.retry_at) - now, None)
+                self.keep_busy(object.clone(), writes.expires_at.max(streak.retry_at) - now, None)
             }
-            Some(_) => self.pause(object.clone(), streak.retry_at - now, None),
+            Some(_) => self.keep_busy(object.clone(), streak.retry_at - now, None),
             None => self.release(object.clone()),
         }
-        let is_dry_run = sort == RequestType::DryRun;
+        let is_dry_run = request_type == RequestType::DryRun;
         let failing_for = now.saturating_duration_since(streak.since);
-        WriteFailure {
-            object,
-            error,
-            is_dry_run,
-            commits_quota,
-            in_doubt,
-            failures: streak.failures,
-            failing_for,
-        }
+        let failures = streak.failures;
+        WriteFailure { object, error, is_dry_run, commits_quota, in_doubt, failures, failing_for }
     }
 
-    fn pause_after_success(&mut self, object: ObjectRef, lane: Lane, version: Option<u64>) {
+    fn keep_busy_after_success(&mut self, object: ObjectRef, lane: Lane, version: Option<u64>) {
         match version {
-            _ if lane == Lane::Status => self.pause(object, STATUS_INTERVAL, None),
-            None => self.pause(object, DELETION_PAUSE, None),
+            _ if lane == Lane::Status => self.keep_busy(object, STATUS_INTERVAL, None),
+            None => self.keep_busy(object, DELETION_WAIT, None),
             Some(version) if version <= self.progress.of(&object).version => self.release(object),
-            Some(version) => self.pause(object, WATCH_TIMEOUT, Some(version)),
+            Some(version) => self.keep_busy(object, WATCH_TIMEOUT, Some(version)),
         }
     }
 }

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use roadstead_engine::Backoff;
 
+use super::RequestContext;
 use crate::cluster::write::Purpose;
 use crate::cluster::{ApiError, ObjectRef};
 
 const FAILURE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 const CONFLICT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(30));
-/// However many objects fail, their backoffs grow until together they retry at most once in this interval.
+/// Backoffs grow until all failing objects together retry at most once in this interval.
 const SHARED_INTERVAL: Duration = Duration::from_millis(100);
 /// How long an unanswered write may still land. This is an API server's own timeout for a request.
 pub const LANDING_TIME: Duration = Duration::from_secs(60);
@@ -29,7 +30,7 @@ struct Failing {
     unanswered: Option<UnansweredWrites>,
 }
 
-/// Consecutive failures of writes with one purpose.
+/// Consecutive failures of one object's writes with one [`Purpose`], such as its status writes in `Lane::Decision`.
 #[derive(Clone, Copy)]
 pub struct Streak {
     purpose: Purpose,
@@ -70,18 +71,12 @@ impl Retries {
     }
 
     /// Records a failure other than a conflict, and starts the backoff.
-    pub fn record_failure(
-        &mut self,
-        object: &ObjectRef,
-        purpose: Purpose,
-        error: &ApiError,
-        sent_at: Instant,
-        now: Instant,
-    ) -> Streak {
+    pub fn record_failure(&mut self, sent: &RequestContext, error: &ApiError, now: Instant) -> Streak {
+        let &RequestContext { ref object, purpose, permit, .. } = sent;
         let earlier = self.streak(object, purpose).map(|old| (old.failures.saturating_add(1), old.since));
-        let (failures, since) = earlier.unwrap_or((1, sent_at));
-        let pause = FAILURE_BACKOFF.shared_by(self.failing.len(), SHARED_INTERVAL).pause(failures, object);
-        let retry_at = now + pause.max(error.retry_after().unwrap_or_default());
+        let (failures, since) = earlier.unwrap_or((1, permit.acquired_at));
+        let delay = FAILURE_BACKOFF.shared_by(self.failing.len(), SHARED_INTERVAL).pause(failures, object);
+        let retry_at = now + delay.max(error.retry_after().unwrap_or_default());
         let streak = Streak { purpose, failures, since, retry_at };
         let streaks = &mut self.failing.entry(object.clone()).or_default().streaks;
         streaks.retain(|streak| streak.purpose != purpose);
@@ -90,13 +85,8 @@ impl Retries {
         streak
     }
 
-    pub fn record_unanswered(
-        &mut self,
-        object: &ObjectRef,
-        based_on: Option<u64>,
-        error: &ApiError,
-        now: Instant,
-    ) {
+    pub fn record_unanswered(&mut self, sent: &RequestContext, error: &ApiError, now: Instant) {
+        let &RequestContext { ref object, based_on, .. } = sent;
         let count = self.unanswered(object).map_or(1, |earlier| earlier.count.saturating_add(1));
         let writes =
             UnansweredWrites { based_on, count, expires_at: now + LANDING_TIME, error: error.clone() };
@@ -117,7 +107,7 @@ impl Retries {
         }
     }
 
-    /// Forgets the failures of an object for which no write is due, unless a backoff is the reason that none is.
+    /// Forgets an object's failures once all its backoffs have ended. The caller has found no write to send.
     pub fn forget_unless_backing_off(&mut self, object: &ObjectRef, now: Instant) {
         let is_over = |streak: &Streak| streak.retry_at <= now;
         if self.failing.get(object).is_some_and(|failing| failing.streaks.iter().all(is_over)) {

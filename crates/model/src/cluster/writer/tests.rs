@@ -41,7 +41,7 @@ impl Harness {
         &mut self,
         objects: &[ObjectRef],
         length: Duration,
-        desired: impl Fn(&ObjectRef, &Writer) -> Option<Write> + Copy,
+        next_write: impl Fn(&ObjectRef, &Writer) -> Option<Write> + Copy,
         answer: impl Fn(&Action) -> Result<u64, ApiError>,
     ) -> Vec<(Duration, Option<Notification>)> {
         let mut history = Vec::new();
@@ -49,8 +49,8 @@ impl Harness {
         let end = self.now.steady + length;
         while self.now.steady <= end {
             enqueued.extend(self.writer.take_released(self.now));
-            enqueued.drain(..).for_each(|object| self.writer.schedule_if_needed(object, desired));
-            self.writer.flush(desired);
+            enqueued.drain(..).for_each(|object| self.writer.schedule_if_needed(object, next_write));
+            self.writer.flush(next_write);
             let requests = self.writer.take_requests();
             if requests.is_empty() {
                 self.now.steady = self.writer.wake_at().unwrap_or(end + length);
@@ -102,8 +102,8 @@ fn a_read_settles_unanswered_writes_once_none_can_land() {
         Action::Read => Ok(VERSION),
         _ => Err(ApiError::NoAnswer("timed out".into())),
     };
-    let desired = |object: &ObjectRef, _: &Writer| Some(edit(object).committing_quota());
-    let history = Harness::new().run(&[job("a")], LANDING_TIME + Duration::from_secs(2), desired, answer);
+    let next_write = |object: &ObjectRef, _: &Writer| Some(edit(object).committing_quota());
+    let history = Harness::new().run(&[job("a")], LANDING_TIME + Duration::from_secs(2), next_write, answer);
     let in_doubt = history.iter().map(
         |(_, notification)| matches!(notification, Some(Notification::Failed(failure)) if failure.in_doubt),
     );

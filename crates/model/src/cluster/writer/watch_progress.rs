@@ -30,12 +30,8 @@ impl WatchProgress {
     pub fn advance(&mut self, kind: Kind, namespace: Option<String>, version: u64) -> Vec<ObjectRef> {
         let watch = self.watches.entry((kind, namespace)).or_default();
         (watch.version, watch.is_listing) = (version, false);
-        watch
-            .waiters
-            .iter()
-            .take_while(|(awaited, _)| *awaited <= version)
-            .map(|(_, key)| key.of(kind))
-            .collect()
+        let shown = watch.waiters.iter().take_while(|(awaited, _)| *awaited <= version);
+        shown.map(|(_, key)| key.of(kind)).collect()
     }
 
     pub fn mark_listing(&mut self, kind: Kind, namespace: Option<String>) {

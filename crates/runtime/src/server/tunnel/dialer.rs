@@ -17,8 +17,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tower::ServiceExt;
 
-use super::config::TunnelConfig;
-use super::{START, TIMEOUT, set_socket_options};
+use super::{START, TIMEOUT, TunnelConfig, set_socket_options};
 
 /// How many idle connections are kept open. Each is replaced as soon as the manager takes it.
 const IDLE_CONNECTIONS: usize = 4;

@@ -17,8 +17,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::FrontProxy;
-use super::resources::VERSIONS;
+use super::{FrontProxy, VERSIONS};
 
 /// How often to check the APIServices, and to look for a new front proxy CA or for a Service that was missing.
 const CHECK_PERIOD: Duration = Duration::from_secs(10);

@@ -11,10 +11,10 @@ use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_api::visibility::{JobContainer, JobPod, JobPods, LogOptions};
 use roadstead_client::Client;
 use roadstead_controller::views::{PodLocation, PodSelector};
-use roadstead_model::cluster::{ApiError, Key, Kind, Object, Stored};
+use roadstead_model::cluster::{ApiError, Key, Kind, Object};
 use roadstead_model::messages::excerpt;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{Handler, Parameters, StatusError};
@@ -118,57 +118,29 @@ fn failure(cluster: Option<&Key>, error: ApiError) -> StatusError {
 }
 
 fn summarise(pod: Object) -> Option<JobPod> {
-    #[derive(Default, Deserialize)]
-    #[serde(rename_all = "camelCase", default)]
-    struct Spec {
-        containers: Vec<Container>,
-        init_containers: Vec<Container>,
-    }
-    #[derive(Deserialize)]
-    struct Container {
-        name: String,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(rename_all = "camelCase", default)]
-    struct Status {
-        phase: String,
-        container_statuses: Vec<ContainerStatus>,
-        init_container_statuses: Vec<ContainerStatus>,
-    }
-    let Stored::<Spec, Status> { meta, spec, status } = pod.into_stored().ok()?;
-    let describe = |Container { name }| {
-        let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-        let starts = statuses.find(|status| status.name == name).map_or(0, ContainerStatus::starts);
-        JobContainer { name, starts }
+    let json: Value = pod.read().ok()?;
+    let items = |part: &str, lists: [&'static str; 2]| {
+        lists.map(|list| json[part][list].as_array()).into_iter().flatten().flatten()
+    };
+    let describe = |container: &Value| {
+        let name = container["name"].as_str()?;
+        let status = items("status", ["containerStatuses", "initContainerStatuses"])
+            .find(|status| status["name"] == name);
+        Some(JobContainer { name: name.into(), starts: status.map_or(0, count_starts) })
     };
     let mut containers: Vec<_> =
-        spec.containers.into_iter().chain(spec.init_containers).map(describe).collect();
+        items("spec", ["containers", "initContainers"]).filter_map(describe).collect();
+    let meta = pod.meta;
     containers.sort_by_key(|container| Some(container.name.as_str()) != meta.annotation(DEFAULT_CONTAINER));
-    Some(JobPod { name: meta.key.name().into(), uid: meta.uid, phase: status.phase, containers })
+    let phase = json["status"]["phase"].as_str().unwrap_or_default().into();
+    Some(JobPod { name: meta.key.name().into(), uid: meta.uid, phase, containers })
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ContainerStatus {
-    name: String,
-    restart_count: u32,
-    state: State,
-    last_state: State,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct State {
-    running: Option<IgnoredAny>,
-    terminated: Option<IgnoredAny>,
-}
-
-impl ContainerStatus {
-    fn starts(&self) -> u32 {
-        let has_run =
-            [&self.state, &self.last_state].iter().any(|state| state.running.or(state.terminated).is_some());
-        self.restart_count.saturating_add(has_run.into())
-    }
+/// Returns how often a container has started, from its entry in a pod's status.
+fn count_starts(status: &Value) -> u32 {
+    let has_run = |state: &Value| !state["running"].is_null() || !state["terminated"].is_null();
+    let restarts = u32::deserialize(&status["restartCount"]).unwrap_or(0);
+    restarts.saturating_add((has_run(&status["state"]) || has_run(&status["lastState"])).into())
 }
 
 #[cfg(test)]

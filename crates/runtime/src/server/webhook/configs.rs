@@ -43,7 +43,6 @@ pub enum Endpoint {
     Service { service: Key, port: u16 },
 }
 
-/// Builds the webhook configurations for one endpoint.
 pub struct WebhookConfigs {
     pub endpoint: Endpoint,
     pub certificates: watch::Receiver<Certificate>,
@@ -52,7 +51,6 @@ pub struct WebhookConfigs {
 }
 
 impl WebhookConfigs {
-    /// Returns the configurations for Kueue's and Roadstead's kinds.
     pub fn for_own_kinds(&self) -> [(Kind, Value); 2] {
         let validating = vec![self.for_specs(), self.for_workload_status()];
         let mutating = vec![self.for_quantities(), self.for_v1beta1_workloads()];

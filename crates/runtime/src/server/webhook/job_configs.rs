@@ -13,9 +13,9 @@ use roadstead_model::cluster::Kind;
 use serde_json::{Value, json};
 
 use super::cel::{self, annotation, differs, label};
+use super::children::known_kinds;
 use super::configs::{CREATE_OR_UPDATE, WebhookConfigs, rule};
 use super::job_pods::{IMMUTABLE_ANNOTATIONS, IMMUTABLE_LABELS};
-use super::owners::known_kinds;
 use super::{
     ALLOW, MUTATE, MUTATE_CHILD, MUTATE_JOB_POD, VALIDATE, VALIDATE_CHILD, VALIDATE_JOB_POD,
     VALIDATE_UNSUPPORTED,
@@ -95,10 +95,8 @@ impl JobWebhookConfigs<'_> {
         let hook = |name, labels: &[Value]| {
             self.hook(name, path, rules(self.scope.queued_kinds(), CREATE_OR_UPDATE), labels, &changed)
         };
-        let managed = self
-            .scope
-            .manage_jobs_without_queue_name
-            .then(|| hook("held-jobs", &[has(keys::MANAGED), lacks(keys::QUEUE_NAME)]));
+        let manages_all = self.scope.manage_jobs_without_queue_name;
+        let managed = manages_all.then(|| hook("held-jobs", &[has(keys::MANAGED), lacks(keys::QUEUE_NAME)]));
         [hook("jobs", &[has(keys::QUEUE_NAME)])].into_iter().chain(managed)
     }
 

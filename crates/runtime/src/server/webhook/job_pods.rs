@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::configs::blame_later_webhook;
-use super::review::{Allowed, Request, Verdict};
+use super::{Allowed, Request, Verdict};
 
 /// A new pod, and where to send the verdict. While the controller is loading, the query is dropped unanswered.
 pub type CoverageQuery = (NewPod, oneshot::Sender<Result<(), Uncovered>>);

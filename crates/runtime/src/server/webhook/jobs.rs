@@ -17,9 +17,9 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, Meta, Object, Owner};
 use serde_json::Value;
 
+use super::children::{Child, Relation};
 use super::configs::blame_later_webhook;
-use super::owners::{Child, Relation};
-use super::review::{Allowed, Request, Verdict};
+use super::{Allowed, Request, Verdict};
 
 /// Handles one admission request about a job or a child.
 pub struct JobWebhook<'a> {

@@ -1,20 +1,17 @@
 //! The mutating and validating admission webhooks, and the conversion webhook.
 //!
-//! This file routes each request to its handler. `configs` and `job_configs` build the webhook configurations, which
-//! say which requests the API server sends here.
+//! This file parses each AdmissionReview, routes it to its handler, and builds the response. `configs` and
+//! `job_configs` build the webhook configurations, which say which requests the API server sends here.
 
 mod cel;
 mod children;
 mod configs;
 mod conversion;
 mod job_configs;
-mod job_kind;
 mod job_pods;
 mod jobs;
 mod live_checks;
 mod own_kinds;
-mod owners;
-mod review;
 pub mod routes;
 
 use std::sync::Arc;
@@ -23,11 +20,16 @@ use std::time::Duration;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
-use roadstead_api::validation::is_dns_label;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use roadstead_api::validation::{FieldErrors, is_dns_label};
 use roadstead_api::{crd, keys};
 use roadstead_client::Client;
 use roadstead_controller::jobs::Scope;
-use roadstead_model::cluster::Kind;
+use roadstead_model::cluster::{Kind, Object};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::configs::{
@@ -35,8 +37,8 @@ pub use self::configs::{
 };
 pub(crate) use self::job_pods::CoverageQuery;
 use self::jobs::JobWebhook;
-use self::review::{AdmissionReview, Allowed, Request, Verdict};
 use crate::event_loop::LoopHandle;
+use crate::server::auth::UserInfo;
 
 const MUTATE: &str = "/mutate";
 const VALIDATE: &str = "/validate";
@@ -136,11 +138,108 @@ impl WebhookServer {
 
     fn job_webhook<'a>(&'a self, request: &'a Request) -> Result<JobWebhook<'a>, String> {
         let scope = self.scope()?;
-        Ok(JobWebhook {
-            scope,
-            routes: self.loop_handle.routes.borrow().clone(),
-            client: &self.client,
-            request,
-        })
+        let routes = self.loop_handle.routes.borrow().clone();
+        Ok(JobWebhook { scope, routes, client: &self.client, request })
+    }
+}
+
+#[derive(Deserialize)]
+struct AdmissionReview {
+    request: Request,
+}
+
+/// The objects stay raw JSON, because typed objects would drop the fields that are newer than this program.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request {
+    uid: String,
+    resource: Resource,
+    #[serde(default)]
+    sub_resource: String,
+    #[serde(default)]
+    dry_run: bool,
+    #[serde(default)]
+    namespace: String,
+    #[serde(default)]
+    user_info: UserInfo,
+    object: Box<RawValue>,
+    old_object: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    group: String,
+    #[serde(default)]
+    version: String,
+    resource: String,
+}
+
+type Verdict = Result<Allowed, Denial>;
+
+#[derive(Default)]
+struct Allowed {
+    patch: json_patch::Patch,
+    warning: Option<String>,
+}
+
+enum Denial {
+    /// 422: nobody could store the object as it is written.
+    Invalid(String),
+    /// 403: the request breaks a rule of queueing, or the user lacks a permission.
+    Forbidden(String),
+}
+
+impl From<String> for Denial {
+    fn from(message: String) -> Self {
+        Self::Forbidden(message)
+    }
+}
+
+impl From<FieldErrors> for Denial {
+    fn from(errors: FieldErrors) -> Self {
+        if errors.has_invalid() {
+            Self::Invalid(errors.to_string())
+        } else {
+            Self::Forbidden(errors.to_string())
+        }
+    }
+}
+
+impl Request {
+    fn is_for(&self, kind: Kind) -> bool {
+        self.resource.resource == kind.plural && self.resource.group == kind.group()
+    }
+
+    /// Returns the new object and, for an update, the old object.
+    fn objects(&self) -> Result<(Object, Option<Object>), String> {
+        let parse =
+            |json: &RawValue| Object::new(json.to_owned()).map_err(|error| format!("metadata: {error}"));
+        Ok((parse(&self.object)?, self.old_object.as_deref().map(parse).transpose()?))
+    }
+
+    fn json(&self) -> Result<Value, String> {
+        serde_json::from_str(self.object.get()).map_err(|error| error.to_string())
+    }
+
+    fn old_json(&self) -> Result<Value, String> {
+        let text = self.old_object.as_deref().map_or("null", RawValue::get);
+        serde_json::from_str(text).map_err(|error| error.to_string())
+    }
+
+    fn respond(&self, verdict: Verdict) -> Json<Value> {
+        let mut response = json!({"uid": self.uid, "allowed": verdict.is_ok()});
+        let status = |code: u16, reason, message| json!({"code": code, "reason": reason, "message": message});
+        match verdict {
+            Ok(Allowed { patch, warning }) => {
+                response["warnings"] = json!(warning.as_slice());
+                if !patch.is_empty() {
+                    response["patchType"] = "JSONPatch".into();
+                    response["patch"] = BASE64_STANDARD.encode(patch.to_string()).into();
+                }
+            }
+            Err(Denial::Invalid(message)) => response["status"] = status(422, "Invalid", message),
+            Err(Denial::Forbidden(message)) => response["status"] = status(403, "Forbidden", message),
+        }
+        Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
     }
 }

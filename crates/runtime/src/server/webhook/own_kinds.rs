@@ -19,7 +19,7 @@ use roadstead_model::ignored::Ignored;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::review::{Allowed, Denial, Request, Verdict};
+use super::{Allowed, Denial, Request, Verdict};
 
 type Validator = fn(&Request) -> Verdict;
 

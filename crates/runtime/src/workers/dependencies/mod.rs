@@ -185,11 +185,8 @@ async fn share(client: &Client, object: &ObjectRef, patch: Vec<Value>, copy: &Me
         return Ok(());
     }
     sleep(GC_WAIT).await;
-    client
-        .get(object)
-        .await?
-        .map(drop)
-        .ok_or_else(|| ApiError::NoAnswer("the copy was deleted at once".into()))
+    let survivor = client.get(object).await?;
+    survivor.map(drop).ok_or_else(|| ApiError::NoAnswer("the copy was deleted at once".into()))
 }
 
 /// Returns the JSON patch that adds `offer` as an owner. If the copy has owners, the patch applies to any version of

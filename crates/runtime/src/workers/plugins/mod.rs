@@ -8,6 +8,7 @@ mod wasm;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use roadstead_api::policy::Plugin;
 use roadstead_controller::multikueue::tasks::{CandidateWorker, PrefilterResult};
@@ -26,12 +27,12 @@ const CONCURRENT_CALLS: usize = 32;
 const BEST_SCORE: i64 = 10;
 /// As in kube-scheduler, a score may exceed the normal range. This limit only keeps the sums from overflowing.
 const SCORE_LIMIT: i64 = 1_000_000;
+/// A fleet's plug-ins are unloaded after this long without a call, since the fleet may be deleted.
+const IDLE_TTL: Duration = Duration::from_hours(1);
 
-/// The loaded plug-ins of each fleet.
-pub struct PluginCache {
-    connector: Arc<WorkerConnector>,
-    plugins: HashMap<Name, Vec<Arc<LoadedPlugin>>>,
-}
+/// The loaded plug-ins of each fleet, and when they were last used.
+#[derive(Default)]
+pub struct PluginCache(HashMap<Name, (Instant, Vec<Arc<LoadedPlugin>>)>);
 
 pub struct LoadedPlugin {
     spec: Plugin,
@@ -76,19 +77,22 @@ impl PluginError {
 }
 
 impl PluginCache {
-    pub fn new(connector: Arc<WorkerConnector>) -> Self {
-        Self { connector, plugins: HashMap::new() }
-    }
-
     /// Returns a fleet's plug-ins. An unchanged plug-in is reused, with its connections or its compiled module.
-    pub fn for_fleet(&mut self, fleet: &Name, specs: &[Plugin]) -> Vec<Arc<LoadedPlugin>> {
-        let known = self.plugins.entry(fleet.clone()).or_default();
+    pub fn get(
+        &mut self,
+        fleet: &Name,
+        specs: &[Plugin],
+        connector: &Arc<WorkerConnector>,
+    ) -> Vec<Arc<LoadedPlugin>> {
+        let known = self.0.remove(fleet).map(|(_, plugins)| plugins).unwrap_or_default();
         let plugin = |spec: &Plugin| {
             let kept = known.iter().find(|plugin| plugin.spec == *spec).cloned();
-            kept.unwrap_or_else(|| LoadedPlugin::new(spec, &self.connector).into())
+            kept.unwrap_or_else(|| LoadedPlugin::new(spec, connector).into())
         };
-        *known = specs.iter().map(plugin).collect();
-        known.clone()
+        let plugins: Vec<_> = specs.iter().map(plugin).collect();
+        self.0.retain(|_, (used_at, _)| used_at.elapsed() < IDLE_TTL);
+        self.0.insert(fleet.clone(), (Instant::now(), plugins.clone()));
+        plugins
     }
 }
 

@@ -49,11 +49,8 @@ pub fn linker(engine: &Engine) -> Result<Linker<Host>, Error> {
 /// Copies as much of a value as fits into `out`. Returns the value's full length, or -1 if there is no value.
 fn get(mut caller: Caller<Host>, path: u32, length: u32, out: u32, capacity: u32) -> Result<i32, Error> {
     let Some(text) = look_up(&mut caller, path, length)? else { return Ok(-1) };
-    memory(&caller)?.write(
-        &mut caller,
-        out as usize,
-        &text.as_bytes()[..text.len().min(capacity as usize)],
-    )?;
+    let fitting = &text.as_bytes()[..text.len().min(capacity as usize)];
+    memory(&caller)?.write(&mut caller, out as usize, fitting)?;
     Ok(text.len().try_into().unwrap_or(i32::MAX))
 }
 
@@ -84,10 +81,8 @@ fn read(caller: &mut Caller<Host>, offset: u32, length: u32) -> Result<String, E
 }
 
 fn memory(caller: &Caller<Host>) -> Result<Memory, Error> {
-    caller
-        .get_export("memory")
-        .and_then(Extern::into_memory)
-        .ok_or_else(|| Error::new("it exports no memory"))
+    let exported = caller.get_export("memory").and_then(Extern::into_memory);
+    exported.ok_or_else(|| Error::new("it exports no memory"))
 }
 
 fn charge(caller: &mut Caller<Host>, fuel: u64) -> Result<(), Error> {

@@ -120,9 +120,8 @@ impl Module {
         let mut evaluation = Evaluation::default();
         for CandidateWorker { name, node, .. } in workers {
             if let Some((_, reason)) = self.run(FILTER, pod, node)?.filter(|(code, _)| *code != 0) {
-                evaluation
-                    .rejected
-                    .push((name.clone(), FilterRejection { reason: reason.into(), is_transient: false }));
+                let rejection = FilterRejection { reason: reason.into(), is_transient: false };
+                evaluation.rejected.push((name.clone(), rejection));
             } else if evaluation.score_failure.is_none() {
                 match self.run(SCORE, pod, node) {
                     Ok(Some((score, _))) => evaluation.scores.push((name.clone(), score.into())),
