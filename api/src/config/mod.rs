@@ -173,23 +173,21 @@ impl Configuration {
 
     /// True unless Kueue's feature gate turns the visibility API off.
     pub fn serves_visibility(&self) -> bool {
-        self.gate("VisibilityOnDemand") != Some(false)
+        self.feature_gates.get("VisibilityOnDemand") != Some(&false)
     }
 
     /// Returns the settings of `waitForPodsReady`, unless Kueue's feature gate turns it off.
     pub fn pods_ready(&self) -> Option<&WaitForPodsReady> {
-        (self.gate(DISABLE_WAIT_FOR_PODS_READY) != Some(true)).then_some(&self.wait_for_pods_ready)
+        (self.feature_gates.get(DISABLE_WAIT_FOR_PODS_READY) != Some(&true))
+            .then_some(&self.wait_for_pods_ready)
     }
 
     pub fn topology_options(&self) -> TopologyOptions {
         TopologyOptions {
-            balances: self.gate("TASBalancedPlacement") == Some(true),
-            respects_preferred_nodes: self.gate("TASRespectNodeAffinityPreferred") == Some(true),
+            balances: self.feature_gates.get("TASBalancedPlacement") == Some(&true),
+            respects_preferred_nodes: self.feature_gates.get("TASRespectNodeAffinityPreferred")
+                == Some(&true),
         }
-    }
-
-    fn gate(&self, name: &str) -> Option<bool> {
-        self.feature_gates.get(name).copied()
     }
 
     /// Returns the name of the Service through which the API server calls the controller.

@@ -17,7 +17,7 @@ use crate::workers::WorkerConnector;
 const LOG_LIMIT: usize = 4 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const NO_POD: &str =
-    "its Job has made no pod, as when its PriorityClass is missing or Pod Security refuses it";
+    "its Job has created no pod: check that its PriorityClass exists, and that Pod Security allows the pod";
 const NO_CONTAINER: &str = "its container has not been created, as when the token's Secret is missing";
 
 /// Returns the pod's log, or why the pod is stuck. An error says why the pod could not be inspected.

@@ -106,13 +106,8 @@ pub struct Owner {
 impl Owner {
     pub fn new(kind: Kind, meta: &Meta) -> Self {
         let (name, uid) = (meta.key.name().into(), meta.uid.clone());
-        Self {
-            api_version: kind.api_version.into(),
-            kind: kind.name.into(),
-            name,
-            uid,
-            controller: Some(true),
-        }
+        let api_version = kind.api_version.into();
+        Self { api_version, kind: kind.name.into(), name, uid, controller: Some(true) }
     }
 
     /// Returns the same reference without `controller: true`, for an object with several owners.

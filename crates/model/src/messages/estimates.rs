@@ -13,8 +13,13 @@ pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
         message: message.into(),
     };
     match estimate {
-        Some(Estimate::At(at, basis)) => {
-            let (reason, basis) = describe_basis(basis);
+        Some(Estimate::At(at, EstimateBasis { time_limits, run_times })) => {
+            let (reason, basis) = match (time_limits, run_times) {
+                (true, true) => ("TimeLimitsAndRunTimes", "declared time limits and recent run times"),
+                (true, false) => ("TimeLimits", "declared time limits"),
+                (false, true) => ("RunTimes", "recent run times"),
+                (false, false) => ("PresentState", "what is free, stopping or open to preemption"),
+            };
             let time = timestamp(at);
             let message = format!("Estimated start: {time:.0}, going by {basis}.");
             StartEstimate { time: Some(time.into()), reason: reason.into(), message }
@@ -30,14 +35,5 @@ pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
             unknown("TooFarAhead", "No start time: the forecast did not get as far as this job.")
         }
         None => unknown("NotYetEstimated", "The start time has not been estimated yet."),
-    }
-}
-
-fn describe_basis(EstimateBasis { time_limits, run_times }: EstimateBasis) -> (&'static str, &'static str) {
-    match (time_limits, run_times) {
-        (true, true) => ("TimeLimitsAndRunTimes", "declared time limits and recent run times"),
-        (true, false) => ("TimeLimits", "declared time limits"),
-        (false, true) => ("RunTimes", "recent run times"),
-        (false, false) => ("PresentState", "what is free, stopping or open to preemption"),
     }
 }

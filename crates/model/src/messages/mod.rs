@@ -196,7 +196,6 @@ fn no_flavor(
     pending: &PendingContext,
 ) -> Reason {
     let queue = pending.cluster_queue;
-
     let any = |test: fn(&NoFitReason) -> bool| flavors.iter().any(|(_, why)| test(why));
     let (reason, state) = if any(|why| matches!(why, NoFitReason::Insufficient { .. })) {
         ("WaitingForQuota", "is waiting for quota in")

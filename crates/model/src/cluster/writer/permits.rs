@@ -72,10 +72,6 @@ impl FlowState {
     fn is_slow(&self) -> bool {
         self.slow_in_flight > 0 || self.slow_at.is_some()
     }
-
-    fn is_idle(&self) -> bool {
-        self.in_flight == 0 && self.slow_at.is_none() && self.paused_until.is_none()
-    }
 }
 
 impl Permits {
@@ -87,7 +83,7 @@ impl Permits {
         self.flows.retain(|_, flow| {
             flow.paused_until.take_if(|until| *until <= now);
             flow.slow_at.take_if(|at| *at + SLOW_FLOW_TTL <= now);
-            !flow.is_idle()
+            flow.in_flight > 0 || flow.slow_at.is_some() || flow.paused_until.is_some()
         });
     }
 

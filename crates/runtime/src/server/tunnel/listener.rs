@@ -1,9 +1,9 @@
 //! The manager's end of a tunnel: accepts workers' connections, and hands them to the client of each worker.
 
 use std::collections::{HashMap, VecDeque};
-use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{io, net};
 
 use futures::FutureExt;
 use roadstead_client::Dialer;
@@ -67,12 +67,8 @@ impl TunnelListener {
         })
     }
 
-    pub async fn serve(
-        self: Arc<Self>,
-        listener: std::net::TcpListener,
-        proxy: LeaderProxy,
-    ) -> io::Result<()> {
-        let listener = TcpListener::from_std(listener)?;
+    pub async fn serve(self: Arc<Self>, socket: net::TcpListener, proxy: LeaderProxy) -> io::Result<()> {
+        let listener = TcpListener::from_std(socket)?;
         let mut handshakes = VecDeque::<AbortHandle>::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {

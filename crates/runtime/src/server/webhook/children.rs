@@ -24,7 +24,6 @@ const INTERMEDIATE_KINDS: [Kind; 3] = [Kind::REPLICA_SET, Kind::DEPLOYMENT, Kind
 pub struct Child<'a> {
     pub kind: Kind,
     pub meta: &'a Meta,
-
     /// True if the object creates no pods for now. Some operators create such children while their job is suspended.
     pub is_idle: bool,
 }

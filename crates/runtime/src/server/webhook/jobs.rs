@@ -55,7 +55,15 @@ impl JobWebhook<'_> {
                 let child = Child { kind, meta: &new.meta, is_idle: before["spec"]["replicas"] == 0 };
                 let marked =
                     old.as_ref().filter(|old| parents::has_queued_template(old)).map(|old| &old.meta);
-                if self.needs_marks(child, marked, &mut after).await? {
+                // The pods of a marked template are gated.
+                let needs_marks = match marked {
+                    None => self.should_queue(child, &mut after).await?,
+                    Some(old) => {
+                        webhook::keep_default_labels(old, &mut after);
+                        !parents::has_kueue_template(&after)
+                    }
+                };
+                if needs_marks {
                     parents::label_template(&mut after, framework);
                     if kind == Kind::DEPLOYMENT {
                         parents::propagate_admission_gates(&mut after, marked);
@@ -72,18 +80,6 @@ impl JobWebhook<'_> {
             },
         };
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
-    }
-
-    /// True if a parent's template has to be marked, so that its pods are gated. `old` is set if it was marked before.
-    async fn needs_marks(
-        &self,
-        new: Child<'_>,
-        old: Option<&Meta>,
-        json: &mut Value,
-    ) -> Result<bool, String> {
-        let Some(old) = old else { return self.should_queue(new, json).await };
-        webhook::keep_default_labels(old, json);
-        Ok(!parents::has_kueue_template(json))
     }
 
     /// True for a child with an inherited queue label, which Kueue leaves on. The child's operator starts and stops it.

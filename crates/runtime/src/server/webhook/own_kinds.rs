@@ -112,8 +112,9 @@ fn job_kind(request: &Request) -> Verdict {
 fn spec<S: DeserializeOwned + Validate + Ignored>(request: &Request) -> Verdict {
     let Stored::<S> { spec, .. } = request.objects()?.0.into_stored().map_err(Denial::Invalid)?;
     match spec.validate() {
+        Ok(()) => Ok(Allowed { warning: ignored::warning(&spec.ignored()), ..Allowed::default() }),
         Err(errors) if request.resource.group == policy::GROUP => Err(Denial::Invalid(errors.to_string())),
-        result => to_verdict(result, &spec.ignored()),
+        Err(errors) => Err(errors.into()),
     }
 }
 
@@ -143,7 +144,8 @@ fn workload(request: &Request) -> Verdict {
         }
     }
     errors.append(other_errors);
-    to_verdict(errors.into_result(), &[])
+    errors.into_result()?;
+    Ok(Allowed::default())
 }
 
 fn gates(workload: &Workload) -> Option<&str> {
@@ -160,9 +162,4 @@ fn errors_outside_spec(workload: &Workload) -> FieldErrors {
     }
     workload.status.check(&workload.spec, &mut errors);
     errors
-}
-
-fn to_verdict(result: Result<(), FieldErrors>, ignored: &[&str]) -> Verdict {
-    result?;
-    Ok(Allowed { warning: ignored::warning(ignored), ..Allowed::default() })
 }
