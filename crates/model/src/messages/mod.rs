@@ -2,7 +2,7 @@
 //! changes, and a message for people.
 //!
 //! This file has the messages of conditions and events, and [`diagnosis`] has those of `roadstead explain`. A figure
-//! that moves should be a word of its own that starts with a digit: see [`same_but_for_figures`].
+//! that moves should be a word of its own that starts with a digit: see `equal_ignoring_numbers`.
 
 pub mod diagnosis;
 pub mod estimates;
