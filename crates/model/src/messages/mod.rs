@@ -2,7 +2,7 @@
 //! changes, and a message for people.
 //!
 //! This file has the messages of conditions and events, and [`diagnosis`] has those of `roadstead explain`. A figure
-//! that moves should be a word of its own that starts with a digit: see [`same_but_for_figures`].
+//! that moves should be a word of its own that starts with a digit: see `equal_ignoring_numbers`.
 
 pub mod diagnosis;
 pub mod estimates;
@@ -50,7 +50,7 @@ pub struct PendingContext<'a> {
     /// The names of the preemption gates that are not open.
     pub closed_gates: &'a [&'a str],
     pub first_pod_set: &'a str,
-    /// The victims whose quota is nominated for this workload.
+    /// The victims of this workload's deferred admission.
     pub victims: &'a [&'a Name],
     pub reservation: Option<&'a BackfillReservation>,
     pub avoided: &'a [AvoidedCluster],
@@ -196,7 +196,6 @@ fn no_flavor(
     pending: &PendingContext,
 ) -> Reason {
     let queue = pending.cluster_queue;
-
     let any = |test: fn(&NoFitReason) -> bool| flavors.iter().any(|(_, why)| test(why));
     let (reason, state) = if any(|why| matches!(why, NoFitReason::Insufficient { .. })) {
         ("WaitingForQuota", "is waiting for quota in")

@@ -34,10 +34,8 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(kind: Kind, namespace: Option<&str>, is_retry: bool) -> Self {
-        Self {
-            id: BuildHasherDefault::<DefaultHasher>::default().hash_one((kind.plural, namespace)),
-            is_retry,
-        }
+        let id = BuildHasherDefault::<DefaultHasher>::default().hash_one((kind.plural, namespace));
+        Self { id, is_retry }
     }
 }
 
@@ -74,10 +72,6 @@ impl FlowState {
     fn is_slow(&self) -> bool {
         self.slow_in_flight > 0 || self.slow_at.is_some()
     }
-
-    fn is_idle(&self) -> bool {
-        self.in_flight == 0 && self.slow_at.is_none() && self.paused_until.is_none()
-    }
 }
 
 impl Permits {
@@ -89,7 +83,7 @@ impl Permits {
         self.flows.retain(|_, flow| {
             flow.paused_until.take_if(|until| *until <= now);
             flow.slow_at.take_if(|at| *at + SLOW_FLOW_TTL <= now);
-            !flow.is_idle()
+            flow.in_flight > 0 || flow.slow_at.is_some() || flow.paused_until.is_some()
         });
     }
 
