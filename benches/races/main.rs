@@ -3,7 +3,6 @@
 
 mod cluster;
 mod manifests;
-mod meter;
 mod races;
 mod testbed;
 

@@ -14,8 +14,7 @@ use tokio::task::JoinSet;
 
 use crate::cluster::{CONCURRENCY, Cluster};
 use crate::manifests::{self, FLEET, Queues, object, with};
-use crate::meter::{Cost, Meter, hundredths};
-use crate::testbed::Testbed;
+use crate::testbed::{Cost, Meter, Testbed, hundredths};
 
 /// How long to wait for the controller's next step.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -41,19 +40,12 @@ pub enum Race {
 pub struct Figures {
     race: Race,
     count: usize,
-    #[serde(flatten)]
-    times: Times,
-    #[serde(flatten)]
-    cost: Cost,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Times {
     seconds: f64,
     /// The median time from the finish of one Workload to the admission of the next.
     #[serde(skip_serializing_if = "Option::is_none")]
     next_admission_milliseconds: Option<f64>,
+    #[serde(flatten)]
+    cost: Cost,
 }
 
 impl Race {
@@ -70,19 +62,16 @@ impl Race {
     }
 
     pub async fn run(self, testbed: &Testbed, count: usize) -> anyhow::Result<Figures> {
-        let (times, meter) = match self {
-            Self::Burst => timed(burst(testbed, count).await?),
-            Self::Churn => timed(churn(testbed, count).await?),
-            Self::Fleet => timed(fleet(testbed, count).await?),
-            Self::Pods => timed(pods(testbed, count).await?),
-            Self::Backlog => backlog(testbed, count).await?,
+        let meter = match self {
+            Self::Burst => burst(testbed, count).await?,
+            Self::Churn => churn(testbed, count).await?,
+            Self::Fleet => fleet(testbed, count).await?,
+            Self::Pods => pods(testbed, count).await?,
+            Self::Backlog => return backlog(testbed, count).await,
         };
-        Ok(Figures { race: self, count, times, cost: meter.cost(count).await? })
+        let (seconds, cost) = (meter.seconds(), meter.cost(count).await?);
+        Ok(Figures { race: self, count, seconds, next_admission_milliseconds: None, cost })
     }
-}
-
-fn timed(meter: Meter) -> (Times, Meter) {
-    (Times { seconds: meter.seconds(), next_admission_milliseconds: None }, meter)
 }
 
 async fn burst(testbed: &Testbed, count: usize) -> anyhow::Result<Meter<'_>> {
@@ -117,7 +106,7 @@ async fn churn(testbed: &Testbed, count: usize) -> anyhow::Result<Meter<'_>> {
     each.take(count).try_for_each_concurrent(CONCURRENCY, |it| finish(testbed, it)).await.map(|()| meter)
 }
 
-async fn backlog(testbed: &Testbed, count: usize) -> anyhow::Result<(Times, Meter<'_>)> {
+async fn backlog(testbed: &Testbed, count: usize) -> anyhow::Result<Figures> {
     let queues = Queues { race: &testbed.name, count: 100, capacity: 1 };
     let (mut admitted, meter) = open_queues(testbed, queues, count).await?;
     let (running, seconds, mut gaps) = (admitted.take(queues.count).await?, meter.seconds(), Vec::new());
@@ -129,7 +118,8 @@ async fn backlog(testbed: &Testbed, count: usize) -> anyhow::Result<(Times, Mete
     }
     gaps.sort();
     let median = gaps.get(FINISHES_TIMED / 2).map(|gap| hundredths(gap.as_secs_f64() * 1000.0));
-    Ok((Times { seconds, next_admission_milliseconds: median }, meter))
+    let cost = meter.cost(count).await?;
+    Ok(Figures { race: Race::Backlog, count, seconds, next_admission_milliseconds: median, cost })
 }
 
 async fn fleet(testbed: &Testbed, count: usize) -> anyhow::Result<Meter<'_>> {

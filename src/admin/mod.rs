@@ -6,8 +6,8 @@ pub mod uninstall;
 use roadstead_client::Client;
 use roadstead_model::cluster::{ApiError, Object, Source};
 
-/// Lists a source, and collects what `pick` returns for each object. A kind that is not served has no objects.
-pub async fn list<T>(
+/// Collects what `pick` returns for each object that `source` selects. A kind that is not served has no objects.
+pub async fn list_if_served<T>(
     client: &Client,
     source: &Source,
     mut pick: impl FnMut(Object) -> Option<T>,

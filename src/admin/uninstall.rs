@@ -14,7 +14,7 @@ use roadstead_runtime::{CERTIFICATE_SECRET, crds, lease_reader};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::list;
+use super::list_if_served;
 
 /// How long the Lease must have no holder. When one replica takes over from another, the gap is one retry at most.
 const LEASE_VACANCY: Duration = Duration::from_secs(5);
@@ -128,7 +128,7 @@ impl Uninstaller<'_> {
     ) -> Result<(), ApiError> {
         loop {
             let with_patch = |object: Object| removal(&object).map(|patch| (object.meta, patch));
-            let patches = list(self.client, &source, with_patch).await?;
+            let patches = list_if_served(self.client, &source, with_patch).await?;
             let count = patches.len();
             if count == 0 {
                 return Ok(());

@@ -4,7 +4,6 @@
 //! output files come back in its pod's log. The job's copy is kept on its worker until those files are stored here.
 
 mod config;
-mod inputs;
 mod outputs;
 mod records;
 mod request;
@@ -23,7 +22,7 @@ use serde_json::{Value, json};
 
 pub use self::config::Config;
 use self::config::VoSource;
-use self::outputs::{Destination, Outcome};
+use self::outputs::Outcome;
 use self::records::{End, JobRecord, JobRecords};
 pub use self::request::Request;
 use self::submission::Submission;
@@ -64,12 +63,10 @@ fn to_message(error: impl ToString) -> String {
 
 impl EntryPoint {
     pub fn new(config: Config, api: VisibilityClient) -> Result<Self, String> {
-        let folder = match &config.state_folder {
-            Some(shared) => shared.join(rustix::process::getuid().as_raw().to_string()),
-            None => std::env::home_dir()
-                .ok_or("this user has no home folder: set stateFolder")?
-                .join(".roadstead-ce"),
-        };
+        let own_home = || Some(std::env::home_dir()?.join(".roadstead-ce"));
+        let user = rustix::process::getuid().as_raw().to_string();
+        let folder = config.state_folder.as_ref().map(|shared| shared.join(user)).or_else(own_home);
+        let folder = folder.ok_or("this user has no home folder: set stateFolder")?;
         Ok(Self { config, api, records: JobRecords::open(folder)? })
     }
 
@@ -91,10 +88,7 @@ impl EntryPoint {
         let queue = self.config.queue_of(&self.vo(request)?)?;
         let name: String = std::iter::repeat_with(fastrand::lowercase).take(10).collect();
         let key = queue.sibling(&format!("grid-{name}"));
-        let mut size = request.resources(self.config.gpu_resource())?;
-        if request.wants_whole_node() {
-            size = whole_node::size(size, &queue, &self.config, &self.api.client).await?;
-        }
+        let size = self.job_size(request, &queue).await?;
         let Submission { job, files, outputs } = Submission::new(request, &size, &self.config, &queue, &key)?;
         self.records.delete_expired();
         let container = self.config.container().into();
@@ -145,8 +139,7 @@ impl EntryPoint {
                 None => End::Removed,
                 Some(object) => match self.observe(object, &record).await? {
                     Observation::Ended(outcome) => {
-                        let (outputs, folder) = (&record.outputs, record.folder.as_deref());
-                        End::Exited(outcome.store(&Destination { job: key.name(), outputs, folder })?)
+                        End::Exited(outcome.store(key.name(), &record.outputs, record.folder.as_deref())?)
                     }
                     Observation::Unfinished(state) => return Ok(state),
                     Observation::FetchFailed(problem) => return self.await_files(key, record, &problem),

@@ -34,14 +34,6 @@ struct Output {
     bytes: Vec<u8>,
 }
 
-/// Where a job's outcome is stored.
-pub struct Destination<'a> {
-    pub job: &'a str,
-    /// Each listed file's name in the pod, and its path here.
-    pub outputs: &'a [(String, PathBuf)],
-    pub folder: Option<&'a Path>,
-}
-
 fn is_stream(name: &str) -> bool {
     [STDOUT, STDERR].contains(&name)
 }
@@ -99,15 +91,21 @@ impl Outcome {
     }
 
     /// Stores the files and the notes, and returns the exit code. That is not 0 if a listed file could not come back.
-    pub fn store(mut self, target: &Destination) -> Result<i32, String> {
-        self.store_listed(target.outputs)?;
+    /// `listed` has each listed file's name in the pod, and its path here. Other files go in `folder`.
+    pub fn store(
+        mut self,
+        job: &str,
+        listed: &[(String, PathBuf)],
+        folder: Option<&Path>,
+    ) -> Result<i32, String> {
+        self.store_listed(listed)?;
         for (name, output) in &self.unlisted {
-            if let Err(why) = store_unlisted(name, output, target.folder) {
+            if let Err(why) = store_unlisted(name, output, folder) {
                 self.notes.push(format!("{name:?}, which the job did not list, is lost: it {why}."));
             }
         }
-        let stream = target.outputs.iter().rfind(|(name, _)| is_stream(name)).map(|(_, path)| path.clone());
-        let path = stream.or_else(|| Some(target.folder?.join(format!("roadstead-{}.txt", target.job))));
+        let stream = listed.iter().rfind(|(name, _)| is_stream(name)).map(|(_, path)| path.clone());
+        let path = stream.or_else(|| Some(folder?.join(format!("roadstead-{job}.txt"))));
         if let Some(path) = path.filter(|_| !self.notes.is_empty()) {
             let text: String = self.notes.iter().map(|note| format!("roadstead: {note}\n")).collect();
             let opened = File::options().append(true).create(true).open(&path);
@@ -176,8 +174,7 @@ mod tests {
 
         let output = |(index, name): (usize, &&str)| (name.to_string(), home.join(index.to_string()));
         let outputs: Vec<_> = names.iter().enumerate().map(output).collect();
-        let target = Destination { job: "j", outputs: &outputs, folder: Some(&home) };
-        assert_eq!(Outcome::read(&log).unwrap().store(&target), Ok(1));
+        assert_eq!(Outcome::read(&log).unwrap().store("j", &outputs, Some(&home)), Ok(1));
         let [extra, taken] = ["extra", "taken"].map(|name| std::fs::read_to_string(home.join(name)).unwrap());
         assert_eq!((&*extra, &*taken), ("1", "the user's"));
         let [out, errors, odd, large, missing] =
@@ -212,8 +209,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let other = |name: &str| format!("roadstead-ce other 0\n{}\n.\n", BASE64_STANDARD.encode(name));
         let log = format!("roadstead-ce exit 0\n{}{}roadstead-ce end 5\n", other("../up"), other(".profile"));
-        let target = Destination { job: "grid-a", outputs: &[], folder: Some(folder.path()) };
-        assert_eq!(Outcome::read(&log).unwrap().store(&target), Ok(0));
+        assert_eq!(Outcome::read(&log).unwrap().store("grid-a", &[], Some(folder.path())), Ok(0));
         let notes = std::fs::read_to_string(folder.path().join("roadstead-grid-a.txt")).unwrap();
         assert!(
             notes.contains("3 more files") && notes.matches("has no place to go").count() == 2,

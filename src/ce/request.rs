@@ -61,7 +61,7 @@ pub struct Request {
     nodes: Option<u32>,
     /// With yes, the job gets a whole node.
     #[arg(short = 'z', value_name = "yes|no")]
-    whole_nodes: Option<String>,
+    pub whole_nodes: Option<String>,
     /// Memory, in MiB.
     #[arg(short = 'm', value_name = "MB")]
     memory_mib: Option<u32>,
@@ -124,10 +124,6 @@ impl Request {
             return Err("a job runs in one pod, so it can have only one node".into());
         }
         Ok(self.cores.max(per_node).filter(|cores| *cores > 0))
-    }
-
-    pub fn wants_whole_node(&self) -> bool {
-        self.whole_nodes.as_deref() == Some("yes")
     }
 
     /// Returns the resources that the job requests. `gpu` is the resource name of a GPU.

@@ -1,7 +1,12 @@
 //! Builds the Job for a grid job, and the Secret or ConfigMap with its input files.
 
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
 use roadstead_api::quantity::ResourceList;
 use roadstead_model::cluster::{Key, Kind};
@@ -9,7 +14,6 @@ use roadstead_model::pods::{child_grace_seconds, escape_variables, push, set_res
 use serde_json::{Value, json};
 
 use super::config::{Config, InputKind};
-use super::inputs::Inputs;
 use super::outputs::{FILES_LIMIT, STREAM_LIMIT};
 use super::request::Request;
 
@@ -51,11 +55,8 @@ impl Submission {
         let streams = streams.into_iter().filter_map(|(name, path)| Some((name.to_owned(), path?)));
         let outputs: Vec<_> = streams.chain(request.outputs()?).collect();
         let names = Vec::from_iter(outputs.iter().map(|(name, _)| name.as_str())).join("\n");
-        let numbers = [
-            FILES_LIMIT.to_string(),
-            STREAM_LIMIT.to_string(),
-            child_grace_seconds(&config.template).to_string(),
-        ];
+        let grace = child_grace_seconds(&config.template);
+        let numbers = [FILES_LIMIT.to_string(), STREAM_LIMIT.to_string(), grace.to_string()];
         let wrapper =
             ["sh", "-c", include_str!("wrapper.sh"), "roadstead-ce", INPUT_FOLDER].map(String::from);
         let command = [&wrapper[..], &numbers, &[stderr_name.into(), names], &command].concat();
@@ -137,4 +138,65 @@ fn template(
         template["spec"]["activeDeadlineSeconds"] = seconds.into();
     }
     template
+}
+
+/// Kubernetes limits an object to 1 MiB.
+const INPUT_LIMIT: u64 = 900 << 10;
+
+/// The content of each input file and whether it is executable, by the file's name in the job's folder.
+#[derive(Default)]
+struct Inputs(BTreeMap<String, (Vec<u8>, bool)>);
+
+impl Inputs {
+    /// Adds a file under its own name, and returns that name.
+    fn add(&mut self, path: &Path) -> Result<String, String> {
+        let name = path.file_name().and_then(|name| name.to_str()).filter(|name| !name.starts_with(".."));
+        let name = name.ok_or_else(|| format!("{} cannot be sent under that name", path.display()))?;
+        self.add_as(name, path).map(|()| name.into())
+    }
+
+    fn add_as(&mut self, name: &str, path: &Path) -> Result<(), String> {
+        let unreadable = |error| format!("cannot read {}: {error}", path.display());
+        let metadata = path.metadata().map_err(unreadable)?;
+        let shown = path.display();
+        if metadata.is_dir() {
+            return Err(format!("{shown} is a folder: only files can be sent, so put it in an archive"));
+        }
+        let others =
+            self.0.iter().filter(|(other, _)| *other != name).map(|(_, (bytes, _))| bytes.len() as u64);
+        let (bytes_left, mut bytes) = (INPUT_LIMIT - others.sum::<u64>(), Vec::new());
+        std::fs::File::open(path)
+            .and_then(|file| file.take(bytes_left + 1).read_to_end(&mut bytes))
+            .map_err(unreadable)?;
+        if bytes.len() as u64 > bytes_left {
+            let limit = INPUT_LIMIT >> 10;
+            return Err(format!(
+                "with {shown}, the job's files pass {limit} KiB: have it fetch large ones itself"
+            ));
+        }
+        match self.0.insert(name.into(), (bytes.clone(), metadata.permissions().mode() & 0o111 != 0)) {
+            Some((earlier, _)) if earlier != bytes => {
+                Err(format!("the job has two input files named {name:?}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn make_executable(&mut self, name: &str) {
+        self.0.entry(name.into()).and_modify(|(_, is_executable)| *is_executable = true);
+    }
+
+    /// Returns the object's data. The keys are numbers, since a key allows fewer characters than a file name.
+    fn data(&self) -> Value {
+        let encoded = self.0.values().map(|(bytes, _)| BASE64_STANDARD.encode(bytes));
+        encoded.enumerate().map(|(index, text)| (index.to_string(), text)).collect()
+    }
+
+    /// Returns the volume's `items`, which give the files their names and modes back.
+    fn items(&self) -> Value {
+        let items = self.0.iter().enumerate().map(|(index, (name, (_, is_executable)))| {
+            json!({"key": index.to_string(), "path": format!("files/{name}"), "mode": if *is_executable { 0o755 } else { 0o644 }})
+        });
+        items.collect()
+    }
 }

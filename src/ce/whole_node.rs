@@ -14,55 +14,55 @@ use roadstead_model::workload::required_affinity;
 use roadstead_runtime::server::webhook::routes::{read_route, read_spec};
 use serde::de::IgnoredAny;
 
-use super::config::Config;
+use super::{EntryPoint, Request};
 
-/// Returns the size of a whole node, raised to whatever else the job has `requested`.
-pub async fn size(
-    mut requested: ResourceList,
-    queue: &Key,
-    config: &Config,
-    client: &Client,
-) -> Result<ResourceList, String> {
-    let unknown = |cause| format!("the size of a whole node is not known, since {cause}: set wholeNode");
-    let whole = match &config.whole_node {
-        Some(whole) => whole.clone(),
-        None => smallest_node_size(&requested, queue, config, client).await.map_err(unknown)?,
-    };
-    raise_to(&mut requested, &whole);
-    Ok(requested)
-}
+impl EntryPoint {
+    /// Returns the resources that a job requests. If it asks for a whole node, they are raised to a node's.
+    pub(super) async fn job_size(&self, request: &Request, queue: &Key) -> Result<ResourceList, String> {
+        let mut requested = request.resources(self.config.gpu_resource())?;
+        if request.whole_nodes.as_deref() != Some("yes") {
+            return Ok(requested);
+        }
+        let unknown = |cause| format!("the size of a whole node is not known, since {cause}: set wholeNode");
+        let whole = match &self.config.whole_node {
+            Some(whole) => whole.clone(),
+            None => self.smallest_node_size(&requested, queue).await.map_err(unknown)?,
+        };
+        raise_to(&mut requested, &whole);
+        Ok(requested)
+    }
 
-/// Returns the allocatable resources of the smallest node that could run the job, less what its daemon pods request.
-async fn smallest_node_size(
-    requested: &ResourceList,
-    queue: &Key,
-    config: &Config,
-    client: &Client,
-) -> Result<ResourceList> {
-    let runs = read_route(queue, client).await?;
-    ensure!(runs != Some(Runs::OnWorkers), "its queue sends jobs to other clusters");
-    let pod =
-        PodTemplate::new(config.template.clone()).ok().and_then(|pod| pod.spec().ok()).unwrap_or_default();
-    let flavors = flavors_of(queue, client).await?;
-    let could_run = |node: &NodeSpec| {
-        flavors.iter().any(|flavor| is_schedulable(node, &pod, flavor))
-            && requested.iter().all(|(name, least)| amount(name, *least) <= allocatable(node, name))
-    };
-    let mut nodes = Vec::new();
-    let collect = |object: Object| {
-        let usable = node(&object).ok().filter(|node| node.takes_pods && could_run(&node.spec));
-        nodes.extend(usable.map(|node| (node.spec, object.meta.key)));
-    };
-    client.list(&Source::all(Kind::NODE), collect).await?;
-    let resources = [config.gpu_resource(), CPU, "memory"];
-    let smallest = nodes.iter().min_by_key(|(node, _)| resources.map(|it| allocatable(node, it)));
-    let (node, name) = smallest.context("no node could run the job")?;
-    let reserved = daemon_requests(name, client).await?;
-    let available = |resource: &str| {
-        allocatable(node, resource) - reserved.get(resource).map_or(0, |it| amount(resource, *it))
-    };
-    let amounts = resources.map(|resource| (resource.to_owned(), quantity(resource, available(resource))));
-    Ok(amounts.into_iter().filter(|(_, amount)| *amount > Quantity::default()).collect())
+    /// Returns what is allocatable on the smallest node that could run the job, less what its daemon pods request.
+    async fn smallest_node_size(&self, requested: &ResourceList, queue: &Key) -> Result<ResourceList> {
+        let (config, client) = (&self.config, &self.api.client);
+        let runs = read_route(queue, client).await?;
+        ensure!(runs != Some(Runs::OnWorkers), "its queue sends jobs to other clusters");
+        let pod = PodTemplate::new(config.template.clone())
+            .ok()
+            .and_then(|pod| pod.spec().ok())
+            .unwrap_or_default();
+        let flavors = flavors_of(queue, client).await?;
+        let could_run = |node: &NodeSpec| {
+            flavors.iter().any(|flavor| is_schedulable(node, &pod, flavor))
+                && requested.iter().all(|(name, least)| amount(name, *least) <= allocatable(node, name))
+        };
+        let mut nodes = Vec::new();
+        let collect = |object: Object| {
+            let usable = node(&object).ok().filter(|node| node.takes_pods && could_run(&node.spec));
+            nodes.extend(usable.map(|node| (node.spec, object.meta.key)));
+        };
+        client.list(&Source::all(Kind::NODE), collect).await?;
+        let resources = [config.gpu_resource(), CPU, "memory"];
+        let smallest = nodes.iter().min_by_key(|(node, _)| resources.map(|it| allocatable(node, it)));
+        let (node, name) = smallest.context("no node could run the job")?;
+        let reserved = daemon_requests(name, client).await?;
+        let available = |resource: &str| {
+            allocatable(node, resource) - reserved.get(resource).map_or(0, |it| amount(resource, *it))
+        };
+        let amounts =
+            resources.map(|resource| (resource.to_owned(), quantity(resource, available(resource))));
+        Ok(amounts.into_iter().filter(|(_, amount)| *amount > Quantity::default()).collect())
+    }
 }
 
 fn allocatable(node: &NodeSpec, resource: &str) -> i128 {

@@ -10,8 +10,7 @@ use roadstead_api::validation::is_dns_subdomain;
 use roadstead_client::Client;
 use roadstead_controller::multikueue::{CORDONED, DRAINED, LOST};
 use roadstead_model::cluster::{Key, Kind, Stored};
-use roadstead_model::fleet;
-use roadstead_model::fleet::Cordon;
+use roadstead_model::fleet::{self, Cordon};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -115,11 +114,7 @@ pub async fn wait_until_drained(client: &Client, name: &str, timeout: Option<Dur
             _ => {}
         }
         if timeout.is_some_and(|timeout| timeout <= started.elapsed()) {
-            let cause = if printed.is_some() {
-                "the drain continues"
-            } else {
-                "the manager's controller may be down"
-            };
+            let cause = printed.map_or("the manager's controller may be down", |_| "the drain continues");
             bail!("{name} is not drained yet: {cause}");
         }
         sleep(POLL_INTERVAL).await;

@@ -24,7 +24,7 @@ pub async fn run(args: Args) -> Result<()> {
     let port = args.port.unwrap_or(0);
     let dashboard =
         Dashboard::bind(api, scope, port).with_context(|| format!("cannot listen on --port {port}"))?;
-    let address = dashboard.address();
+    let address = &dashboard.address;
     print(format!(
         "{address}\nOpen that address. Whoever has it sees what you may see. Press Ctrl-C to stop."
     ))?;

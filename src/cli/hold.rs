@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Action {
+pub enum Action {
     Hold,
     Drain,
     Release,
@@ -41,12 +41,8 @@ pub async fn hold(Args { drain, subject }: Args) -> Result<()> {
     subject.apply(if drain { Action::Drain } else { Action::Hold }).await
 }
 
-pub async fn release(subject: Subject) -> Result<()> {
-    subject.apply(Action::Release).await
-}
-
 impl Subject {
-    async fn apply(&self, action: Action) -> Result<()> {
+    pub async fn apply(&self, action: Action) -> Result<()> {
         let api = self.target.connect().await?;
         let name = self.name.resolve(&api)?;
         let kind = name.kind.as_deref().unwrap_or_default().to_lowercase();

@@ -9,16 +9,11 @@ use clap_complete::Shell;
 use super::print;
 
 /// The names under which kubectl looks for a plug-in, and for its completions.
-const PLUGIN_NAME: &str = "kubectl-roadstead";
+pub const PLUGIN_NAME: &str = "kubectl-roadstead";
 pub const COMPLETER_NAME: &str = "kubectl_complete-roadstead";
 
 pub fn is_invoked_as(arguments: &[OsString], name: &str) -> bool {
     arguments.first().and_then(|program| Path::new(program).file_name()).is_some_and(|file| file == name)
-}
-
-/// Makes the help show the name under which the program was invoked.
-pub fn with_invoked_name(command: Command, arguments: &[OsString]) -> Command {
-    command.bin_name(if is_invoked_as(arguments, PLUGIN_NAME) { "kubectl roadstead" } else { "roadstead" })
 }
 
 /// Returns the flag that `word` names, if the next word has to be the flag's value.
@@ -52,12 +47,10 @@ pub struct Completion {
     shell: Shell,
 }
 
-impl Completion {
-    pub fn print(&self, mut command: Command) -> anyhow::Result<()> {
-        let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut command, "roadstead", &mut script);
-        Ok(print(String::from_utf8(script)?)?)
-    }
+pub fn print_script(Completion { shell }: Completion, mut command: Command) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "roadstead", &mut script);
+    Ok(print(String::from_utf8(script)?)?)
 }
 
 /// Prints a line for each completion of the words that kubectl passes. The last line is a Cobra directive: `:0` lets

@@ -121,7 +121,7 @@ impl Reader {
     /// Prints each log once, and returns how many could not be read.
     async fn read(&self, found: JobPods) -> Result<usize> {
         let logs = self.logs(&found)?;
-        let started: Vec<_> = logs.iter().filter(|log| log.has_started()).collect();
+        let started: Vec<_> = logs.iter().filter(|log| log.container.starts > 0).collect();
         ensure!(!started.is_empty(), "{}", no_logs_message(&found, "Add --follow to wait for its logs."));
         let mut failed = 0;
         for log in started {
@@ -133,7 +133,7 @@ impl Reader {
     /// Streams the logs, and those of new pods, until the job has ended. Returns how many could not be read.
     async fn follow(&self, mut found: JobPods) -> Result<usize> {
         let (mut seen, mut streams, mut failed) = (HashSet::new(), FuturesUnordered::new(), 0);
-        if !self.logs(&found)?.iter().any(ContainerLog::has_started) {
+        if !self.logs(&found)?.iter().any(|log| log.container.starts > 0) {
             ensure!(found.unfinished, "{}", no_logs_message(&found, ""));
             eprint(no_logs_message(&found, "Waiting for its logs."));
         }
@@ -144,7 +144,7 @@ impl Reader {
                 logs => logs?,
             };
             let with_prefix = logs.len() > 1 || !seen.is_empty();
-            for log in logs.into_iter().filter(ContainerLog::has_started) {
+            for log in logs.into_iter().filter(|log| log.container.starts > 0) {
                 if seen.insert((log.pod.uid.clone(), log.container.name.clone(), log.container.starts)) {
                     streams.push(async move { self.print(&log, with_prefix).await });
                 }
@@ -189,12 +189,6 @@ impl Reader {
             printer.write(&frame.into_data().unwrap_or_default())?;
         }
         Ok(printer.end_line()?)
-    }
-}
-
-impl ContainerLog {
-    fn has_started(&self) -> bool {
-        self.container.starts > 0
     }
 }
 

@@ -29,6 +29,8 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
 
+pub use self::target::parse_namespace;
+
 /// One queue for batch jobs across many Kubernetes clusters.
 #[derive(Parser)]
 #[command(name = "roadstead", version)]
@@ -67,7 +69,7 @@ enum Command {
     /// Make one cluster a worker of another.
     Join(Box<join::Args>),
     /// Remove a worker from its manager, and delete what join created.
-    Leave(join::leave::Args),
+    Leave(join::LeaveArgs),
     /// Stop sending jobs to a worker cluster. With --drain or --lost, also move its jobs elsewhere.
     Cordon(cordon::Args),
     /// Send jobs to a worker cluster again.
@@ -106,7 +108,8 @@ pub fn main() -> ExitCode {
 /// Parses the command line. Returns `None` after answering kubectl's request for completions.
 fn parse() -> anyhow::Result<Option<Command>> {
     let arguments: Vec<_> = std::env::args_os().collect();
-    let command = kubectl_plugin::with_invoked_name(Cli::command(), &arguments);
+    let is_plugin = kubectl_plugin::is_invoked_as(&arguments, kubectl_plugin::PLUGIN_NAME);
+    let command = Cli::command().bin_name(if is_plugin { "kubectl roadstead" } else { "roadstead" });
     if kubectl_plugin::is_invoked_as(&arguments, kubectl_plugin::COMPLETER_NAME) {
         return Ok(kubectl_plugin::complete(&command, arguments).map(|()| None)?);
     }
@@ -130,13 +133,13 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Usage(args) => get::usage::run(args).await,
             Command::Dashboard(args) => dashboard::run(args).await,
             Command::Hold(args) => hold::hold(args).await,
-            Command::Release(subject) => hold::release(subject).await,
+            Command::Release(subject) => subject.apply(hold::Action::Release).await,
             Command::Plan(args) => plan::run(args).await,
             Command::Simulate(args) => simulate::run(&args),
-            Command::Completion(completion) => completion.print(Cli::command()),
+            Command::Completion(args) => kubectl_plugin::print_script(args, Cli::command()),
             Command::Ce(args) => ce::run(args).await,
             Command::Join(args) => join::run(*args).await,
-            Command::Leave(args) => join::leave::run(args).await,
+            Command::Leave(args) => join::leave(args).await,
             Command::Cordon(args) => cordon::cordon(args).await,
             Command::Uncordon(worker) => cordon::uncordon(worker).await,
             Command::Strays(args) => get::strays::run(args).await,

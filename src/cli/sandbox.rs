@@ -30,16 +30,11 @@ pub struct Args {
     #[arg(long, requires = "bare", conflicts_with = "no_ray")]
     ray: bool,
     /// Once the sandbox is up, print one line of JSON with its paths, instead of instructions.
-    #[arg(short, long, value_enum, value_name = "FORMAT")]
-    output: Option<Format>,
+    #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
+    output: Option<String>,
     /// Stop when standard input is closed, so that the sandbox ends with the program that started it.
     #[arg(long)]
     stop_with_stdin: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -48,7 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let serve = async {
         let sandbox = Sandbox::start(&options).await?;
         match args.output {
-            Some(Format::Json) => print(to_json(&sandbox))?,
+            Some(_) => print(to_json(&sandbox))?,
             None => print(instructions(&sandbox, &options))?,
         }
         Err(sandbox.wait_for_failure().await.into())

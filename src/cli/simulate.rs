@@ -2,6 +2,7 @@
 
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use roadstead_model::messages::counted;
 use roadstead_offline::manifests::{Manifests, Problems};
-use roadstead_offline::simulator;
-use roadstead_offline::simulator::{NAMESPACE, Progress, Report, ReportTable, Results, Scenario, Simulation};
+use roadstead_offline::simulator::{self, NAMESPACE, Report, ReportTable, Results, Scenario, Simulation};
 
 use super::files;
 use super::table::{STRONG, Table, escape_formula, paint, sanitize};
@@ -103,39 +103,35 @@ fn report_and_fail(problems: Problems) -> anyhow::Error {
 }
 
 fn run_with_progress(simulation: &Simulation) -> Vec<Results> {
-    let (progress, total) = (Progress::default(), simulation.job_count() as u64);
+    let (ended_jobs, total) = (&AtomicU64::new(0), simulation.job_count() as u64);
     let (running, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
-        let progress = &progress;
         scope.spawn(move || {
             let is_running = |pause| ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout);
-            if std::io::stderr().is_terminal() {
-                draw_progress(progress, total, is_running)
-            } else {
-                log_progress(progress, total, is_running)
-            }
+            let show = if std::io::stderr().is_terminal() { draw_progress } else { log_progress };
+            show(ended_jobs, total, is_running)
         });
-        let results = simulation.run(progress);
+        let results = simulation.run(ended_jobs);
         drop(running);
         results
     })
 }
 
-fn draw_progress(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) {
+fn draw_progress(ended_jobs: &AtomicU64, total: u64, is_running: impl Fn(Duration) -> bool) {
     if is_running(PROGRESS_BAR_DELAY) {
         let style = ProgressStyle::with_template("{bar:40} {human_pos} of {human_len} jobs, {eta} left");
         let bar = ProgressBar::new(total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         while is_running(Duration::from_millis(100)) {
-            bar.set_position(progress.ended());
+            bar.set_position(ended_jobs.load(Ordering::Relaxed));
         }
         bar.finish_and_clear();
     }
 }
 
-fn log_progress(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) {
+fn log_progress(ended_jobs: &AtomicU64, total: u64, is_running: impl Fn(Duration) -> bool) {
     let start = Instant::now();
     while is_running(PROGRESS_LOG_INTERVAL) {
-        let (ended, seconds) = (progress.ended(), start.elapsed().as_secs());
+        let (ended, seconds) = (ended_jobs.load(Ordering::Relaxed), start.elapsed().as_secs());
         super::eprint(format!("{ended} of {total} jobs have ended, after {seconds} s"));
     }
 }
@@ -148,15 +144,11 @@ fn tables(report: &Report) -> String {
     let lines = |texts: Vec<String>| {
         Some(Vec::from_iter(texts.iter().map(|it| sanitize(it))).join("\n")).filter(|it| !it.is_empty())
     };
-    let expectations = report
-        .expectations
-        .iter()
-        .map(|check| format!("{}  {}", if check.met { "met    " } else { "NOT MET" }, check.says));
+    let verdict = |met| if met { "met    " } else { "NOT MET" };
+    let expectations = report.expectations.iter().map(|it| format!("{}  {}", verdict(it.met), it.says));
     let opening = lines(report.description.lines().map(String::from).chain(report.notes.clone()).collect());
-    let parts = opening
-        .into_iter()
-        .chain(report.tables().into_iter().map(table))
-        .chain(lines(expectations.collect()));
+    let tables = report.tables().into_iter().map(table);
+    let parts = opening.into_iter().chain(tables).chain(lines(expectations.collect()));
     parts.collect::<Vec<_>>().join("\n\n")
 }
 

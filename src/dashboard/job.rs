@@ -9,8 +9,7 @@ use roadstead_model::messages::counted;
 use roadstead_model::resources::format_amount;
 use serde::Deserialize;
 
-use super::Site;
-use super::widgets::{badge, state_badge};
+use super::{Site, badge, state_badge};
 use crate::visibility_client::{Failure, JobRef, display};
 
 /// Only the latest events are shown.
@@ -99,37 +98,37 @@ async fn events(site: &Site, workload: &Key) -> Vec<TimelineEntry> {
         fields: format!("involvedObject.kind={},involvedObject.name={}", Kind::WORKLOAD, workload.name()),
         ..Source::all(Kind::EVENT)
     };
-    let milestone = |object: Object| {
+    let entry = |object: Object| {
         let Event { last_timestamp: time, reason, message } = object.read().ok()?;
         Some(TimelineEntry { time, reason, message })
     };
-    let mut milestones = Vec::new();
-    drop(site.api.client.list(&source, |object| milestones.extend(milestone(object))).await);
-    milestones
+    let mut entries = Vec::new();
+    drop(site.api.client.list(&source, |object| entries.extend(entry(object))).await);
+    entries
 }
 
-/// Merges Events into the timeline. Drops an Event that repeats a milestone, and any Event from before the first
-/// milestone, which belongs to an earlier Workload of the same name.
-fn merge_events(milestones: Vec<TimelineEntry>, mut events: Vec<TimelineEntry>) -> Vec<TimelineEntry> {
-    let repeats = |event: &TimelineEntry, milestone: &TimelineEntry| {
-        let delay = Timestamp::from(event.time).duration_since(milestone.time.into()).as_secs();
-        (event.reason.starts_with(&milestone.reason) || event.message == milestone.message)
+/// Merges Events into the timeline. Drops an Event that repeats an entry, and any Event from before the first
+/// entry, which belongs to an earlier Workload of the same name.
+fn merge_events(entries: Vec<TimelineEntry>, mut events: Vec<TimelineEntry>) -> Vec<TimelineEntry> {
+    let repeats = |event: &TimelineEntry, entry: &TimelineEntry| {
+        let delay = Timestamp::from(event.time).duration_since(entry.time.into()).as_secs();
+        (event.reason.starts_with(&entry.reason) || event.message == entry.message)
             && (0..=5).contains(&delay)
     };
-    let start = milestones.first().map(|first| first.time);
-    events.retain(|event| Some(event.time) >= start && !milestones.iter().any(|it| repeats(event, it)));
-    let (queued, later) = milestones.split_at(milestones.len().min(1));
+    let start = entries.first().map(|first| first.time);
+    events.retain(|event| Some(event.time) >= start && !entries.iter().any(|it| repeats(event, it)));
+    let (queued, later) = entries.split_at(entries.len().min(1));
     let mut all = [queued, &events[events.len().saturating_sub(MAX_EVENTS)..], later].concat();
-    all.sort_by_key(|milestone| milestone.time);
+    all.sort_by_key(|entry| entry.time);
     all
 }
 
-fn timeline(milestones: Vec<TimelineEntry>) -> Markup {
+fn timeline(entries: Vec<TimelineEntry>) -> Markup {
     html! {
-        @if !milestones.is_empty() {
+        @if !entries.is_empty() {
             h2 { "Timeline" }
             ol.timeline {
-                @for TimelineEntry { time, reason, message } in milestones {
+                @for TimelineEntry { time, reason, message } in entries {
                     li {
                         strong { (reason) } " "
                         time.faint datetime=(time) { (Timestamp::from(time).strftime("%Y-%m-%d %H:%M:%S UTC")) }

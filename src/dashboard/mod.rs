@@ -5,7 +5,6 @@
 
 mod job;
 mod overview;
-mod widgets;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
@@ -21,8 +20,10 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use maud::{DOCTYPE, Markup, html};
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+use roadstead_api::visibility::JobState;
 use roadstead_model::cluster::Key;
 
+use crate::visibility_client::display::QuotaBar;
 use crate::visibility_client::{Failure, Scope, VisibilityClient};
 
 const SECURITY_HEADERS: [(&str, &str); 6] = [
@@ -40,7 +41,8 @@ const SECURITY_HEADERS: [(&str, &str); 6] = [
 
 pub struct Dashboard {
     listener: TcpListener,
-    port: u16,
+    /// The URL of the front page.
+    pub address: String,
     site: Site,
 }
 
@@ -58,11 +60,8 @@ impl Dashboard {
         let secret = ring::rand::generate::<[u8; 18]>(&ring::rand::SystemRandom::new());
         let secret = secret.map_err(|_| std::io::Error::other("there is no source of randomness"))?.expose();
         let root = format!("/{}/", BASE64_URL_SAFE_NO_PAD.encode(secret));
-        Ok(Self { port: listener.local_addr()?.port(), listener, site: Site { api, scope, root } })
-    }
-
-    pub fn address(&self) -> String {
-        format!("http://127.0.0.1:{}{}", self.port, self.site.root)
+        let address = format!("http://{}{root}", listener.local_addr()?);
+        Ok(Self { address, listener, site: Site { api, scope, root } })
     }
 
     pub async fn serve(self) -> std::io::Result<()> {
@@ -150,5 +149,37 @@ impl Site {
             }
         };
         (code, Html(page.into_string())).into_response()
+    }
+}
+
+fn badge(text: &str, tone: &str) -> Markup {
+    html! { span.badge.(tone) { (text) } }
+}
+
+fn state_badge(state: JobState) -> Markup {
+    let tone = match state {
+        JobState::Starting | JobState::Running => "good",
+        JobState::Waiting | JobState::Held | JobState::Stopping => "pending",
+        JobState::Failed => "bad",
+        JobState::Succeeded => "done",
+    };
+    badge(&state.to_string(), tone)
+}
+
+/// Draws a quota bar as SVG, since the content security policy forbids inline styles.
+fn bar(bar: &QuotaBar, foreign_label: &str) -> Markup {
+    let ([own, foreign, lent], percent) = (bar.parts(), |part: f64| format!("{:.1}%", 100.0 * part));
+    html! {
+        div.quota {
+            svg.bar role="img" aria-label=(bar.used_of_quota()) {
+                rect.own height="100%" width=(percent(own)) {}
+                rect.foreign height="100%" x=(percent(own)) width=(percent(foreign)) {}
+                rect.lent height="100%" x=(percent(own + foreign)) width=(percent(lent)) {}
+            }
+            span {
+                (bar.used_of_quota()) " " (bar.resource)
+                span.faint { " (" (bar.flavor) ")" @for note in bar.notes(foreign_label) { " · " (note) } }
+            }
+        }
     }
 }

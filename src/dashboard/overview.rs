@@ -6,8 +6,7 @@ use roadstead_api::visibility::{ClusterSummary, JobList, JobState, QueueSummary,
 use roadstead_model::cluster::escape;
 use serde::Deserialize;
 
-use super::Site;
-use super::widgets::{badge, bar, state_badge};
+use super::{Site, badge, bar, state_badge};
 use crate::visibility_client::{Failure, JobQuery, display};
 
 /// These limits keep the page small in a cluster of any size.

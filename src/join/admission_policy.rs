@@ -1,6 +1,7 @@
 //! ValidatingAdmissionPolicies that enforce what RBAC cannot: on a worker, a manager may create only jobs that are
-//! queued, and may change only the objects that it created.
+//! queued, may change only the objects that it created, and may not run privileged pods.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use roadstead_api::keys;
@@ -9,30 +10,21 @@ use roadstead_model::cluster::Kind;
 use roadstead_model::dependencies::TOKEN_TYPE;
 use serde_json::{Value, json};
 
+use super::Join;
 use super::desired::items;
 
-pub struct Limits<'a> {
-    pub user: &'a str,
-    /// The manager's cluster ID.
-    pub manager_id: &'a str,
-    pub lease: &'a str,
-    /// The only LocalQueue that the manager may use. `None` allows any.
-    pub queue: Option<&'a str>,
-    pub job_kinds: &'a [KindRef],
-}
-
 /// Returns the policy that limits a manager's writes. Strings enter its CEL expressions as JSON, which quotes them.
-pub fn manager_policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
+pub fn manager_policy(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(Kind, Value); 2] {
     let others = [Kind::WORKLOAD, Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE];
-    let rules = limits.job_kinds.iter().map(|job| job.kind()).chain(others).map(|kind| {
+    let rules = job_kinds.iter().map(|job| job.kind()).chain(others).map(|kind| {
         let operations = ["CREATE", "UPDATE", "DELETE"];
         json!({"apiGroups": [kind.group()], "apiVersions": ["*"], "resources": [kind.plural], "operations": operations})
     });
-    let validations = validations(limits).map(|(expression, message)| {
+    let validations = validations(join, lease, job_kinds).map(|(expression, message)| {
         json!({"expression": expression, "message": format!("a manager {message}"), "reason": "Forbidden"})
     });
     let spec = json!({
-        "matchConditions": [is_user(limits.user)],
+        "matchConditions": [is_user(&join.manager_user())],
         "matchConstraints": {"resourceRules": Value::from_iter(rules)},
         "variables": [
             {"name": "kind", "expression": "request.resource.group + '/' + request.resource.resource"},
@@ -40,7 +32,7 @@ pub fn manager_policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
         ],
         "validations": validations,
     });
-    policy_and_binding(name, spec)
+    policy_and_binding(&join.id, spec)
 }
 
 /// Returns a policy that stops the manager from requesting a token that lives longer than `lifetime`.
@@ -70,7 +62,7 @@ fn is_user(user: &str) -> Value {
 }
 
 /// Returns a ValidatingAdmissionPolicy with this spec, and a binding that denies what fails it.
-pub fn policy_and_binding(name: &str, mut spec: Value) -> [(Kind, Value); 2] {
+fn policy_and_binding(name: &str, mut spec: Value) -> [(Kind, Value); 2] {
     spec["failurePolicy"] = "Fail".into();
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
     [(Kind::VALIDATING_POLICY, spec), (Kind::VALIDATING_POLICY_BINDING, binding)]
@@ -78,7 +70,7 @@ pub fn policy_and_binding(name: &str, mut spec: Value) -> [(Kind, Value); 2] {
 }
 
 /// Returns each rule as a CEL expression, with the end of its message.
-fn validations(Limits { manager_id, lease, queue, job_kinds, .. }: &Limits) -> [(String, String); 6] {
+fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, String); 6] {
     let is_kind = |kinds: &[Kind]| {
         let names = kinds.iter().map(|kind| format!("{}/{}", kind.group(), kind.plural));
         format!("variables.kind in {}", Value::from_iter(names))
@@ -88,13 +80,13 @@ fn validations(Limits { manager_id, lease, queue, job_kinds, .. }: &Limits) -> [
     let is_ours = format!(
         "{} == {} && {} != ''",
         metadata_value("it", "annotations", keys::HOME_CLUSTER),
-        json!(manager_id),
+        json!(join.manager.id),
         metadata_value("it", "labels", keys::ORIGIN)
     );
     let is_workload = is_kind(&[Kind::WORKLOAD]);
     let queue_label = metadata_value("object", "labels", keys::QUEUE_NAME);
     let queue_name = format!("({is_workload} ? object.spec.?queueName.orValue('') : {queue_label})");
-    let (is_queued, queue_description) = match queue {
+    let (is_queued, queue_description) = match join.remote_queue() {
         Some(queue) => (format!("{queue_name} == {}", json!(queue)), format!("LocalQueue {queue}")),
         None => (format!("{queue_name} != ''"), "a LocalQueue".into()),
     };
@@ -141,4 +133,84 @@ fn is_suspended(kind: &KindRef) -> String {
     let pointer = kind.description().suspend.split('/').skip(1);
     let fields = pointer.map(|field| format!("[?{}]", json!(field.replace("~1", "/").replace("~0", "~"))));
     format!("object{}.orValue(false) == true", fields.collect::<String>())
+}
+
+pub const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
+pub const POD_POLICY_SUFFIX: &str = "-pods";
+
+/// Each rule is a CEL expression, and a description of what it forbids.
+const POD_RULES: [(&str, &str); 8] = [
+    (
+        "![object.spec.?hostNetwork, object.spec.?hostPID, object.spec.?hostIPC].exists(it, it.orValue(false))",
+        "the node's network, processes or IPC",
+    ),
+    ("!object.spec.?volumes.orValue([]).exists(it, has(it.hostPath))", "a hostPath volume"),
+    (
+        "variables.containers.all(it, it.?ports.orValue([]).all(port, port.?hostPort.orValue(0) == 0))",
+        "a hostPort",
+    ),
+    (
+        "variables.contexts.all(it, !it.?privileged.orValue(false) && !it.?windowsOptions.?hostProcess.orValue(false) \
+         && it.?procMount.orValue('Default') == 'Default')",
+        "a privileged container",
+    ),
+    (
+        "variables.contexts.all(it, it.?capabilities.?add.orValue([]).all(name, name in ['AUDIT_WRITE', 'CHOWN', \
+         'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'MKNOD', 'NET_BIND_SERVICE', 'SETFCAP', 'SETGID', 'SETPCAP', \
+         'SETUID', 'SYS_CHROOT']))",
+        "capabilities beyond a container's usual ones",
+    ),
+    (
+        "variables.contexts.all(it, it.?seccompProfile.?type.orValue('') != 'Unconfined' \
+         && it.?appArmorProfile.?type.orValue('') != 'Unconfined') \
+         && object.metadata.?annotations.orValue({}).all(key, \
+         !key.startsWith('container.apparmor.') || object.metadata.annotations[key] != 'unconfined')",
+        "an unconfined seccomp or AppArmor profile",
+    ),
+    (
+        "variables.contexts.all(it, it.?seLinuxOptions.?user.orValue('') + it.?seLinuxOptions.?role.orValue('') == '' \
+         && it.?seLinuxOptions.?type.orValue('') in ['', 'container_t', 'container_init_t', 'container_kvm_t', \
+         'container_engine_t'])",
+        "an SELinux user, role or type of its own",
+    ),
+    (
+        "object.spec.?securityContext.?sysctls.orValue([]).all(it, it.name == 'kernel.shm_rmid_forced' \
+         || it.name.startsWith('net.ipv4.'))",
+        "a sysctl that concerns the node",
+    ),
+];
+
+/// Returns a policy that stops a manager's pods from taking over a worker's nodes. A namespace that `join` creates gets
+/// the Pod Security level `baseline`. On an existing namespace, that level would restrict the site's own pods too. So
+/// until someone sets a level there, this policy applies the same rules to managers' pods alone.
+pub fn pod_policy(id: &str, namespaces: &BTreeSet<String>) -> [(Kind, Value); 2] {
+    let validations = POD_RULES.map(|(expression, what)| {
+        let message = format!(
+            "a manager's pod may not have {what}, unless its namespace has the label {POD_SECURITY_LABEL}=privileged"
+        );
+        json!({"expression": expression, "message": message, "reason": "Forbidden"})
+    });
+    let without_level = json!([
+        {"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces},
+        {"key": POD_SECURITY_LABEL, "operator": "DoesNotExist"},
+    ]);
+    let pods =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]});
+    let is_from_manager = format!(
+        "{}.exists(it, it in object.metadata.?labels.orValue({{}}))",
+        json!([keys::WORKER_POD, keys::ORIGIN])
+    );
+    let spec = json!({
+        "matchConstraints": {"resourceRules": [pods], "namespaceSelector": {"matchExpressions": without_level}},
+        "matchConditions": [{"name": "sent-by-a-manager", "expression": is_from_manager}],
+        "variables": [
+            {"name": "containers", "expression": "object.spec.containers + object.spec.?initContainers.orValue([])"},
+            {
+                "name": "contexts",
+                "expression": "(variables.containers + [object.spec]).map(it, dyn(it.?securityContext.orValue({})))",
+            },
+        ],
+        "validations": validations,
+    });
+    policy_and_binding(&format!("{id}{POD_POLICY_SUFFIX}"), spec)
 }

@@ -12,7 +12,7 @@ use roadstead_runtime::cluster_id;
 use serde_json::{Value, json};
 
 use super::desired::{DesiredObject, WriteMode, replace_spec};
-use crate::admin::list;
+use crate::admin::list_if_served;
 use crate::versions::{self, VersionError};
 
 /// Every kind that may get the label `keys::JOINED`, in order of deletion. Permissions go before the admission policies
@@ -35,15 +35,14 @@ const LABELLED_KINDS: [Kind; 15] = [
     Kind::MULTIKUEUE_CLUSTER,
 ];
 
-/// Receives a line of text for each step that is done.
-pub type Progress<'a> = &'a dyn Fn(String);
-
 pub struct Cluster {
     /// The name of the cluster's kubeconfig context.
     pub name: String,
     pub client: Client,
     pub config: kube::Config,
     pub(super) id: String,
+    /// Receives a line of text for each step that is done.
+    pub(super) progress: fn(String),
 }
 
 impl fmt::Display for Cluster {
@@ -53,7 +52,12 @@ impl fmt::Display for Cluster {
 }
 
 impl Cluster {
-    pub async fn connect(name: &str, client: Client, config: kube::Config) -> Result<Self> {
+    pub async fn connect(
+        name: &str,
+        client: Client,
+        config: kube::Config,
+        progress: fn(String),
+    ) -> Result<Self> {
         let unusable = |error| anyhow!("cannot use cluster {name:?}, at {}: {error}", config.cluster_url);
         let id = cluster_id(&client).await.map_err(unusable)?;
         let api_version = Kind::WORKLOAD.api_version;
@@ -62,7 +66,7 @@ impl Cluster {
             !resources.is_empty(),
             "cluster {name:?} does not serve {api_version}: run Roadstead there first"
         );
-        Ok(Self { name: name.into(), client, config, id })
+        Ok(Self { name: name.into(), client, config, id, progress })
     }
 
     pub(super) async fn check_kubernetes(&self, role: Role) -> Result<()> {
@@ -74,10 +78,10 @@ impl Cluster {
     }
 
     /// Reports each operator that is too old. That is no error, since the other kinds of job work.
-    pub(super) async fn check_operators(&self, role: Role, progress: Progress<'_>) -> Result<()> {
+    pub(super) async fn check_operators(&self, role: Role) -> Result<()> {
         let problems = versions::check_operators(&self.client, role).await;
         for (kind, problem) in problems.map_err(self.cannot("read the CRDs"))? {
-            progress(format!("{}: no {kind} can be sent from or to it. {problem}", self.name));
+            (self.progress)(format!("{}: no {kind} can be sent from or to it. {problem}", self.name));
         }
         Ok(())
     }
@@ -111,10 +115,12 @@ impl Cluster {
         pick: impl FnMut(Object) -> Option<T>,
     ) -> Result<Vec<T>> {
         let source = Source { labels: labels.into(), ..Source::all(kind) };
-        list(&self.client, &source, pick).await.map_err(self.cannot(format_args!("list {}", kind.plural)))
+        list_if_served(&self.client, &source, pick)
+            .await
+            .map_err(self.cannot(format_args!("list {}", kind.plural)))
     }
 
-    pub(super) async fn write(&self, objects: &[DesiredObject], progress: Progress<'_>) -> Result<()> {
+    pub(super) async fn write(&self, objects: &[DesiredObject]) -> Result<()> {
         for desired @ DesiredObject { kind, manifest, mode } in objects {
             let object = desired.object_ref();
             let before = self.get(&object).await?.map(without_controller_fields);
@@ -132,7 +138,7 @@ impl Cluster {
                 _ if self.get(&object).await?.map(without_controller_fields) == before => "unchanged",
                 _ => "configured",
             };
-            progress(format!("{}: {object} {change}", self.name));
+            (self.progress)(format!("{}: {object} {change}", self.name));
         }
         Ok(())
     }
@@ -148,10 +154,10 @@ impl Cluster {
         Ok(found)
     }
 
-    pub(super) async fn delete(&self, objects: &[ObjectRef], progress: Progress<'_>) -> Result<()> {
+    pub(super) async fn delete(&self, objects: &[ObjectRef]) -> Result<()> {
         for object in objects {
             if self.client.delete(object).await.map_err(self.cannot(format_args!("delete {object}")))? {
-                progress(format!("{}: {object} deleted", self.name));
+                (self.progress)(format!("{}: {object} deleted", self.name));
             }
         }
         Ok(())

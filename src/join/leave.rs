@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::desired::{items, replace_spec, spec_of};
 use super::fleet::{fleet_label, is_created_by_join, queues_and_checks};
 use super::worker::dispatchable_kinds;
-use super::{Cluster, Progress, join_id, manager_label, worker_label};
+use super::{Cluster, join_id, manager_label, worker_label};
 
 pub struct Leave {
     pub manager: Cluster,
@@ -64,58 +64,56 @@ impl Leave {
     }
 
     /// Removes the worker from its fleets, and deletes the join's objects. It is safe to run again after a failure.
-    pub async fn apply(&self, progress: Progress<'_>) -> Result<()> {
+    pub async fn apply(&self) -> Result<()> {
         let found = self.manager.get(&self.multikueue_cluster()).await?;
         if found.is_some() {
             for config in self.manager.list(Kind::MULTIKUEUE_CONFIG, "", Some).await? {
-                self.leave_fleet(&config, progress).await?;
+                self.leave_fleet(&config).await?;
             }
         }
         let label = found.and_then(|cluster| cluster.meta.label(keys::JOINED).map(String::from));
         if let Some(label) = label.or(self.id().as_deref().map(manager_label)) {
-            self.manager.delete(&self.manager.labelled(&label, &[]).await?, progress).await?;
+            self.manager.delete(&self.manager.labelled(&label, &[]).await?).await?;
         }
         let Some((worker, id)) = self.worker.as_ref().zip(self.id()) else { return Ok(()) };
-        worker.delete(&worker.labelled(&worker_label(&id), &[]).await?, progress).await?;
-        worker.delete(&self.created_by_manager(worker).await?, progress).await
+        worker.delete(&worker.labelled(&worker_label(&id), &[]).await?).await?;
+        worker.delete(&self.created_by_manager(worker).await?).await
     }
 
-    async fn leave_fleet(&self, config: &Object, progress: Progress<'_>) -> Result<()> {
+    async fn leave_fleet(&self, config: &Object) -> Result<()> {
         let Self { manager, name, .. } = self;
         let fleet = config.meta.key.name();
         let Some(others) = clusters_without(config, |entry| entry == name) else { return Ok(()) };
         let (queues, _) = queues_and_checks(manager, fleet).await?;
         if others.is_empty() {
-            progress(format!("warning: fleet {fleet} has no other worker, so its jobs wait until one joins"));
+            (manager.progress)(format!(
+                "warning: fleet {fleet} has no other worker, so its jobs wait until one joins"
+            ));
             if queues.iter().chain([&config.meta]).all(|meta| is_created_by_join(meta, fleet)) {
-                return manager.delete(&manager.labelled(&fleet_label(fleet), &[]).await?, progress).await;
+                return manager.delete(&manager.labelled(&fleet_label(fleet), &[]).await?).await;
             }
         }
         if let Some(policy) = manager.get(&config.meta.key.of(Kind::FLEET_POLICY)).await?
             && let Some(kept) = clusters_without(&policy, |entry| entry["name"] == *name)
         {
-            self.set_clusters(Kind::FLEET_POLICY, &policy, kept, progress).await?;
+            self.set_clusters(Kind::FLEET_POLICY, &policy, kept).await?;
         }
         if others.is_empty() {
             let context = &manager.name;
-            progress(format!("{context}: MultiKueueConfig {fleet} still names it, since it cannot be empty"));
+            (manager.progress)(format!(
+                "{context}: MultiKueueConfig {fleet} still names it, since it cannot be empty"
+            ));
             return Ok(());
         }
-        self.set_clusters(Kind::MULTIKUEUE_CONFIG, config, others, progress).await
+        self.set_clusters(Kind::MULTIKUEUE_CONFIG, config, others).await
     }
 
-    async fn set_clusters(
-        &self,
-        kind: Kind,
-        found: &Object,
-        clusters: Vec<Value>,
-        progress: Progress<'_>,
-    ) -> Result<()> {
+    async fn set_clusters(&self, kind: Kind, found: &Object, clusters: Vec<Value>) -> Result<()> {
         let (object, mut spec) = (found.meta.key.of(kind), spec_of(found));
         spec["clusters"] = clusters.into();
         let written = self.manager.client.patch(&object, replace_spec(&spec_of(found), &spec)).await;
         written.map_err(self.manager.cannot(format_args!("write {object}")))?;
-        progress(format!("{}: {object} configured", self.manager.name));
+        (self.manager.progress)(format!("{}: {object} configured", self.manager.name));
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use roadstead_api::time::Duration;
 use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::rbac;
 use roadstead_model::text::fingerprint;
+use roadstead_runtime::server::tunnel::MANAGER_END;
 use roadstead_runtime::{LOCAL_USER, SECRET_READER_ROLE};
 use serde_json::{Value, json};
 
@@ -26,7 +27,7 @@ impl Join {
             owned.extend(trust.discovery_binding(&self.id));
         }
         owned.extend(self.secret_reader_bindings().await?);
-        owned.extend(self.tunnel.as_ref().map(Tunnel::manager_secret));
+        owned.extend(self.tunnel.as_ref().map(|tunnel| tunnel.secret(MANAGER_END)));
         let (secret, data) = (self.kubeconfig_secret(), json!({"kubeconfig": self.kubeconfig(token)}));
         owned.push((Kind::SECRET, json!({"metadata": metadata(&secret), "stringData": data})));
         owned.push((Kind::MULTIKUEUE_CLUSTER, self.multikueue_cluster(secret.name())));

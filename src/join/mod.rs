@@ -13,10 +13,9 @@ mod desired;
 mod fleet;
 mod leave;
 mod manager;
-mod pod_policy;
+mod options;
 mod queues;
 mod settings;
-mod trust;
 mod worker;
 
 use anyhow::{Result, ensure};
@@ -25,13 +24,13 @@ use roadstead_model::cluster::{Key, Kind, ObjectRef};
 use roadstead_model::text::fingerprint;
 use serde_json::{Value, json};
 
-pub use self::cluster::{Cluster, Progress};
-pub use self::credentials::TOKEN_PLACEHOLDER;
+pub use self::admission_policy::POD_POLICY_SUFFIX;
+pub use self::cluster::Cluster;
 use self::credentials::Tunnel;
+pub use self::credentials::{TOKEN_PLACEHOLDER, TokenTrust};
 pub use self::leave::Leave;
-pub use self::pod_policy::POD_POLICY_SUFFIX;
-pub use self::settings::{Options, RemoteQueue, Settings};
-pub use self::trust::TokenTrust;
+pub use self::options::{Options, parse_name};
+use self::settings::{RemoteQueue, Settings};
 
 pub struct Join {
     pub manager: Cluster,
@@ -87,9 +86,9 @@ impl Join {
 
     /// Writes the objects, first to the worker so that the manager's first connection succeeds.
     /// Returns the obsolete objects, which must stay until the new connection works.
-    pub async fn apply(&self, progress: Progress<'_>) -> Result<ObsoleteObjects> {
-        self.manager.check_operators(Role::Manager, progress).await?;
-        self.worker.check_operators(Role::Worker, progress).await?;
+    pub async fn apply(&self) -> Result<ObsoleteObjects> {
+        self.manager.check_operators(Role::Manager).await?;
+        self.worker.check_operators(Role::Worker).await?;
         let for_worker = self.worker_objects().await?;
         let mut on_worker = self.worker.labelled(&worker_label(&self.id), &for_worker).await?;
         // Without `prune`, only replaced credentials and admission policies are obsolete.
@@ -99,15 +98,15 @@ impl Join {
         let for_manager = self.manager_objects(None).await?;
         let on_manager = self.manager.labelled(&manager_label(&self.id), &for_manager).await?;
         self.check_jobs_are_safe(&on_worker).await?;
-        self.worker.write(&for_worker, progress).await?;
+        self.worker.write(&for_worker).await?;
         let token = self.token().await?;
-        self.manager.write(&self.manager_objects(token.as_deref()).await?, progress).await?;
+        self.manager.write(&self.manager_objects(token.as_deref()).await?).await?;
         Ok(ObsoleteObjects { on_manager, on_worker })
     }
 
-    pub async fn delete(&self, obsolete: ObsoleteObjects, progress: Progress<'_>) -> Result<()> {
-        self.manager.delete(&obsolete.on_manager, progress).await?;
-        self.worker.delete(&obsolete.on_worker, progress).await
+    pub async fn delete(&self, obsolete: ObsoleteObjects) -> Result<()> {
+        self.manager.delete(&obsolete.on_manager).await?;
+        self.worker.delete(&obsolete.on_worker).await
     }
 
     /// Returns the key of one of this join's objects in the controller's namespace.

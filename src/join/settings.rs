@@ -14,37 +14,17 @@ use roadstead_api::meta::ACTIVE;
 use roadstead_api::quantity::ResourceList;
 use roadstead_client::optional;
 use roadstead_model::cluster::{Key, Kind, Object, ObjectRef, Stored};
-use roadstead_model::fleet;
-use roadstead_model::fleet::MAX_NAMESPACES;
+use roadstead_model::fleet::{self, MAX_NAMESPACES};
 use roadstead_runtime::server::tunnel::ADDRESS_KEY;
 
 use super::admission_policy::allows_only;
 use super::credentials::stored_kubeconfig;
 use super::desired::{items, spec_of};
 use super::fleet::worker_policy;
-use super::{Cluster, join_id, manager_label, worker_label};
+use super::{Cluster, Options, join_id, manager_label, worker_label};
 
 const DEFAULT_FLEET: &str = "fleet";
 const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_hours(24);
-
-/// What the flags ask for. An unset option keeps the earlier join's value, unless `prune` is set.
-#[derive(Default)]
-pub struct Options {
-    pub fleet: Option<String>,
-    pub namespaces: BTreeSet<String>,
-    pub system_namespace: Option<String>,
-    pub remote_queue: Option<RemoteQueue>,
-    pub secrets: bool,
-    pub hide_capacity: bool,
-    pub rename_copies: bool,
-    pub trust_tokens: bool,
-    pub token_lifetime: Option<Duration>,
-    pub tunnel: Option<String>,
-    pub server: Option<Uri>,
-    /// `Some(None)` asks for no proxy.
-    pub proxy_url: Option<Option<Uri>>,
-    pub prune: bool,
-}
 
 pub struct Settings {
     /// The manager's name for the worker.
@@ -79,8 +59,17 @@ pub enum RemoteQueue {
     New(ResourceList),
 }
 
+impl Options {
+    fn remote_queue(&self) -> Option<RemoteQueue> {
+        let new = || RemoteQueue::New(self.quota.iter().cloned().collect());
+        let is_new = self.queues || !self.quota.is_empty();
+        self.local_queue.clone().map(RemoteQueue::Existing).or(is_new.then(new))
+    }
+}
+
 impl Settings {
     /// Takes each setting from `given`, or else from an earlier join, or else from the defaults.
+    /// With `prune`, an earlier join does not count.
     pub async fn resolve(name: String, given: Options, manager: &Cluster, worker: &Cluster) -> Result<Self> {
         let label = manager_label(&join_id(manager, worker, &name));
         let cluster = manager.get(&Key::global(&name).of(Kind::MULTIKUEUE_CLUSTER)).await?;
@@ -93,24 +82,22 @@ impl Settings {
         } else {
             read_earlier(&name, cluster, manager, worker).await?
         };
-        let mut namespaces = &given.namespaces | &earlier.namespaces;
+        let remote_queue = given.remote_queue().or(earlier.remote_queue());
+        let mut namespaces: BTreeSet<_> = given.namespace.iter().cloned().chain(earlier.namespace).collect();
         if namespaces.is_empty() {
             namespaces.insert(manager.client.default_namespace().into());
         }
+        let is_given = |name: &&String| given.namespace.is_empty() || given.namespace.contains(name);
         if given.secrets {
-            secret_namespaces.extend(if given.namespaces.is_empty() {
-                namespaces.clone()
-            } else {
-                given.namespaces
-            });
+            secret_namespaces.extend(namespaces.iter().filter(is_given).cloned());
         }
         let settings = Self {
             name,
             fleet: given.fleet.or(earlier.fleet).unwrap_or_else(|| DEFAULT_FLEET.into()),
-            system_namespace: (given.system_namespace.or(earlier.system_namespace))
+            system_namespace: (given.controller_namespace.or(earlier.controller_namespace))
                 .unwrap_or_else(|| Configuration::default().namespace().into()),
-            remote_queue: given.remote_queue.or(earlier.remote_queue),
-            hide_capacity: given.hide_capacity || earlier.hide_capacity,
+            remote_queue,
+            hide_capacity: given.hide_room || earlier.hide_room,
             rename_copies: given.rename_copies,
             trust_tokens: given.trust_tokens || earlier.trust_tokens && given.token_lifetime.is_none(),
             token_lifetime: given.token_lifetime.or(earlier.token_lifetime).unwrap_or(DEFAULT_TOKEN_LIFETIME),
@@ -152,15 +139,18 @@ async fn read_earlier(
     let created = worker.labelled(&worker_label(&id), &[]).await?;
     let of_kind = |kind| created.iter().filter(move |object| object.kind == kind);
     let has = |kind| of_kind(kind).next().is_some();
+    let remote_queue = match &fleet {
+        Some(fleet) => remote_queue(&worker_policy(manager, fleet, name).await?, worker, &id).await?,
+        None => has(Kind::CLUSTER_QUEUE).then(|| id.clone()),
+    };
     let mut options = Options {
-        remote_queue: match &fleet {
-            Some(fleet) => remote_queue(&worker_policy(manager, fleet, name).await?, worker, &id).await?,
-            None => has(Kind::CLUSTER_QUEUE).then(|| RemoteQueue::New(ResourceList::new())),
-        },
+        queues: remote_queue.as_ref() == Some(&id),
+        local_queue: remote_queue.filter(|queue| *queue != id),
         fleet,
-        hide_capacity: hides_capacity(worker, &id).await?,
+        hide_room: hides_capacity(worker, &id).await?,
         trust_tokens: has(Kind::CLUSTER_ROLE) && !has(Kind::SERVICE_ACCOUNT),
-        system_namespace: of_kind(Kind::SERVICE_ACCOUNT).find_map(|it| it.key.namespace().map(String::from)),
+        controller_namespace: of_kind(Kind::SERVICE_ACCOUNT)
+            .find_map(|it| it.key.namespace().map(String::from)),
         ..Options::default()
     };
     let mut secret_namespaces = BTreeSet::new();
@@ -171,7 +161,7 @@ async fn read_earlier(
         if role.is_some_and(|role| covers(role.rules, Kind::SECRET)) {
             secret_namespaces.insert(namespace.into());
         }
-        options.namespaces.insert(namespace.into());
+        options.namespace.push(namespace.into());
     }
     for secret in of_kind(Kind::SECRET) {
         options.tunnel = options.tunnel.or(worker.secret_value(&secret.key, ADDRESS_KEY).await?);
@@ -186,7 +176,7 @@ async fn read_earlier(
 async fn add_connection(options: &mut Options, cluster: Object, manager: &Cluster) -> Result<()> {
     let Stored::<MultiKueueClusterSpec, ActiveStatus> { meta, spec, status } =
         cluster.into_stored().map_err(Error::msg)?;
-    options.namespaces.extend(fleet::namespaces(&meta).map_err(Error::msg)?);
+    options.namespace.extend(fleet::namespaces(&meta).map_err(Error::msg)?);
     options.trust_tokens = meta.annotation_is_true(keys::OWN_TOKENS);
     options.token_lifetime = fleet::token_lifetime(&meta).unwrap_or_default();
     options.tunnel.take_if(|_| meta.annotation(keys::TUNNEL).is_none());
@@ -195,7 +185,7 @@ async fn add_connection(options: &mut Options, cluster: Object, manager: &Cluste
     let is_kubeconfig =
         |it: &&ObjectRef| it.kind == Kind::SECRET && Some(it.key.name()) == location.as_deref();
     if let Some(ObjectRef { key: secret, .. }) = created.iter().find(is_kubeconfig) {
-        options.system_namespace = secret.namespace().map(String::from);
+        options.controller_namespace = secret.namespace().map(String::from);
         let kubeconfig = stored_kubeconfig(manager, secret).await?;
         let address = |field: &str| kubeconfig["clusters"][0]["cluster"][field].as_str()?.parse().ok();
         // If the stored address does not work, the context's address is used.
@@ -228,11 +218,8 @@ async fn hides_capacity(worker: &Cluster, id: &str) -> Result<bool> {
 
 /// Reads the remote queue from the worker's `entry` in the FleetPolicy. If the worker's admission policy does not
 /// enforce that queue, then an administrator wrote the entry, and the queue is no setting of the join.
-async fn remote_queue(entry: &serde_json::Value, worker: &Cluster, id: &str) -> Result<Option<RemoteQueue>> {
+async fn remote_queue(entry: &serde_json::Value, worker: &Cluster, id: &str) -> Result<Option<String>> {
     let policy = worker.get_json(&Key::global(id).of(Kind::VALIDATING_POLICY)).await?.unwrap_or_default();
-    Ok(match entry["localQueues"]["*"].as_str() {
-        Some(queue) if queue == id => Some(RemoteQueue::New(ResourceList::new())),
-        Some(queue) if allows_only(&policy, queue) => Some(RemoteQueue::Existing(queue.into())),
-        _ => None,
-    })
+    let queue = entry["localQueues"]["*"].as_str();
+    Ok(queue.filter(|queue| *queue == id || allows_only(&policy, queue)).map(String::from))
 }

@@ -12,12 +12,11 @@ use roadstead_model::dependencies::TOKEN_TYPE;
 use roadstead_model::nodes::node;
 use roadstead_model::rbac::{role_and_binding, rule, rule_for, rule_for_names, user};
 use roadstead_model::resources::quantity;
+use roadstead_runtime::server::tunnel::WORKER_END;
 use serde_json::{Value, json};
 
-use super::admission_policy::{Limits, manager_policy, token_policy};
-use super::credentials::Tunnel;
+use super::admission_policy::{POD_SECURITY_LABEL, manager_policy, pod_policy, token_policy};
 use super::desired::DesiredObject;
-use super::pod_policy::{POD_SECURITY_LABEL, pod_policy};
 use super::queues::Queues;
 use super::{Cluster, Join, RemoteQueue, metadata, worker_label};
 
@@ -42,18 +41,12 @@ impl Join {
         let (name, label, namespaces) = (&self.id, &worker_label(&self.id), &self.settings.namespaces);
         let job_kinds = dispatchable_kinds(&self.worker).await?;
         let lease = lease_name(&self.manager.id, &Key::global(&self.settings.name));
-        let limits = Limits {
-            user: &self.manager_user(),
-            manager_id: &self.manager.id,
-            lease: lease.name(),
-            queue: self.remote_queue(),
-            job_kinds: &job_kinds,
-        };
-        let mut owned = Vec::from(manager_policy(name, &limits));
+
+        let mut owned = Vec::from(manager_policy(self, lease.name(), &job_kinds));
         owned.extend(pod_policy(name, namespaces));
         owned.extend(self.service_account());
         owned.extend(self.permissions(&job_kinds, &lease));
-        owned.extend(self.tunnel.as_ref().map(Tunnel::worker_secret));
+        owned.extend(self.tunnel.as_ref().map(|tunnel| tunnel.secret(WORKER_END)));
         let baseline = json!({"labels": {POD_SECURITY_LABEL: "baseline"}});
         let mut desired =
             Vec::from_iter(namespaces.iter().map(|it| DesiredObject::namespace(it, baseline.clone())));
@@ -114,11 +107,8 @@ impl Join {
         for namespace in &self.settings.namespaces {
             let with_secrets = self.settings.secret_namespaces.contains(namespace);
             let rules = rbac::dispatch_rules(job_kinds.iter().map(|job| job.kind()), with_secrets);
-            objects.extend(role_and_binding(
-                &json!({"name": self.id, "namespace": namespace}),
-                &rules,
-                &subject,
-            ));
+            let metadata = json!({"name": self.id, "namespace": namespace});
+            objects.extend(role_and_binding(&metadata, &rules, &subject));
         }
         objects
     }
@@ -137,12 +127,9 @@ impl Join {
         }
         quota.extend(given.clone());
         let exists = self.worker.get(&Key::global(&self.id).of(Kind::CLUSTER_QUEUE)).await?.is_some();
-        let is_usable = exists || quota.contains_key("cpu") && quota.contains_key("memory");
-        ensure!(
-            is_usable,
-            "{} has no nodes to take a quota from: give cpu and memory in --quota",
-            self.worker
-        );
+        let (worker, is_usable) =
+            (&self.worker, exists || quota.contains_key("cpu") && quota.contains_key("memory"));
+        ensure!(is_usable, "{worker} has no nodes to take a quota from: give cpu and memory in --quota");
         Ok(Some(quota))
     }
 }

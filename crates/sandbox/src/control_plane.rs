@@ -39,8 +39,8 @@ pub struct ControlPlane {
     /// The client port and the peer port.
     etcd_ports: [u16; 2],
     authority: String,
-    admin_token: String,
-    dispatcher_token: String,
+    pub(super) admin_token: String,
+    pub(super) dispatcher_token: String,
 }
 
 /// Returns a kubeconfig with a context for each control plane. The first is the current context.
@@ -116,7 +116,7 @@ impl ControlPlane {
             json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration"});
         std::fs::create_dir(&self.folder)?;
         for (file, text) in [
-            ("kubeconfig", kubeconfig([self], Self::admin_token)),
+            ("kubeconfig", kubeconfig([self], |plane| &plane.admin_token)),
             ("tls.crt", certificate.chain),
             ("tls.key", certificate.key),
             ("proxy-ca.crt", proxy.authority),
@@ -131,14 +131,6 @@ impl ControlPlane {
             std::fs::write(self.folder.join(file), text)?;
         }
         Ok(())
-    }
-
-    pub(super) fn admin_token(&self) -> &str {
-        &self.admin_token
-    }
-
-    pub(super) fn dispatcher_token(&self) -> &str {
-        &self.dispatcher_token
     }
 
     pub(super) async fn start(
@@ -176,7 +168,7 @@ impl ControlPlane {
             format!("{common} --controllers={CONTROLLERS} --service-account-private-key-file=signer.key");
         run("kube-controller-manager", &tools.controller_manager, &arguments)?;
         run("kube-scheduler", &tools.scheduler, common)?;
-        nodes::create(&self.client, &self.name, pools, self.kubelet_port).await?;
+        nodes::create(self, pools).await?;
         let account = Key::new("default", "default").of(Kind::SERVICE_ACCOUNT);
         let has_account = async || matches!(self.client.get(&account).await, Ok(Some(_)));
         wait_until(&format!("{} can create pods", self.name), has_account).await
@@ -186,10 +178,8 @@ impl ControlPlane {
         let Ok(address) = url("http", self.health_port).parse() else { return false };
         let mut config = kube::Config::new(address);
         config.root_cert = Some(Vec::new());
-        match Client::new(&config, Duration::from_secs(5)) {
-            Ok(probe) => probe.is_ready().await,
-            Err(_) => false,
-        }
+        let Ok(client) = Client::new(&config, Duration::from_secs(5)) else { return false };
+        client.is_ready().await
     }
 }
 

@@ -19,10 +19,7 @@ use super::{Error, wait_until};
 const FLEET: &str = "fleet";
 
 pub async fn join(planes: &[ControlPlane]) -> Result<(), Error> {
-    let [manager, workers @ ..] = planes else { return Ok(()) };
-    if workers.is_empty() {
-        return Ok(());
-    }
+    let Some((manager, workers @ [_, ..])) = planes.split_first() else { return Ok(()) };
     for worker in workers {
         grant_dispatch(&worker.client).await?;
         register(&manager.client, worker).await?;
@@ -38,9 +35,8 @@ pub async fn join(planes: &[ControlPlane]) -> Result<(), Error> {
     for object in objects.chain([Key::global(FLEET).of(Kind::ADMISSION_CHECK)]) {
         let active = async || {
             let Ok(Some(stored)) = manager.client.get(&object).await else { return false };
-            stored
-                .into_stored::<IgnoredAny, ActiveStatus>()
-                .is_ok_and(|it| it.status.conditions.is_true(ACTIVE))
+            let stored = stored.into_stored::<IgnoredAny, ActiveStatus>();
+            stored.is_ok_and(|stored| stored.status.conditions.is_true(ACTIVE))
         };
         wait_until(&format!("{object} is active"), active).await?;
     }
@@ -51,9 +47,8 @@ pub async fn join(planes: &[ControlPlane]) -> Result<(), Error> {
 async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
     let mut rules = dispatch_rules(kinds::built_in().iter().map(|job| job.kind()), true);
     rules.extend(capacity_rules().into_iter().chain([rbac::rule_for(Kind::MANAGER_LEASE, LEASE_VERBS)]));
-    for (kind, manifest) in
-        rbac::role_and_binding(&json!({"name": DISPATCHER}), &rules, &rbac::user(DISPATCHER))
-    {
+    let objects = rbac::role_and_binding(&json!({"name": DISPATCHER}), &rules, &rbac::user(DISPATCHER));
+    for (kind, manifest) in objects {
         worker.apply(kind, manifest).await?;
     }
     Ok(())
@@ -61,7 +56,7 @@ async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
 
 async fn register(manager: &Client, worker: &ControlPlane) -> Result<(), Error> {
     let metadata = json!({"name": worker.name, "namespace": Configuration::default().namespace()});
-    let data = json!({"kubeconfig": kubeconfig([worker], ControlPlane::dispatcher_token)});
+    let data = json!({"kubeconfig": kubeconfig([worker], |plane| &plane.dispatcher_token)});
     manager.apply(Kind::SECRET, json!({"metadata": metadata, "stringData": data})).await?;
     let spec = json!({"clusterSource": {"kubeConfig": {"location": worker.name}}});
     let cluster = json!({"metadata": {"name": worker.name}, "spec": spec});

@@ -3,10 +3,8 @@
 mod control_plane;
 mod download;
 mod event_loop;
-mod examples;
 mod fleet;
 mod kubelet;
-mod logs;
 mod nodes;
 mod ports;
 mod processes;
@@ -69,23 +67,17 @@ fn failed(error: impl std::fmt::Display) -> Error {
     Error::Failed(error.to_string())
 }
 
-impl Options {
-    fn names(&self) -> Vec<String> {
-        let workers = (1..=self.workers).map(|number| format!("worker-{number}"));
-        [MANAGER.into()].into_iter().chain(workers).collect()
-    }
-}
-
 impl Sandbox {
     pub async fn start(options: &Options) -> Result<Self, Error> {
-        let names = options.names();
+        let workers = (1..=options.workers).map(|number| format!("worker-{number}"));
+        let names: Vec<_> = [MANAGER.into()].into_iter().chain(workers).collect();
         let pools = nodes::by_cluster(&options.nodes, &names).map_err(Error::Failed)?;
         let tools = tokio::task::spawn_blocking(Tools::find_or_install).await.map_err(failed)??;
         let processes = Processes::new()?;
         let spinner = spinner(format!("Starting {} Kubernetes control planes", names.len()));
 
         let mut ports = Ports::reserve()?;
-        let planes = names.iter().map(|name| ControlPlane::new(name, processes.folder(), &mut ports));
+        let planes = names.iter().map(|name| ControlPlane::new(name, &processes.folder, &mut ports));
         let planes = planes.collect::<Result<Vec<_>, _>>()?;
         let start = async {
             let clusters = planes.iter().zip(&pools);
@@ -95,13 +87,13 @@ impl Sandbox {
         };
         tokio::select! {
             started = start => started?,
-            error = processes.any_ended() => return Err(error),
+            error = processes.wait_for_any_exit() => return Err(error),
         }
         spinner.finish_and_clear();
 
         let mut tasks = JoinSet::new();
         for plane @ ControlPlane { client, .. } in &planes {
-            tasks.spawn(logs::server(plane)?);
+            tasks.spawn(kubelet::log_server(plane)?);
             tasks.spawn(event_loop::run(kubelet::Kubelet::default(), client.clone()));
             if options.has_ray {
                 tasks.spawn(event_loop::run(ray::Operator::default(), client.clone()));
@@ -109,30 +101,27 @@ impl Sandbox {
         }
 
         let [kubeconfig, examples, programs] =
-            ["kubeconfig", "examples", "bin"].map(|name| processes.folder().join(name));
-        std::fs::write(&kubeconfig, control_plane::kubeconfig(&planes, ControlPlane::admin_token))?;
-        examples::write(&examples)?;
-        link_programs(&programs, &tools.kubectl)?;
+            ["kubeconfig", "examples", "bin"].map(|name| processes.folder.join(name));
+        std::fs::write(&kubeconfig, control_plane::kubeconfig(&planes, |plane| &plane.admin_token))?;
+        std::fs::create_dir(&examples)?;
+        EXAMPLES.iter().try_for_each(|(name, text)| std::fs::write(examples.join(name), text))?;
+        std::fs::create_dir(&programs)?;
+        for name in ["roadstead", "kubectl-roadstead", "kubectl_complete-roadstead"] {
+            symlink(std::env::current_exe()?, programs.join(name))?;
+        }
+        symlink(&tools.kubectl, programs.join("kubectl"))?;
         let kubectl = tools.kubectl;
         Ok(Self { planes, kubeconfig, examples, kubectl, programs, _tasks: tasks, processes })
     }
 
     pub fn folder(&self) -> &Path {
-        self.processes.folder()
+        &self.processes.folder
     }
 
     /// Waits until one of the sandbox's processes exits, which is always an error.
     pub async fn wait_for_failure(&self) -> Error {
-        self.processes.any_ended().await
+        self.processes.wait_for_any_exit().await
     }
-}
-
-fn link_programs(folder: &Path, kubectl: &Path) -> std::io::Result<()> {
-    std::fs::create_dir(folder)?;
-    for name in ["roadstead", "kubectl-roadstead", "kubectl_complete-roadstead"] {
-        symlink(std::env::current_exe()?, folder.join(name))?;
-    }
-    symlink(kubectl, folder.join("kubectl"))
 }
 
 /// Shows a spinner, if standard error is a terminal.
@@ -155,3 +144,18 @@ async fn wait_until(description: &str, is_true: impl AsyncFn() -> bool) -> Resul
         .await
         .map_err(|_| failed(format!("gave up waiting until {description}")))
 }
+
+/// The files of `examples/`, embedded in the binary so that the sandbox works from any folder.
+const EXAMPLES: [(&str, &str); 11] = [
+    ("worker-queues.yaml", include_str!("../manifests/worker-queues.yaml")),
+    ("manager-queues.yaml", include_str!("../manifests/manager-queues.yaml")),
+    ("fleet-policy.yaml", include_str!("../manifests/fleet-policy.yaml")),
+    ("jobs.yaml", include_str!("../manifests/jobs.yaml")),
+    ("ray-and-pods.yaml", include_str!("../manifests/ray-and-pods.yaml")),
+    ("preemption.yaml", include_str!("../manifests/preemption.yaml")),
+    ("plugin.wat", include_str!("../manifests/plugin.wat")),
+    ("single-cluster.yaml", include_str!("../manifests/single-cluster.yaml")),
+    ("racks.yaml", include_str!("../manifests/racks.yaml")),
+    ("pilots.yaml", include_str!("../manifests/pilots.yaml")),
+    ("entry-point-role.yaml", include_str!("../manifests/entry-point-role.yaml")),
+];

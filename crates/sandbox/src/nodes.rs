@@ -6,9 +6,10 @@ use std::str::FromStr;
 use futures::{StreamExt, TryStreamExt, stream};
 use roadstead_api::quantity::Quantity;
 use roadstead_api::validation::{is_label_value, is_qualified_name};
-use roadstead_client::Client;
 use roadstead_model::cluster::{ApiError, Kind};
 use serde_json::{Value, json};
+
+use super::ControlPlane;
 
 const MAX_NODES: u32 = 1000;
 const RACK: &str = "roadstead.dev/rack";
@@ -159,14 +160,10 @@ fn assign_racks(pools: &[NodePool]) -> Vec<(&NodePool, Option<u32>)> {
     nodes
 }
 
-pub async fn create(
-    client: &Client,
-    cluster: &str,
-    pools: &[NodePool],
-    kubelet_port: u16,
-) -> Result<(), ApiError> {
+pub async fn create(plane: &ControlPlane, pools: &[NodePool]) -> Result<(), ApiError> {
+    let ControlPlane { name, client, kubelet_port, .. } = plane;
     let creations = assign_racks(pools).into_iter().zip(1..).map(|((pool, rack), number)| {
-        client.create(Kind::NODE, pool.manifest(&format!("{cluster}-node-{number}"), rack, kubelet_port))
+        client.create(Kind::NODE, pool.manifest(&format!("{name}-node-{number}"), rack, *kubelet_port))
     });
     stream::iter(creations).buffer_unordered(8).try_for_each(async |_| Ok(())).await
 }

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -22,7 +22,7 @@ const REAPER: &str = r#"
 "#;
 
 pub struct Processes {
-    folder: PathBuf,
+    pub folder: PathBuf,
     /// The leader of the process group. It keeps the group's ID from being reused.
     leader: Child,
     reaper: Child,
@@ -30,7 +30,7 @@ pub struct Processes {
     children: Mutex<Vec<(Child, PathBuf)>>,
 }
 
-fn quiet(program: &str) -> Command {
+fn quiet_in_new_group(program: &str) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
     command
@@ -40,19 +40,11 @@ impl Processes {
     pub fn new() -> io::Result<Self> {
         let private = std::fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("roadstead-").permissions(private).tempdir()?;
-        let leader = quiet("sleep").arg(i32::MAX.to_string()).spawn()?;
-        let mut reaper = quiet("sh");
+        let leader = quiet_in_new_group("sleep").arg(i32::MAX.to_string()).spawn()?;
+        let mut reaper = quiet_in_new_group("sh");
         reaper.args(["-c", REAPER]).env("GROUP", leader.id().to_string()).env("FOLDER", folder.path());
-        Ok(Self {
-            reaper: reaper.stdin(Stdio::piped()).spawn()?,
-            leader,
-            folder: folder.keep(),
-            children: Mutex::default(),
-        })
-    }
-
-    pub fn folder(&self) -> &Path {
-        &self.folder
+        let reaper = reaper.stdin(Stdio::piped()).spawn()?;
+        Ok(Self { folder: folder.keep(), leader, reaper, children: Mutex::default() })
     }
 
     pub fn spawn(&self, mut command: Command, log: PathBuf) -> Result<(), Error> {
@@ -67,16 +59,16 @@ impl Processes {
     }
 
     /// Waits until a child exits. The error has its exit status and the end of its log.
-    pub async fn any_ended(&self) -> Error {
+    pub async fn wait_for_any_exit(&self) -> Error {
         loop {
-            if let Some(error) = self.ended() {
+            if let Some(error) = self.first_exit() {
                 return error;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }
 
-    fn ended(&self) -> Option<Error> {
+    fn first_exit(&self) -> Option<Error> {
         let mut children = self.children.lock().unwrap_or_else(PoisonError::into_inner);
         let (status, log) =
             children.iter_mut().find_map(|(child, log)| Some((child.try_wait().ok()??, log)))?;
@@ -90,8 +82,8 @@ impl Processes {
 
 impl Drop for Processes {
     fn drop(&mut self) {
-        // Waiting for the reaper closes its pipe. Nothing more can be done about an error here.
         let children = self.children.get_mut().unwrap_or_else(PoisonError::into_inner);
+        // `wait` closes the reaper's standard input, which makes the reaper kill the group. Failures have no remedy.
         let _ = self.reaper.wait();
         for child in children.iter_mut().map(|(child, _)| child).chain([&mut self.leader]) {
             let _ = child.kill().and_then(|()| child.wait());

@@ -34,10 +34,9 @@ impl Tools {
             return Ok(tools);
         }
         let prefix = cache_folder()?.join(format!("kubernetes-{KUBERNETES_VERSION}"));
-        let installed = install_once(&prefix).and_then(|()| {
-            Self::find(prefix.join("bin").into())
-                .ok_or_else(|| format!("{} is damaged: delete it", prefix.display()))
-        });
+        let damaged = || format!("{} is damaged: delete it", prefix.display());
+        let installed =
+            install_once(&prefix).and_then(|()| Self::find(prefix.join("bin").into()).ok_or_else(damaged));
         installed.map_err(|problem| {
             failed(format!(
                 "cannot install Kubernetes:\n{problem}\nInstall micromamba and try again. Or put etcd and \

@@ -12,7 +12,7 @@ use roadstead_model::config;
 use roadstead_model::messages::{counted, excerpt};
 
 use super::{CheckResult, Doctor};
-use crate::admin::list;
+use crate::admin::list_if_served;
 
 const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";
 
@@ -25,7 +25,7 @@ impl Doctor<'_> {
             let text = object.read::<ConfigMap>().ok()?.data?.remove(config::KUEUE_KEY)?;
             Some((object.meta.key.of(Kind::CONFIG_MAP), text))
         };
-        for (subject, text) in list(self.client, &source, config_file).await? {
+        for (subject, text) in list_if_served(self.client, &source, config_file).await? {
             match config::parse(config::KUEUE_KEY, text.as_bytes()) {
                 Err(error) => {
                     self.problem(&subject, format!("Roadstead would not start with it: {}.", excerpt(&error)))
@@ -47,7 +47,7 @@ impl Doctor<'_> {
     pub(super) async fn check_workloads(&mut self) -> CheckResult {
         let kind_name =
             |object: Object| object.into_stored().ok().map(|it: Stored<JobKindSpec>| it.spec.kind);
-        let custom_kinds = list(self.client, &Source::all(Kind::JOB_KIND), kind_name).await?;
+        let custom_kinds = list_if_served(self.client, &Source::all(Kind::JOB_KIND), kind_name).await?;
         let mut affected = BTreeMap::<String, Vec<Key>>::new();
         let check = |object: Object| {
             let problems = match object.stored() {
@@ -59,7 +59,7 @@ impl Doctor<'_> {
             }
             Some(())
         };
-        let count = list(self.client, &Source::all(Kind::WORKLOAD), check).await?.len();
+        let count = list_if_served(self.client, &Source::all(Kind::WORKLOAD), check).await?.len();
         if affected.is_empty() {
             self.ok("Workloads", format!("Nothing is ignored in {}.", counted(count, "Workload")));
         }

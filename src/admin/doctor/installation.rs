@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{CheckResult, Doctor};
-use crate::admin::list;
+use crate::admin::list_if_served;
 use crate::versions::VersionError::{TooOld, Unreadable};
 use crate::versions::{check_kubernetes, check_operators};
 
@@ -115,7 +115,7 @@ impl Doctor<'_> {
             names.any(|name| name.ends_with("workload.kb.io")).then_some(object.meta.key)
         };
         for kind in [Kind::MUTATING_WEBHOOKS, Kind::VALIDATING_WEBHOOKS] {
-            for key in list(self.client, &Source::all(kind), key_if_kueues).await? {
+            for key in list_if_served(self.client, &Source::all(kind), key_if_kueues).await? {
                 if roadstead_has_run {
                     self.problem(key.of(kind), BOTH_REGISTERED);
                 } else if !KUEUE_WEBHOOKS.contains(&(kind, key.name())) {

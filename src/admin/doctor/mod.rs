@@ -4,7 +4,6 @@ mod compatibility;
 mod fleets;
 mod installation;
 mod queues;
-mod unqueued;
 
 use roadstead_api::config::Configuration;
 use roadstead_api::kueue::ActiveStatus;
@@ -83,7 +82,7 @@ impl Doctor<'_> {
         &mut self,
         kind: Kind,
     ) -> Result<Vec<Stored<S, ActiveStatus>>, ApiError> {
-        super::list(self.client, &Source::all(kind), |object| {
+        super::list_if_served(self.client, &Source::all(kind), |object| {
             let report =
                 |error| self.problem(object.meta.key.of(kind), format!("It cannot be read: {error}."));
             object.stored().map_err(report).ok()

@@ -1,20 +1,27 @@
-//! Finds queues that can never admit, and workers, admission checks and policies that are not active.
+//! Finds queues that can never admit; workers, admission checks and policies that are not active; and places where
+//! pods could run without being queued, although an administrator would expect them to be.
 
 use std::collections::BTreeSet;
 
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
 use roadstead_api::kueue::{ClusterQueueSpec, LocalQueueSpec};
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::quantity::Quantity;
 use roadstead_api::validation::Validate;
+use roadstead_controller::jobs::exempt_namespaces;
+use roadstead_controller::jobs::kinds::pod;
 use roadstead_engine::Labels;
-use roadstead_model::cluster::{Kind, Stored};
-use roadstead_model::ignored;
-use roadstead_model::ignored::Ignored;
+use roadstead_model::cluster::{Key, Kind, Meta, Source, Stored};
+use roadstead_model::ignored::{self, Ignored};
 use roadstead_model::messages::{counted, no_such_queue};
 use roadstead_model::queues::{labels, selects};
+use roadstead_runtime::server::webhook::LAST_CONFIGURATION;
 use serde::de::IgnoredAny;
 
 use super::{CheckResult, Doctor};
+use crate::admin::list_if_served;
+use crate::visibility_client::VisibilityClient;
 
 const KINDS_WITH_ACTIVE_CONDITION: [Kind; 5] =
     [Kind::MULTIKUEUE_CLUSTER, Kind::ADMISSION_CHECK, Kind::FLEET_POLICY, Kind::QUEUE_POLICY, Kind::JOB_KIND];
@@ -71,6 +78,44 @@ impl Doctor<'_> {
         }
         Ok(())
     }
+
+    /// Checks each default LocalQueue against the Configuration, which only a running controller can supply.
+    pub(super) async fn check_default_queues(&mut self) -> CheckResult {
+        let mut queues = self.list::<IgnoredAny>(Kind::LOCAL_QUEUE).await?;
+        queues.retain(|queue| queue.meta.key.name() == keys::DEFAULT_QUEUE);
+        if queues.is_empty() {
+            return Ok(());
+        }
+        let snapshot =
+            VisibilityClient { client: self.client.clone(), server: String::new() }.snapshot().await;
+        let Some(config) = snapshot.ok().and_then(|it| serde_json::from_value(it.configuration).ok()) else {
+            self.warn("Default queues", NO_CONFIG);
+            return Ok(());
+        };
+        for queue in queues.iter().map(|queue| &queue.meta.key) {
+            let namespace = Key::global(queue.namespace().unwrap_or_default()).of(Kind::NAMESPACE);
+            let namespace = self.client.get(&namespace).await?;
+            if let Some(message) = namespace.and_then(|namespace| what_is_unqueued(&namespace.meta, &config))
+            {
+                self.warn(queue.of(Kind::LOCAL_QUEUE), message);
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds mutating webhooks that the API server calls after ours. The API server calls them in order of name.
+    pub(super) async fn check_later_webhooks(&mut self) -> CheckResult {
+        let source = Source { metadata_only: true, ..Source::all(Kind::MUTATING_WEBHOOKS) };
+        let keys = list_if_served(self.client, &source, |object| Some(object.meta.key)).await?;
+        for key in keys.iter().filter(|key| key.name() > LAST_CONFIGURATION) {
+            let message = format!(
+                "It is called after Roadstead's, so a job to which it adds a queue label is refused. Give it a name that \
+                 sorts before {LAST_CONFIGURATION}."
+            );
+            self.warn(key.of(Kind::MUTATING_WEBHOOKS), message);
+        }
+        Ok(())
+    }
 }
 
 fn why_never_admits(
@@ -91,6 +136,25 @@ fn why_never_admits(
         .any(|quota| quota.nominal_quota > zero || has_cohort && quota.borrowing_limit != Some(zero))
     {
         Some("It has no quota, and can borrow none.".into())
+    } else {
+        None
+    }
+}
+
+const NO_CONFIG: &str = "What they take could not be checked, since no controller showed its Configuration.";
+const EXEMPT: &str = "Nothing in its namespace is ever queued. Run these jobs in another namespace.";
+const NOT_SELECTED: &str = "Jobs with no queue label run without quota here. Have managedJobsNamespaceSelector select the namespace.";
+const PODS_DISABLED: &str = "Pods with no queue label, such as a Deployment's, run without quota here. Add pod to integrations.frameworks.";
+
+/// Says what the default LocalQueue of a namespace does not catch, if anything.
+fn what_is_unqueued(namespace: &Meta, config: &Configuration) -> Option<&'static str> {
+    let selector = config.managed_jobs_namespace_selector.clone().unwrap_or_default();
+    if exempt_namespaces(config).contains(&namespace.key.name()) {
+        Some(EXEMPT)
+    } else if !selects(Some(&selector), &labels(&namespace.labels)) {
+        Some(NOT_SELECTED)
+    } else if !config.enables(pod::FRAMEWORK) {
+        Some(PODS_DISABLED)
     } else {
         None
     }

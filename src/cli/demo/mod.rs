@@ -1,14 +1,18 @@
 //! `roadstead demo`: applies the examples to a sandbox, and reports what its clusters then do.
 
 mod history;
-mod watcher;
 
-use anyhow::{Context, Result, ensure};
-use roadstead_sandbox::{Options, Sandbox};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use roadstead_client::{Driver, Sink, WriteMetrics};
+use roadstead_model::cluster::{Change, Connection, IoEvent, Kind, Notification, Now, Source};
+use roadstead_sandbox::{ControlPlane, MANAGER, Options, Sandbox};
 use tokio::process::Command;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 
-use self::history::Step;
-use self::watcher::Watcher;
+use self::history::{History, Step};
 use super::print;
 
 pub async fn run() -> Result<()> {
@@ -45,9 +49,8 @@ async fn run_scenes(sandbox: &Sandbox) -> Result<()> {
 async fn queueing(sandbox: &Sandbox, watcher: &mut Watcher) -> Result<()> {
     print("\nOrdinary Jobs, each with a queue label, ask for 28 GPUs in all.\n")?;
     let submitted = kubectl(sandbox, "apply -f examples/jobs.yaml").await?;
-    watcher
-        .watch_until("the jobs finished and freed their quota", |seen| seen.all_finished(submitted))
-        .await?;
+    let goal = "the jobs finished and freed their quota";
+    watcher.watch_until(goal, |seen| seen.all_finished(submitted)).await?;
     print("")?;
     kubectl(sandbox, "get jobs").await?;
     Ok(print(format!("\n{}", watcher.history.check_queueing(submitted)?))?)
@@ -100,4 +103,57 @@ async fn kubectl(sandbox: &Sandbox, arguments: &str) -> Result<usize> {
     let text = String::from_utf8_lossy(&output.stdout);
     text.lines().try_for_each(|line| print(format!("  {line}")))?;
     Ok(text.lines().count())
+}
+
+/// Many times longer than any step of the demo takes.
+const TIMEOUT: Duration = Duration::from_secs(180);
+
+/// Watches every cluster of a sandbox, and prints a line when something happens to a job.
+struct Watcher {
+    history: History,
+    /// Each cluster's name, with its watches.
+    clusters: Vec<(String, Connection, Driver)>,
+    events: mpsc::Receiver<(usize, Instant, IoEvent)>,
+    start: Instant,
+}
+
+impl Watcher {
+    fn start(sandbox: &Sandbox) -> Result<Self> {
+        let (sender, events) = mpsc::channel(4096);
+        let metrics = WriteMetrics::register(&prometheus::Registry::new())?;
+        let watch = |(index, plane): (usize, &ControlPlane)| {
+            let sink = Sink::new(sender.clone(), move |event| (index, Instant::now(), event));
+            let mut connection =
+                Connection::open([Kind::JOB, Kind::WORKLOAD, Kind::POD].map(Source::all), Now::read());
+            let mut driver = Driver::new(plane.client.clone(), sink, metrics.clone());
+            driver.execute(connection.take_commands());
+            (plane.name.clone(), connection, driver)
+        };
+        let clusters = sandbox.planes.iter().enumerate().map(watch).collect();
+        Ok(Self { history: History::default(), clusters, events, start: Instant::now() })
+    }
+
+    /// Prints what happens until `reached` is true. `goal` describes that condition, for the error on a timeout.
+    async fn watch_until(&mut self, goal: &str, reached: impl Fn(&History) -> bool) -> Result<()> {
+        print("")?;
+        let deadline = Instant::now() + TIMEOUT;
+        while !reached(&self.history) {
+            let Ok(Some((index, at, event))) = tokio::time::timeout_at(deadline, self.events.recv()).await
+            else {
+                bail!("{} seconds passed before {goal}", TIMEOUT.as_secs());
+            };
+            let (cluster, connection, _) = &mut self.clusters[index];
+            let Some(Notification::Changed(kind, change)) = connection.receive(event, Now::read()) else {
+                continue;
+            };
+            let line = match change {
+                Change::Applied(object) => self.history.observe(cluster, cluster == MANAGER, kind, *object),
+                Change::Deleted(key) => self.history.observe_deletion(cluster, kind, &key),
+            };
+            if let Some((job, message)) = line {
+                print(format!("{:5.1}s  {cluster:9} {job:11} {message}", (at - self.start).as_secs_f64()))?;
+            }
+        }
+        Ok(())
+    }
 }

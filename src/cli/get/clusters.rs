@@ -4,11 +4,10 @@ use roadstead_api::visibility::ClusterSummary;
 use roadstead_controller::multikueue::stray_advice;
 use roadstead_model::messages::counted;
 
-use super::{BarRows, Page, Printing, items, or_dash};
+use super::{BarRows, Page, Printing, bars, items, or_dash};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
-use crate::visibility_client::display::QuotaBar;
-use crate::visibility_client::{Scope, display};
+use crate::visibility_client::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,9 +45,7 @@ fn table(clusters: &[ClusterSummary], wide: bool) -> Table {
         let mut first =
             vec![metadata.name.clone(), health.reason.clone(), placed.to_string(), offered.to_string()];
         first.extend(wide.then(|| or_dash(Some(fleets.join(",")))));
-        let capacity = room.iter().flatten();
-        let bars =
-            if wide { capacity.map(QuotaBar::from).collect() } else { display::most_relevant(capacity) };
+        let bars = bars(room.iter().flatten(), wide);
         let is_ready = health.reason == "Ready";
         let hidden_note = (*connected && room.is_none()).then(|| "The worker hides its quota.".into());
         let unreachable_note = (*unreachable > 0).then(|| {

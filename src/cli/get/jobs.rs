@@ -40,9 +40,8 @@ fn state_parser() -> impl TypedValueParser<Value = JobState> {
     })
 }
 
-pub async fn run(
-    Args { namespaces, selector, state, queue, on, printing, target }: Args,
-) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let Args { namespaces, selector, state, queue, on, printing, target } = args;
     let api = target.connect().await?;
     let scope = namespaces.or_default_namespace(&api);
     let query = JobQuery { labels: selector, states: state, queue, cluster: on, ..JobQuery::default() };

@@ -3,7 +3,6 @@
 pub mod clusters;
 pub mod explain;
 pub mod jobs;
-mod pilots;
 pub mod queues;
 pub mod strays;
 pub mod usage;
@@ -19,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use super::table::{BAD, FAINT, GOOD, PENDING, Table};
 use super::{eprint, print};
 use crate::visibility_client::Failure;
-use crate::visibility_client::display::QuotaBar;
+use crate::visibility_client::display::{QuotaBar, most_relevant};
 
 const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const BAR_LENGTH: f64 = 16.0;
@@ -132,6 +131,10 @@ fn style_of(state: JobState) -> anstyle::Style {
         JobState::Failed => BAD,
         JobState::Succeeded => FAINT,
     }
+}
+
+fn bars<'a>(usage: impl IntoIterator<Item = impl Into<QuotaBar<'a>>>, wide: bool) -> Vec<QuotaBar<'a>> {
+    if wide { usage.into_iter().map(Into::into).collect() } else { most_relevant(usage) }
 }
 
 /// Draws a bar's four parts: own usage, borrowed quota or others' usage, lent quota, and free quota.

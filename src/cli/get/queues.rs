@@ -2,10 +2,9 @@
 
 use roadstead_api::visibility::{QueueSummary, QueueType};
 
-use super::{BarRows, Page, Printing, items};
+use super::{BarRows, Page, Printing, bars, items};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
-use crate::visibility_client::display::QuotaBar;
 use crate::visibility_client::{Scope, display};
 
 #[derive(clap::Args)]
@@ -45,11 +44,7 @@ fn table(queues: &[QueueSummary], wide: bool) -> Table {
             waiting.to_string(),
             reserving.to_string(),
         ];
-        let bars = if wide {
-            resources.iter().map(QuotaBar::from).collect()
-        } else {
-            display::most_relevant(resources)
-        };
+        let bars = bars(resources, wide);
         let share =
             weighted_share.filter(|share| *share > 0 && *type_ != QueueType::LocalQueue).map(display::share);
         let inactive_note = inactive

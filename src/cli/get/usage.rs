@@ -1,4 +1,4 @@
-//! `roadstead usage`: adds up resource-hours by day, queue or cluster.
+//! `roadstead usage`: adds up resource-hours by day, queue or cluster, and lists the PilotPools.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,13 +6,15 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use roadstead_api::visibility::UsageSummary;
+use roadstead_model::cluster::Stored;
 use roadstead_model::resources::CPU;
 use serde_json::{Value, json};
 
-use super::{items, pilots, yaml};
+use super::{items, yaml};
 use crate::cli::table::{STRONG, Table, escape_formula};
 use crate::cli::target::{Namespaces, Target};
 use crate::cli::{eprint, print};
+use crate::visibility_client::PilotPool;
 
 const THIS_CLUSTER: &str = "(this cluster)";
 
@@ -78,15 +80,16 @@ fn parse_day(text: &str) -> Result<Date, &'static str> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let since = args.since.unwrap_or(args.until.unwrap_or_else(today).saturating_sub(Span::new().days(30)));
+    // With no `--until`, a day also counts if this machine's clock has not reached it.
     let until = args.until.unwrap_or(Date::MAX);
     anyhow::ensure!(since <= until, "--until is before --since, which is {since}");
     let api = args.target.connect().await?;
     let scope = args.namespaces.or_all_visible(&api).await;
-    let queues = api.usage(&scope, since).await?;
+    let summaries = api.usage(&scope, since).await?;
     let pools = api.pilot_pools(&scope).await?;
-    let totals = Totals::of(&queues, args.by.into_iter().collect(), until);
+    let totals = Totals::of(&summaries, args.by.into_iter().collect(), until);
     let mut report = totals.to_json();
-    report["pilotPools"] = pilots::to_json(&pools);
+    report["pilotPools"] = pools_to_json(&pools);
     match args.output {
         Format::Json => print(format!("{report:#}"))?,
         Format::Yaml => print(yaml(&report)?)?,
@@ -95,20 +98,21 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         format => print(totals.table(format == Format::Wide).text())?,
     }
     if !pools.is_empty() && matches!(args.output, Format::Table | Format::Wide) {
-        print(format!("\n{}", pilots::table(&pools).text()))?;
+        print(format!("\n{}", pools_table(&pools).text()))?;
     }
     Ok(())
 }
 
-fn is_gpu(resource: &str) -> bool {
-    resource.ends_with("/gpu") || resource == "gpu.intel.com/i915" || resource == "gpu.intel.com/xe"
+fn gpu_hours(hours: &Hours) -> f64 {
+    let is_gpu =
+        |name: &str| name.ends_with("/gpu") || ["gpu.intel.com/i915", "gpu.intel.com/xe"].contains(&name);
+    hours.iter().filter(|(resource, _)| is_gpu(resource)).fold(0.0, |sum, (_, more)| sum + more)
 }
 
 /// Returns the hours of all GPUs, of CPUs, and then of each of `resources`.
 fn hour_columns(hours: &Hours, resources: &BTreeSet<&str>) -> Vec<f64> {
     let of = |resource: &&str| hours.get(resource).copied().unwrap_or(0.0);
-    let gpus = hours.keys().filter(|resource| is_gpu(resource)).map(of).fold(0.0, |sum, more| sum + more);
-    [gpus, of(&CPU)].into_iter().chain(resources.iter().map(of)).collect()
+    [gpu_hours(hours), of(&CPU)].into_iter().chain(resources.iter().map(of)).collect()
 }
 
 impl Dimension {
@@ -118,10 +122,10 @@ impl Dimension {
 }
 
 impl<'a> Totals<'a> {
-    fn of(queues: &'a [UsageSummary], dimensions: BTreeSet<Dimension>, until: Date) -> Self {
+    fn of(summaries: &'a [UsageSummary], dimensions: BTreeSet<Dimension>, until: Date) -> Self {
         let mut rows = BTreeMap::<_, Hours>::new();
         for (queue, day) in
-            queues.iter().flat_map(|queue| queue.days.iter().map(move |day| (&queue.metadata.name, day)))
+            summaries.iter().flat_map(|queue| queue.days.iter().map(move |day| (&queue.metadata.name, day)))
         {
             let value = |dimension: &Dimension| match dimension {
                 Dimension::Day => day.date.to_string(),
@@ -136,18 +140,18 @@ impl<'a> Totals<'a> {
         Self { dimensions, rows }
     }
 
-    fn extended(&self) -> BTreeSet<&'a str> {
+    /// Returns every resource but the CPU, since only CPUs and extended resources are metered.
+    fn extended_resources(&self) -> BTreeSet<&'a str> {
         self.rows.values().flat_map(Hours::keys).copied().filter(|resource| *resource != CPU).collect()
     }
 
     fn to_json(&self) -> Value {
         let row = |(values, hours): (&Vec<String>, &Hours)| {
-            let totals = hour_columns(hours, &BTreeSet::new());
             let fields = self.dimensions.iter().zip(values).filter(|(_, value)| *value != THIS_CLUSTER);
             let fields = fields.map(|(dimension, value)| (dimension.name(), json!(value)));
             Value::from_iter(fields.chain([
-                ("gpuHours", json!(totals[0])),
-                ("cpuHours", json!(totals[1])),
+                ("gpuHours", json!(gpu_hours(hours))),
+                ("cpuHours", json!(hours.get(CPU).unwrap_or(&0.0))),
                 ("hours", json!(hours)),
             ]))
         };
@@ -155,7 +159,7 @@ impl<'a> Totals<'a> {
     }
 
     fn csv(&self) -> anyhow::Result<String> {
-        let (mut writer, extended) = (csv::Writer::from_writer(Vec::new()), self.extended());
+        let (mut writer, extended) = (csv::Writer::from_writer(Vec::new()), self.extended_resources());
         let hours = ["gpu", CPU].iter().chain(&extended).map(|resource| format!("{resource}_hours"));
         let titles = self.dimensions.iter().map(|dimension| dimension.name().into()).chain(hours);
         writer.write_record(titles.map(|title| escape_formula(&title)))?;
@@ -167,7 +171,8 @@ impl<'a> Totals<'a> {
     }
 
     fn table(&self, wide: bool) -> Table {
-        let (mut table, extended) = (Table::new([]), if wide { self.extended() } else { BTreeSet::new() });
+        let (mut table, extended) =
+            (Table::new([]), if wide { self.extended_resources() } else { BTreeSet::new() });
         let titles = self.dimensions.iter().map(|dimension| dimension.name().to_uppercase());
         let titles = titles.chain(["GPU-HOURS".into(), "CPU-HOURS".into()]);
         table.row(titles.chain(extended.iter().map(ToString::to_string)));
@@ -182,6 +187,34 @@ impl<'a> Totals<'a> {
         table.row(label.chain(cells(&all))).highlight("TOTAL", STRONG);
         table
     }
+}
+
+fn pools_to_json(pools: &[PilotPool]) -> Value {
+    let pools = pools.iter().map(|Stored { meta, status, .. }| {
+        json!({
+            "namespace": meta.key.namespace(),
+            "name": meta.key.name(),
+            "demand": status.demand.as_ref().map(|demand| demand.idle_jobs),
+            "waiting": status.waiting,
+            "running": status.running,
+            "gpuHours": status.gpu_hours,
+            "cpuHours": status.cpu_hours,
+        })
+    });
+    pools.collect()
+}
+
+fn pools_table(pools: &[PilotPool]) -> Table {
+    let mut table =
+        Table::new(["PILOT POOL", "DEMAND", "WAITING", "RUNNING", "GPU-HOURS EVER", "CPU-HOURS EVER"]);
+    for Stored { meta, status, .. } in pools {
+        let demand = status.demand.as_ref().map_or("-".into(), |demand| demand.idle_jobs.to_string());
+        let (pilots, hours) = ([status.waiting, status.running], [status.gpu_hours, status.cpu_hours]);
+        let cells =
+            pilots.map(|count| count.to_string()).into_iter().chain(hours.map(|it| format!("{it:.2}")));
+        table.row([meta.key.to_string(), demand].into_iter().chain(cells));
+    }
+    table
 }
 
 #[cfg(test)]
@@ -207,9 +240,10 @@ mod tests {
             day("2026-06-02", Some("a,b")),
             day("2026-06-03", None),
         ];
-        let queues = [serde_json::from_value(json!({"metadata": {"name": "=1+1"}, "days": days})).unwrap()];
-        let totals =
-            Totals::of(&queues, [Dimension::Queue, Dimension::Cluster].into(), "2026-06-02".parse().unwrap());
+        let summaries =
+            [serde_json::from_value(json!({"metadata": {"name": "=1+1"}, "days": days})).unwrap()];
+        let until = "2026-06-02".parse().unwrap();
+        let totals = Totals::of(&summaries, [Dimension::Queue, Dimension::Cluster].into(), until);
         let expected = "queue,cluster,gpu_hours,cpu_hours,amd.com/gpu_hours,nvidia.com/gpu_hours\n\
                         '=1+1,(this cluster),2.5000,1.0000,2.0000,0.5000\n\
                         '=1+1,\"a,b\",1.2500,0.5000,1.0000,0.2500\n";

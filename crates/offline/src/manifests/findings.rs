@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 pub(super) struct Findings {
     /// Whether the manifest was exported from a cluster.
-    pub stored: bool,
+    pub is_exported: bool,
     pub errors: Vec<FieldError>,
     pub warnings: Vec<FieldError>,
 }
@@ -26,31 +26,32 @@ impl Findings {
         lenient::read(manifest.pointer_mut(&pointer).unwrap_or(&mut json!({})), path, strict)
     }
 
-    pub fn require<T: DeserializeOwned>(&mut self, manifest: &mut Value, path: &str) -> Option<T> {
-        Self::read(manifest, path, true).map_err(|fault| self.errors.push(fault)).ok()
+    /// Reads the part at `path`, and records an error for an unknown field. A missing part reads as `{}`.
+    pub fn parse_strict<T: DeserializeOwned>(&mut self, manifest: &mut Value, path: &str) -> Option<T> {
+        Self::read(manifest, path, true).map_err(|error| self.errors.push(error)).ok()
     }
 
-    /// Like `require`, but only warns of unknown fields in a stored object, since a newer cluster may have written
-    /// them.
-    pub fn accept<T: DeserializeOwned>(&mut self, manifest: &mut Value, path: &str) -> Option<T> {
-        let fault = match Self::read(manifest, path, true) {
+    /// Like `parse_strict`, but an unknown field in an exported object is a warning: a newer cluster may have set it.
+    pub fn parse_tolerant<T: DeserializeOwned>(&mut self, manifest: &mut Value, path: &str) -> Option<T> {
+        let error = match Self::read(manifest, path, true) {
             Ok(read) => return Some(read),
-            Err(fault) => fault,
+            Err(error) => error,
         };
-        let read = Self::read(manifest, path, false).ok().filter(|_| self.stored);
+        let read = Self::read(manifest, path, false).ok().filter(|_| self.is_exported);
         let findings = if read.is_some() { &mut self.warnings } else { &mut self.errors };
-        findings.push(fault);
+        findings.push(error);
         read
     }
 
-    /// Records a validation error. For a stored object it is a warning, because the controller has to deal with it too.
-    pub fn add_invalid(&mut self, fault: FieldError) {
-        if self.stored { &mut self.warnings } else { &mut self.errors }.push(fault);
+    /// Records a validation error. For an exported object it is a warning, since the controller sees that object too.
+    pub fn add_invalid(&mut self, error: FieldError) {
+        if self.is_exported { &mut self.warnings } else { &mut self.errors }.push(error);
     }
 
+    /// Reports unknown fields, wrong types and invalid quantities in the pod template at `path`.
     pub fn check_template(&mut self, manifest: &mut Value, path: &str) {
-        if let Err(fault) = Self::read::<core::v1::PodTemplateSpec>(manifest, path, true) {
-            return self.add_invalid(fault);
+        if let Err(error) = Self::read::<core::v1::PodTemplateSpec>(manifest, path, true) {
+            return self.add_invalid(error);
         }
         self.check_quantities(manifest, path);
     }

@@ -3,15 +3,14 @@
 use k8s_openapi::api::{batch, core, node, scheduling};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use roadstead_api::job_kind::JobKindSpec;
-use roadstead_api::kueue::{self as api, ActiveStatus};
+use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::pod_defaults::{LimitRangeSpec, Overhead};
 use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::validation::{FieldError, FieldErrors, Validate};
-use roadstead_api::{keys, v1beta1};
+use roadstead_api::{keys, kueue as api, v1beta1};
 use roadstead_model::cluster::Kind;
-use roadstead_model::ignored;
-use roadstead_model::ignored::Ignored;
+use roadstead_model::ignored::{self, Ignored};
 use roadstead_model::messages::excerpt;
 use roadstead_model::spelling::{nearest, suggestion};
 use serde::Deserialize;
@@ -58,18 +57,12 @@ const CHECKS: [(Kind, Check); 22] = [
     (Kind::POD_PRIORITY, built_in::<scheduling::v1::PriorityClass>),
     (Kind::RUNTIME_CLASS, runtime_class),
     (CONFIGURATION, |_, _| ()),
-    (SCENARIO, |manifest, findings| _ = findings.require::<Envelope>(manifest, "")),
+    (SCENARIO, |manifest, findings| _ = findings.parse_strict::<Envelope>(manifest, "")),
 ];
 
 /// Converts a manifest to the version that we read, and checks it. Returns `None` if it is unusable or irrelevant.
 pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Document> {
-    let (kind, check) = match identify(manifest, findings) {
-        Ok(found) => found?,
-        Err(fault) => {
-            findings.errors.push(fault);
-            return None;
-        }
-    };
+    let (kind, check) = identify(manifest, findings).map_err(|error| findings.errors.push(error)).ok()??;
     if kind == CONFIGURATION {
         return Some(Document::Configuration);
     } else if manifest["apiVersion"] != kind.api_version {
@@ -116,7 +109,9 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
     match of_group.clone().find(|(kind, _)| kind.name == name) {
         Some(&(kind, _)) if kind == Kind::JOB && !is_queued => {
             let warning = format!("skipped, since it has no {}", keys::QUEUE_NAME);
-            findings.warnings.extend((!findings.stored).then(|| FieldError::new("metadata.labels", warning)));
+            findings
+                .warnings
+                .extend((!findings.is_exported).then(|| FieldError::new("metadata.labels", warning)));
             Ok(None)
         }
         Some(&(kind, check)) if version == kind.api_version => Ok(Some((kind, check))),
@@ -185,7 +180,7 @@ struct WorkloadPriorityClass {
 }
 
 fn built_in<T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) {
-    findings.accept::<T>(manifest, "");
+    findings.parse_tolerant::<T>(manifest, "");
 }
 
 /// Reads the spec. People edit the specs that they export, so an unknown field there is always an error.
@@ -193,9 +188,9 @@ fn spec<S: DeserializeOwned, T: DeserializeOwned>(
     manifest: &mut Value,
     findings: &mut Findings,
 ) -> Option<S> {
-    findings.accept::<Envelope>(manifest, "")?;
-    findings.accept::<T>(manifest, "status");
-    findings.require(manifest, "spec")
+    findings.parse_tolerant::<Envelope>(manifest, "")?;
+    findings.parse_tolerant::<T>(manifest, "status");
+    findings.parse_strict(manifest, "spec")
 }
 
 fn unvalidated<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) {
@@ -223,7 +218,7 @@ fn workload(manifest: &mut Value, findings: &mut Findings) {
 }
 
 fn job(manifest: &mut Value, findings: &mut Findings) {
-    let Some(job) = findings.accept::<batch::v1::Job>(manifest, "") else { return };
+    let Some(job) = findings.parse_tolerant::<batch::v1::Job>(manifest, "") else { return };
     let spec = job.spec.unwrap_or_default();
     for (field, count) in [("spec.parallelism", spec.parallelism), ("spec.completions", spec.completions)] {
         if count.is_some_and(|count| count < 0) {
@@ -243,7 +238,9 @@ fn node(manifest: &mut Value, findings: &mut Findings) {
         ("status.conditions", &status["conditions"], "add [{type: Ready, status: \"True\"}]"),
         ("status.allocatable", &status["allocatable"]["pods"], "add pods: 110"),
     ];
-    for (field, _, fix) in required.into_iter().filter(|(_, value, _)| value.is_null() && !findings.stored) {
+    for (field, _, fix) in
+        required.into_iter().filter(|(_, value, _)| value.is_null() && !findings.is_exported)
+    {
         findings.warnings.push(FieldError::new(field, format!("as it is, the node takes no pods: {fix}")));
     }
 }
@@ -262,7 +259,7 @@ fn with_quantities<T: DeserializeOwned, Part: DeserializeOwned>(
     path: &str,
     findings: &mut Findings,
 ) {
-    if findings.accept::<T>(manifest, "").is_some() {
+    if findings.parse_tolerant::<T>(manifest, "").is_some() {
         findings.errors.extend(Findings::read::<Part>(manifest, path, false).err());
     }
 }

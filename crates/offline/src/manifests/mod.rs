@@ -1,8 +1,8 @@
 //! Reads manifest files, and stores the objects as an API server would. Each problem names its file and line.
+//! A scenario can then change the objects with patches, each of which is part of a manifest.
 
 mod findings;
 mod kinds;
-mod patches;
 
 use indexmap::IndexMap;
 use roadstead_api::config::Configuration;
@@ -11,8 +11,9 @@ use roadstead_model::cluster::{Key, Kind, Object, ObjectRef};
 use roadstead_model::config::{self, LoadedConfig};
 use roadstead_model::documents::{self, Origin};
 use roadstead_model::messages::excerpt;
-use serde_json::Value;
+use roadstead_model::spelling::suggestion;
 use serde_json::value::to_raw_value;
+use serde_json::{Value, json};
 
 use self::findings::Findings;
 use self::kinds::Document;
@@ -56,9 +57,9 @@ pub struct Problems {
 
 /// Checks a pod template that is part of another document, as an API server would.
 pub fn check_template(document: &mut Value, path: &str) -> Result<(), String> {
-    let mut findings = Findings { stored: false, errors: Vec::new(), warnings: Vec::new() };
+    let mut findings = Findings { is_exported: false, errors: Vec::new(), warnings: Vec::new() };
     findings.check_template(document, path);
-    findings.errors.first().map_or(Ok(()), |fault| Err(format!("{}: {}", fault.field, fault.problem)))
+    findings.errors.first().map_or(Ok(()), |error| Err(format!("{}: {}", error.field, error.problem)))
 }
 
 impl Manifests {
@@ -93,25 +94,22 @@ impl Manifests {
     fn add_object(&mut self, mut value: Value, origin: &Origin, namespace: &str) {
         drop_nulls(&mut value);
         let metadata = &value["metadata"];
-        let stored = metadata.get("uid").is_some() || metadata.get("resourceVersion").is_some();
-        let origin = origin.of_object(kind_and_name(&value), stored);
+        let is_exported = metadata.get("uid").is_some() || metadata.get("resourceVersion").is_some();
+        let origin = origin.of_object(kind_and_name(&value), is_exported);
         if let Some(read) = config::from_config_map(&value, &origin) {
             return self.configure(read, &origin);
         }
-        let mut findings = Findings { stored, errors: Vec::new(), warnings: Vec::new() };
-        let read = match kinds::check(&mut value, &mut findings) {
+        let mut findings = Findings { is_exported, errors: Vec::new(), warnings: Vec::new() };
+        match kinds::check(&mut value, &mut findings) {
             Some(Document::Configuration) => return self.configure(config::read(value, &origin), &origin),
-            Some(Document::Scenario) => {
-                self.scenarios.push((value, origin.clone()));
-                Ok(())
-            }
-            Some(Document::Object { kind, namespaced }) if findings.errors.is_empty() => {
-                self.store(kind, value, namespaced.then_some(namespace), &origin)
-            }
-            _ => Ok(()),
-        };
+            Some(Document::Scenario) => self.scenarios.push((value, origin.clone())),
+            Some(Document::Object { kind, namespaced }) if findings.errors.is_empty() => findings
+                .errors
+                .extend(self.store(kind, value, namespaced.then_some(namespace), &origin).err()),
+            _ => {}
+        }
         let describe = |FieldError { field, problem }| origin.message(&field, problem);
-        self.problems.errors.extend(findings.errors.into_iter().chain(read.err()).map(describe));
+        self.problems.errors.extend(findings.errors.into_iter().map(describe));
         self.problems.warnings.extend(findings.warnings.into_iter().map(describe));
     }
 
@@ -149,6 +147,49 @@ impl Manifests {
             .map_err(|error| FieldError::new("metadata", error.to_string()))?;
         self.objects.insert(object.meta.key.of(kind), Manifest { object, origin: origin.clone() });
         Ok(())
+    }
+
+    /// Merges a patch into the objects that it names. Only a patch with an `apiVersion` may create an object, so that a
+    /// mistyped name is an error. A policy counts as existing if the object that it extends exists.
+    pub fn apply_patch(&mut self, patch: &Value, origin: &Origin, namespace: &str) {
+        let kind = match kinds::named(patch["kind"].as_str().unwrap_or_default()) {
+            Ok(kind) => kind,
+            Err(problem) => return self.problems.errors.push(origin.message("kind", problem)),
+        };
+        let (name, patch_namespace) =
+            (patch["metadata"]["name"].as_str(), patch["metadata"]["namespace"].as_str());
+        let is_target = |key: &&Key| match (name, key.namespace()) {
+            (Some(WILDCARD), actual) => patch_namespace.is_none() || actual == patch_namespace,
+            (_, Some(actual)) if actual != patch_namespace.unwrap_or(namespace) => false,
+            _ => Some(key.name()) == name,
+        };
+        let known = self.keys_of(kind);
+        let targets: Vec<_> = known.iter().filter(is_target).collect();
+        let may_create =
+            patch.get("apiVersion").is_some() && name != Some(WILDCARD) || kind.name == "Configuration";
+        if targets.is_empty() && may_create {
+            self.add_object(merged(json!({"apiVersion": kind.api_version}), patch), origin, namespace);
+        } else if targets.is_empty() {
+            let advice = suggestion(name.unwrap_or_default(), known.iter().map(Key::name));
+            let advice = advice.unwrap_or_else(|| "to add one, give it an apiVersion".into());
+            let problem = format!("there is no such {kind}: {advice}");
+            self.problems.errors.push(origin.message("metadata.name", problem));
+        }
+        for key in targets {
+            let stored = self.objects.get(&key.of(kind)).and_then(|manifest| manifest.object.read().ok());
+            let patched = merged(stored.unwrap_or_else(|| json!({"apiVersion": kind.api_version})), patch);
+            let identity = json!({"metadata": {"name": key.name(), "namespace": key.namespace()}});
+            self.add_object(merged(patched, &identity), origin, namespace);
+        }
+    }
+
+    fn keys_of(&self, kind: Kind) -> Vec<Key> {
+        let kind = match kind {
+            Kind::QUEUE_POLICY => Kind::CLUSTER_QUEUE,
+            Kind::FLEET_POLICY => Kind::MULTIKUEUE_CONFIG,
+            other => other,
+        };
+        self.objects.keys().filter(|object| object.kind == kind).map(|object| object.key.clone()).collect()
     }
 }
 
@@ -197,4 +238,12 @@ fn drop_nulls(value: &mut Value) {
 fn kind_and_name(manifest: &Value) -> String {
     let name = manifest["metadata"]["name"].as_str().map(|name| format!(" {:?}", excerpt(name)));
     manifest["kind"].as_str().map(|kind| excerpt(kind) + &name.unwrap_or_default()).unwrap_or_default()
+}
+
+/// The name that matches every object of a kind.
+const WILDCARD: &str = "*";
+
+fn merged(mut base: Value, patch: &Value) -> Value {
+    json_patch::merge(&mut base, patch);
+    base
 }

@@ -10,8 +10,7 @@ use roadstead_controller::multikueue::ParsedSnapshot;
 use roadstead_controller::workloads::{WorkloadReconciler, describe_preemptor, past_preemptions};
 use roadstead_engine::{Engine, Event, Preemption, QuotaReservation, Settings, Workload};
 use roadstead_model::cluster::Key;
-use roadstead_model::messages;
-use roadstead_model::messages::Reason;
+use roadstead_model::messages::{self, Reason};
 use roadstead_model::settings::settings;
 use roadstead_model::workload::{admission, instant};
 
@@ -48,7 +47,7 @@ pub struct Explained {
     pub reason: Reason,
 }
 
-/// Runs one scheduling cycle on the manifests. Returns no plan if they have errors.
+/// Runs one scheduling pass on the manifests. Returns no plan if they have errors.
 pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<Plan>, Problems) {
     // A plan shows the final state, and `blockAdmission` only changes how long it takes to get there.
     let mut engine = Engine::new(Settings { block_admission: false, ..settings(&manifests.config) });
@@ -68,10 +67,14 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
     }
     let outcome = engine.decide(instant(now));
 
-    let immediate =
-        outcome.reservations.iter().map(|reservation| inventory.admitted(reservation, &engine, false));
-    let deferred =
-        engine.deferred_admissions().map(|reservation| inventory.admitted(reservation, &engine, true));
+    let admitted = |reservation: &QuotaReservation, after_victims| {
+        let admission = admission(reservation, &engine);
+        let checks = inventory.cache.checks_for(&admission).into_iter().map(String::from).collect();
+        let cluster = reservation.placement.cluster.as_deref().map(String::from);
+        (Key(reservation.workload.clone()), Admitted { admission, cluster, checks, after_victims })
+    };
+    let immediate = outcome.reservations.iter().map(|reservation| admitted(reservation, false));
+    let deferred = engine.deferred_admissions().map(|reservation| admitted(reservation, true));
     let mut plan = Plan {
         admitted: immediate.chain(deferred).collect(),
         preempted: outcome.preemptions.iter().map(|preemption| inventory.preempted(preemption)).collect(),
@@ -89,18 +92,6 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
 }
 
 impl Inventory {
-    fn admitted(
-        &self,
-        reservation: &QuotaReservation,
-        engine: &Engine,
-        after_victims: bool,
-    ) -> (Key, Admitted) {
-        let admission = admission(reservation, engine);
-        let checks = self.cache.checks_for(&admission).into_iter().map(String::from).collect();
-        let cluster = reservation.placement.cluster.as_deref().map(String::from);
-        (Key(reservation.workload.clone()), Admitted { admission, cluster, checks, after_victims })
-    }
-
     fn preempted(&self, preemption: &Preemption) -> (Key, Explained) {
         let stored = |name: &str| self.workloads.get(name).map(|entry| &entry.record.stored);
         let admission = stored(&preemption.victim).and_then(|victim| victim.status.reservation());

@@ -22,7 +22,7 @@ use self::jobs::{Class, Jobs, Opener};
 pub use self::report::{Report, ReportTable, html, starts};
 pub use self::runner::Results;
 pub use self::scenario::Scenario;
-use self::scenario::{Expectation, TimeLimits, Window};
+use self::scenario::{ResolvedVariant, ScenarioSpec, TimeLimits};
 use self::timeline::Timeline;
 use crate::manifests::{Manifests, Problems};
 
@@ -31,14 +31,10 @@ pub const NAMESPACE: &str = "default";
 
 pub struct Simulation {
     name: String,
-    description: String,
-    seed: u64,
+    spec: ScenarioSpec,
     /// The resource that is measured.
     resource: Name,
-    window: Window,
-    estimate_every: Option<i64>,
     variants: Vec<Variant>,
-    expectations: Vec<Expectation>,
 }
 
 struct Variant {
@@ -48,16 +44,6 @@ struct Variant {
     /// Indexed by `Job::class`.
     classes: Vec<Class>,
     time_limits: TimeLimits,
-}
-
-/// Counts the jobs that have ended, in all variants together.
-#[derive(Default)]
-pub struct Progress(AtomicU64);
-
-impl Progress {
-    pub fn ended(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
 }
 
 impl Simulation {
@@ -77,19 +63,11 @@ impl Simulation {
             let jobs =
                 if resolved.has_own_jobs { load() } else { common_jobs.get_or_insert_with(load).clone() };
             let classes = jobs.classes(&scenario, &cache, &mut problems);
-            variants.push(Variant {
-                name: resolved.name,
-                timeline,
-                jobs,
-                classes,
-                time_limits: resolved.time_limits,
-            });
+            let ResolvedVariant { name, time_limits, .. } = resolved;
+            variants.push(Variant { name, timeline, jobs, classes, time_limits });
         }
-        let resource = jobs::measured_resource(
-            &scenario,
-            variants.iter().flat_map(|variant| &variant.classes),
-            &mut problems,
-        );
+        let classes = variants.iter().flat_map(|variant| &variant.classes);
+        let resource = jobs::measured_resource(&scenario, classes, &mut problems);
         report::check_expectations(&scenario, &mut problems);
         // Most problems are found once in each variant.
         let [errors, warnings] =
@@ -97,18 +75,7 @@ impl Simulation {
         if !errors.is_empty() {
             return Err(Problems { errors, warnings });
         }
-        let Scenario { name, spec, .. } = scenario;
-        let simulation = Self {
-            name,
-            description: spec.description.trim().into(),
-            seed: spec.seed,
-            resource,
-            window: spec.window,
-            estimate_every: spec.estimate_every.map(|interval| interval.0),
-            variants,
-            expectations: spec.expect,
-        };
-        Ok((simulation, warnings))
+        Ok((Self { name: scenario.name, spec: scenario.spec, resource, variants }, warnings))
     }
 
     /// Counts the jobs of all variants.
@@ -116,15 +83,16 @@ impl Simulation {
         self.variants.iter().map(|variant| variant.jobs.list.len()).sum()
     }
 
-    /// Returns the results in the order of the variants. Each runs on one thread, so the thread count changes no
-    /// result.
-    pub fn run(&self, progress: &Progress) -> Vec<Results> {
+    /// Returns the results in the order of the variants, and counts the jobs that have ended in `ended_jobs`.
+    /// Each variant runs on one thread, so the number of threads changes no result.
+    pub fn run(&self, ended_jobs: &AtomicU64) -> Vec<Results> {
         let next = AtomicUsize::new(0);
         let results = Vec::from_iter(self.variants.iter().map(|_| OnceLock::new()));
         let work = || {
             let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             for index in indices.take_while(|index| *index < results.len()) {
-                results[index].get_or_init(|| runner::run_variant(&self.variants[index], self, progress));
+                results[index]
+                    .get_or_init(|| runner::run_variant(&self.variants[index], &self.spec, ended_jobs));
             }
         };
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(self.variants.len());

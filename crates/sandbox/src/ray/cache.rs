@@ -37,11 +37,9 @@ impl Cache {
     pub fn siblings(&self, kind: Kind, key: &Key) -> impl Iterator<Item = &Resource> + use<'_> {
         let first = key.sibling("").of(kind);
         let from_first = self.0.range(first.clone()..);
-        from_first
-            .take_while(move |(object, _)| {
-                object.kind == kind && object.key.namespace() == first.key.namespace()
-            })
-            .map(|(_, resource)| resource)
+        let is_sibling =
+            move |object: &ObjectRef| object.kind == kind && object.key.namespace() == first.key.namespace();
+        from_first.map_while(move |(object, resource)| is_sibling(object).then_some(resource))
     }
 
     /// Returns the pods that name `owner` in this label. KubeRay finds pods by label, and ignores owner references.

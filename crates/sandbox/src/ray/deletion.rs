@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::validation::selects_cluster;
+use super::job::selects_cluster;
 use super::{items, seconds_after, timestamp};
 
 /// Ordered by how much each policy deletes. When several are due, the greatest is carried out.

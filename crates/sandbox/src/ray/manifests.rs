@@ -4,7 +4,7 @@ use roadstead_model::cluster::{Kind, Owner};
 use serde_json::{Value, json};
 
 use super::cache::Resource;
-use super::group::Group;
+use super::cluster::Group;
 use super::{RAY_CLUSTER, RAY_JOB, items, labels, merged};
 use crate::kubelet::{EXIT_CODE, RUN_SECONDS, RUN_UNTIL_DELETED};
 

@@ -69,15 +69,15 @@ impl Template {
 
     fn topology(&self, pods: u32) -> Result<TopologyRequest, String> {
         let describe =
-            |fault: TopologyError| format!("podAnnotations[{}]: {}", fault.setting.annotation, fault.problem);
+            |error: TopologyError| format!("podAnnotations[{}]: {}", error.setting.annotation, error.problem);
         let annotation = |key: &str| self.pod_annotations.get(key).map(String::as_str);
         let request = TopologyRequest::default().with_annotations(annotation).map_err(describe)?;
         if !(request.is_requested() || self.pod_annotations.is_empty()) {
             let example = keys::REQUIRED_TOPOLOGY;
             return Err(format!("podAnnotations: none asks for a topology, as {example} does"));
         }
-        let fault = topology_error([(Some(&request), pods.try_into().unwrap_or(i32::MAX))].into_iter(), true);
-        fault.map_or(Ok(request), |(_, fault)| Err(describe(fault)))
+        let error = topology_error([(Some(&request), pods.try_into().unwrap_or(i32::MAX))].into_iter(), true);
+        error.map_or(Ok(request), |(_, error)| Err(describe(error)))
     }
 }
 

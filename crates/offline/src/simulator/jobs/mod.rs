@@ -1,21 +1,23 @@
 //! The jobs of a scenario, from all its sources, in the order in which they arrive.
 
 mod class;
-mod generator;
-mod queues;
 
+use std::collections::HashMap;
+
+use fastrand::Rng;
 use indexmap::IndexSet;
 use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::Name;
 use roadstead_model::cluster::Key;
+use roadstead_model::messages::excerpt;
 use roadstead_model::resources::CPU;
 use roadstead_model::spelling::suggestion;
 
 pub use self::class::Class;
 use self::class::Template;
-use self::queues::Queues;
-use super::scenario::{FieldList, Scenario, Source, Trace};
+use super::scenario::{FieldList, Generator, Scenario, Source, Trace};
+use super::span::{SECOND, SpanRange};
 use super::trace;
 use crate::manifests::Problems;
 
@@ -90,7 +92,7 @@ impl Jobs {
         let (Some(generator), Some(queue)) = (&source.generate, &queues.default) else { return Ok(()) };
         self.reserve(generator.count as usize)?;
         let time_limit = generator.time_limit.map(|limit| limit.0);
-        for (arrival, duration, pods) in generator::draw(generator, seed, number) {
+        for (arrival, duration, pods) in draw_jobs(generator, seed, number) {
             let class = self.class(queue, pods, source.priority);
             self.list.push(Job { at: source.from.0 + arrival, duration, time_limit, class });
         }
@@ -148,18 +150,84 @@ pub fn measured_resource<'a>(
     let requested: IndexSet<&str> =
         requests.filter(|(_, amount)| *amount > 0).map(|(resource, _)| &**resource).collect();
     let Some(named) = &scenario.spec.resource else {
-        return requested
-            .iter()
-            .min_by_key(|name| (!name.contains('/'), **name != CPU))
-            .map_or(CPU, |name| name)
-            .into();
+        let preferred = requested.iter().min_by_key(|name| (!name.contains('/'), **name != CPU));
+        return preferred.map_or(CPU, |name| name).into();
     };
-    if let Some(advice) =
-        suggestion(named, requested.iter().copied()).filter(|_| !requested.contains(named.as_str()))
+    if !requested.contains(named.as_str())
+        && let Some(advice) = suggestion(named, requested)
     {
-        problems
-            .errors
-            .push(scenario.origin.message("spec.resource", format!("no job asks for it: {advice}")));
+        let problem = format!("no job asks for it: {advice}");
+        problems.errors.push(scenario.origin.message("spec.resource", problem));
     }
     named.as_str().into()
+}
+
+/// Returns each job's arrival after the first, its duration and its number of pods. Each source has its own random
+/// stream, so that an edit of one source leaves the jobs of the others unchanged. The order of the random draws must
+/// not change, or saved seeds would give other jobs.
+fn draw_jobs(generator: &Generator, seed: u64, source: u64) -> impl Iterator<Item = (i64, i64, u32)> {
+    let Generator { count, every, regular, duration: SpanRange(min, max), pods, .. } = generator;
+    let (mut random, mut time) = (Rng::with_seed(Rng::with_seed(seed).u64(..) ^ source), 0.0);
+    (0..*count).map(move |_| {
+        let (arrival, gap) = (time, -(1.0 - random.f64()).ln());
+        time += every.0 as f64 * if *regular { 1.0 } else { gap };
+        // A log-uniform distribution, which gives durations a long tail.
+        let drawn = *min as f64 * (*max as f64 / *min as f64).powf(random.f64());
+        let duration = if min == max { *min } else { whole_seconds(drawn).clamp(*min, *max) };
+        let pods = pods.all().get(random.u32(..pods.all().len() as u32) as usize).copied().unwrap_or(1);
+        (if *regular { arrival as i64 } else { whole_seconds(arrival) }, duration, pods)
+    })
+}
+
+fn whole_seconds(millis: f64) -> i64 {
+    (millis / SECOND as f64).round() as i64 * SECOND
+}
+
+/// Chooses the LocalQueue of each job of a source.
+struct Queues {
+    /// By `namespace/name`, by each name that is unique, and by each value that the source lists in `trace.queues`.
+    known: HashMap<String, Key>,
+    /// For the jobs that name no known queue.
+    default: Option<Key>,
+}
+
+/// Converts a trace's spelling, such as `Team_A`, to that of a Kubernetes name.
+fn normalize(name: &str) -> String {
+    name.trim().to_lowercase().replace(['_', ' '], "-")
+}
+
+impl Queues {
+    fn new(source: &Source, cache: &ConfigCache) -> Result<Self, FieldError> {
+        let all = || cache.local_queues.keys();
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        all().for_each(|key| by_name.entry(key.name()).or_default().push(key));
+        let mut known: HashMap<_, _> = all().map(|key| (key.to_string(), key.clone())).collect();
+        let unique = all().filter(|key| by_name[key.name()].len() == 1);
+        known.extend(unique.map(|key| (key.name().to_owned(), key.clone())));
+
+        let find = |field: &str, name: &str| match (known.get(name), by_name.get(name)) {
+            (Some(key), _) => Ok(key.clone()),
+            (None, Some(keys)) => {
+                Err(FieldError::new(field, format!("several have that name: write it as {}", keys[0])))
+            }
+            (None, None) => {
+                let advice =
+                    suggestion(name, by_name.keys().copied()).unwrap_or("add one to the manifests".into());
+                Err(FieldError::new(field, format!("there is no LocalQueue {:?}: {advice}", excerpt(name))))
+            }
+        };
+        let only = all().next().filter(|_| cache.local_queues.len() == 1).cloned();
+        let default = source.queue.as_ref().map(|name| find(".queue", name)).transpose()?.or(only);
+        let mut listed = Vec::new();
+        for (value, name) in source.trace.iter().flat_map(|trace| &trace.queues) {
+            listed.push((normalize(value), find(&format!(".trace.queues[{value}]"), name)?));
+        }
+        known.extend(listed);
+        Ok(Self { known, default })
+    }
+
+    /// Returns the LocalQueue for a value in a trace's queue column. The value is `None` if there is no such column.
+    fn named(&self, value: Option<&str>) -> Option<Key> {
+        value.and_then(|value| self.known.get(&normalize(value))).or(self.default.as_ref()).cloned()
+    }
 }

@@ -15,12 +15,12 @@ pub fn check(scenario: &Scenario, problems: &mut Problems) {
     for (path, expectation) in FieldList::new("spec.expect", &scenario.spec.expect).iter() {
         let no_variant = expectation.variant.as_ref().and_then(|name| scenario.no_such_variant(name));
         let has_no_bound = expectation.at_least.or(expectation.at_most).is_none();
-        let faults = [
+        let found = [
             (".variant", no_variant),
             (".figure", no_such_figure(expectation)),
             ("", has_no_bound.then(|| "give it atLeast, atMost or both".into())),
         ];
-        for (field, problem) in faults {
+        for (field, problem) in found {
             let error = problem.map(|problem| scenario.origin.message(&format!("{path}{field}"), problem));
             problems.errors.extend(error);
         }

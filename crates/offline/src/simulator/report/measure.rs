@@ -67,11 +67,11 @@ impl<'a> Measure<'a> {
     /// By default the window runs from the first arrival to the last, so that it does not depend on the policy. If all
     /// jobs arrive at once, it runs until they have ended.
     fn new(simulation: &'a Simulation, variant: &'a Variant, results: &'a Results) -> Self {
-        let (resource, arrivals) = (&*simulation.resource, &variant.jobs.list);
-        let from =
-            simulation.window.from.map(|from| from.0).or(arrivals.first().map(|job| job.at)).unwrap_or(0);
+        let (resource, window, arrivals) =
+            (&*simulation.resource, simulation.spec.window, &variant.jobs.list);
+        let from = window.from.map(|from| from.0).or(arrivals.first().map(|job| job.at)).unwrap_or(0);
         let last_arrival = arrivals.last().map(|job| job.at).filter(|at| from < *at);
-        let to = simulation.window.to.map(|to| to.0).or(last_arrival).unwrap_or(results.ended_at).max(from);
+        let to = window.to.map(|to| to.0).or(last_arrival).unwrap_or(results.ended_at).max(from);
         let sizes =
             variant.classes.iter().map(|class| class.size(resource) / units_per_whole(resource)).collect();
         Self { variant, results, resource, sizes, window: from..to }

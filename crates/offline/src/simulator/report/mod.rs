@@ -3,8 +3,6 @@
 mod expectations;
 mod html;
 mod measure;
-mod plots;
-mod starts;
 mod tables;
 
 use roadstead_model::messages::counted;
@@ -13,8 +11,7 @@ use serde::Serialize;
 pub use self::expectations::check as check_expectations;
 pub use self::html::html;
 use self::measure::Measure;
-pub use self::starts::starts;
-pub use self::tables::ReportTable;
+pub use self::tables::{ReportTable, starts};
 use super::{Results, Simulation};
 
 #[derive(Serialize)]
@@ -128,11 +125,11 @@ impl Report {
         let notes = simulation.variants.iter().flat_map(|variant| &variant.jobs.notes).cloned();
         Self {
             scenario: simulation.name.clone(),
-            description: simulation.description.clone(),
-            seed: simulation.seed,
+            description: simulation.spec.description.trim().into(),
+            seed: simulation.spec.seed,
             resource: simulation.resource.to_string(),
             notes: indexmap::IndexSet::<_>::from_iter(notes).into_iter().collect(),
-            expectations: expectations::evaluate(&simulation.expectations, &variants),
+            expectations: expectations::evaluate(&simulation.spec.expect, &variants),
             variants,
         }
     }

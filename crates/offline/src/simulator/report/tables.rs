@@ -1,10 +1,12 @@
-//! Lays a report out as tables, for both the terminal and the HTML page.
+//! Lays the results out as tables: a report for the terminal and the HTML page, and every start of every job as CSV.
 
 use indexmap::IndexMap;
 use roadstead_model::resources::format_amount;
 
+use super::measure::{Measure, seconds};
 use super::{ClusterReport, EstimateReport, Report, Totals, VariantReport};
 use crate::simulator::span::format_span;
+use crate::simulator::{Results, Simulation};
 
 pub struct ReportTable {
     pub title: String,
@@ -97,12 +99,8 @@ impl Report {
             }
         }
         let header = with_variant(header.iter().map(|title| (*title).into()).collect(), "VARIANT");
-        ReportTable {
-            title: title.into(),
-            header,
-            labels,
-            rows: by_subject.into_values().flatten().collect(),
-        }
+        let rows = by_subject.into_values().flatten().collect();
+        ReportTable { title: title.into(), header, labels, rows }
     }
 
     fn queues(&self) -> ReportTable {
@@ -154,13 +152,51 @@ impl Report {
             "95% ERROR",
             "WITHIN 2X",
         ];
+        let header = header.map(String::from).into();
         let rows =
             self.variants.iter().filter_map(|it| Some((&it.name, it.estimates.as_ref()?))).map(row).collect();
-        ReportTable {
-            title: "Start estimates".into(),
-            header: header.map(String::from).into(),
-            labels: 1,
-            rows,
-        }
+        ReportTable { title: "Start estimates".into(), header, labels: 1, rows }
     }
+}
+
+const CSV_TITLES: [&str; 12] = [
+    "variant",
+    "job",
+    "localQueue",
+    "clusterQueue",
+    "pods",
+    "size",
+    "priority",
+    "submittedSeconds",
+    "startedSeconds",
+    "endedSeconds",
+    "cluster",
+    "ending",
+];
+
+/// Returns the CSV header, and a row for each start. Jobs are numbered from 1 by arrival. Stuck jobs come last.
+pub fn starts<'a>(simulation: &'a Simulation, results: &'a [Results]) -> impl Iterator<Item = Vec<String>> {
+    let rows = Measure::of_all(simulation, results).into_iter().flat_map(|measure| {
+        let Measure { variant, results, .. } = measure;
+        let runs = results.runs.iter().map(|run| (run.job, Some(run)));
+        runs.chain(results.stuck.iter().map(|(job, _)| (*job, None))).map(move |(job, run)| {
+            let (class, time) = (measure.class(job), |millis| seconds(millis).to_string());
+            let cluster = run.and_then(|run| results.clusters.get(run.cluster? as usize));
+            vec![
+                variant.name.clone(),
+                (job + 1).to_string(),
+                format!("{}/{}", class.shape.local_queue.namespace, class.shape.local_queue.name),
+                class.cluster_queue.to_string(),
+                class.shape.pod_sets.iter().map(|pod_set| pod_set.count).sum::<u32>().to_string(),
+                measure.size(job).to_string(),
+                class.shape.priority.to_string(),
+                time(variant.jobs.list[job].at),
+                run.map(|run| time(run.started_at)).unwrap_or_default(),
+                run.map(|run| time(run.ended_at)).unwrap_or_default(),
+                cluster.map(ToString::to_string).unwrap_or_default(),
+                run.map_or("Unfinished".into(), |run| format!("{:?}", run.ending)),
+            ]
+        })
+    });
+    [CSV_TITLES.map(String::from).into()].into_iter().chain(rows)
 }

@@ -20,6 +20,7 @@ pub struct Run {
     pub ending: Ending,
 }
 
+/// The CSV output has these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Finished,
@@ -38,13 +39,13 @@ impl Ending {
 pub struct Log<'a> {
     jobs: &'a [Job],
     classes: &'a [Class],
-    runs: Vec<Run>,
+    pub runs: Vec<Run>,
     /// The index of each job's latest run.
     latest: Vec<Option<u32>>,
     /// The running jobs. If run times are kept, each has its quota reservation and its time limit.
     running: BTreeMap<usize, Option<(QuotaReservation, Option<i64>)>>,
-    clusters: IndexSet<Name>,
-    run_times: RunTimes,
+    pub clusters: IndexSet<Name>,
+    pub run_times: RunTimes,
     keeps_run_times: bool,
     pub newly_ended: u64,
 }
@@ -56,16 +57,8 @@ impl<'a> Log<'a> {
         Self { jobs, classes, runs, latest, running, clusters, run_times, keeps_run_times, newly_ended: 0 }
     }
 
-    fn latest(&self, job: usize) -> Option<&Run> {
+    pub fn latest(&self, job: usize) -> Option<&Run> {
         self.runs.get(self.latest[job]? as usize)
-    }
-
-    pub fn has_started(&self, job: usize) -> bool {
-        self.latest[job].is_some()
-    }
-
-    pub fn run_times(&self) -> &RunTimes {
-        &self.run_times
     }
 
     /// Returns the jobs that never started, or have to start again.
@@ -94,10 +87,6 @@ impl<'a> Log<'a> {
             let past = PastRun { ended_at: Instant(now), millis: now - run.started_at, time_limit };
             self.run_times.record(&reservation.queue, &reservation.pod_sets, past);
         }
-    }
-
-    pub fn finish(self) -> (Vec<Run>, Vec<Name>) {
-        (self.runs, self.clusters.into_iter().collect())
     }
 }
 

@@ -4,20 +4,19 @@ mod log;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastrand::Rng;
 use roadstead_engine::{Engine, Estimate, InactiveReason, Instant, Name, PendingReason, Simulator};
-use roadstead_model::messages;
-use roadstead_model::messages::PendingContext;
+use roadstead_model::messages::{self, PendingContext};
 
 use self::log::Log;
 pub use self::log::{Ending, Run};
+use super::Variant;
 use super::jobs::Job;
-use super::scenario::TimeLimits;
+use super::scenario::{ScenarioSpec, TimeLimits};
 use super::span::SECOND;
 use super::timeline::Period;
-use super::{Progress, Simulation, Variant};
 
 pub struct Results {
     /// In the order in which they started.
@@ -50,30 +49,30 @@ struct Runner<'a> {
     estimated_up_to: usize,
 }
 
-pub fn run_variant(variant: &Variant, simulation: &Simulation, progress: &Progress) -> Results {
+pub fn run_variant(variant: &Variant, spec: &ScenarioSpec, ended_jobs: &AtomicU64) -> Results {
     let mut runner = Runner {
         variant,
         simulator: Simulator::new(Engine::new(variant.timeline.settings.clone())),
-        log: Log::new(&variant.jobs.list, &variant.classes, simulation.estimate_every.is_some()),
+        log: Log::new(&variant.jobs.list, &variant.classes, spec.estimate_every.is_some()),
         next_job: 0,
         next_period: 0,
         stalled: BinaryHeap::new(),
-        random: Rng::with_seed(!simulation.seed),
+        random: Rng::with_seed(!spec.seed),
         estimates: Vec::new(),
         estimated_up_to: 0,
     };
     let (mut ended_at, mut next_estimate) = (0, 0);
     while let Some(now) = runner.next_at() {
         runner.advance(now);
-        if let Some(interval) = simulation.estimate_every.filter(|_| next_estimate <= now) {
+        if let Some(interval) = spec.estimate_every.filter(|_| next_estimate <= now) {
             runner.estimate(now);
-            next_estimate = now + interval;
+            next_estimate = now + interval.0;
         }
-        progress.0.fetch_add(std::mem::take(&mut runner.log.newly_ended), Ordering::Relaxed);
+        ended_jobs.fetch_add(std::mem::take(&mut runner.log.newly_ended), Ordering::Relaxed);
         ended_at = now;
     }
     let stuck = runner.log.waiting().map(|job| (job, runner.pending_message(job))).collect();
-    let (runs, clusters) = runner.log.finish();
+    let (runs, clusters) = (runner.log.runs, runner.log.clusters.into_iter().collect());
     Results { runs, clusters, estimates: runner.estimates, stuck, ended_at }
 }
 
@@ -138,11 +137,11 @@ impl Runner<'_> {
     /// Estimates the starts of the jobs that have arrived since the last estimate, and are still pending.
     fn estimate(&mut self, now: i64) {
         let new = std::mem::replace(&mut self.estimated_up_to, self.next_job)..self.next_job;
-        let waiting: Vec<_> = new.filter(|job| !self.log.has_started(*job)).collect();
+        let waiting: Vec<_> = new.filter(|job| self.log.latest(*job).is_none()).collect();
         if waiting.is_empty() {
             return;
         }
-        let forecast = self.simulator.engine().snapshot(self.log.run_times(), Instant(now)).forecast(|| true);
+        let forecast = self.simulator.engine().snapshot(&self.log.run_times, Instant(now)).forecast(|| true);
         self.estimates.extend(waiting.into_iter().map(|job| match forecast.get(&name_of(job)) {
             Some(Estimate::At(start, _)) => (job, now, Some(start.0)),
             _ => (job, now, None),

@@ -103,38 +103,25 @@ impl Scenario {
         let is_selected = |name| self.selected.is_empty() || self.selected.contains(name);
         let variants = FieldList::new("spec.variants", &self.spec.variants);
         let selected = variants.iter().filter(|(_, variant)| is_selected(&variant.name));
-        let resolved = selected.map(|(path, variant)| self.resolve(&path, variant));
-        if self.spec.variants.is_empty() { vec![self.base_variant()] } else { resolved.collect() }
+        let resolved = selected.map(|(path, variant)| self.resolve(&path, Some(variant)));
+        if self.spec.variants.is_empty() { vec![self.resolve("", None)] } else { resolved.collect() }
     }
 
-    fn base_variant(&self) -> ResolvedVariant<'_> {
+    fn resolve<'a>(&'a self, path: &str, variant: Option<&'a VariantSpec>) -> ResolvedVariant<'a> {
+        fn list<'a, T>(path: &str, field: &str, own: Option<&'a [T]>, common: &'a [T]) -> FieldList<'a, T> {
+            let parent = if own.is_some() { path } else { "spec" };
+            FieldList::new(format!("{parent}.{field}"), own.unwrap_or(common))
+        }
         let ScenarioSpec { workers, events, jobs, time_limits, .. } = &self.spec;
         ResolvedVariant {
-            name: self.name.clone(),
-            apply: FieldList::new("", &[]),
-            quotas: FieldList::new("", &[]),
-            workers: FieldList::new("spec.workers", workers),
-            events: FieldList::new("spec.events", events),
-            jobs: FieldList::new("spec.jobs", jobs),
-            has_own_jobs: false,
-            time_limits: *time_limits,
-        }
-    }
-
-    fn resolve<'a>(&'a self, path: &str, variant: &'a VariantSpec) -> ResolvedVariant<'a> {
-        fn overridden<'a, T>(path: String, items: &'a Option<Vec<T>>) -> Option<FieldList<'a, T>> {
-            Some(FieldList::new(path, items.as_ref()?))
-        }
-        let common = self.base_variant();
-        ResolvedVariant {
-            name: variant.name.clone(),
-            apply: FieldList::new(format!("{path}.apply"), &variant.apply),
-            quotas: FieldList::new(format!("{path}.quotas"), &variant.quotas),
-            workers: overridden(format!("{path}.workers"), &variant.workers).unwrap_or(common.workers),
-            events: overridden(format!("{path}.events"), &variant.events).unwrap_or(common.events),
-            jobs: overridden(format!("{path}.jobs"), &variant.jobs).unwrap_or(common.jobs),
-            has_own_jobs: variant.jobs.is_some(),
-            time_limits: variant.time_limits.unwrap_or(common.time_limits),
+            name: variant.map_or(&self.name, |variant| &variant.name).clone(),
+            apply: list(path, "apply", variant.map(|variant| &variant.apply[..]), &[]),
+            quotas: list(path, "quotas", variant.map(|variant| &variant.quotas[..]), &[]),
+            workers: list(path, "workers", variant.and_then(|variant| variant.workers.as_deref()), workers),
+            events: list(path, "events", variant.and_then(|variant| variant.events.as_deref()), events),
+            jobs: list(path, "jobs", variant.and_then(|variant| variant.jobs.as_deref()), jobs),
+            has_own_jobs: variant.is_some_and(|variant| variant.jobs.is_some()),
+            time_limits: variant.and_then(|variant| variant.time_limits).unwrap_or(*time_limits),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The queues and workers of one variant, and how they change over time.
 
 mod period;
-mod quota_changes;
 mod workers;
 
 use std::collections::BTreeSet;
@@ -9,9 +8,11 @@ use std::collections::BTreeSet;
 use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::Settings;
+use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::documents::Origin;
 use roadstead_model::settings::settings;
-use serde_json::Value;
+use roadstead_model::spelling::suggestion;
+use serde_json::{Value, json};
 
 pub use self::period::Period;
 pub use self::workers::WorkerState;
@@ -76,23 +77,44 @@ impl State<'_> {
             self.manifests.apply_patch(patch, &self.origin.inside(&path), NAMESPACE);
         }
         for (path, change) in quotas.iter() {
-            match quota_changes::apply(change, &self.manifests, &mut self.workers) {
-                Ok(Some(patch)) => self.manifests.apply_patch(&patch, &self.origin.inside(&path), NAMESPACE),
-                Ok(None) => {}
-                Err(FieldError { field, problem }) => {
-                    let error = self.origin.message(&format!("{path}.{field}"), problem);
-                    self.manifests.problems.errors.push(error);
-                }
+            if let Err(FieldError { field, problem }) = self.change_quota(change, &path) {
+                self.manifests.problems.errors.push(self.origin.message(&format!("{path}.{field}"), problem));
             }
         }
     }
 
-    fn period(&mut self, at: i64, problems: &mut Problems) -> Option<(Period, ConfigCache)> {
-        let (period, cache, Problems { errors, warnings }) =
-            Period::new(at, self.manifests.clone(), &self.workers, self.origin);
-        let is_valid = errors.is_empty();
-        problems.errors.extend(errors);
-        problems.warnings.extend(warnings);
-        is_valid.then_some((period, cache))
+    /// Resizes a worker, or changes the quota of a ClusterQueue or a cohort. A scenario has `quotas` for this because
+    /// quotas are in lists, so that a plain merge patch would have to repeat all the others.
+    fn change_quota(&mut self, change: &QuotaChange, path: &str) -> Result<(), FieldError> {
+        let (field, kind, name) = match (&change.cluster_queue, &change.cohort, &change.worker) {
+            (Some(name), ..) => ("clusterQueue", Kind::CLUSTER_QUEUE, name),
+            (_, Some(name), _) => ("cohort", Kind::COHORT, name),
+            (.., worker) => {
+                let name = worker.as_deref().unwrap_or_default();
+                return self.workers.resize(name, &change.resource, change.to);
+            }
+        };
+        let manifest = self.manifests.objects.get(&Key::global(name).of(kind));
+        let Some(mut patch) = manifest.and_then(|manifest| manifest.object.read::<Value>().ok()) else {
+            let known = self.manifests.objects.keys().filter(|it| it.kind == kind).map(|it| it.key.name());
+            let advice = suggestion(name, known).unwrap_or_else(|| "add one".into());
+            return Err(FieldError::new(field, format!("there is no such {kind}: {advice}")));
+        };
+        let is_named =
+            |flavor: &&mut Value| change.flavor.as_ref().is_none_or(|name| flavor["name"] == **name);
+        let flavors = items(&mut patch, "/spec/resourceGroups").flat_map(|group| items(group, "/flavors"));
+        let quotas = flavors.filter(is_named).flat_map(|flavor| items(flavor, "/resources"));
+        let error = |field, problem| Err(FieldError::new(field, format!("{kind} {name:?} {problem}")));
+        match &mut quotas.filter(|quota| quota["name"] == *change.resource).collect::<Vec<_>>()[..] {
+            [quota] => quota["nominalQuota"] = json!(change.to),
+            [] => return error("resource", "has no such quota: check the resource and the flavor"),
+            _ => return error("flavor", "has that resource in several flavors: name one"),
+        }
+        self.manifests.apply_patch(&patch, &self.origin.inside(path), NAMESPACE);
+        Ok(())
     }
+}
+
+fn items<'a>(value: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    value.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
 }

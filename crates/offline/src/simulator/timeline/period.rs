@@ -6,11 +6,10 @@ use jiff::Timestamp;
 use roadstead_api::policy::OnWorkerLost;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{CheckSpec, Event, FleetSpec, Name, ResourceGroup, Weight};
-use roadstead_model::documents::Origin;
 use roadstead_model::settings::millis;
 
-use super::workers::{WorkerState, Workers};
-use crate::manifests::{Manifests, Problems};
+use super::{State, WorkerState};
+use crate::manifests::Problems;
 use crate::plan::Inventory;
 
 pub struct Period {
@@ -29,16 +28,17 @@ struct Member<'a> {
     weight: f64,
 }
 
-impl Period {
-    pub(super) fn new(
-        at: i64,
-        manifests: Manifests,
-        workers: &Workers,
-        origin: &Origin,
-    ) -> (Self, ConfigCache, Problems) {
+impl State<'_> {
+    /// Returns the period that starts `at`, with its configuration. Returns `None` if the manifests have errors.
+    pub(super) fn period(&self, at: i64, problems: &mut Problems) -> Option<(Period, ConfigCache)> {
+        let Self { manifests, workers, origin } = self;
         let mut events = Vec::new();
-        let (inventory, mut problems) =
-            Inventory::load(manifests, Default::default(), Timestamp::UNIX_EPOCH, |event| events.push(event));
+        let emit = |event| events.push(event);
+        let (inventory, found) =
+            Inventory::load(manifests.clone(), Default::default(), Timestamp::UNIX_EPOCH, emit);
+        let is_valid = found.errors.is_empty();
+        problems.errors.extend(found.errors);
+        problems.warnings.extend(found.warnings);
         let Inventory { cache, workloads, unqueued } = inventory;
         if !(workloads.is_empty() && unqueued.is_empty()) {
             let problem =
@@ -58,9 +58,12 @@ impl Period {
             other => other,
         };
         let events = events.into_iter().map(simulated).collect();
-        (Self { at, events, workers: states, requeue_after: requeue_after(&cache) }, cache, problems)
+        is_valid
+            .then(|| (Period { at, events, workers: states, requeue_after: requeue_after(&cache) }, cache))
     }
+}
 
+impl Period {
     /// Returns the most that can be in use: the total quota, limited by the capacity of the workers that are up.
     pub fn capacity(&self, resource: &str) -> f64 {
         let (queues, cohorts) = self.members(resource);

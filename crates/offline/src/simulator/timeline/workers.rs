@@ -124,11 +124,9 @@ impl Workers {
             }
         }
         for (path, event) in variant.events.iter() {
-            if let Some(problem) =
-                event.outage.as_ref().and_then(|outage| self.no_such_worker(&outage.worker))
-            {
-                problems.errors.push(origin.message(&format!("{path}.outage.worker"), problem));
-            }
+            let problem = event.outage.as_ref().and_then(|outage| self.no_such_worker(&outage.worker));
+            let field = format!("{path}.outage.worker");
+            problems.errors.extend(problem.map(|problem| origin.message(&field, problem)));
         }
     }
 

@@ -100,8 +100,7 @@ impl<'a> Alignment<'a> {
         columns.into_iter().all(|index| self.cell_tests[index](cells[index]))
     }
 
-    /// Realigns a row with extra cells. The free-text columns divide the others into runs, and each run shifts as a
-    /// whole.
+    /// Realigns a row with extra cells. Free-text columns divide the others into runs, and each run shifts as a whole.
     fn realign<'c>(&self, cells: &[&'c str], surplus: usize) -> Option<Vec<&'c str>> {
         if self.free_text.iter().any(|index| self.read.contains(index)) {
             return None;

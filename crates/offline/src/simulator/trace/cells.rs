@@ -4,8 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use crate::simulator::span;
-use crate::simulator::span::{DAY, HOUR, MAX_SPAN, MINUTE, SECOND};
+use crate::simulator::span::{self, DAY, HOUR, MAX_SPAN, MINUTE, SECOND};
 
 /// The end of a sentence that begins with the cell's text.
 type Problem = &'static str;

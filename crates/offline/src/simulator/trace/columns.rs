@@ -91,17 +91,6 @@ pub fn missing_header_error(text: &str, named: &Columns) -> String {
     )
 }
 
-impl Column {
-    pub fn is_in_minutes(&self) -> bool {
-        normalize(&self.title) == "timelimitraw"
-    }
-
-    /// Whether this is `AllocGRES`, Slurm's list of a job's devices before it had `AllocTRES`.
-    pub fn lists_devices(&self) -> bool {
-        normalize(&self.title) == "allocgres"
-    }
-}
-
 impl Layout {
     pub fn new(table: &Table, source: &Source, trace: &Trace) -> Result<Self, String> {
         let titles = &table.titles;

@@ -3,12 +3,11 @@
 mod alignment;
 mod cells;
 mod columns;
-mod fixed_width;
 mod row_filter;
-mod sanity;
 mod table;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use roadstead_model::cluster::Key;
 use roadstead_model::messages::{counted, truncate};
@@ -16,12 +15,11 @@ use roadstead_model::text;
 
 use self::alignment::Alignment;
 use self::cells::{CellParser, TRUNCATED};
-use self::columns::{Column, Layout};
+use self::columns::{Column, Layout, normalize};
 use self::row_filter::{IdStyle, RowFilter, UNFINISHED};
-pub use self::sanity::check_times;
 use self::table::Table;
 use super::scenario::{Source, Trace};
-use super::span::{MAX_SPAN, MINUTE, SECOND};
+use super::span::{DAY, MAX_SPAN, MINUTE, SECOND, format_span};
 
 /// Times are in milliseconds.
 pub struct Row {
@@ -149,7 +147,10 @@ impl RowReader<'_> {
 
     fn pods(&self) -> Result<u32, Reject> {
         let count = match &self.layout.pods {
-            Some(column) if column.lists_devices() => self.read(column, |text| self.cells.gpus(text))?,
+            // `AllocGRES` is Slurm's list of a job's devices from before it had `AllocTRES`.
+            Some(column) if normalize(&column.title) == "allocgres" => {
+                self.read(column, |text| self.cells.gpus(text))?
+            }
             Some(column) => self.read(column, |text| self.cells.count(text, self.layout.tres_entry))?,
             None => 1,
         };
@@ -193,8 +194,8 @@ impl RowReader<'_> {
     }
 
     fn time_limit(&self, column: &Column) -> Result<Option<i64>, Reject> {
-        let cells =
-            CellParser { unit: if column.is_in_minutes() { MINUTE } else { self.cells.unit }, ..*self.cells };
+        let unit = if normalize(&column.title) == "timelimitraw" { MINUTE } else { self.cells.unit };
+        let cells = CellParser { unit, ..*self.cells };
         self.read(column, |text| {
             if cells::is_unlimited(text) {
                 Ok(None)
@@ -217,6 +218,27 @@ impl RowReader<'_> {
             Reject::Unreadable(format!("column {} ({title}) has {found}, {problem}", index + 1))
         })
     }
+}
+
+/// A spreadsheet's serial numbers for the days from 1995 to 2063, when they are read as seconds.
+const SERIAL_DATES: Range<i64> = 34_700 * SECOND..59_900 * SECOND;
+
+/// Warns of submission times that are valid one by one, but look wrong together.
+pub fn check_times(rows: &[Row]) -> Option<String> {
+    let mut times: Vec<_> = rows.iter().map(|row| row.submitted).collect();
+    times.sort_unstable();
+    let (first, last) = (*times.first()?, *times.last()?);
+    let has_fractions = times.iter().any(|time| time % SECOND != 0);
+    if SERIAL_DATES.contains(&first) && last - first < 1000 * SECOND && has_fractions {
+        let advice = "if they are a spreadsheet's days, save them as dates such as 2026-06-01 12:00:00";
+        return Some(format!("its times of submission are read as seconds: {advice}"));
+    }
+    // A single time of 0 among dates would stretch the simulation over decades.
+    let (gap, before) = times.windows(2).map(|pair| pair[1] - pair[0]).zip(1..).max()?;
+    (gap > 30 * DAY && gap / 10 > last - first - gap).then(|| {
+        let (gap, before) = (format_span(gap), counted(before, "job"));
+        format!("nothing is submitted for {gap} after the earliest {before}: check those times")
+    })
 }
 
 #[cfg(test)]

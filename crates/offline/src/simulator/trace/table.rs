@@ -1,7 +1,6 @@
 //! Finds a trace's header, and splits its rows into cells, whatever separates them.
 
 use super::alignment::RowFormat;
-use super::fixed_width;
 
 /// How many lines are searched for the header.
 const MAX_HEADER_LINE: usize = 200;
@@ -99,8 +98,8 @@ impl<'t> Table<'t> {
             Self { titles, line, style: Style::Unquoted(separator.into()), body }
         });
         let (rule, below) = body.split_once('\n').unwrap_or((body, ""));
-        let ruled = fixed_width::widths(rule).and_then(|widths| {
-            let titles = fixed_width::cells(first, &widths)?.into_iter().map(String::from).collect();
+        let ruled = rule_widths(rule).and_then(|widths| {
+            let titles = fixed_width_cells(first, &widths)?.into_iter().map(String::from).collect();
             Some(Self { titles, line: line + 1, style: Style::FixedWidth(widths), body: below })
         });
         let titles: Vec<_> = first.split_whitespace().map(String::from).collect();
@@ -145,7 +144,7 @@ impl<'t> Table<'t> {
             Style::FixedWidth(widths) => lines.for_each(|(line, text)| {
                 let problem =
                     || "its cells do not lie under their titles: export it with sacct --parsable2".into();
-                emit(line, fixed_width::cells(text, widths).as_deref().ok_or_else(problem));
+                emit(line, fixed_width_cells(text, widths).as_deref().ok_or_else(problem));
             }),
             Style::Spaced => {
                 lines.for_each(|(line, text)| emit(line, Ok(&Vec::from_iter(text.split_whitespace()))))
@@ -216,4 +215,36 @@ fn swf_cells(line: &str, has_more_fields: bool) -> Vec<&str> {
         *allocated = if *requested == "-1" { "0" } else { *requested };
     }
     cells
+}
+
+/// Returns the width of each column, if the line is a rule of dashes such as `sacct` prints under its titles.
+fn rule_widths(rule: &str) -> Option<Vec<usize>> {
+    let is_rule =
+        rule.starts_with('-') && rule.contains("- -") && rule.bytes().all(|byte| b"- ".contains(&byte));
+    is_rule.then(|| rule.trim_end().split(' ').map(str::len).collect())
+}
+
+/// Splits a line into cells. Returns `None` if the cells do not line up with the dashes.
+///
+/// `sacct` pads by bytes. If the file was not saved as UTF-8, each of those bytes is now one character, so a line that
+/// does not line up by bytes is measured by characters.
+fn fixed_width_cells<'t>(line: &'t str, widths: &[usize]) -> Option<Vec<&'t str>> {
+    let bytes = |rest: &str, count: usize| count.min(rest.len());
+    let characters =
+        |rest: &str, count| rest.char_indices().nth(count).map_or(rest.len(), |(offset, _)| offset);
+    split_row(line, widths, bytes).or_else(|| split_row(line, widths, characters))
+}
+
+fn split_row<'t>(line: &'t str, widths: &[usize], length: fn(&str, usize) -> usize) -> Option<Vec<&'t str>> {
+    let (mut rest, mut cells) = (line, Vec::new());
+    for width in widths {
+        let (mut cell, mut after) = rest.split_at_checked(length(rest, *width))?;
+        // `sacct` truncates text to fit. A number or a time overflows instead, and shifts the cells after it.
+        if cell.starts_with(|first: char| first.is_ascii_digit()) && !cell.contains(' ') {
+            (cell, after) = rest.split_at(rest.find(' ').unwrap_or(rest.len()));
+        }
+        rest = if after.is_empty() { after } else { after.strip_prefix(' ')? };
+        cells.push(cell.trim());
+    }
+    rest.trim().is_empty().then_some(cells)
 }

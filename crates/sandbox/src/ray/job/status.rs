@@ -13,10 +13,9 @@ use jiff::Timestamp;
 use roadstead_api::time::Time;
 use serde_json::{Value, json};
 
-use super::{DEFAULT_MODE, RayJob, State};
+use super::{DEFAULT_MODE, RayJob, State, selects_cluster};
 use crate::kubelet;
 use crate::ray::cache::Resource;
-use crate::ray::validation::selects_cluster;
 use crate::ray::{labels, merged, seconds_after, timestamp};
 
 /// A limit on the time since the RayJob began to initialize.
