@@ -1,6 +1,7 @@
 //! Decides which workloads have backfill reservations during one pass, and plans them again whenever usage changes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use foldhash::HashMap;
 
@@ -37,8 +38,8 @@ impl<'r> Planner<'r> {
         !self.planned.is_empty()
     }
 
-    pub fn any_starts_before(&self, time: Instant) -> bool {
-        self.reservations.by_queue.values().filter_map(|it| it.starts_by).any(|start| start < time)
+    pub fn any_starts_in(&self, period: Range<Instant>) -> bool {
+        self.reservations.by_queue.values().filter_map(|it| it.starts_by).any(|start| period.contains(&start))
     }
 
     /// Returns whether a head that is not admitted blocks its queue. Even a StrictFIFO queue lets later workloads pass
@@ -65,6 +66,7 @@ impl<'r> Planner<'r> {
             return false;
         }
         state.take_replenished().for_each(|queue| _ = self.candidates.remove(&queue));
+        // Each plan that fails adds a shape to `never_fit`, and that shape is not chosen again.
         let planned = loop {
             let chosen = self.choose_workloads(state);
             if chosen.is_empty() && self.planned.is_empty() && self.reservations.by_queue.is_empty() {

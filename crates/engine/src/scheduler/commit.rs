@@ -135,7 +135,8 @@ fn defer(admission: &TentativeAdmission) -> DeferredAdmission {
         in_role.map(|victim| victim.workload.name.clone()).collect()
     });
     let (reservation, has_preempted) = (Some(reservation(&admission.workload)), admission.has_preempted);
-    DeferredAdmission { reservation, victims, substitutes, has_preempted }
+    let ends_by = admission.workload.state.ends_by();
+    DeferredAdmission { reservation, victims, substitutes, has_preempted, ends_by }
 }
 
 fn reservation(WorkloadInfo { name, queue, footprint, .. }: &WorkloadInfo) -> QuotaReservation {

@@ -48,6 +48,8 @@ pub fn run_pass(
     let (mut backfill, mut projection) = (Planner::new(backfill, context), Projection::default());
     let displaceable = state.displaceable();
     let awaited_before = awaited(&deferred);
+    let mut most_deferred = 0;
+    // Each further round follows a new quota reservation or a longer list of deferred admissions, so the rounds end.
     loop {
         let present = state.ledger.mark();
 
@@ -77,9 +79,10 @@ pub fn run_pass(
         // Go round again if the commit has left flavors unused, or has deferred the workload that blocked admission.
         if any_reassigned {
             state.requeue_inadmissible();
-        } else if !was_blocked || state.is_admission_blocked() {
+        } else if !was_blocked || state.is_admission_blocked() || deferred.len() <= most_deferred {
             break;
         }
+        most_deferred = most_deferred.max(deferred.len());
     }
     state.outcome.preemptions.extend(projection.into_preemptions());
 

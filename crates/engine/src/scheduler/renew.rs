@@ -29,9 +29,11 @@ pub fn renew<'a>(
         // A gate that has closed since then ends the admission, which saves any victims that were not told yet.
         let is_gated = admission.has_preempted && head.shape.preemption_gated;
         // The workload may have been backfilled because it would end before a reservation, which it no longer would.
-        let end =
-            head.time_limit.filter(|_| !admission.has_preempted).map(|limit| state.context.now.after(limit));
-        let is_allowed = !is_gated && !end.is_some_and(|end| backfill.any_starts_before(end));
+        // A reservation that starts before the earlier end was planned with the workload still running.
+        let end = head.time_limit.map(|limit| state.context.now.after(limit));
+        let delay = admission.ends_by.zip(end).filter(|_| !admission.has_preempted);
+        let is_allowed =
+            !is_gated && !delay.is_some_and(|(earlier, end)| backfill.any_starts_in(earlier..end));
         let refit = |state: &mut _| refit(&head, &admission, displaceable, state);
         match is_allowed
             .then(|| state.for_workload(&head.shape, |state| state.after_termination(refit)))

@@ -9,7 +9,7 @@ use crate::config::{Config, GroupId};
 use crate::preemption::Role;
 use crate::quota::Usage;
 use crate::set_aside::{Binds, SetAside};
-use crate::{Name, Placement, QuotaReservation};
+use crate::{Instant, Name, Placement, QuotaReservation};
 
 #[derive(Default)]
 pub struct DeferredAdmission {
@@ -21,6 +21,8 @@ pub struct DeferredAdmission {
     pub substitutes: Vec<Name>,
     /// The workload has had victims or has waited for terminating pods. Otherwise it relies on another's victims.
     pub has_preempted: bool,
+    /// When the workload would have reached its time limit, had it started in the latest pass.
+    pub ends_by: Option<Instant>,
 }
 
 impl DeferredAdmission {

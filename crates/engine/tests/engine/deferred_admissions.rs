@@ -1,8 +1,11 @@
 //! Deferred admissions: what becomes of the quota that victims free, while other victims are still stopping.
 
+use std::time::Duration;
+
 use roadstead_engine::Preempts::{Any, LowerPriority, Never};
 use roadstead_engine::*;
 
+use crate::backfill::backfilling;
 use crate::world::*;
 
 fn declare(world: &mut World) -> &mut World {
@@ -189,4 +192,22 @@ fn a_running_workload_may_grow_into_what_is_free_and_not_set_aside() {
     assert_eq!(most(&mut world), Some(3), "what the victims still use is not free");
     assert_eq!(world.stop("v0").admitted(), "");
     assert_eq!(most(&mut world), Some(4), "7 of the 11 are set aside");
+}
+
+#[test]
+fn a_deferred_admission_that_outlasts_a_backfill_reservation_does_not_block_admission() {
+    let mut world = World::with(Settings { block_admission: true, ..Settings::default() });
+    world.declare("q", preempting(4, LowerPriority, Never)).declare("other", backfilling(queue(1)));
+    assert_eq!(world.submit("low", shape("q", 4)).admitted(), "low");
+    world
+        .report("low", |_| ())
+        .submit_for("runs", shape("other", 1), 1000)
+        .submit("waits", shape("other", 1));
+    assert_eq!(world.at(200).admitted(), "runs");
+    world.report("runs", |_| ()).submit("urgent", ranked("q", 2, 1));
+    world.submit_for("long", shape("q", 1), 5000).submit("last", shape("q", 1));
+    // A pass that never ends must fail the test.
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send((world.admitted(), world.engine.deferred_admissions().count())));
+    assert_eq!(receiver.recv_timeout(Duration::from_secs(30)), Ok(("urgent>low".into(), 3)));
 }
