@@ -34,7 +34,7 @@ impl Engine {
         outcome.reason_changed = self.workloads.pending.take_reason_changed();
         let at_once = self.dirty.has_changed_workers().then_some(now);
         let (capacity, sampling) = (self.accounts.capacity.next_timer(), self.workloads.averages.next_tick());
-        outcome.wake_at = [self.timers.next(now), capacity, sampling, at_once].into_iter().flatten().min();
+        outcome.wake_at = [self.timers.next(), capacity, sampling, at_once].into_iter().flatten().min();
         outcome
     }
 
@@ -73,8 +73,8 @@ impl Engine {
         let (renewed, change) =
             self.accounts.capacity.advance(now, |shape| self.workloads.pending.has_shape(shape));
         change.into_iter().for_each(|change| self.note_capacity_change(change));
-        let (queues, shapes) = self.timers.take_due(now);
-        renewed.iter().chain(&shapes).for_each(|shape| self.requeue_shape(shape));
+        renewed.iter().for_each(|shape| self.requeue_shape(shape));
+        let queues = self.timers.take_due(now);
         queues.iter().for_each(|queue| _ = self.workloads.pending.requeue_inadmissible(queue));
         self.dirty.schedule(queues);
     }

@@ -14,7 +14,7 @@ use crate::flavor_assigner::{FlavorAssignment, FlavorScope};
 use crate::preemption::{Victim, remove_all};
 use crate::set_aside::{Binds, SetAside};
 use crate::workloads::Head;
-use crate::{Name, PendingReason, Placement, Shape};
+use crate::{Name, PendingReason, Placement};
 
 /// Each cycle with a victim requeues the inadmissible shapes, so a burst of preemptions would cost the product of the
 /// two. Once a pass has requeued this many shapes, it requeues only when the queues have nothing else to try.
@@ -23,8 +23,8 @@ const MAX_EAGER_REQUEUES: usize = 4096;
 /// Runs cycles until another cycle could not change anything.
 ///
 /// The cycles end, because each one admits a workload, takes a head out of its queue, or counts as idle, and idle cycles
-/// are limited. Heads return only after an admission. A workload is admitted again only if it has been a victim, and
-/// `Rounds` limits how often victims are chosen.
+/// are limited. Heads return only after an admission, or in retries that shrink. A workload is admitted again only if
+/// it has been a victim, and `Rounds` limits how often victims are chosen.
 pub fn run_cycles<'a>(state: &mut PassState<'a>, backfill: &mut Planner, projection: &mut Projection<'a>) {
     if backfill.replan(state) {
         backfill.requeue_blocked(state);
@@ -40,13 +40,15 @@ pub fn run_cycles<'a>(state: &mut PassState<'a>, backfill: &mut Planner, project
         is_replanned |= result.any_admitted && backfill.replan(state);
         let is_settled = !history.end_cycle(result.any_progress) || participants.is_empty();
 
-        if (is_quota_freed || is_replanned) && (is_settled || requeued < MAX_EAGER_REQUEUES) {
+        let is_changed = is_quota_freed || is_replanned;
+        let is_retrying = is_settled && !is_changed && history.requeue_retries(&mut state.workloads.pending);
+        if is_retrying || is_changed && (is_settled || requeued < MAX_EAGER_REQUEUES) {
             // Freed quota requeues every shape, so the skipped queues need not catch up first.
             if !is_quota_freed {
                 participants.catch_up_skipped(state, &history);
             }
-            requeued += backfill.requeue_blocked(state)
-                + if is_quota_freed { state.requeue_inadmissible() } else { 0 };
+            requeued += if is_changed { backfill.requeue_blocked(state) } else { 0 };
+            requeued += if is_quota_freed { state.requeue_inadmissible() } else { 0 };
             (participants, is_quota_freed, is_replanned) = (Participants::new(state, &history), false, false);
             history.note_progress();
         } else if is_settled {
@@ -138,7 +140,7 @@ impl<'a> Cycle<'_, 'a, '_> {
             self.nominate_again(&mut entry, false);
             // Kueue leaves the workload inadmissible. But the set-aside ends with the cycle, and no event would follow.
             if self.result.any_brief_set_aside && !entry.assignment.is_admissible() {
-                self.state.timers.requeue_soon(Shape::clone(&entry.head.shape));
+                self.history.retry_later(entry.head.shape.clone());
             }
         }
         if !entry.assignment.is_admissible() {

@@ -1,12 +1,14 @@
-//! What one cycle remembers for the next: flavor cursors, and sticky heads.
+//! What one cycle remembers for the next: flavor cursors, sticky heads, and the shapes to try again.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::Name;
 use crate::flavor_assigner::Cursor;
 use crate::quota::VertexId;
+use crate::workloads::PendingQueues;
+use crate::{Name, Shape};
 
 /// Cursors can chase each other for very long before a state repeats. No queue has this many flavors.
 const MAX_IDLE_CYCLES: usize = 256;
@@ -25,6 +27,10 @@ pub struct CycleHistory {
     sticky_heads: HashMap<VertexId, Name>,
     /// The cursors after each cycle since the last progress.
     idle_states: HashSet<Vec<(Key, Cursor)>>,
+    /// The shapes that lost their nodes to a set-aside that ended with its cycle.
+    retries: HashSet<Arc<Shape>>,
+    /// How many shapes were last retried, if usage has not changed since.
+    last_retried: Option<usize>,
 }
 
 impl CycleHistory {
@@ -58,6 +64,20 @@ impl CycleHistory {
 
     pub fn note_usage_changed(&mut self, queue: VertexId) {
         self.usage_changed_in.insert(queue, self.cycle);
+        self.last_retried = None;
+    }
+
+    pub fn retry_later(&mut self, shape: Arc<Shape>) {
+        self.retries.insert(shape);
+    }
+
+    /// Requeues the shapes to try again, and returns whether it did. The heads that took their nodes are inadmissible by
+    /// now. The shapes may take each other's nodes in turn, so they are retried only while they become fewer.
+    pub fn requeue_retries(&mut self, pending: &mut PendingQueues) -> bool {
+        let count = self.retries.len();
+        let is_due = count > 0 && self.last_retried.replace(count).is_none_or(|last| count < last);
+        self.retries.drain().filter(|_| is_due).for_each(|shape| _ = pending.requeue_shape(&shape));
+        is_due
     }
 
     pub fn note_progress(&mut self) {
