@@ -207,6 +207,21 @@ fn arrivals(most: usize) -> impl Strategy<Value = Vec<Arrival>> {
     })
 }
 
+#[test]
+fn a_job_that_relies_on_anothers_victim_fares_the_same_whether_or_not_it_displaces_a_job_too() {
+    let jobs = [
+        ("a", 0, 3, 0),
+        ("a", 10, 5, 2),
+        ("a", 20, 5, 0),
+        ("a", 30, 4, 1),
+        ("z", 900, 1, 0),
+        ("b", 1000, 2, 0),
+    ];
+    let jobs = jobs.map(|(queue, at, cpu, priority)| Arrival { queue, at, cpu, priority, millis: 3000 });
+    let rules = [false, true, true, true];
+    assert_eq!(play(rules, &jobs, Some(0)), play(rules, &jobs, None));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(9), failure_persistence: None, ..Default::default() })]
 
