@@ -40,21 +40,14 @@ impl Engine {
 
     /// Rebuilds the hierarchy after an edit. The edit affects the group that the object left, and its new group.
     fn rebuild_hierarchy(&mut self, outcome: &mut Outcome) {
-        let Self { config, accounts, workloads, backfill, dirty, .. } = self;
-        let edited = dirty.take_edited();
+        let edited = self.dirty.take_edited();
         if edited.is_empty() {
             return;
         }
-        let old = std::mem::take(&mut config.hierarchy);
-        (config.hierarchy, accounts.quota) = Hierarchy::build(&config.specs, &mut config.interner);
-        accounts.capacity.configure(&config.hierarchy);
-        for queue in config.hierarchy.queues() {
-            let totals = workloads.reserved.queue_totals(&queue.name);
-            totals.iter().for_each(|totals| accounts.quota.count(queue.vertex, &totals.reserved_usage, 1));
-        }
-        let opportunistic = config.hierarchy.queues().filter(|queue| queue.spec.opportunistic);
-        workloads.reserved.set_opportunistic_queues(opportunistic.map(|queue| queue.name.clone()));
+        let old = std::mem::take(&mut self.config.hierarchy);
+        self.build_hierarchy();
 
+        let Self { config, workloads, backfill, dirty, .. } = self;
         for queue in old.peers(&edited).chain(config.hierarchy.peers(&edited)) {
             workloads.pending.requeue_all(queue);
             workloads.rounds.reset(queue);
@@ -67,6 +60,19 @@ impl Engine {
         let backfills =
             |queue: &Name| config.queue(queue).is_some_and(|queue| queue.spec.backfill_after.is_some());
         dirty.free_quota(backfill.reconfigure(backfills, &mut workloads.pending));
+    }
+
+    /// Builds the hierarchy from the specs, with all that depends on it.
+    pub(super) fn build_hierarchy(&mut self) {
+        let Self { config, accounts, workloads, .. } = self;
+        (config.hierarchy, accounts.quota) = Hierarchy::build(&config.specs, &mut config.interner);
+        accounts.capacity.configure(&config.hierarchy);
+        for queue in config.hierarchy.queues() {
+            let totals = workloads.reserved.queue_totals(&queue.name);
+            totals.iter().for_each(|totals| accounts.quota.count(queue.vertex, &totals.reserved_usage, 1));
+        }
+        let opportunistic = config.hierarchy.queues().filter(|queue| queue.spec.opportunistic);
+        workloads.reserved.set_opportunistic_queues(opportunistic.map(|queue| queue.name.clone()));
     }
 
     fn fire_timers(&mut self, now: Instant) {

@@ -78,10 +78,8 @@ impl PartialCopy {
     pub fn restore(self) -> (Engine, Vec<Arc<WorkloadInfo>>, Vec<Head>) {
         let Self { config, backfill, events, mut reserved, pending } = self;
         let mut engine = Engine { config, backfill, ..Engine::default() };
-        (engine.config.hierarchy, engine.accounts.quota) =
-            Hierarchy::build(&engine.config.specs, &mut engine.config.interner);
         events.into_iter().for_each(|event| engine.apply(event));
-        engine.accounts.capacity.configure(&engine.config.hierarchy);
+        engine.build_hierarchy();
         reserved.sort_by(|a, b| (a.state.reserved_at, &a.name).cmp(&(b.state.reserved_at, &b.name)));
         for workload in &reserved {
             engine.count(workload, 1);

@@ -80,3 +80,13 @@ fn a_worker_that_refuses_in_spite_of_its_free_quota_gives_no_start() {
     assert_eq!(world.submit("w", job(1)).admitted(), "w@east");
     assert_eq!(world.refuse("w", false).forecast(&RunTimes::default(), ["w"]), [Estimate::UnknownCapacity]);
 }
+
+#[test]
+fn a_regular_workload_displaces_opportunistic_workloads_and_those_wait_for_it() {
+    let mut world = World::default();
+    world.declare("q", member("all", 2)).declare("z", QueueSpec { opportunistic: true, ..member("all", 0) });
+    world.submit_for("runs", shape("q", 1), 300).submit_for("fills", shape("z", 1), 9000).decide();
+    world.submit_for("regular", shape("q", 2), 100).submit("idle", shape("z", 2));
+    let expected = [300, 400].map(|at| Estimate::At(Instant(at), BY_LIMITS));
+    assert_eq!(world.forecast(&RunTimes::default(), ["regular", "idle"]), expected);
+}
