@@ -18,7 +18,7 @@ use crate::{
 pub struct Config {
     pub settings: Settings,
     pub specs: Specs,
-    /// Lags behind `specs` until the next decision.
+    /// Lags behind `specs` until the next decision or topology assignment.
     pub hierarchy: Hierarchy,
     pub interner: Interner,
 }
@@ -69,7 +69,10 @@ impl Specs {
     }
 
     /// Returns the queue's checks that dispatch workloads to worker clusters, each with its fleet.
-    fn fleets<'a>(&'a self, queue: &'a QueueSpec) -> impl Iterator<Item = (&'a CheckRule, &'a FleetSpec)> {
+    pub fn fleets<'a>(
+        &'a self,
+        queue: &'a QueueSpec,
+    ) -> impl Iterator<Item = (&'a CheckRule, &'a FleetSpec)> {
         queue.checks.iter().filter_map(|rule| Some((rule, self.checks.get(&rule.check)?.fleet.as_ref()?)))
     }
 

@@ -12,7 +12,7 @@ impl Engine {
     /// Gives quota and a placement to every workload that can have them now, and preempts where that helps.
     pub fn decide(&mut self, now: Instant) -> Outcome {
         let mut outcome = Outcome::default();
-        self.rebuild_hierarchy(&mut outcome);
+        self.rebuild_hierarchy();
         self.fire_timers(now);
         self.drop_orphaned_admissions();
         self.dirty.flush(&self.config, &mut self.workloads, &mut outcome);
@@ -39,7 +39,7 @@ impl Engine {
     }
 
     /// Rebuilds the hierarchy after an edit. The edit affects the group that the object left, and its new group.
-    fn rebuild_hierarchy(&mut self, outcome: &mut Outcome) {
+    pub(super) fn rebuild_hierarchy(&mut self) {
         let edited = self.dirty.take_edited();
         if edited.is_empty() {
             return;
@@ -53,7 +53,7 @@ impl Engine {
             workloads.rounds.reset(queue);
             dirty.schedule([queue.clone()]);
         }
-        outcome.cohorts.extend(config.specs.cohorts.keys().cloned());
+        dirty.change_cohorts();
         let toggles_afs =
             |id: &&LocalQueueId| config.afs_settings(id).is_some() != workloads.averages.sample(id).is_some();
         config.specs.local_queues.keys().filter(toggles_afs).for_each(|id| dirty.change_local_queue(id));

@@ -15,6 +15,7 @@ pub struct Dirty {
     changed_workers: BTreeSet<Name>,
     vacated_workers: BTreeSet<Name>,
     are_nodes_freed: bool,
+    are_cohorts_changed: bool,
     queues: BTreeSet<Name>,
     local_queues: BTreeSet<LocalQueueId>,
 }
@@ -53,6 +54,10 @@ impl Dirty {
         self.queues.extend(queues);
     }
 
+    pub fn change_cohorts(&mut self) {
+        self.are_cohorts_changed = true;
+    }
+
     pub fn change_local_queue(&mut self, id: &LocalQueueId) {
         self.local_queues.insert(id.clone());
     }
@@ -78,6 +83,9 @@ impl Dirty {
         affected_by(&self.freed, config).iter().for_each(|queue| _ = pending.requeue_inadmissible(queue));
         self.queues.extend(take(&mut self.freed));
         (outcome.queues, outcome.local_queues) = (take(&mut self.queues), take(&mut self.local_queues));
+        if take(&mut self.are_cohorts_changed) {
+            outcome.cohorts.extend(config.specs.cohorts.keys().cloned());
+        }
     }
 
     /// Treats each queue that may gain from a change in physical capacity as if the queue had released quota.

@@ -111,8 +111,9 @@ impl Engine {
 
     /// Returns the workers that could run a shape once they had free capacity, in their fleet's order.
     pub fn eligible_workers(&self, queue: &str, shape: &Shape) -> Vec<Name> {
-        let fleet = self.config.queue(queue).and_then(|queue| queue.fleet.as_ref());
-        fleet.map(|fleet| self.accounts.capacity.eligible_workers(fleet, shape)).unwrap_or_default()
+        let specs = &self.config.specs;
+        let fleet = specs.queues.get(queue).and_then(|queue| specs.fleets(queue).next());
+        fleet.map(|(_, fleet)| self.accounts.capacity.eligible_workers(fleet, shape)).unwrap_or_default()
     }
 
     /// Returns a worker as it was last described.

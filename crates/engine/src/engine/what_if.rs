@@ -30,7 +30,7 @@ impl Engine {
     }
 
     /// Returns whether a workload could have this reservation in place of its own, both now and once every deferred
-    /// admission has replaced its victims.
+    /// admission has replaced its victims. Returns false before the first decision, when usage may be partly loaded.
     pub fn could_resize(&mut self, workload: &str, resized: ReservedWorkload) -> bool {
         let ReservedWorkload { pod_sets, placement, .. } = resized;
         let Self { config, accounts, workloads, deferred, .. } = self;
@@ -66,6 +66,7 @@ impl Engine {
     /// Returns the whole placement of a workload that has quota, and whose topology assignment was delayed for some pod
     /// sets. The new nodes count as used once an event describes the workload as having them.
     pub fn assign_topology(&mut self, workload: &str, shape: &Shape) -> Result<Placement, PendingReason> {
+        self.rebuild_hierarchy();
         let workload = self.workloads.reserved.get(workload).ok_or(PendingReason::NoClusterQueue)?;
         let queue = self.config.queue(&workload.queue).ok_or(PendingReason::NoClusterQueue)?;
         let (assigned, mut delayed) =
@@ -86,6 +87,7 @@ impl Engine {
         shape: &Shape,
         request: ReplacementRequest,
     ) -> Option<NodeReplacement> {
+        self.rebuild_hierarchy();
         let placement = &self.workloads.reserved.get(workload)?.footprint.placement;
         // Nearly always there is nothing to replace, and the deferred admissions need not be counted.
         self.accounts.capacity.replace_nodes(placement, shape, request)?;

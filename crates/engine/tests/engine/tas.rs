@@ -349,3 +349,18 @@ fn a_workload_whose_nodes_a_rejected_head_had_set_aside_starts_in_the_same_decis
     assert_eq!(world.admitted(), "second");
     assert_eq!(world.decide().wake_at, None);
 }
+
+#[test]
+fn nodes_are_assigned_and_replaced_before_the_first_decision() {
+    let (mut old, job) = (site(queue(99), [("a1-1", 1)]), pods(1, 1, within("rack")));
+    assert_eq!(old.submit("job", job.clone()).admitted(), "job");
+    let restarted = || {
+        let mut world = site(queue(99), [("a1-2", 1)]);
+        world.given = old.given.clone();
+        world
+    };
+    assert_eq!(restarted().submit("job", job.clone()).report("job", |_| ()).replace_failed("job"), "a1-2");
+    let mut world = restarted();
+    world.given.get_mut("job").unwrap().placement = Placement::default();
+    assert!(world.report("job", |_| ()).engine.assign_topology("job", &job).is_ok());
+}
