@@ -29,7 +29,15 @@ fn tas_flavor() -> FlavorSpec {
 
 /// Returns a world with these nodes, and the queues `q` and `other`.
 pub fn site<'a>(spec: QueueSpec, nodes: impl IntoIterator<Item = (&'a str, Amount)>) -> World {
-    let mut world = World::default();
+    site_with(Settings::default(), spec, nodes)
+}
+
+pub fn site_with<'a>(
+    settings: Settings,
+    spec: QueueSpec,
+    nodes: impl IntoIterator<Item = (&'a str, Amount)>,
+) -> World {
+    let mut world = World::with(settings);
     world.declare("other", spec.clone()).declare("q", spec);
     world.apply(Event::Flavor("any".into(), Some(tas_flavor())));
     world.apply(Event::Topology("site".into(), Some(LEVELS.map(Name::from).into())));

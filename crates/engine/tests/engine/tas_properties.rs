@@ -16,7 +16,8 @@ const HOSTS: [&str; 10] = ["a1-1", "a1-2", "a1-3", "a2-1", "a2-2", "b1-1", "b1-2
 
 #[derive(Clone, Debug)]
 enum Step {
-    Submit(Shape),
+    /// Submits a workload with a time limit.
+    Submit(Shape, i64),
     End(Index),
     /// Every victim stops.
     Stop,
@@ -58,17 +59,20 @@ fn shapes() -> impl Strategy<Value = Shape> {
     )
 }
 
-fn histories() -> impl Strategy<Value = (Vec<Amount>, Vec<Step>)> {
+/// Whether there is backfill, whether there is `block_admission`, each node's CPU, and the steps.
+type History = (bool, bool, Vec<Amount>, Vec<Step>);
+
+fn histories() -> impl Strategy<Value = History> {
     let host = || select(&HOSTS[..]);
     let step = prop_oneof![
-        6 => shapes().prop_map(Step::Submit),
+        6 => (shapes(), 1..2000_i64).prop_map(|(shape, limit)| Step::Submit(shape, limit)),
         2 => any::<Index>().prop_map(Step::End),
         2 => Just(Step::Stop),
         1 => host().prop_map(Step::Fail),
         1 => host().prop_map(Step::Recover),
         1 => (host(), 0..3_i128).prop_map(|(host, cpu)| Step::Others(host, cpu)),
     ];
-    (vec(1..7_i128, HOSTS.len()), vec(step, 1..40))
+    (any::<bool>(), any::<bool>(), vec(1..7_i128, HOSTS.len()), vec(step, 1..40))
 }
 
 /// Returns the domain of this level that a host is in.
@@ -91,14 +95,17 @@ fn slice(pod_set: &PodSet) -> Option<&Slice> {
 
 impl Model {
     /// Plays a history, checks each placement as it is made, and calls `check` after each decision.
-    fn play((cpu, steps): (Vec<Amount>, Vec<Step>), mut check: impl FnMut(&Self)) -> Self {
+    fn play((backfills, block_admission, cpu, steps): History, mut check: impl FnMut(&Self)) -> Self {
         let cpu: BTreeMap<_, _> = HOSTS.into_iter().zip(cpu).collect();
-        let (world, (down, others, leaving)) =
-            (site(preempting(999, LowerPriority, Never), cpu.clone()), Default::default());
+        let spec =
+            QueueSpec { backfill_after: backfills.then_some(0), ..preempting(999, LowerPriority, Never) };
+        let world = site_with(Settings { block_admission, ..Settings::default() }, spec, cpu.clone());
+        let (down, others, leaving) = Default::default();
         let mut model = Self { world, cpu, down, others, leaving };
         for (number, step) in steps.into_iter().enumerate() {
+            model.world.now += 100;
             model.take(step, &number.to_string());
-            assert!((0..20).any(|_| !model.decide()), "it never comes to rest");
+            assert!((0..50).any(|_| !model.decide()), "it never comes to rest");
             check(&model);
         }
         model
@@ -107,7 +114,7 @@ impl Model {
     fn take(&mut self, step: Step, name: &str) {
         let world = &mut self.world;
         match step {
-            Step::Submit(shape) => _ = world.submit(name, shape),
+            Step::Submit(shape, limit) => _ = world.submit_for(name, shape, limit),
             Step::End(index) => {
                 let count = world.submitted.len().max(1);
                 let Some(name) = world.submitted.keys().nth(index.index(count)).cloned() else { return };
@@ -167,7 +174,8 @@ impl Model {
             self.world.report(&victim, |state| state.evicted = true);
             self.leaving.insert(victim);
         }
-        wake_at.is_some_and(|at| at.0 <= self.world.now)
+        let is_unblocked = self.world.engine.settings().block_admission && !reservations.is_empty();
+        is_unblocked || wake_at.is_some_and(|at| at.0 <= self.world.now)
     }
 
     fn pod_set(&self, workload: &str) -> &PodSet {
@@ -217,9 +225,9 @@ fn no_node_is_overcommitted_and_no_required_level_or_slice_is_broken() {
 
 #[test]
 fn a_pod_set_waits_only_while_it_has_no_placement_or_victims_are_leaving() {
-    for_all(histories(), |history| {
+    for_all(histories(), |(_, block_admission, cpu, steps)| {
         let mut checks = 0;
-        Model::play(history, |model| {
+        Model::play((false, block_admission, cpu, steps), |model| {
             let waiting = model.world.submitted.keys().filter(|name| !model.world.given.contains_key(*name));
             for name in waiting.filter(|_| model.leaving.is_empty()) {
                 assert!(!model.fits(model.pod_set(name)), "{name} waits: {:?}", model.world.reason(name));
@@ -231,9 +239,10 @@ fn a_pod_set_waits_only_while_it_has_no_placement_or_victims_are_leaving() {
 }
 
 #[test]
-fn evictions_stop_when_arrivals_do() {
+fn evictions_stop_when_arrivals_do_and_so_does_a_forecast() {
     for_all(histories(), |history| {
         let mut model = Model::play(history, |_| ());
+        model.world.engine.snapshot(&RunTimes::default(), Instant(model.world.now)).forecast(|| true);
         let deferred = model.world.engine.deferred_admissions().count();
         for _ in 0..20 {
             model.take(Step::Stop, "");
