@@ -119,7 +119,10 @@ impl Engine {
     /// Runs one pass, with the deferred admissions of all other passes set aside.
     fn schedule(&mut self, group: GroupId, is_opportunistic: bool, now: Instant, outcome: &mut Outcome) {
         let Self { config, accounts, workloads, deferred, backfill, dirty, timers, group_order } = self;
-        let context = PassContext::new(config, group, is_opportunistic, &accounts.capacity, now);
+        let mut context = PassContext::new(config, group, is_opportunistic, &accounts.capacity, now);
+        if is_opportunistic {
+            context.closed_to_trials = deferred.awaited_workers(config).cloned().collect();
+        }
         let queue_of = |workload: &Name| context.queue(workloads.pending.queue_of(workload)?);
         let own = deferred.take_if(|workload, _| queue_of(workload).is_some());
         let on_workers = own.iter().filter_map(|(name, it)| Some((name.clone(), it.cluster()?.clone())));

@@ -73,7 +73,11 @@ fn start_in_order<'a>(
             (state.workloads.pending.afs_usage(&admission.workload.local_queue), admission.head.rank.clone());
         let is_next = first_waiting.get(&queue.vertex).is_none_or(|first| position < *first);
         state.ledger.waive([set_aside]);
-        if is_next && !state.is_admission_blocked() && fits(&mut admission, state) {
+        if is_next
+            && !state.is_admission_blocked()
+            && fits(&mut admission, state)
+            && !state.context.is_closed(admission.placement())
+        {
             reserve_quota(admission, state);
         } else {
             state.ledger.set_aside([set_aside]);

@@ -1,5 +1,6 @@
 //! What every step of a scheduling pass reads, and what the steps may change.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Timers;
@@ -9,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::quota::VertexId;
 use crate::set_aside::{SetAside, Subject};
 use crate::workloads::{Head, OpportunisticUsage, WorkloadInfo, Workloads};
-use crate::{Instant, Outcome, PendingReason, Shape};
+use crate::{Instant, Name, Outcome, PendingReason, Placement, Shape};
 
 /// What stays fixed during a pass. A pass covers either the regular or the opportunistic queues of a scheduling group.
 pub struct PassContext<'a> {
@@ -18,6 +19,9 @@ pub struct PassContext<'a> {
     pub is_opportunistic: bool,
     pub reachable: Reachable,
     pub now: Instant,
+    /// The workers that get no trial offers. A trial offer ignores set-asides, so an opportunistic workload would take
+    /// the capacity that a regular workload waits for, and be displaced in its turn, for ever.
+    pub closed_to_trials: BTreeSet<Name>,
     /// Sorted by name, which is also the order of their vertices.
     queues: Vec<&'a Queue>,
     active_queues: Vec<&'a Queue>,
@@ -34,7 +38,8 @@ impl<'a> PassContext<'a> {
         let in_group = config.hierarchy.queues_in(group);
         let queues: Vec<_> = in_group.filter(|queue| queue.spec.opportunistic == is_opportunistic).collect();
         let active_queues = queues.iter().copied().filter(|queue| queue.is_active()).collect();
-        Self { config, group, is_opportunistic, reachable: capacity.reachable(), now, queues, active_queues }
+        let (reachable, closed_to_trials) = (capacity.reachable(), BTreeSet::new());
+        Self { config, group, is_opportunistic, reachable, now, closed_to_trials, queues, active_queues }
     }
 
     pub fn queues(&self) -> &[&'a Queue] {
@@ -53,6 +58,10 @@ impl<'a> PassContext<'a> {
 
     pub fn active_queue_at(&self, vertex: VertexId) -> Option<&'a Queue> {
         Some(self.active_queues[self.active_queues.binary_search_by_key(&vertex, |it| it.vertex).ok()?])
+    }
+
+    pub fn is_closed(&self, placement: &Placement) -> bool {
+        placement.trial && placement.cluster.as_ref().is_some_and(|name| self.closed_to_trials.contains(name))
     }
 
     pub fn has_fair_sharing(&self) -> bool {

@@ -61,6 +61,14 @@ impl DeferredAdmissions {
         self.0.values().filter_map(|admission| admission.reservation.as_ref())
     }
 
+    /// Returns the workers on which regular workloads wait for capacity.
+    pub fn awaited_workers(&self, config: &Config) -> impl Iterator<Item = &Name> {
+        let is_regular = |queue: &str| config.queue(queue).is_some_and(|queue| !queue.spec.opportunistic);
+        let waiting =
+            self.reservations().filter(move |given| !given.placement.trial && is_regular(&given.queue));
+        waiting.filter_map(|given| given.placement.cluster.as_ref())
+    }
+
     pub fn extend(&mut self, admissions: Vec<(Name, DeferredAdmission)>) {
         self.0.extend(admissions);
     }

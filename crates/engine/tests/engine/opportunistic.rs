@@ -77,6 +77,17 @@ fn a_regular_job_keeps_its_preferred_worker_and_displaces_another_trees_jobs_the
 }
 
 #[test]
+fn no_opportunistic_job_is_tried_on_a_worker_while_a_regular_job_waits_for_capacity_there() {
+    let may_borrow =
+        edited(visible(4), |worker| worker.queues = [("shared".into(), member("all", 4))].into());
+    let mut world = fleet(&[("east", may_borrow)]);
+    world.declare("z", opportunistic(to_fleet(queue(99))));
+    assert_eq!(world.submit("g0", shape_in("z", 4, 0)).admitted(), "g0@east");
+    assert_eq!(world.submit("owner", job(4)).submit("g1", shape_in("z", 3, 0)).admitted(), "owner>g0");
+    assert_eq!(world.finish("g0").admitted(), "owner@east g1@east");
+}
+
+#[test]
 fn an_opportunistic_job_that_is_unreachable_or_slow_to_stop_is_not_waited_for() {
     let mut world = World::default();
     world.declare("q", to_fleet(member("all", 4))).declare("z", opportunistic(to_fleet(member("all", 0))));
