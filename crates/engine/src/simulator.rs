@@ -12,6 +12,9 @@ use crate::{
     ReservedWorkload, Shape, Workload,
 };
 
+/// How many decisions one call to `advance` makes at most, so that a caller can always stop a simulation.
+const MAX_DECISIONS: usize = 256;
+
 /// How workloads behave outside the engine. Each workload is identified by a tag of type `T`.
 pub trait JobModel<T> {
     /// Returns how many milliseconds the workload would run, or `None` for ever. The time limit may cut the run short.
@@ -106,9 +109,10 @@ impl<T> Simulator<T> {
         self.next_end().into_iter().chain(self.wake_at).min()
     }
 
-    /// Ends the workloads that are due, and carries out decisions until there are no more.
+    /// Ends the workloads that are due, and carries out decisions until there are no more. If there are very many,
+    /// returns early, and `next_at` is still `now`.
     pub fn advance(&mut self, now: Instant, model: &mut impl JobModel<T>) {
-        loop {
+        for _ in 0..MAX_DECISIONS {
             self.end_due_jobs(now, model);
             let Outcome { reservations, preemptions, wake_at, .. } = self.engine.decide(now);
             reservations.into_iter().for_each(|reservation| self.start(reservation, now, model));
@@ -118,6 +122,7 @@ impl<T> Simulator<T> {
                 return;
             }
         }
+        self.wake_at = Some(now);
     }
 
     fn set_end(&mut self, name: &Name, end: Option<(Instant, StopReason)>) {
