@@ -142,8 +142,8 @@ impl Engine {
             state.ledger.set_aside(capacity.iter().chain(&quota));
             run_pass(state, backfill, own)
         });
-        // Reservations that were planned beside those set-asides may be wrong without them.
-        if !capacity.is_empty() {
+        // Reservations that were planned beside those set-asides may be wrong without them. Only regular passes plan.
+        if !is_opportunistic && !capacity.is_empty() {
             backfill.invalidate();
         }
 

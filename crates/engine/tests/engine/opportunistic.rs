@@ -233,6 +233,15 @@ fn a_job_that_relies_on_anothers_victim_fares_the_same_whether_or_not_it_displac
     assert_eq!(play(rules, &jobs, Some(0)), play(rules, &jobs, None));
 }
 
+#[test]
+fn displacing_a_job_does_not_move_a_backfill_reservation() {
+    let early = [("z", 0, 1, 9000), ("a", 10, 5, 3000), ("a", 20, 1, 400), ("a", 30, 3, 2979)];
+    let late = [("b", 100, 5, 3000), ("a", 600, 1, 2412), ("b", 601, 1, 2412), ("a", 900, 1, 900)];
+    let job = |(queue, at, cpu, millis)| Arrival { queue, at, cpu, priority: (at == 601).into(), millis };
+    let (rules, jobs) = ([false, true, false, true], [early, late].map(|jobs| jobs.map(job)).concat());
+    assert_eq!(play(rules, &jobs, Some(0)), play(rules, &jobs, None));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(9), failure_persistence: None, ..Default::default() })]
 
