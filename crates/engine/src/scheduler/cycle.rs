@@ -22,9 +22,9 @@ const MAX_EAGER_REQUEUES: usize = 4096;
 
 /// Runs cycles until another cycle could not change anything.
 ///
-/// The cycles end, because each one admits a workload, takes a head out of its queue, or counts as idle, and idle cycles
-/// are limited. Heads return only after an admission, or in retries that shrink. A workload is admitted again only if
-/// it has been a victim, and `Rounds` limits how often victims are chosen.
+/// The cycles end, because each one admits a workload, takes a head out of its queue, or counts as idle, and idle
+/// cycles are limited. Heads return only after an admission, or in retries that shrink. A workload is admitted again
+/// only if it has been a victim, and `Rounds` limits how often victims are chosen.
 pub fn run_cycles<'a>(state: &mut PassState<'a>, backfill: &mut Planner, projection: &mut Projection<'a>) {
     if backfill.replan(state) {
         backfill.requeue_blocked(state);

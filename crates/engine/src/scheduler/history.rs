@@ -71,8 +71,8 @@ impl CycleHistory {
         self.retries.insert(shape);
     }
 
-    /// Requeues the shapes to try again, and returns whether it did. The heads that took their nodes are inadmissible by
-    /// now. The shapes may take each other's nodes in turn, so they are retried only while they become fewer.
+    /// Requeues the shapes to try again, and returns whether it did. The heads that took their nodes are inadmissible
+    /// by now. The shapes may take each other's nodes in turn, so they are retried only while they become fewer.
     pub fn requeue_retries(&mut self, pending: &mut PendingQueues) -> bool {
         let count = self.retries.len();
         let is_due = count > 0 && self.last_retried.replace(count).is_none_or(|last| count < last);
