@@ -12,7 +12,7 @@ impl Engine {
     /// Gives quota and a placement to every workload that can have them now, and preempts where that helps.
     pub fn decide(&mut self, now: Instant) -> Outcome {
         let mut outcome = Outcome::default();
-        self.rebuild_hierarchy(&mut outcome);
+        self.rebuild_hierarchy();
         self.fire_timers(now);
         self.drop_orphaned_admissions();
         self.dirty.flush(&self.config, &mut self.workloads, &mut outcome);
@@ -34,33 +34,26 @@ impl Engine {
         outcome.reason_changed = self.workloads.pending.take_reason_changed();
         let at_once = self.dirty.has_changed_workers().then_some(now);
         let (capacity, sampling) = (self.accounts.capacity.next_timer(), self.workloads.averages.next_tick());
-        outcome.wake_at = [self.timers.next(now), capacity, sampling, at_once].into_iter().flatten().min();
+        outcome.wake_at = [self.timers.next(), capacity, sampling, at_once].into_iter().flatten().min();
         outcome
     }
 
     /// Rebuilds the hierarchy after an edit. The edit affects the group that the object left, and its new group.
-    fn rebuild_hierarchy(&mut self, outcome: &mut Outcome) {
-        let Self { config, accounts, workloads, backfill, dirty, .. } = self;
-        let edited = dirty.take_edited();
+    pub(super) fn rebuild_hierarchy(&mut self) {
+        let edited = self.dirty.take_edited();
         if edited.is_empty() {
             return;
         }
-        let old = std::mem::take(&mut config.hierarchy);
-        (config.hierarchy, accounts.quota) = Hierarchy::build(&config.specs, &mut config.interner);
-        accounts.capacity.configure(&config.hierarchy);
-        for queue in config.hierarchy.queues() {
-            let totals = workloads.reserved.queue_totals(&queue.name);
-            totals.iter().for_each(|totals| accounts.quota.count(queue.vertex, &totals.reserved_usage, 1));
-        }
-        let opportunistic = config.hierarchy.queues().filter(|queue| queue.spec.opportunistic);
-        workloads.reserved.set_opportunistic_queues(opportunistic.map(|queue| queue.name.clone()));
+        let old = std::mem::take(&mut self.config.hierarchy);
+        self.build_hierarchy();
 
+        let Self { config, workloads, backfill, dirty, .. } = self;
         for queue in old.peers(&edited).chain(config.hierarchy.peers(&edited)) {
             workloads.pending.requeue_all(queue);
             workloads.rounds.reset(queue);
             dirty.schedule([queue.clone()]);
         }
-        outcome.cohorts.extend(config.specs.cohorts.keys().cloned());
+        dirty.change_cohorts();
         let toggles_afs =
             |id: &&LocalQueueId| config.afs_settings(id).is_some() != workloads.averages.sample(id).is_some();
         config.specs.local_queues.keys().filter(toggles_afs).for_each(|id| dirty.change_local_queue(id));
@@ -69,12 +62,25 @@ impl Engine {
         dirty.free_quota(backfill.reconfigure(backfills, &mut workloads.pending));
     }
 
+    /// Builds the hierarchy from the specs, with all that depends on it.
+    pub(super) fn build_hierarchy(&mut self) {
+        let Self { config, accounts, workloads, .. } = self;
+        (config.hierarchy, accounts.quota) = Hierarchy::build(&config.specs, &mut config.interner);
+        accounts.capacity.configure(&config.hierarchy);
+        for queue in config.hierarchy.queues() {
+            let totals = workloads.reserved.queue_totals(&queue.name);
+            totals.iter().for_each(|totals| accounts.quota.count(queue.vertex, &totals.reserved_usage, 1));
+        }
+        let opportunistic = config.hierarchy.queues().filter(|queue| queue.spec.opportunistic);
+        workloads.reserved.set_opportunistic_queues(opportunistic.map(|queue| queue.name.clone()));
+    }
+
     fn fire_timers(&mut self, now: Instant) {
         let (renewed, change) =
             self.accounts.capacity.advance(now, |shape| self.workloads.pending.has_shape(shape));
         change.into_iter().for_each(|change| self.note_capacity_change(change));
-        let (queues, shapes) = self.timers.take_due(now);
-        renewed.iter().chain(&shapes).for_each(|shape| self.requeue_shape(shape));
+        renewed.iter().for_each(|shape| self.requeue_shape(shape));
+        let queues = self.timers.take_due(now);
         queues.iter().for_each(|queue| _ = self.workloads.pending.requeue_inadmissible(queue));
         self.dirty.schedule(queues);
     }
@@ -113,7 +119,10 @@ impl Engine {
     /// Runs one pass, with the deferred admissions of all other passes set aside.
     fn schedule(&mut self, group: GroupId, is_opportunistic: bool, now: Instant, outcome: &mut Outcome) {
         let Self { config, accounts, workloads, deferred, backfill, dirty, timers, group_order } = self;
-        let context = PassContext::new(config, group, is_opportunistic, &accounts.capacity, now);
+        let mut context = PassContext::new(config, group, is_opportunistic, &accounts.capacity, now);
+        if is_opportunistic {
+            context.closed_to_trials = deferred.awaited_workers(config).cloned().collect();
+        }
         let queue_of = |workload: &Name| context.queue(workloads.pending.queue_of(workload)?);
         let own = deferred.take_if(|workload, _| queue_of(workload).is_some());
         let on_workers = own.iter().filter_map(|(name, it)| Some((name.clone(), it.cluster()?.clone())));
@@ -133,8 +142,8 @@ impl Engine {
             state.ledger.set_aside(capacity.iter().chain(&quota));
             run_pass(state, backfill, own)
         });
-        // Reservations that were planned beside those set-asides may be wrong without them.
-        if !capacity.is_empty() {
+        // Reservations that were planned beside those set-asides may be wrong without them. Only regular passes plan.
+        if !is_opportunistic && !capacity.is_empty() {
             backfill.invalidate();
         }
 

@@ -9,7 +9,7 @@ use crate::config::{Config, GroupId};
 use crate::preemption::Role;
 use crate::quota::Usage;
 use crate::set_aside::{Binds, SetAside};
-use crate::{Name, Placement, QuotaReservation};
+use crate::{Instant, Name, Placement, QuotaReservation};
 
 #[derive(Default)]
 pub struct DeferredAdmission {
@@ -21,6 +21,8 @@ pub struct DeferredAdmission {
     pub substitutes: Vec<Name>,
     /// The workload has had victims or has waited for terminating pods. Otherwise it relies on another's victims.
     pub has_preempted: bool,
+    /// When the workload would have reached its time limit, had it started in the latest pass.
+    pub ends_by: Option<Instant>,
 }
 
 impl DeferredAdmission {
@@ -57,6 +59,14 @@ impl DeferredAdmissions {
 
     pub fn reservations(&self) -> impl Iterator<Item = &QuotaReservation> {
         self.0.values().filter_map(|admission| admission.reservation.as_ref())
+    }
+
+    /// Returns the workers on which regular workloads wait for capacity.
+    pub fn awaited_workers(&self, config: &Config) -> impl Iterator<Item = &Name> {
+        let is_regular = |queue: &str| config.queue(queue).is_some_and(|queue| !queue.spec.opportunistic);
+        let waiting =
+            self.reservations().filter(move |given| !given.placement.trial && is_regular(&given.queue));
+        waiting.filter_map(|given| given.placement.cluster.as_ref())
     }
 
     pub fn extend(&mut self, admissions: Vec<(Name, DeferredAdmission)>) {

@@ -77,6 +77,17 @@ fn a_regular_job_keeps_its_preferred_worker_and_displaces_another_trees_jobs_the
 }
 
 #[test]
+fn no_opportunistic_job_is_tried_on_a_worker_while_a_regular_job_waits_for_capacity_there() {
+    let may_borrow =
+        edited(visible(4), |worker| worker.queues = [("shared".into(), member("all", 4))].into());
+    let mut world = fleet(&[("east", may_borrow)]);
+    world.declare("z", opportunistic(to_fleet(queue(99))));
+    assert_eq!(world.submit("g0", shape_in("z", 4, 0)).admitted(), "g0@east");
+    assert_eq!(world.submit("owner", job(4)).submit("g1", shape_in("z", 3, 0)).admitted(), "owner>g0");
+    assert_eq!(world.finish("g0").admitted(), "owner@east g1@east");
+}
+
+#[test]
 fn an_opportunistic_job_that_is_unreachable_or_slow_to_stop_is_not_waited_for() {
     let mut world = World::default();
     world.declare("q", to_fleet(member("all", 4))).declare("z", opportunistic(to_fleet(member("all", 0))));
@@ -205,6 +216,30 @@ fn arrivals(most: usize) -> impl Strategy<Value = Vec<Arrival>> {
         all.sort_by_key(|arrival| arrival.at);
         all
     })
+}
+
+#[test]
+fn a_job_that_relies_on_anothers_victim_fares_the_same_whether_or_not_it_displaces_a_job_too() {
+    let jobs = [
+        ("a", 0, 3, 0),
+        ("a", 10, 5, 2),
+        ("a", 20, 5, 0),
+        ("a", 30, 4, 1),
+        ("z", 900, 1, 0),
+        ("b", 1000, 2, 0),
+    ];
+    let jobs = jobs.map(|(queue, at, cpu, priority)| Arrival { queue, at, cpu, priority, millis: 3000 });
+    let rules = [false, true, true, true];
+    assert_eq!(play(rules, &jobs, Some(0)), play(rules, &jobs, None));
+}
+
+#[test]
+fn displacing_a_job_does_not_move_a_backfill_reservation() {
+    let early = [("z", 0, 1, 9000), ("a", 10, 5, 3000), ("a", 20, 1, 400), ("a", 30, 3, 2979)];
+    let late = [("b", 100, 5, 3000), ("a", 600, 1, 2412), ("b", 601, 1, 2412), ("a", 900, 1, 900)];
+    let job = |(queue, at, cpu, millis)| Arrival { queue, at, cpu, priority: (at == 601).into(), millis };
+    let (rules, jobs) = ([false, true, false, true], [early, late].map(|jobs| jobs.map(job)).concat());
+    assert_eq!(play(rules, &jobs, Some(0)), play(rules, &jobs, None));
 }
 
 proptest! {

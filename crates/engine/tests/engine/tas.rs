@@ -29,7 +29,15 @@ fn tas_flavor() -> FlavorSpec {
 
 /// Returns a world with these nodes, and the queues `q` and `other`.
 pub fn site<'a>(spec: QueueSpec, nodes: impl IntoIterator<Item = (&'a str, Amount)>) -> World {
-    let mut world = World::default();
+    site_with(Settings::default(), spec, nodes)
+}
+
+pub fn site_with<'a>(
+    settings: Settings,
+    spec: QueueSpec,
+    nodes: impl IntoIterator<Item = (&'a str, Amount)>,
+) -> World {
+    let mut world = World::with(settings);
     world.declare("other", spec.clone()).declare("q", spec);
     world.apply(Event::Flavor("any".into(), Some(tas_flavor())));
     world.apply(Event::Topology("site".into(), Some(LEVELS.map(Name::from).into())));
@@ -336,4 +344,31 @@ fn balanced_pods_take_the_rack_in_which_they_are_most_even() {
     };
     assert_eq!(world.submit("job", pods(4, 1, balanced)).admitted(), "job");
     assert_eq!(world.hosts("job"), "a2-1 a2-1 a2-2 a2-2");
+}
+
+#[test]
+fn a_workload_whose_nodes_a_rejected_head_had_set_aside_starts_in_the_same_decision() {
+    let mut world = site(backfilling(member("all", 99)), [("a1-1", 4)]);
+    world.submit_for("runs", shape("q", 2), 1000).submit("large", shape("q", 4)).decide();
+    assert_eq!(world.at(200).submit("blocked", shape("q", 2)).admitted(), "");
+    assert_eq!(world.submit_for("first", shape("other", 1), 100).admitted(), "first");
+    // Any change to a node has the reservation planned again, which requeues `blocked`.
+    world.apply(Event::NonTasUsage("a1-1".into(), vec![])).submit_for("second", shape("other", 1), 100);
+    assert_eq!(world.admitted(), "second");
+    assert_eq!(world.decide().wake_at, None);
+}
+
+#[test]
+fn nodes_are_assigned_and_replaced_before_the_first_decision() {
+    let (mut old, job) = (site(queue(99), [("a1-1", 1)]), pods(1, 1, within("rack")));
+    assert_eq!(old.submit("job", job.clone()).admitted(), "job");
+    let restarted = || {
+        let mut world = site(queue(99), [("a1-2", 1)]);
+        world.given = old.given.clone();
+        world
+    };
+    assert_eq!(restarted().submit("job", job.clone()).report("job", |_| ()).replace_failed("job"), "a1-2");
+    let mut world = restarted();
+    world.given.get_mut("job").unwrap().placement = Placement::default();
+    assert!(world.report("job", |_| ()).engine.assign_topology("job", &job).is_ok());
 }
