@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use roadstead_api::keys;
-use roadstead_api::meta::{ACTIVE, Condition, Conditions};
-use roadstead_model::cluster::{Meta, Write};
+use roadstead_api::kueue::ActiveStatus;
+use roadstead_api::meta::{ACTIVE, Condition};
+use roadstead_model::cluster::{Lane, Meta, Stored, Write};
 use roadstead_model::messages::Reason;
 
 pub fn condition(
@@ -24,15 +25,19 @@ pub fn condition(
     }
 }
 
-/// Sets `Active`: true for `Ok`, and false for `Err`.
-pub fn set_active_condition(
-    conditions: &mut Conditions,
-    state: Result<Reason, Reason>,
-    meta: &Meta,
-    now: Timestamp,
-) {
-    let (Ok(reason) | Err(reason)) = &state;
-    conditions.set(condition(ACTIVE, state.is_ok(), reason.reason, &reason.message, meta, now));
+/// Whether a condition is true (`Ok`) or false (`Err`), and why.
+pub type ConditionState = Result<Reason, Reason>;
+
+pub fn from_state(type_: &str, state: &ConditionState, meta: &Meta, now: Timestamp) -> Condition {
+    let (Ok(reason) | Err(reason)) = state;
+    condition(type_, state.is_ok(), reason.reason, &reason.message, meta, now)
+}
+
+/// Returns the write that sets an object's `Active` condition, unless the condition is up to date.
+pub fn write_active<S>(of: &Stored<S, ActiveStatus>, state: ConditionState, now: Timestamp) -> Option<Write> {
+    let mut status = of.status.clone();
+    status.conditions.set(from_state(ACTIVE, &state, &of.meta, now));
+    (status != of.status).then(|| Write::replace_status(Lane::Status, &of.meta, status))
 }
 
 /// Returns the write that keeps the finalizer on an object until it is both being deleted and no longer `in_use`.

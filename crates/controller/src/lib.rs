@@ -21,6 +21,8 @@ pub mod config_cache;
 pub mod coverage;
 #[cfg(test)]
 mod faults;
+#[cfg(test)]
+mod fixtures;
 pub mod io;
 pub mod jobs;
 pub mod machine;

@@ -16,14 +16,14 @@ use crate::coverage::{NewPod, Uncovered};
 use crate::io::{Command, Input};
 use crate::metrics::Metrics;
 use crate::multikueue::{ManagerView, MultiKueue};
-use crate::reconcilers::Reconcilers;
+use crate::reconcilers::{Context, Reconcilers};
 use crate::views::StateView;
 
 /// How long the first pass waits for workers that are still being connected to. Without this wait the quickest worker
 /// would get every job, and quota that was kept for a preemptor on another worker would be given away.
 const WAIT_FOR_WORKERS: Duration = Duration::from_secs(3);
 
-/// How long start-up waits for a kind of job that may fail alone, once everything else is loaded.
+/// How long start-up waits for the *dispensable* kinds, whose watches may fail without stopping the controller.
 const WAIT_FOR_DISPENSABLE_KINDS: Duration = Duration::from_secs(3);
 
 pub struct Machine<'a> {
@@ -32,7 +32,7 @@ pub struct Machine<'a> {
     stage: Stage,
     is_connected: bool,
     is_leader: bool,
-    /// When the wait for the kinds that may fail alone ends. It is set once nothing else is waited for.
+    /// When the wait for the dispensable kinds ends. It is set once nothing else is waited for.
     dispensable_deadline: Option<Instant>,
     /// The kinds whose watches had not caught up at the latest step.
     lagging: Vec<Kind>,
@@ -54,14 +54,15 @@ enum Stage {
 }
 
 impl<'a> Machine<'a> {
-    /// `home` identifies this cluster to its workers.
+    /// `cluster_id` identifies this cluster to its workers.
     pub fn new(
         config: &'a Configuration,
-        home: String,
+        cluster_id: String,
         registry: &Registry,
         now: Now,
     ) -> prometheus::Result<Self> {
-        Ok(Self::loading(config, MultiKueue::new(config, home), Metrics::register(registry, config)?, now))
+        let metrics = Metrics::register(registry, config)?;
+        Ok(Self::loading(config, MultiKueue::new(config, cluster_id), metrics, now))
     }
 
     fn loading(config: &'a Configuration, multikueue: MultiKueue, metrics: Metrics, now: Now) -> Self {
@@ -87,32 +88,21 @@ impl<'a> Machine<'a> {
     /// Returns a machine that has loaded nothing yet, and goes on counting in the same metrics.
     pub fn reload(self, now: Now) -> Self {
         let Reconcilers { config, multikueue, metrics, .. } = self.reconcilers;
-        Self {
-            is_leader: self.is_leader,
-            ..Self::loading(config, multikueue.after_restore(config, now), metrics, now)
-        }
+        let fresh = Self::loading(config, multikueue.after_restore(config, now), metrics, now);
+        Self { is_leader: self.is_leader, ..fresh }
     }
 
     pub fn handle(&mut self, input: Input, now: Now) {
         let Reconcilers { jobs, multikueue, pilots, queues, scheduler, usage, work_queue, .. } =
             &mut self.reconcilers;
+        let context = &mut Context { home: ManagerView { scheduler, jobs }, now, work_queue };
         match input {
             Input::Home(event) => self.handle_home(event, now),
-            Input::Worker(connection, event) => multikueue.handle_worker_event(
-                connection,
-                event,
-                ManagerView { scheduler, jobs },
-                now,
-                work_queue,
-            ),
-            Input::Prefiltered(request, result) => multikueue.prefiltered(request, result, now, work_queue),
-            Input::DependenciesSynced(sync, result) => {
-                multikueue.dependencies_synced(sync, result, now, work_queue)
-            }
-            Input::PilotInspected(inspection, text) => {
-                pilots.handle_inspection(inspection, text, now.time, work_queue)
-            }
-            Input::Forecasted(forecast, took) => queues.finish_forecast(forecast, took, scheduler, now.time),
+            Input::Worker(connection, event) => multikueue.handle_worker_event(connection, event, context),
+            Input::Prefiltered(request, result) => multikueue.prefiltered(request, result, context),
+            Input::DependenciesSynced(sync, result) => multikueue.dependencies_synced(sync, result, context),
+            Input::PilotInspected(inspection, text) => pilots.inspected(inspection, text, context),
+            Input::Forecasted(forecast, took) => queues.finish_forecast(forecast, took, context),
             Input::Elected { catch_up } => self.become_leader(catch_up),
             Input::Stopping => usage.save_all(now.time),
         }
@@ -176,7 +166,8 @@ impl<'a> Machine<'a> {
         }
         self.advance_stage(now);
         match self.stage {
-            Stage::Loading | Stage::ConnectingToWorkers { .. } => {}
+            Stage::Loading => {}
+            Stage::ConnectingToWorkers { .. } => self.reconcilers.apply_standby_invalidations(),
             Stage::StandingBy => self.stand_by(now),
             Stage::Running => self.reconcilers.pass(&mut self.connection, now),
         }
@@ -214,7 +205,7 @@ impl<'a> Machine<'a> {
 
     /// Moves the work queue into the backlog, less the objects that are gone, so that a standby's memory stays bounded.
     fn stand_by(&mut self, now: Now) {
-        self.reconcilers.invalidate_as_standby(now);
+        self.reconcilers.apply_standby_invalidations();
         for object in self.reconcilers.work_queue.take(now.time) {
             self.reconcilers.coverage.expire(&object.key, now.time);
             match self.reconcilers.has_work_for(&object) {
@@ -242,8 +233,7 @@ impl<'a> Machine<'a> {
 
     /// Answers whether a pod that is being created may start. A standby answers too, from its own watches.
     pub fn admit_pod(&mut self, pod: NewPod, now: Now) -> Option<Result<(), Uncovered>> {
-        (self.stage != Stage::Loading)
-            .then(|| self.reconcilers.admit_pod(pod, &self.connection.writer, now.time))
+        (self.stage != Stage::Loading).then(|| self.reconcilers.admit_pod(pod, &self.connection.writer, now))
     }
 
     /// Returns a read-only view of the state, once the first pass has run.

@@ -3,7 +3,6 @@
 mod fleets;
 mod manager_leases;
 mod observe;
-mod routing;
 
 use std::collections::BTreeSet;
 
@@ -19,9 +18,8 @@ use roadstead_api::policy::QueuePolicySpec;
 use roadstead_model::cluster::{Key, Kind, ObjectRef, Store};
 use roadstead_model::effective_requests::EffectiveRequests;
 
-pub use self::fleets::Fleets;
+pub use self::fleets::{Fleets, QueueRoutes};
 pub use self::manager_leases::{LEASE_LAPSED, ManagerLeases};
-pub use self::routing::QueueRoutes;
 use crate::workloads::Workload;
 use crate::workloads::deadlines::Deadlines;
 use crate::workloads::stored::{current_or_final_admission, local_queue_key};

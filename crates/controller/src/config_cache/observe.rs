@@ -202,7 +202,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::workloads::tests::put;
+    use crate::fixtures::put;
 
     #[test]
     fn each_change_invalidates_only_what_is_derived_from_it() {

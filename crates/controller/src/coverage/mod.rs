@@ -13,7 +13,6 @@
 
 mod child;
 mod pod;
-mod pod_set;
 #[cfg(test)]
 mod tests;
 mod workload_pods;
@@ -29,12 +28,12 @@ use roadstead_model::cluster::{
 use roadstead_model::resources::raise_to;
 
 use self::child::Child;
-use self::pod::{Gated, Pod};
-pub use self::pod::{ObservedPod, PodRequest, scheduling_gates_patch};
-use self::pod_set::AdmissionView;
-pub use self::pod_set::Uncovered;
-use self::workload_pods::{Context, WorkloadPods};
+pub(crate) use self::pod::Gate;
+use self::pod::{AdmissionView, Gated, Pod};
+pub use self::pod::{ObservedPod, PodRequest, Uncovered, scheduling_gates_patch};
+use self::workload_pods::{CoveredPods, Inputs};
 use crate::jobs::{Catalog, outside_exempt_namespaces};
+use crate::reconcilers::Context;
 use crate::workloads::{JobReport, PodReport, STATUS_MANAGER, Scheduler, Workload, after};
 
 /// How long a pod that the webhook has allowed counts as running before the watch shows it.
@@ -47,7 +46,7 @@ pub struct Coverage {
     children: HashMap<ObjectRef, (Key, u64)>,
     watched_children: BTreeSet<Kind>,
     /// Boxed, because a hash table needs memory for its old and its new size while it grows.
-    workloads: HashMap<Key, Box<WorkloadPods>>,
+    workloads: HashMap<Key, Box<CoveredPods>>,
 }
 
 /// A pod that is being created. The webhook asks whether it may start.
@@ -186,13 +185,8 @@ impl Coverage {
     }
 
     /// Answers the webhook. A pod that may start counts as running from now on.
-    pub fn admit(
-        &mut self,
-        NewPod { request, counted_as, earlier_id }: NewPod,
-        (scheduler, job): (&Scheduler, &JobReport),
-        now: Timestamp,
-        work_queue: &mut WorkQueue,
-    ) -> Result<(), Uncovered> {
+    pub fn admit(&mut self, pod: NewPod, job: &JobReport, context: &mut Context) -> Result<(), Uncovered> {
+        let (NewPod { request, counted_as, earlier_id }, scheduler) = (pod, context.home.scheduler);
         let admission =
             AdmissionView { workload: scheduler.workload(&request.workload), job, cache: scheduler.cache() };
         if scheduler.is_over_quota(&request.workload) {
@@ -202,25 +196,20 @@ impl Coverage {
         let pod_set = self.workloads.entry(request.workload.clone()).or_default().pod_set(&request.pod_set);
         pod_set.expected.remove(&earlier_id.unwrap_or_default());
         let result = admission.check(&request, pod_set.used());
-        let expiry = after(now, TIME_TO_APPEAR);
+        let expiry = after(context.now.time, TIME_TO_APPEAR);
         pod_set.expected.extend(result.is_ok().then_some((id, expiry)));
-        work_queue.requeue_at(request.workload.of(Kind::WORKLOAD), expiry);
+        context.work_queue.requeue_at(request.workload.of(Kind::WORKLOAD), expiry);
         result
     }
 
     /// Reconciles the pods of a Workload, and enqueues the pods and children that need a write.
-    pub fn reconcile(
-        &mut self,
-        key: &Key,
-        (scheduler, job): (&Scheduler, &JobReport),
-        writer: &mut Writer,
-        now: Timestamp,
-        work_queue: &mut WorkQueue,
-    ) {
+    pub fn reconcile(&mut self, key: &Key, job: &JobReport, writer: &mut Writer, context: &mut Context) {
+        let (scheduler, now, work_queue) =
+            (context.home.scheduler, context.now.time, &mut context.work_queue);
         self.expire(key, now);
         let Some(pods) = self.workloads.get_mut(key) else { return };
         let admission = AdmissionView { workload: scheduler.workload(key), job, cache: scheduler.cache() };
-        if let Some(time) = pods.reconcile(&Context { admission, pods: &self.pods, now }, writer) {
+        if let Some(time) = pods.reconcile(&Inputs { admission, pods: &self.pods, now }, writer) {
             work_queue.requeue_at(key.of(Kind::WORKLOAD), time);
         }
         let ungating = pods.pod_sets.iter().flat_map(|pod_set| &pod_set.ungating);

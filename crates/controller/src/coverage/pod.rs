@@ -1,15 +1,21 @@
-//! The cached record of one pod of a started job, with only what affects quota.
+//! The records of a started job's pods, by pod set, and the check whether the admission covers another pod.
 
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::pod::PodSpec;
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Time;
 use roadstead_model::cluster::{Key, Meta, Object};
+use roadstead_model::messages::Reason;
 use roadstead_model::resources::pod_request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::config_cache::ConfigCache;
 use crate::jobs::kinds::pod::is_queued;
+use crate::workloads::{JobReport, PodSetQuota, Workload};
 
 /// The Workload and pod set that a pod belongs to, and what the pod requests.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,8 +65,8 @@ struct Gates {
 }
 
 #[derive(Deserialize)]
-struct Gate {
-    name: String,
+pub(crate) struct Gate {
+    pub name: String,
 }
 
 impl ObservedPod {
@@ -100,4 +106,115 @@ impl Pod {
 /// Returns a merge patch that leaves a pod with only these scheduling gates.
 pub fn scheduling_gates_patch(names: &[String]) -> Value {
     json!({"spec": {"schedulingGates": Vec::from_iter(names.iter().map(|name| json!({"name": name})))}})
+}
+
+#[derive(Default)]
+pub struct PodSetPods {
+    pub name: String,
+    /// The pods that the scheduler may bind, or has bound.
+    pub running: HashSet<Key>,
+    pub gated: BTreeMap<Key, Gated>,
+    /// The gated pods whose gate is being removed. They count as running.
+    pub ungating: BTreeSet<Key>,
+    /// The pods that the webhook has allowed and the watch has not shown yet, by the ID of their request. Each entry
+    /// expires, since the API server may refuse a pod after the webhook has answered.
+    pub expected: HashMap<String, Timestamp>,
+    /// The most that one of the running pods has requested.
+    pub largest: ResourceList,
+}
+
+/// Why an admission does not cover a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uncovered {
+    NotAdmitted,
+    DeviceClaims,
+    Oversized,
+    PodSetFull,
+}
+
+impl PodSetPods {
+    /// Returns how many pods use the admission, or are about to.
+    pub fn used(&self) -> usize {
+        self.running.len() + self.expected.len() + self.ungating.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty() && self.gated.is_empty() && self.expected.is_empty()
+    }
+}
+
+/// What a pod is checked against: its Workload, the state of the Workload's job, and the queues.
+#[derive(Clone, Copy)]
+pub struct AdmissionView<'a> {
+    pub workload: Option<&'a Workload>,
+    pub job: &'a JobReport,
+    pub cache: &'a ConfigCache,
+}
+
+impl<'a> AdmissionView<'a> {
+    /// Returns the Workload, if it has reserved quota.
+    pub fn reserved(&self) -> Option<&'a Workload> {
+        self.workload.filter(|workload| workload.status.reservation().is_some())
+    }
+
+    /// Checks that the Workload's admission covers one more pod, beside `used` others of the pod set.
+    pub fn check(&self, pod: &PodRequest, used: usize) -> Result<(), Uncovered> {
+        let is_managed = self.workload.is_some_and(|workload| !workload.status.is_finished())
+            && *self.job != JobReport::Unmanaged;
+        if !is_managed && !pod.is_enforced {
+            return Ok(());
+        }
+        let lets_pods_start = |Workload { meta, status, .. }: &&Workload| {
+            status.is_admitted() && !status.is_evicted() && !meta.deleting
+        };
+        let workload = self.workload.filter(lets_pods_start).ok_or(Uncovered::NotAdmitted)?;
+        let quota = PodSetQuota::of(workload, &pod.pod_set, self.cache).ok_or(Uncovered::NotAdmitted)?;
+        // Only Kueue or an earlier release can have admitted a job that has resource claims.
+        let was_admitted_with_claims = || {
+            let mut pod_sets = workload.spec.pod_sets.iter();
+            pod_sets.any(|pod_set| pod_set.name == pod.pod_set && pod_set.template.has_resource_claims())
+        };
+        if pod.has_device_claims && !was_admitted_with_claims() {
+            Err(Uncovered::DeviceClaims)
+        } else if used >= quota.pods {
+            Err(Uncovered::PodSetFull)
+        } else if !is_small_enough(pod, &quota) {
+            Err(Uncovered::Oversized)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A pod that is not enforced may go on using the resources for which its queue has no quota.
+fn is_small_enough(pod: &PodRequest, quota: &PodSetQuota) -> bool {
+    match pod.is_enforced {
+        true => quota.covers(&pod.resources),
+        false => quota.covers(&quota.with_quota(&pod.resources)),
+    }
+}
+
+impl Uncovered {
+    pub fn reason_for(self, pod: &Key, PodRequest { workload, pod_set, .. }: &PodRequest) -> Reason {
+        let workload = workload.name();
+        let (reason, cause) = match self {
+            Self::NotAdmitted => (
+                "NotAdmitted",
+                format!("Workload {workload:?} has no quota for pod set {pod_set:?}. The job is being stopped, has ended or is deleted. If the pod stays, delete the object that created it."),
+            ),
+            Self::DeviceClaims => (
+                "UnchargedDevices",
+                "A webhook or an operator has given the pod spec.resourceClaims, and devices that are claimed cannot be charged to a queue. Ask for them in resources.limits instead.".into(),
+            ),
+            Self::Oversized => (
+                "OversizedPod",
+                format!("The pod requests more than Workload {workload:?} was admitted with for each pod of {pod_set:?}. It starts once the queue has quota for the difference."),
+            ),
+            Self::PodSetFull => (
+                "PodSetFull",
+                format!("Workload {workload:?} has no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."),
+            ),
+        };
+        Reason::new(reason, format!("Pod {:?} is gated. {cause}", pod.name()))
+    }
 }

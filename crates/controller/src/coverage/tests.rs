@@ -1,10 +1,12 @@
 //! Tests of how pods are counted against an admission, through the watch and through the webhook.
 
-use roadstead_model::cluster::{IoEvent, Notification, Now, Object, WatchEvent};
-use serde_json::value::to_raw_value;
+use roadstead_model::cluster::{IoEvent, Notification, Now, WatchEvent};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::fixtures::object;
+use crate::jobs::Jobs;
+use crate::multikueue::ManagerView;
 
 /// A Workload that was admitted with two pods, and the watch of its pods.
 struct Fixture {
@@ -13,10 +15,6 @@ struct Fixture {
     coverage: Coverage,
     work_queue: WorkQueue,
     now: Now,
-}
-
-fn put(json: &Value) -> Change {
-    Change::Applied(Object::new(to_raw_value(json).unwrap()).unwrap().into())
 }
 
 fn metadata(name: &str, second: u8) -> Value {
@@ -45,7 +43,7 @@ impl Fixture {
             },
         });
         let mut scheduler = Scheduler::new(&config);
-        let workload = put(&workload).into_object().unwrap().into_stored().ok();
+        let workload = object(&workload).into_stored().ok();
         scheduler.observe_workload(Key::new("team", "job"), workload);
         let connection = Connection::open([Coverage::source(&config)], now);
         Self { connection, scheduler, coverage: Coverage::default(), work_queue, now }
@@ -58,14 +56,9 @@ impl Fixture {
         if let Some(Notification::Changed(kind, change)) = connection.receive(io_event, *now) {
             coverage.observe(kind, change, work_queue).unwrap();
         }
-        let workload = Key::new("team", "job");
-        coverage.reconcile(
-            &workload,
-            (scheduler, &JobReport::None),
-            &mut connection.writer,
-            now.time,
-            work_queue,
-        );
+        let home = ManagerView { scheduler, jobs: &Jobs::default() };
+        let context = &mut Context { home, now: *now, work_queue };
+        coverage.reconcile(&Key::new("team", "job"), &JobReport::None, &mut connection.writer, context);
         let is_deleted =
             |name: &&str| coverage.next_write(&Key::new("team", name).of(Kind::JOB_POD)).is_some();
         ["a", "b", "c", "d"].into_iter().filter(is_deleted).collect()
@@ -76,9 +69,11 @@ impl Fixture {
     }
 
     fn admit(&mut self, id: &str, earlier_id: &str) -> Result<(), Uncovered> {
-        let request = ObservedPod::read(&put(&pod(id, 0)).into_object().unwrap()).unwrap().unwrap().request;
+        let request = ObservedPod::read(&object(&pod(id, 0))).unwrap().unwrap().request;
         let pod = NewPod { request, counted_as: Some(id.into()), earlier_id: Some(earlier_id.into()) };
-        self.coverage.admit(pod, (&self.scheduler, &JobReport::None), self.now.time, &mut self.work_queue)
+        let home = ManagerView { scheduler: &self.scheduler, jobs: &Jobs::default() };
+        let context = &mut Context { home, now: self.now, work_queue: &mut self.work_queue };
+        self.coverage.admit(pod, &JobReport::None, context)
     }
 }
 
@@ -86,7 +81,7 @@ impl Fixture {
 fn only_the_excess_that_remains_at_the_end_of_a_list_is_deleted() {
     let mut fixture = Fixture::new();
     for (name, second) in [("a", 1), ("b", 2), ("c", 3), ("d", 4)] {
-        assert_eq!(fixture.list(put(&pod(name, second))), [""; 0]);
+        assert_eq!(fixture.list(Change::Applied(object(&pod(name, second)).into())), [""; 0]);
     }
     assert_eq!(fixture.list(Change::Deleted(Key::new("team", "a"))), [""; 0]);
     assert_eq!(fixture.receive(WatchEvent::Live(9)), ["d"]);

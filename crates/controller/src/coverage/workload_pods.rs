@@ -1,4 +1,5 @@
-//! The pods of one Workload. Decides which to ungate or delete, and reports them to the scheduler.
+//! The pods of one Workload. Decides which lose the quota gate and which are deleted, and reports them to the
+//! scheduler. For the topology gate, see `topology/ungater.rs`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -9,8 +10,7 @@ use roadstead_model::messages::{Reason, counted};
 use roadstead_model::resources::raise_to;
 
 use super::child::{Child, Readiness};
-use super::pod::Pod;
-use super::pod_set::{AdmissionView, PodSetPods, Uncovered};
+use super::pod::{AdmissionView, Pod, PodSetPods, Uncovered};
 use crate::config_cache::ConfigCache;
 use crate::workloads::{
     JobReport, PodReport, PodSetQuota, STATUS_MANAGER, STOP_TIMEOUT, Workload, after, forced_stop_at,
@@ -21,11 +21,11 @@ use crate::workloads::{
 const CLEANUP_GRACE: SignedDuration = SignedDuration::from_secs(10);
 /// Most gated pods are ungated sooner than this, and get no event.
 const EVENT_DELAY: SignedDuration = SignedDuration::from_secs(3);
-/// How often to check whether a list of pods is complete. Nothing enqueues a Workload when it is.
+/// How often to check whether the initial list of pods is complete. No event reports that.
 const LIST_POLL: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Default)]
-pub struct WorkloadPods {
+pub struct CoveredPods {
     pub pod_sets: Vec<PodSetPods>,
     pub children: BTreeMap<ObjectRef, Child>,
     /// The children that are to be suspended, since their job has had its time to stop.
@@ -33,20 +33,20 @@ pub struct WorkloadPods {
     /// The running pods that are to be deleted.
     pub to_delete: HashSet<Key>,
     /// Since when pods have run although their job has ended, has stopped or is deleted.
-    left_behind_since: Option<Timestamp>,
+    orphaned_since: Option<Timestamp>,
     /// Since when pods have run under a Workload that is being deleted, or that has no quota.
     unadmitted_since: Option<Timestamp>,
-    has_reported_leftovers: bool,
+    has_reported_orphans: bool,
 }
 
 /// The inputs of one reconcile.
-pub struct Context<'a> {
+pub struct Inputs<'a> {
     pub admission: AdmissionView<'a>,
     pub pods: &'a HashMap<Key, Pod>,
     pub now: Timestamp,
 }
 
-impl WorkloadPods {
+impl CoveredPods {
     pub fn pod_set(&mut self, name: &str) -> &mut PodSetPods {
         let index = self.pod_sets.iter().position(|it| it.name == name).unwrap_or_else(|| {
             self.pod_sets.reserve_exact(1);
@@ -66,36 +66,36 @@ impl WorkloadPods {
     }
 
     /// Decides which gated pods may start, and which running pods are deleted. Returns when to reconcile again.
-    pub fn reconcile(&mut self, context: &Context, writer: &mut Writer) -> Option<Timestamp> {
-        let now = context.now;
-        self.update_timers(context);
-        self.pod_sets.iter_mut().for_each(|pod_set| ungate_covered(pod_set, context.admission, writer));
-        let explain_at = self.pod_sets.iter_mut().filter_map(|it| explain_gated(it, context, writer)).min();
-        let stop_at = self.stop_at(context.admission);
-        self.choose_what_to_stop(context, stop_at.is_some_and(|time| time <= now));
+    pub fn reconcile(&mut self, inputs: &Inputs, writer: &mut Writer) -> Option<Timestamp> {
+        let now = inputs.now;
+        self.update_timers(inputs);
+        self.pod_sets.iter_mut().for_each(|pod_set| ungate_covered(pod_set, inputs.admission, writer));
+        let explain_at = self.pod_sets.iter_mut().filter_map(|it| explain_gated(it, inputs, writer)).min();
+        let stop_at = self.stop_at(inputs.admission);
+        self.choose_what_to_stop(inputs, stop_at.is_some_and(|time| time <= now));
         // In the middle of a list, pods that have ended still seem to run beside those that replace them.
         let recount_at = (!self.to_delete.is_empty() && writer.is_listing(Kind::JOB_POD)).then(|| {
             self.to_delete.clear();
             after(now, LIST_POLL)
         });
-        let report_at = self.left_behind_since.map(|since| after(since, CLEANUP_GRACE));
+        let report_at = self.orphaned_since.map(|since| after(since, CLEANUP_GRACE));
         if report_at.is_some_and(|time| time <= now) && stop_at.is_none() {
-            self.report_leftovers(context.admission.workload, writer);
+            self.report_orphans(inputs.admission.workload, writer);
         }
         let expiries = self.pod_sets.iter().flat_map(|pod_set| pod_set.expected.values().copied());
         let timers = [stop_at, report_at, explain_at, recount_at].into_iter().flatten();
         expiries.chain(timers).filter(|time| now < *time).min()
     }
 
-    fn update_timers(&mut self, Context { admission, now, .. }: &Context) {
+    fn update_timers(&mut self, Inputs { admission, now, .. }: &Inputs) {
         let has_pods = self.running().next().is_some() || !self.children.is_empty();
         let since = |earlier: Option<Timestamp>, applies: bool| {
             (has_pods && applies).then(|| earlier.unwrap_or(*now))
         };
-        let is_admitted = admission.reserved().is_some_and(|workload| !workload.meta.deleting);
+        let has_quota = admission.reserved().is_some_and(|workload| !workload.meta.deleting);
         let has_stopped = admission.job.is_stopped() || admission.job.ending().is_some();
-        self.left_behind_since = since(self.left_behind_since, has_stopped);
-        self.unadmitted_since = since(self.unadmitted_since, !is_admitted);
+        self.orphaned_since = since(self.orphaned_since, has_stopped);
+        self.unadmitted_since = since(self.unadmitted_since, !has_quota);
     }
 
     /// Returns when the running pods are deleted, if their job does not remove them first.
@@ -108,12 +108,12 @@ impl WorkloadPods {
             // No operator will stop a job that has ended or is deleted.
             return Some(evicted.last_transition_time.into());
         }
-        Some(self.left_behind_since.map_or(deadline, |since| deadline.min(after(since, CLEANUP_GRACE))))
+        Some(self.orphaned_since.map_or(deadline, |since| deadline.min(after(since, CLEANUP_GRACE))))
     }
 
     /// Chooses the pods to delete and the children to suspend. An evicted or deleted Workload stops all of them. A
-    /// Workload without quota stops only those that are enforced.
-    fn choose_what_to_stop(&mut self, context @ Context { admission, pods, .. }: &Context, is_overdue: bool) {
+    /// Workload without quota stops only those that this controller has started (`is_enforced`).
+    fn choose_what_to_stop(&mut self, inputs @ Inputs { admission, pods, .. }: &Inputs, is_overdue: bool) {
         let has_reservation = admission.reserved().is_some();
         let is_managed = *admission.job != JobReport::Unmanaged;
         let has_to_stop = |is_enforced| is_managed && is_overdue && (has_reservation || is_enforced);
@@ -122,12 +122,12 @@ impl WorkloadPods {
         let is_stopped = |key: &&Key| pods.get(*key).is_some_and(|pod| has_to_stop(pod.is_enforced));
         self.to_delete = match is_overdue {
             true => self.running().filter(is_stopped).cloned().collect(),
-            false => self.pod_sets.iter().filter(|_| is_managed).flat_map(|it| excess(it, context)).collect(),
+            false => self.pod_sets.iter().filter(|_| is_managed).flat_map(|it| excess(it, inputs)).collect(),
         };
     }
 
-    fn report_leftovers(&mut self, workload: Option<&Workload>, writer: &mut Writer) {
-        let Some(Workload { meta, .. }) = workload.filter(|_| !self.has_reported_leftovers) else { return };
+    fn report_orphans(&mut self, workload: Option<&Workload>, writer: &mut Writer) {
+        let Some(Workload { meta, .. }) = workload.filter(|_| !self.has_reported_orphans) else { return };
         let left = match (self.running().map(Key::name).min(), self.children.keys().next()) {
             (Some(pod), _) => format!("{} running, such as {pod:?}", counted(self.running().count(), "pod")),
             (None, Some(ObjectRef { kind, key })) => format!("{}/{} to create pods", kind.plural, key.name()),
@@ -138,16 +138,17 @@ impl WorkloadPods {
         );
         let event = KubeEvent::new(Kind::WORKLOAD, meta, STATUS_MANAGER, "QuotaHeld", &message).warning();
         event.for_owners_of(meta).into_iter().chain([event]).for_each(|event| writer.record_event(event));
-        self.has_reported_leftovers = true;
+        self.has_reported_orphans = true;
     }
 
     /// Reports the pods that count against the Workload's present reservation.
     pub fn report(&self, workload: &Workload, job: &JobReport, cache: &ConfigCache) -> PodReport {
         let worst = self.children.values().filter_map(|child| child.readiness).max();
+        // The job itself reports plain readiness.
         let are_ready = worst == Some(Readiness::ReadyButForFailedIndexes);
         let mut report = PodReport { are_ready, ..PodReport::default() };
         for pod_set in &self.pod_sets {
-            let Some(allowance) = PodSetQuota::of(workload, &pod_set.name, cache) else { continue };
+            let Some(quota) = PodSetQuota::of(workload, &pod_set.name, cache) else { continue };
             let used = pod_set.used();
             if used > 0 {
                 report.running.insert(pod_set.name.clone(), used.try_into().unwrap_or(i32::MAX));
@@ -156,15 +157,15 @@ impl WorkloadPods {
                 continue;
             }
             report.has_gated |= !pod_set.gated.is_empty();
-            report.oversized_are_running |= !allowance.covers(&pod_set.largest);
+            report.oversized_are_running |= !quota.covers(&pod_set.largest);
             let mut largest = pod_set.largest.clone();
             let startable = pod_set.gated.values().filter(|pod| !pod.request.has_device_claims);
             // A pod beyond the pod set's count is no reason to charge the other pods more.
-            for pod in startable.take(allowance.pods.saturating_sub(used)) {
+            for pod in startable.take(quota.pods.saturating_sub(used)) {
                 raise_to(&mut largest, &pod.request.resources);
             }
-            if !allowance.covers(&largest) {
-                report.oversized.insert(pod_set.name.clone(), allowance.chargeable(&largest));
+            if !quota.covers(&largest) {
+                report.oversized.insert(pod_set.name.clone(), quota.chargeable(&largest));
             }
         }
         for ((_, pod_set), wanted) in self.wanted_by_children() {
@@ -203,16 +204,16 @@ fn ungate_covered(pod_set: &mut PodSetPods, admission: AdmissionView, writer: &W
 }
 
 /// Records events on the first few gated pods, and on their job, that say why they wait. Returns when the next is due.
-fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Writer) -> Option<Timestamp> {
-    let (used, mut workload_to_notify) = (pod_set.used(), context.admission.workload);
+fn explain_gated(pod_set: &mut PodSetPods, inputs: &Inputs, writer: &mut Writer) -> Option<Timestamp> {
+    let (used, mut workload_to_notify) = (pod_set.used(), inputs.admission.workload);
     let waiting = pod_set.gated.iter_mut().filter(|(key, _)| !pod_set.ungating.contains(*key));
     for (key, pod) in waiting.take(MAX_OWNERS_NOTIFIED) {
-        let record = context.pods.get(key)?;
+        let record = inputs.pods.get(key)?;
         let due = after(record.created, EVENT_DELAY);
-        if context.now < due {
+        if inputs.now < due {
             return Some(due);
         }
-        let uncovered = context.admission.check(&pod.request, used).err()?;
+        let uncovered = inputs.admission.check(&pod.request, used).err()?;
         let Reason { reason, message } = uncovered.reason_for(key, &pod.request);
         let workload = workload_to_notify.take().map(|workload| &workload.meta);
         if pod.last_reason.replace(reason) != Some(reason) {
@@ -227,10 +228,9 @@ fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Write
 }
 
 /// Returns the newest running pods beyond the admission. Such pods exist only if the webhook did not see them.
-fn excess(pod_set: &PodSetPods, Context { admission, pods, .. }: &Context) -> Vec<Key> {
+fn excess(pod_set: &PodSetPods, Inputs { admission, pods, .. }: &Inputs) -> Vec<Key> {
     let Some(workload) = admission.reserved() else { return Vec::new() };
-    let allowed =
-        PodSetQuota::of(workload, &pod_set.name, admission.cache).map_or(0, |allowance| allowance.pods);
+    let allowed = PodSetQuota::of(workload, &pod_set.name, admission.cache).map_or(0, |quota| quota.pods);
     if pod_set.running.len() <= allowed {
         return Vec::new();
     }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::scenario::Incident;
 use super::world::{CLUSTERS, MANAGER};
+use crate::fixtures::merged;
 
 /// Annotations that script a job: how long each of its pods takes, the job's result, the worker that has no node for
 /// the job, and the workers whose policy refuses the job.
@@ -28,11 +29,6 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub fn create(cluster: usize, kind: Kind, key: &str, manifest: Value) -> Incident {
     Incident::Write(cluster, Key::global(key).of(kind), Action::Create(manifest))
-}
-
-pub fn merged(mut base: Value, patch: Value) -> Value {
-    json_patch::merge(&mut base, &patch);
-    base
 }
 
 pub fn job(rng: &mut Rng) -> Value {

@@ -2,13 +2,12 @@
 //! leader, partitions, lost replies, failing gateways and webhooks, refusals, and restores from a backup.
 //!
 //! The controllers are the real ones. The API servers, the network, the Job controller, the kubelets and the clocks
-//! are simulated. `scenario` draws a schedule from the seed, `world` runs it, and `audit` and `budget` check the run.
+//! are simulated. `scenario` draws a schedule from the seed, `world` runs it, and `audit` checks the run.
 //!
 //! `FAULT_SEEDS=0..10000` chooses the seeds. With a single seed, every change to an object is printed. A seed's
 //! schedule depends on the order of all random draws, so a change to that order invalidates the seeds named below.
 
 mod audit;
-mod budget;
 mod disruption;
 mod manifests;
 mod network;
@@ -31,7 +30,7 @@ fn seeds() -> Range<u64> {
     text.split_once("..").map_or_else(|| parse(&text)..parse(&text) + 1, |(from, to)| parse(from)..parse(to))
 }
 
-/// In both schedules, a preemptor that no worker takes has victims, but no nomination, at the end of a decision.
+/// In both schedules, a preemptor that no worker takes has victims, but no deferred admission, at the end of a decision.
 #[test]
 fn nobody_is_evicted_for_a_refused_job_in_two_rare_schedules() {
     for seed in [7_005_449, 1_919_610_094_919] {

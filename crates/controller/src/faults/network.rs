@@ -8,11 +8,11 @@ use roadstead_model::cluster::{
     RequestContext, RequestType, Source, WatchEvent,
 };
 use serde_json::Value;
-use serde_json::value::to_raw_value;
 
 use super::disruption::{Disruption, RequestFault, no_answer};
 use super::server::LogEntry;
 use super::world::{Event, MANAGER, World};
+use crate::fixtures;
 use crate::io::WorkerConnection;
 
 /// How late a lost request of the manager's may still be applied. This is longer than any lease here.
@@ -68,7 +68,7 @@ pub struct SentRequest {
     object: ObjectRef,
     action: Action,
     based_on: Option<u64>,
-    sort: RequestType,
+    request_type: RequestType,
     /// How often the server had been restored when the request was sent.
     restores: u64,
 }
@@ -100,10 +100,6 @@ impl Watch {
             WatchMessage::Error(error) => vec![self.source.event_for_error(error)],
         }
     }
-}
-
-fn read(value: &Value) -> Object {
-    Object::new(to_raw_value(value).unwrap()).unwrap()
 }
 
 impl World<'_> {
@@ -151,8 +147,13 @@ impl World<'_> {
             return self.send(connection, Duration::ZERO, Traffic::Reply(IoEvent::Completed(context, Ok(1))));
         }
         let restores = self.servers[server].restores;
-        let request =
-            SentRequest { object, action, based_on: context.based_on, sort: context.request_type, restores };
+        let request = SentRequest {
+            object,
+            action,
+            based_on: context.based_on,
+            request_type: context.request_type,
+            restores,
+        };
         let (fault, applied_after) = match fault {
             Some(fault) => (fault, Duration::ZERO),
             None if self.draw_network_fault() => self.draw_lost_request(client),
@@ -195,9 +196,9 @@ impl World<'_> {
     /// Applies a request, even if its sender has crashed or has been cut off since it was sent.
     fn serve(&mut self, connection: usize, request: SentRequest, context: Option<Box<RequestContext>>) {
         let Connection { client, server, .. } = self.connections[connection];
-        let SentRequest { object, action, based_on, sort, restores } = request;
+        let SentRequest { object, action, based_on, request_type, restores } = request;
         let is_cut_off = self.list_error(client, server, object.kind).is_some();
-        let result = match sort {
+        let result = match request_type {
             _ if restores != self.servers[server].restores => Err(no_answer()),
             RequestType::Write => self.write(server, &object, action, based_on),
             _ => self.servers[server].dry_run(&object, &action, based_on),
@@ -226,7 +227,7 @@ impl World<'_> {
         }
         let selected =
             self.servers[server].all(kind).filter(|(key, value)| watches[&kind].selects(key, value));
-        Ok(selected.map(|(_, value)| read(value)).collect())
+        Ok(selected.map(|(_, value)| fixtures::object(value)).collect())
     }
 
     fn find_newest(&mut self, connection: usize, kind: Kind, id: u64) {
@@ -270,7 +271,7 @@ impl World<'_> {
                 let change = if *is_deleted {
                     Change::Deleted(object.key.clone())
                 } else {
-                    Change::Applied(read(value).into())
+                    Change::Applied(fixtures::object(value).into())
                 };
                 self.send_in_order(connection, object.kind, WatchMessage::Change(change, *version));
             }

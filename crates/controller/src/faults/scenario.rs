@@ -9,13 +9,15 @@ use roadstead_api::policy::OnWorkerLost;
 use roadstead_model::cluster::{Action, Key, Kind, ObjectRef};
 use serde_json::{Value, json};
 
-use super::budget::{MINUTE, MINUTES_WATCHED};
+use super::audit::{MINUTE, MINUTES_WATCHED};
 use super::disruption::Disruption;
+use super::manifests;
 use super::manifests::{
-    self, ALWAYS_REFUSED, HEALTHY, NAMESPACE, NOISY, REFUSED_BY, UNSCHEDULABLE_ON, annotated, create,
-    for_workers, job, small_job, with_priority,
+    ALWAYS_REFUSED, HEALTHY, NAMESPACE, NOISY, REFUSED_BY, UNSCHEDULABLE_ON, annotated, create, for_workers,
+    job, small_job, with_priority,
 };
 use super::world::{CLUSTERS, MANAGER};
+use crate::fixtures::merged;
 
 /// Random faults begin only within this time from the start.
 pub const FAULT_WINDOW: Duration = Duration::from_secs(180);
@@ -83,7 +85,7 @@ fn policy(rng: &mut Rng, on_lost: OnWorkerLost) -> Value {
         "migrateAfter": "15s",
         "fenceMargin": format!("{FENCE_MARGIN_SECONDS}s"),
     });
-    manifests::merged(json!({}), policy)
+    merged(json!({}), policy)
 }
 
 impl Scenario {

@@ -10,8 +10,7 @@ use roadstead_api::keys;
 use roadstead_model::cluster::{Action, ApiError, Key, Kind, Now, ObjectRef};
 use serde_json::{Value, json};
 
-use super::audit::{Audit, Counts, has_ended, leftovers, text};
-use super::budget::Budget;
+use super::audit::{Audit, Budget, Counts, has_ended, leftovers, text};
 use super::disruption::{ActiveDisruption, Disruption};
 use super::network::{Connection, Traffic};
 use super::operator::{JobRef, RunningPod};

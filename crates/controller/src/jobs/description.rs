@@ -7,8 +7,8 @@ use roadstead_model::cluster::Kind;
 use roadstead_model::messages::excerpt;
 use serde_json::Value;
 
-use super::fields::{self, error_at, pointer};
 use super::json;
+use super::json::{error_at, pointer};
 use super::kind::{JobKind, PodSetLocation};
 use crate::workloads::Ending;
 
@@ -54,8 +54,8 @@ impl Description {
 
     pub fn find_ending(&self, job: &Value) -> Option<Ending> {
         let end = |tests: &[FieldTest], reason, outcome| {
-            let test = tests.iter().find(|test| fields::passes(test, job))?;
-            let condition = test.condition.as_ref().and_then(|type_| fields::true_condition(job, type_));
+            let test = tests.iter().find(|test| json::passes(test, job))?;
+            let condition = test.condition.as_ref().and_then(|type_| json::true_condition(job, type_));
             let status_message = self.spec.message.as_ref().and_then(|path| job.pointer(&pointer(path)));
             let messages = condition.map(|condition| &condition["message"]).into_iter().chain(status_message);
             let message = messages.filter_map(Value::as_str).find(|text| !text.is_empty()).map(excerpt);
@@ -69,7 +69,7 @@ impl Description {
     /// Returns an error for each `refuse` rule that the job matches.
     pub fn refusals(&self, job: &Value) -> FieldErrors {
         let mut errors = FieldErrors::default();
-        for rule in self.spec.refuse.iter().filter(|rule| fields::passes(&rule.test(), job)) {
+        for rule in self.spec.refuse.iter().filter(|rule| json::passes(&rule.test(), job)) {
             errors.add(rule.field.0.trim_start_matches('.').replace(".*", "[*]"), &rule.message);
         }
         errors
@@ -108,7 +108,7 @@ fn pod_set(rule: &PodSetRule, job: &Value, name: String, item: String) -> Result
     let mut count = 1;
     for factor in &rule.count {
         let path = format!("{item}{}", pointer(&factor.path));
-        count = fields::product(count, fields::count(job, &path, factor.default)?, &path)?;
+        count = json::product(count, json::count(job, &path, factor.default)?, &path)?;
     }
     Ok(PodSetLocation {
         template_path: format!("{item}{}", pointer(&rule.template)),

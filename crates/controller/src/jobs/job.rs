@@ -1,4 +1,4 @@
-//! The cached record of one job: the facts that reconcilers read often, and the JSON for when the job is edited.
+//! The cached record of one job: its phase, the facts that reconcilers read often, and the JSON for edits.
 
 use std::sync::Arc;
 
@@ -13,11 +13,11 @@ use roadstead_model::cluster_constraints;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::kind::PodSetLocation;
-use super::phase::Phase;
+use super::kind::{JobKind, PodSetLocation};
 use super::pod_group::Member;
 use super::workload::workload_name;
-use super::{KindRef, json, pod_sets};
+use super::{KindRef, pod_sets, templates};
+use crate::jobs::json;
 use crate::workloads::{Ending, Workload};
 
 pub struct Job {
@@ -206,8 +206,62 @@ impl Job {
         let source = format!("{}-kueue-controller", self.kind.description().framework);
         KubeEvent::new(self.kind.kind(), &self.meta, &source, reason, message)
     }
+
+    pub fn is_suspended(&self) -> bool {
+        matches!(self.phase, Phase::Suspended | Phase::Stopping)
+    }
+
+    /// True if the job's templates may still have what a start added to them.
+    pub fn has_podset_info(&self) -> bool {
+        matches!(self.phase, Phase::Stopping | Phase::Running | Phase::Inherited)
+    }
+
+    pub(super) fn is_inherited(&self) -> bool {
+        matches!(self.phase, Phase::Inherited | Phase::InheritedWithoutInfo)
+    }
+
+    /// True if the job is suspended, has its original templates and no pods, and no write in doubt can start it.
+    pub(super) fn is_stopped(&self) -> bool {
+        self.phase == Phase::Suspended && !self.in_doubt && !self.active
+    }
+
+    /// Returns the job as the webhook would store it.
+    pub fn into_suspended(mut self) -> Self {
+        self.phase = if self.has_podset_info() { Phase::Stopping } else { Phase::Suspended };
+        self
+    }
 }
 
 fn add_metadata(document: &mut Value, meta: &Meta) {
     json::set(document, "/metadata", json!({"labels": meta.labels, "annotations": meta.annotations}));
+}
+
+/// Whether a job is suspended, and whether its templates have pod set info (see `podset_info`). A pod is suspended
+/// while it has the admission scheduling gate. The phase is read from the job alone, so it survives a restart.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    /// The job is suspended, with the templates that its user wrote.
+    Suspended,
+    /// The job is suspended, and its templates have yet to be restored.
+    Stopping,
+    Running,
+    /// Kueue or an earlier release has started the job, so the Workload's pod sets may differ from the job's.
+    Inherited,
+    /// As `Inherited`, but the templates have no pod set info.
+    InheritedWithoutInfo,
+}
+
+impl Phase {
+    pub fn of(kind: &dyn JobKind, job: &Value, meta: &Meta, locations: &[PodSetLocation]) -> Self {
+        let has_info =
+            meta.annotation(keys::STOPPING).is_some() || templates::have_podset_info(job, locations);
+        match (kind.is_suspended(job), kind.can_be_suspended_again()) {
+            (true, true) if has_info => Self::Stopping,
+            (true, _) => Self::Suspended,
+            (false, false) => Self::Running,
+            _ if templates::have_annotation(job, locations, keys::ADMITTED_REQUESTS) => Self::Running,
+            _ if has_info => Self::Inherited,
+            _ => Self::InheritedWithoutInfo,
+        }
+    }
 }

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::description::Description;
 use super::pod_group::Member;
-use super::{Job, equivalence, fields, json, webhook};
+use super::{Job, json, pod_sets, webhook};
 use crate::workloads::Ending;
 
 pub type KindRef = Arc<dyn JobKind>;
@@ -77,7 +77,7 @@ pub trait JobKind: Send + Sync {
 
     /// True if the quota for `queued`, a pod set of the job's Workload, suits each pod of the job's `own` pod set.
     fn is_equivalent(&self, _job: &Job, own: &PodSet, queued: &PodSet, _: &EffectiveRequests) -> bool {
-        equivalence::have_same_requests(own, queued)
+        pod_sets::have_same_requests(own, queued)
     }
 
     /// Returns the labels that the API server has put on the pod templates to identify this very object.
@@ -149,13 +149,13 @@ pub trait JobKind: Send + Sync {
 
     /// True if the job's status shows pods.
     fn is_active(&self, job: &Value) -> bool {
-        fields::passes_any(&self.description().spec.active, job)
+        json::passes_any(&self.description().spec.active, job)
     }
 
     /// True if all pods that should be running are ready.
     fn is_ready(&self, job: &Value) -> bool {
         let tests = &self.description().spec.ready;
-        tests.is_empty() || fields::passes_any(tests, job)
+        tests.is_empty() || json::passes_any(tests, job)
     }
 
     fn ending(&self, job: &Value) -> Option<Ending> {
@@ -179,7 +179,7 @@ pub trait JobKind: Send + Sync {
 
     /// Edits a user's update so that it neither starts nor stops the job. Returns a warning if that changes the effect.
     fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
-        webhook::updates::keep_suspend_field(old, update)
+        webhook::keep_managed_fields(old, update)
     }
 
     /// Records the errors in settings that only this kind has. It is skipped while the job has pod set info.
@@ -240,7 +240,7 @@ pub trait JobKind: Send + Sync {
         let spec = &self.description().spec;
         match copy {
             Some(copy) if copy["status"].is_object() => copy["status"].clone(),
-            None if self.is_active(home) || fields::passes_any(&spec.ready, home) => {
+            None if self.is_active(home) || json::passes_any(&spec.ready, home) => {
                 spec.idle_status.clone().into()
             }
             _ => home["status"].clone(),

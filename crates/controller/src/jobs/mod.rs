@@ -3,18 +3,13 @@
 //! Start with `reconciler`, the state machine of one job, and `pod_group`, for pods that share a Workload. `owners`
 //! gives those two one interface. `kind` is the interface to a kind of job, and [`kinds`] has the built-in kinds.
 
-mod additions;
 mod catalog;
 mod description;
-mod equivalence;
-mod fields;
 mod job;
 mod json;
 mod kind;
 pub mod kinds;
 mod owners;
-mod pairing;
-mod phase;
 mod pod_group;
 mod pod_sets;
 mod podset_info;

@@ -1,13 +1,15 @@
-//! Reconciles the owner of a Workload, which is one job or a group of pods.
+//! Pairs a Workload with its owner, which is one job or a group of pods, and reconciles that owner. A job refers to the
+//! Workload whose name follows from the job, unless a Workload of another name has the job as its owner.
 //!
 //! Everything here goes by the Workload's key, and not by the job's. So a job with several Workloads needs only a
 //! [`WorkloadOwner`] for each of them.
 
+use std::collections::HashSet;
 use std::iter::once_with;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
-use roadstead_model::cluster::{Key, Kind, WorkQueue, Write, Writer};
+use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, WorkQueue, Write, Writer};
 
 use super::pod_group::{EvaluatedGroup, PodGroup};
 use super::reconciler::JobReconciler;
@@ -111,8 +113,8 @@ impl Jobs {
         now: Timestamp,
     ) -> impl Iterator<Item = Write> + 'a {
         let is_evaluated = !job.shares_workload() || self.groups.contains_key(&job.workload);
-        let nomination = scheduler.engine().deferred_admission(&job.workload.0);
-        let preempts_here = nomination.is_some_and(|nomination| nomination.placement.cluster.is_none());
+        let deferred = scheduler.engine().deferred_admission(&job.workload.0);
+        let preempts_here = deferred.is_some_and(|deferred| deferred.placement.cluster.is_none());
         let reconciler = is_evaluated.then(|| self.reconciler(job, scheduler));
         reconciler.into_iter().flat_map(move |reconciler| reconciler.job_writes(remote, preempts_here, now))
     }
@@ -152,10 +154,86 @@ impl Jobs {
         });
         self.single_jobs(key, scheduler).chain(group.flatten())
     }
+
+    /// Returns the job that has the kind and name of a Workload's controller.
+    fn controller_of(&self, Workload { meta, .. }: &Workload) -> Option<&Job> {
+        let owner = meta.controller.as_ref()?;
+        let mut kinds = self.catalog.kinds().chain(self.catalog.external()).map(|kind| kind.kind());
+        self.store.get(&meta.key.sibling(&owner.name).of(kinds.find(|kind| owner.is_a(*kind))?))
+    }
+
+    /// Pairs a Workload of any name with the job that owns it, if Kueue has admitted the job under that Workload or
+    /// another controller has created the Workload. Returns the Workload that the job referred to before.
+    fn pair_by_owner_reference(&mut self, key: &Key, scheduler: &Scheduler) -> Option<ObjectRef> {
+        let Some(workload @ Workload { meta, status, .. }) = scheduler.workload(key) else {
+            self.awaiting_job.retain(|_, workload| workload != key);
+            return None;
+        };
+        let owner = meta.controller.as_ref()?;
+        self.awaiting_job.remove(&owner.uid);
+        let is_external = self.catalog.is_external(owner) && !status.is_finished();
+        let Some(job) = self.controller_of(workload).filter(|_| self.catalog.is_listed(owner)) else {
+            if is_external && scheduler.cache().fleet_of_workload(workload).is_some() {
+                self.awaiting_job.insert(owner.uid.clone(), key.clone());
+            }
+            return None;
+        };
+        let has_workload = || scheduler.workload(&job.workload).is_some_and(|own| !own.status.is_finished());
+        // A job that cannot be suspended again does not show which controller has started it.
+        let may_be_inherited = job.is_inherited()
+            || !job.kind.can_be_suspended_again() && !job.is_suspended() && !job.shares_workload();
+        let is_usable = is_external || may_be_inherited && status.reservation().is_some();
+        if !is_usable || job.meta.uid != owner.uid || job.is_prebuilt() || has_workload() {
+            return None;
+        }
+        let previous = job.workload.of(Kind::WORKLOAD);
+        self.store.reassign(&job.object(), key.clone());
+        Some(previous)
+    }
+
+    /// Stores the jobs of `roadstead plan`, and pairs each with the Workload among `workloads` that it owns.
+    pub fn load(&mut self, jobs: impl Iterator<Item = Job>, workloads: &[&Workload]) {
+        self.catalog.assume_all_listed();
+        let mut owned = Vec::new();
+        for job in jobs {
+            owned.extend(controller(&job.meta).map(|parent| (job.object(), parent)));
+            self.store.put(job.object(), Some(job));
+        }
+        for workload @ Workload { meta, .. } in workloads {
+            // A manifest may leave its UID out.
+            if let Some((job, owner)) = self.controller_of(workload).zip(meta.controller.as_ref())
+                && !job.is_prebuilt()
+                && (job.meta.uid == owner.uid || job.meta.uid.is_empty() || owner.uid.is_empty())
+            {
+                self.store.reassign(&job.object(), meta.key.clone());
+            }
+        }
+        let listed = HashSet::<_>::from_iter(workloads.iter().map(|workload| &workload.meta.key));
+        let parents =
+            HashSet::<_>::from_iter(workloads.iter().filter_map(|workload| controller(&workload.meta)));
+        for (object, parent) in owned {
+            let Some(job) = self.store.get(&object) else { continue };
+            let (has_workload, is_covered) = (listed.contains(&job.workload), parents.contains(&parent));
+            if has_workload && self.is_child(job) {
+                // A job that has a Workload of its own is not counted by its parent's, and so is no child.
+                let mut job = self.store.put(object.clone(), None);
+                job.iter_mut().for_each(|job| job.meta.controller = None);
+                self.store.put(object, job);
+            } else if is_covered && !has_workload {
+                // A parent's Workload counts its children's pods, whether or not the files have the parent itself.
+                self.store.put(object, None);
+            }
+        }
+    }
 }
 
 /// Returns how long to wait for the watch to show the pod that owns a new Workload, before the pod counts as deleted.
 fn pod_expected_until(Workload { meta, .. }: &Workload) -> Option<Timestamp> {
     let is_of_pod = meta.controller.as_ref().is_some_and(|owner| owner.is_a(Kind::POD));
     (is_of_pod && !meta.deleting && !is_from_manager(meta)).then(|| after(meta.created, TIME_TO_SEE_POD))
+}
+
+/// Returns the kind and key of an object's controller.
+fn controller(meta: &Meta) -> Option<(String, Key)> {
+    meta.controller.as_ref().map(|owner| (owner.kind.clone(), meta.key.sibling(&owner.name)))
 }

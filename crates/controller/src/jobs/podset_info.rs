@@ -1,4 +1,4 @@
-//! Applies and restores pod set info: what a start adds to a job's pod templates because of its admission.
+//! Applies and restores pod set info: what is added, as a job starts, to its pod templates for its admission.
 //!
 //! The info is the flavors' node labels and tolerations, the admission checks' `podSetUpdates`, the admission metadata,
 //! and the pod count of a partial admission.
@@ -41,9 +41,9 @@ pub fn apply(
                 set(template, &entry(ANNOTATIONS, keys::ADMITTED_REQUESTS), requests);
             }
         }
-        // A job that needs no more pods than it was admitted with is not resized.
         let pod_set = workload.spec.pod_sets.iter().find(|pod_set| pod_set.name == *name);
         let count = pod_set.and_then(|pod_set| partial_count(pod_set, workload));
+        // A job whose `still_needed` pods fit in a partial admission is not resized.
         if let Some(count) = count.filter(|count| location.still_needed.is_none_or(|needed| *count < needed))
         {
             kind.resize(job, name, count);
@@ -52,7 +52,8 @@ pub fn apply(
     Ok(())
 }
 
-/// Undoes a start, given the pod sets of the job's Workload. Fields that a start never changes are left as they are.
+/// Restores the node selectors, tolerations, gates, metadata and counts from the Workload's pod sets, as Kueue's
+/// `RestorePodSetsInfo` does. All other fields are left as they are.
 pub fn restore(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
     restore_counts(kind, job, pod_sets);
     let generated_labels = kind.generated_labels(job);
@@ -94,7 +95,7 @@ pub fn partial_count(pod_set: &PodSet, Workload { status, .. }: &Workload) -> Op
     assignment.count.filter(|count| pod_set.min_count.is_some() && *count < pod_set.count)
 }
 
-/// Returns why a suspended job cannot be given the pod set info of its admitted Workload, if it cannot.
+/// Returns the failure of a suspended job whose labels, annotations or node selectors conflict with its admission's.
 pub fn conflict(job: &Job, workload: &Workload, cache: &ConfigCache) -> Option<Ending> {
     let starts_here = job.kind.starts_when_placed() || workload.status.placed_on().is_none();
     // Looking for an update that could conflict is much cheaper than applying the info.
@@ -174,7 +175,7 @@ fn admitted_requests(name: &str, workload: &Workload, cache: &ConfigCache) -> Op
     }
     let mut entries =
         BTreeMap::from_iter(request.iter().map(|(resource, amount)| (resource.as_str(), amount.to_string())));
-    let allowance = PodSetQuota::of(workload, name, cache)?;
-    entries.extend(allowance.uncharged().map(|resource| (resource, String::new())));
+    let quota = PodSetQuota::of(workload, name, cache)?;
+    entries.extend(quota.uncharged().map(|resource| (resource, String::new())));
     Some(Vec::from_iter(entries.iter().map(|(resource, amount)| format!("{resource}={amount}"))).join(","))
 }

@@ -9,7 +9,8 @@ use roadstead_model::messages::Reason;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Job, fields, is_from_manager};
+use super::{Job, is_from_manager};
+use crate::jobs::json;
 use crate::workloads::{Scheduler, Workload};
 
 #[derive(Default)]
@@ -132,7 +133,7 @@ pub fn workload_priority_class(spec: &WorkloadSpec) -> Option<&str> {
 
 /// Returns the PriorityClass that a job names for its pods.
 pub fn pod_priority_class(job: &Job) -> Option<String> {
-    let path = job.kind.description().spec.priority_class.as_ref().map(fields::pointer);
+    let path = job.kind.description().spec.priority_class.as_ref().map(json::pointer);
     let own = path.and_then(|path| job.document().pointer(&path)?.as_str().map(String::from));
     let of_pods =
         || job.pod_sets.iter().find_map(|pod_set| pod_set.template.spec().ok()?.priority_class_name);

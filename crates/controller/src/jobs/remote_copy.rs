@@ -5,7 +5,7 @@ use roadstead_model::cluster::{Fields, fields_of};
 use roadstead_model::text::fingerprint;
 use serde_json::Value;
 
-use super::{Job, fields, json, podset_info, templates};
+use super::{Job, json, podset_info, templates};
 use crate::workloads::Workload;
 
 /// The API server ends the name of a pod's token volume with five random characters.
@@ -26,7 +26,7 @@ impl Job {
             edit_template(template);
         });
         kind.prepare_copy(&mut document);
-        let not_copied = kind.description().spec.not_copied.iter().map(fields::pointer);
+        let not_copied = kind.description().spec.not_copied.iter().map(json::pointer);
         for path in not_copied.chain(kind.description().managed_by.clone()) {
             json::remove(&mut document, &path);
         }

@@ -61,7 +61,7 @@ impl Scope {
         let is_queued = |kind: &&KindRef| kind.kind() != Kind::POD || plain_pods || !parents.is_empty();
         let defaults = cache.local_queues.keys().filter(|key| key.name() == keys::DEFAULT_QUEUE);
         let external =
-            Vec::from_iter(config.integrations.external_frameworks.iter().map(kinds::external::kind_of));
+            Vec::from_iter(config.integrations.external_frameworks.iter().map(kinds::external_kind));
         let declared = catalog.declared().chain(catalog.external()).map(|kind| kind.kind());
         Self {
             kinds: catalog.kinds().filter(is_queued).cloned().collect(),
@@ -106,11 +106,7 @@ impl Scope {
             _ if self.manage_jobs_without_queue_name => "",
             _ => keys::QUEUE_NAME,
         };
-        Source {
-            labels: label.into(),
-            fields: outside(&self.exempt_namespaces),
-            optional: true,
-            ..Source::all(kind)
-        }
+        let fields = outside(&self.exempt_namespaces);
+        Source { labels: label.into(), fields, optional: true, ..Source::all(kind) }
     }
 }

@@ -1,10 +1,10 @@
 //! Table tests of the job reconciler and of pod groups: objects go in, and the next write or the state comes out.
 
-use roadstead_model::cluster::{Action, Command, Connection, Now, Object, Write, Writer};
-use serde_json::value::to_raw_value;
+use roadstead_model::cluster::{Action, Command, Connection, Now, Write, Writer};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::fixtures::object;
 use crate::workloads::{OUT_OF_SYNC, OWNER_NOT_FOUND};
 
 const TIME: &str = "2026-01-01T00:00:00Z";
@@ -13,10 +13,6 @@ const TIME: &str = "2026-01-01T00:00:00Z";
 fn with(mut base: Value, patches: &[&Value]) -> Value {
     patches.iter().for_each(|patch| json_patch::merge(&mut base, patch));
     base
-}
-
-fn object(json: &Value) -> Object {
-    Object::new(to_raw_value(json).unwrap()).unwrap()
 }
 
 fn metadata(name: &str) -> Value {
@@ -198,5 +194,30 @@ fn each_pod_of_a_group_has_a_membership_and_the_group_ends_when_its_pods_do() {
         assert_eq!(Vec::from_iter(memberships).join(" "), expected_memberships, "{pods:?}");
         let report = jobs.report(scheduler.workload(&key).unwrap(), &scheduler, &writer, Now::read().time);
         assert_eq!(report.ending().map(|ending| ending.reason), expected_ending, "{pods:?}");
+    }
+}
+
+#[test]
+fn a_loaded_child_is_kept_only_if_it_has_a_workload_of_its_own() {
+    let owned_by = |api_version, kind, name| {
+        let owner =
+            json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": name, "controller": true});
+        json!({"ownerReferences": [owner]})
+    };
+    let of_parent = owned_by("jobset.x-k8s.io/v1alpha2", "JobSet", "set");
+    let read =
+        |kind, metadata| Job::read(kinds::named(kind).unwrap(), object(&json!({"metadata": metadata})));
+    let workloads =
+        [workload("set", 1, of_parent.clone()), workload("own", 1, owned_by("batch/v1", "Job", "a"))];
+    let [parents, own] = workloads.map(|manifest| object(&manifest).into_stored().unwrap());
+    let config = json!({"integrations": {"frameworks": ["batch/job", "jobset.x-k8s.io/jobset"]}});
+    for has_parent in [false, true] {
+        let children = ["a", "b"].map(|name| read("Job", with(metadata(name), &[&of_parent])));
+        let all = children.into_iter().chain(has_parent.then(|| read("JobSet", metadata("set"))));
+        let mut jobs = Jobs::new(&serde_json::from_value(config.clone()).unwrap());
+        jobs.load(all.map(|job| job.unwrap().unwrap()), &[&parents, &own]);
+        let found =
+            ["a", "b"].map(|name| Some(jobs.get(&Key::new("team", name).of(Kind::JOB))?.workload.name()));
+        assert_eq!(found, [Some("own"), None]);
     }
 }

@@ -6,12 +6,11 @@ use roadstead_api::validation::FieldError;
 use roadstead_model::spelling::topology_key_warning;
 use serde_json::{Value, json};
 
-use super::Job;
-use super::fields::field_name;
-use super::json::{ANNOTATIONS, annotation, entry, set};
+use super::json::{ANNOTATIONS, annotation, entry, field_name, set};
 use super::kind::{JobKind, PodSetLocation};
 use super::kinds::pod::gates;
-use super::templates::{self, SCHEDULING_GATES};
+use super::templates::SCHEDULING_GATES;
+use super::{Job, templates};
 use crate::workloads::Workload;
 
 /// Returns one request for each pod set.

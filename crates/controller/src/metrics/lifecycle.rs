@@ -1,12 +1,16 @@
-//! The metrics of a Workload's way through a queue. Kueue has each of them for ClusterQueues and for LocalQueues.
+//! The metrics of a Workload's way through a queue: its reservation, dispatch, admission, eviction and end.
 
+use jiff::Timestamp;
 use prometheus::{HistogramVec, IntCounterVec, Result};
-use roadstead_api::kueue::condition::{ADMITTED, FINISHED, PODS_READY, QUOTA_RESERVED};
+use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED};
+use roadstead_api::meta::Condition;
 
 use super::series::{Families, wait_buckets};
-use super::update::Update;
-use super::{CAUSE, QUEUE, REASON};
+use super::{CAUSE, CLASS, CLUSTER, PREEMPTING_QUEUE, QUEUE, REASON};
+use crate::workloads::Workload;
+use crate::workloads::deadlines::{PODS_READY_TIMEOUT, WAIT_FOR_START};
 
+/// The metrics that Kueue has both for ClusterQueues and for LocalQueues.
 pub struct Lifecycle {
     reserved: IntCounterVec,
     admitted: IntCounterVec,
@@ -79,6 +83,148 @@ impl Lifecycle {
         }
         if let Some(cause) = update.eviction() {
             self.evicted.with_label_values(&[labels, &cause].concat()).inc();
+        }
+    }
+}
+
+/// What has happened to a Workload between two stored versions.
+pub struct Update<'a> {
+    pub old: &'a Workload,
+    pub new: &'a Workload,
+    pub now: Timestamp,
+}
+
+impl Update<'_> {
+    pub fn became_true(&self, type_: &str) -> Option<&Condition> {
+        self.new.status.conditions.get_if_true(type_).filter(|_| !self.old.status.conditions.is_true(type_))
+    }
+
+    /// Returns for how many seconds a condition has been true, if it is true in this version.
+    pub fn true_for(&self, version: &Workload, type_: &str) -> Option<f64> {
+        Some(self.seconds_since(version.status.conditions.get_if_true(type_)?.last_transition_time))
+    }
+
+    /// Returns whole seconds, since stored times have no fractions.
+    pub fn seconds_since(&self, start: impl Into<Timestamp>) -> f64 {
+        (self.now.as_second() - start.into().as_second()).max(0) as f64
+    }
+
+    pub fn seconds_queued(&self) -> f64 {
+        self.true_for(self.new, REQUEUED).unwrap_or_else(|| self.seconds_since(self.new.meta.created))
+    }
+
+    /// Returns the reason and the underlying cause of a new eviction.
+    pub fn eviction(&self) -> Option<[&str; 2]> {
+        let reason = self.became_true(EVICTED)?.reason.as_str();
+        if reason == PODS_READY_TIMEOUT {
+            let pods_ready = self.new.status.conditions.get(PODS_READY);
+            return Some([reason, pods_ready.map_or(WAIT_FOR_START, |pods_ready| &pods_ready.reason)]);
+        }
+        Some(reason.split_once("DueTo").unwrap_or((reason, "")).into())
+    }
+}
+
+/// The metrics of evictions and preemptions that Kueue has only for ClusterQueues.
+pub struct Evictions {
+    first: IntCounterVec,
+    pub preempted: IntCounterVec,
+    after_ready: HistogramVec,
+    until_released: HistogramVec,
+}
+
+impl Evictions {
+    pub fn register(families: &mut Families) -> Result<Self> {
+        Ok(Self {
+            first: families.counter(
+                "kueue_evicted_workloads_once_total",
+                "Evictions, but only a Workload's first for each cause.",
+                &[QUEUE, CLASS, REASON, CAUSE],
+            )?,
+            preempted: families.counter(
+                "kueue_preempted_workloads_total",
+                "Preemptions.",
+                &[PREEMPTING_QUEUE, REASON],
+            )?,
+            after_ready: families.histogram(
+                "kueue_pods_ready_to_evicted_time_seconds",
+                "From all pods being ready to an eviction.",
+                &[QUEUE, REASON, CAUSE],
+                &wait_buckets(14),
+            )?,
+            until_released: families.histogram(
+                "kueue_workload_eviction_latency_seconds",
+                "From an eviction until its quota is free.",
+                &[QUEUE, REASON],
+                &wait_buckets(14),
+            )?,
+        })
+    }
+
+    pub fn record(&self, update @ Update { old, new, .. }: &Update, queue: &str, class: &str) {
+        if let Some([reason, cause]) = update.eviction() {
+            let earlier = old.status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
+            let mut for_same_reason = earlier.filter(|past| past.reason == reason);
+            if !for_same_reason.any(|past| cause.is_empty() || past.underlying_cause == cause) {
+                self.first.with_label_values(&[queue, class, reason, cause]).inc();
+            }
+            if let Some(seconds) = update.true_for(old, PODS_READY) {
+                self.after_ready.with_label_values(&[queue, reason, cause]).observe(seconds);
+            }
+        }
+        let is_released =
+            old.status.reservation().is_some() && !new.status.conditions.is_true(QUOTA_RESERVED);
+        if let Some(evicted) = old.status.conditions.get_if_true(EVICTED).filter(|_| is_released) {
+            let reason = evicted.reason.split("DueTo").next().unwrap_or_default();
+            let seconds = update.seconds_since(evicted.last_transition_time);
+            self.until_released.with_label_values(&[queue, reason]).observe(seconds);
+        }
+    }
+}
+
+/// The counters of offers to worker clusters, and of their outcomes.
+pub struct Dispatch {
+    offered: IntCounterVec,
+    placed: IntCounterVec,
+    withdrawn: IntCounterVec,
+    setbacks: IntCounterVec,
+}
+
+impl Dispatch {
+    pub fn register(families: &mut Families) -> Result<Self> {
+        let mut counter =
+            |name, help, extra: &[&str]| families.counter(name, help, &[&[QUEUE, CLUSTER], extra].concat());
+        Ok(Self {
+            offered: counter("multikueue_workloads_dispatched_total", "Offers to a worker.", &[])?,
+            placed: counter("multikueue_workloads_admitted_total", "Jobs placed on a worker.", &[])?,
+            withdrawn: counter("roadstead_offers_withdrawn_total", "Offers that were withdrawn.", &[])?,
+            setbacks: counter("roadstead_setbacks_total", "Jobs that had to leave their worker.", &[REASON])?,
+        })
+    }
+
+    /// Counts an update. Only known workers get series, since an external dispatcher may nominate any name at all.
+    pub fn record(&self, update: &Update, queue: &str, is_worker: impl Fn(&str) -> bool) {
+        let (old, new) = (&update.old.status, &update.new.status);
+        let count = |counter: &IntCounterVec, cluster: &str, extra: &[&str]| {
+            if is_worker(cluster) {
+                counter.with_label_values(&[&[queue, cluster], extra].concat()).inc();
+            }
+        };
+        let is_new_attempt = old.attempt() != new.attempt();
+        for cluster in &new.nominated_cluster_names {
+            if is_new_attempt || !old.nominated_cluster_names.contains(cluster) {
+                count(&self.offered, cluster, &[]);
+            }
+        }
+        for cluster in &old.nominated_cluster_names {
+            if is_new_attempt || new.destinations().all(|destination| destination != cluster) {
+                count(&self.withdrawn, cluster, &[]);
+            }
+        }
+        let [old_setback, setback] = [old, new].map(|status| status.placement.as_ref()?.setback);
+        match (old.placed_on(), new.placed_on(), setback.filter(|_| old_setback.is_none())) {
+            (None, Some(cluster), _) => count(&self.placed, cluster, &[]),
+            (Some(cluster), _, Some(setback)) => count(&self.setbacks, cluster, &[&format!("{setback:?}")]),
+            _ => {}
         }
     }
 }

@@ -1,33 +1,27 @@
 //! Counters and histograms of what happens to Workloads, under Kueue's names and Roadstead's. Most are derived from two
 //! stored versions of a Workload. Gauges are computed at each scrape, in `views`.
 
-mod dispatch;
-mod evictions;
-mod latencies;
 mod lifecycle;
 mod series;
-mod update;
 
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use prometheus::{DEFAULT_BUCKETS, HistogramVec, IntCounterVec, Registry};
+use prometheus::{DEFAULT_BUCKETS, HistogramVec, IntCounterVec, Registry, exponential_buckets};
 use roadstead_api::config::{Configuration, CustomLabel, LocalQueueMetrics, SourceKind};
+use roadstead_api::keys;
 use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_engine::Engine;
 use roadstead_model::cluster::Key;
 use roadstead_model::queues::{custom_value, has_metrics};
 
-use self::dispatch::Dispatch;
-use self::evictions::Evictions;
-use self::latencies::Latencies;
-use self::lifecycle::Lifecycle;
+use self::lifecycle::{Dispatch, Evictions, Lifecycle, Update};
 use self::series::Families;
 pub use self::series::metric_options;
-use self::update::Update;
 use crate::config_cache::ConfigCache;
+use crate::jobs::Job;
 use crate::workloads::stored::local_queue_key;
-use crate::workloads::{Decision, Workload};
+use crate::workloads::{Decision, Scheduler, Workload};
 
 const QUEUE: &str = "cluster_queue";
 const CLASS: &str = "priority_class";
@@ -44,14 +38,14 @@ pub struct Metrics {
     local_queues: LocalQueueMetrics,
     /// The custom labels whose values are read from Workloads.
     custom_labels: Vec<CustomLabel>,
-    by_queue: Lifecycle,
+    by_cluster_queue: Lifecycle,
     by_local_queue: Lifecycle,
     evictions: Evictions,
     dispatch: Dispatch,
     pub latencies: Latencies,
     admitted_in_cohort: IntCounterVec,
-    attempts: IntCounterVec,
-    attempt_time: HistogramVec,
+    admission_attempts: IntCounterVec,
+    attempt_duration: HistogramVec,
 }
 
 impl Metrics {
@@ -62,7 +56,7 @@ impl Metrics {
         Ok(Self {
             custom_labels,
             local_queues: config.metrics.local_queue_metrics.clone(),
-            by_queue: Lifecycle::register(&mut families, "kueue_", &[QUEUE, CLASS], &[])?,
+            by_cluster_queue: Lifecycle::register(&mut families, "kueue_", &[QUEUE, CLASS], &[])?,
             by_local_queue: Lifecycle::register(
                 &mut families,
                 "kueue_local_queue_",
@@ -77,12 +71,12 @@ impl Metrics {
                 "Admissions in the queues under a cohort.",
                 &[COHORT, CLASS],
             )?,
-            attempts: families.counter(
+            admission_attempts: families.counter(
                 "kueue_admission_attempts_total",
                 "Runs of the engine.",
                 &["result"],
             )?,
-            attempt_time: families.histogram(
+            attempt_duration: families.histogram(
                 "kueue_admission_attempt_duration_seconds",
                 "How long a run of the engine took.",
                 &["result"],
@@ -92,20 +86,14 @@ impl Metrics {
         })
     }
 
-    /// Records an update to a Workload. A missing queue gets no series, since nothing would ever delete them.
-    pub fn record_update(
-        &self,
-        old: &Workload,
-        new: &Workload,
-        cache: &ConfigCache,
-        engine: &Engine,
-        now: Timestamp,
-    ) {
+    /// Records an update to a Workload. It is skipped if its ClusterQueue is missing, since nothing would prune the series.
+    pub fn record_update(&self, old: &Workload, new: &Workload, scheduler: &Scheduler, now: Timestamp) {
+        let (cache, engine) = (scheduler.cache(), scheduler.engine());
         let queue = cache.cluster_queue_of(old).filter(|queue| cache.cluster_queues.contains_key(*queue));
         let Some(queue) = queue else { return };
         let update = Update { old, new, now };
         let class = new.spec.priority_class_ref.as_ref().map_or("", |class| &class.name);
-        self.by_queue.record(&update, &[queue, class], &[]);
+        self.by_cluster_queue.record(&update, &[queue, class], &[]);
         self.evictions.record(&update, queue, class);
         self.dispatch.record(&update, queue, |name| engine.worker(name).is_some());
         let local_queue = local_queue_key(new);
@@ -120,31 +108,28 @@ impl Metrics {
         }
     }
 
-    /// Runs `decide`, and counts its preemptions. The run is timed if the engine had any queue to schedule.
-    pub fn record_decision(&self, decide: impl FnOnce() -> Decision) -> Decision {
-        let started = std::time::Instant::now();
-        let decision = decide();
+    /// Counts a decision's preemptions. The decision is an admission attempt if the engine had any queue to schedule.
+    pub fn record_decision(&self, decision: &Decision) {
         if !decision.outcome.queues.is_empty() {
             let result = [if decision.has_reserved { "success" } else { "inadmissible" }];
-            self.attempts.with_label_values(&result).inc();
-            self.attempt_time.with_label_values(&result).observe(started.elapsed().as_secs_f64());
+            self.admission_attempts.with_label_values(&result).inc();
+            self.attempt_duration.with_label_values(&result).observe(decision.took.as_secs_f64());
         }
         for (queue, reason) in &decision.evictions {
             self.evictions.preempted.with_label_values(&[&**queue, reason]).inc();
         }
-        decision
     }
 
     /// Deletes the series of deleted queues, cohorts and workers. This scans every series, so call it once for a batch.
     pub fn prune(&self, cache: &ConfigCache, engine: &Engine) {
         let of_queues = cache.cluster_queues.values().map(|queue| &queue.spec.cohort_name);
         let parents = cache.cohorts.values().map(|cohort| &cohort.spec.parent_name);
-        let implicit: HashSet<_> = of_queues.chain(parents).filter_map(Option::as_deref).collect();
+        let referenced_cohorts: HashSet<_> = of_queues.chain(parents).filter_map(Option::as_deref).collect();
         self.families.retain(|labels| {
             labels.iter().all(|(label, value)| match *label {
                 QUEUE | PREEMPTING_QUEUE => cache.cluster_queues.contains_key(*value),
                 CLUSTER => engine.worker(value).is_some(),
-                COHORT => implicit.contains(value) || cache.cohorts.contains_key(*value),
+                COHORT => referenced_cohorts.contains(value) || cache.cohorts.contains_key(*value),
                 NAME if let Some(namespace) = labels.get(NAMESPACE) => {
                     cache.local_queues.contains_key(&Key::new(namespace, value))
                 }
@@ -157,4 +142,47 @@ impl Metrics {
 /// Describes every counter and histogram, for the manual's reference.
 pub fn metric_descriptions() -> prometheus::Result<Vec<prometheus::core::Desc>> {
     Ok(Metrics::register(&Registry::new(), &Configuration::default())?.families.descriptions)
+}
+
+/// How long it takes to create a Workload, and to remove a pod's scheduling gate.
+pub struct Latencies {
+    creation: HistogramVec,
+    gate_removal: HistogramVec,
+}
+
+impl Latencies {
+    pub fn register(families: &mut Families) -> prometheus::Result<Self> {
+        Ok(Self {
+            creation: families.histogram(
+                "kueue_workload_creation_latency_seconds",
+                "From the creation of a job to that of its Workload.",
+                &["job_kind"],
+                &exponential_buckets(0.01, 2.0, 11)?,
+            )?,
+            gate_removal: families.histogram(
+                "kueue_pod_scheduling_gate_removal_seconds",
+                "From admission until a pod's scheduling gate of this name is removed.",
+                &["name", QUEUE, "is_group"],
+                DEFAULT_BUCKETS,
+            )?,
+        })
+    }
+
+    pub fn record_creation(&self, workload: &Workload, job: &Job) {
+        let histogram = self.creation.with_label_values(&[job.kind.kind().name]);
+        histogram.observe(seconds(job.meta.created, workload.meta.created));
+    }
+
+    pub fn record_gate_removal(&self, workload: &Workload, gate: &str, cache: &ConfigCache, now: Timestamp) {
+        let queue =
+            cache.cluster_queue_of(workload).filter(|queue| cache.cluster_queues.contains_key(*queue));
+        if let Some((queue, admitted)) = queue.zip(workload.status.conditions.get_if_true(ADMITTED)) {
+            let labels = [gate, queue, &workload.meta.annotation_is_true(keys::IS_GROUP).to_string()];
+            self.gate_removal.with_label_values(&labels).observe(seconds(admitted.last_transition_time, now));
+        }
+    }
+}
+
+fn seconds(from: impl Into<Timestamp>, to: impl Into<Timestamp>) -> f64 {
+    to.into().duration_since(from.into()).as_secs_f64().max(0.0)
 }

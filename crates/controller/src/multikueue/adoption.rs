@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 
 use roadstead_api::keys;
 use roadstead_api::kueue::AdoptedCopy;
-use roadstead_model::cluster::{Key, Kind, Meta, Now, WorkQueue};
+use roadstead_model::cluster::{Key, Kind, Meta, Now};
 use roadstead_model::fleet::Cordon;
 use roadstead_model::messages::Reason;
 
-use super::copies::is_leaving;
+use super::copies::{Copies, is_leaving};
 use super::identity::{AttemptId, is_addressed_to, lease_seconds, was_created_for};
 use super::worker::{ManagerState, SameNameCopy, Worker};
 use super::{ManagerView, MultiKueue};
 use crate::jobs::Job;
+use crate::reconcilers::Context;
 use crate::workloads::{Adoption, Workload};
 
 /// How long jobs wait for the first connection to a worker. A job that was created after the manager began to connect
@@ -32,13 +33,8 @@ pub enum Search {
 
 impl MultiKueue {
     /// Searches the workers for a Workload's copies, and updates each worker's set of strays for the Workload's name.
-    pub(super) fn reconcile_adoption(
-        &mut self,
-        key: &Key,
-        home: ManagerView,
-        now: Now,
-        work_queue: &mut WorkQueue,
-    ) {
+    pub(super) fn reconcile_adoption(&mut self, key: &Key, context: &mut Context) {
+        let Context { home, now, ref mut work_queue } = *context;
         let workload = home.scheduler.workload(key);
         if let Some(Workload { status, .. }) = workload
             && let Some(copy) = status.adopted()
@@ -88,8 +84,9 @@ impl MultiKueue {
             if self.registry.cordon(cluster) == Some(Cordon::Lost) {
                 return None;
             }
-            self.search_worker(workload, cluster, worker, home, now)
-                .or_else(|| self.await_connection(oldest, cluster, worker, home, now))
+            let copies = self.copies(cluster, worker.last_view(), home);
+            search_worker(workload, worker, &copies, now)
+                .or_else(|| self.await_connection(oldest, worker, &copies, now))
         });
         // Among several copies, the copy of the latest attempt is the one that was wanted.
         searches.max_by_key(|search| match search {
@@ -99,14 +96,8 @@ impl MultiKueue {
     }
 
     /// Blocks a job while a worker that this process has never seen may have a copy of it.
-    fn await_connection(
-        &self,
-        job: &Meta,
-        cluster: &Key,
-        worker: &Worker,
-        home: ManagerView,
-        now: Now,
-    ) -> Option<Search> {
+    fn await_connection(&self, job: &Meta, worker: &Worker, copies: &Copies, now: Now) -> Option<Search> {
+        let Copies { cluster, home, .. } = *copies;
         let (first_try, name) = (worker.never_seen_since?, cluster.name());
         let restored_at = self.restored_at.max(home.scheduler.cache().restored_at);
         let predates_restore = |meta: &Meta| restored_at.is_some_and(|at| at >= meta.created.into());
@@ -124,42 +115,32 @@ impl MultiKueue {
         let message = || format!("The job waits for the first connection to worker cluster {name:?}.");
         (worker.is_connecting() && now.steady < until).then(|| blocked(message(), Some(until)))
     }
+}
 
-    fn search_worker(
-        &self,
-        workload: &Workload,
-        cluster: &Key,
-        worker: &Worker,
-        home: ManagerView,
-        now: Now,
-    ) -> Option<Search> {
-        let (view, jobs) = (worker.last_view(), || home.jobs.owners(workload));
-        let copies = self.copies(cluster, view, home);
-        let our_stray = |job: &Job| {
-            let copy =
-                view.copy(&job.object()).filter(|copy| !copy.meta.deleting && copies.is_stray_copy(copy))?;
-            let offer = view.offer(&copy.workload);
-            Some(SameNameCopy { copy: &copy.meta, workload: &copy.workload, offer, other_manager: None })
-        };
-        let unfinished = jobs().filter(|job| job.shares_workload() && job.ended.is_none()).count();
-        let searches = jobs().filter_map(|job| {
-            let found =
-                our_stray(job).or_else(|| worker.other_managers.same_name_copy(&job.object(), now))?;
-            is_addressed_to(found.copy, cluster).then(|| found.compare(job, workload, unfinished, cluster))?
-        });
-        let is_stopping = |job: &Job| {
-            let copy = view.copy(&job.object()).filter(|copy| copy.meta.deleting && copy.ended.is_none());
-            copy.is_some_and(|copy| was_created_for(&copy.meta, job))
-        };
-        let name = cluster.name();
-        let stopping =
-            || format!("The job waits until its earlier copy on worker cluster {name:?} has stopped.");
-        // One blocked pod blocks its whole group.
-        searches
-            .min_by_key(|search| matches!(search, Search::Found(_)))
-            .or_else(|| worker.strays.contains(&workload.meta.key).then(|| blocked_by_stray(cluster)))
-            .or_else(|| (worker.is_live() && jobs().any(is_stopping)).then(|| blocked(stopping(), None)))
-    }
+fn search_worker(workload: &Workload, worker: &Worker, copies: &Copies, now: Now) -> Option<Search> {
+    let (cluster, view, jobs) = (copies.cluster, copies.worker, || copies.home.jobs.owners(workload));
+    let our_stray = |job: &Job| {
+        let copy =
+            view.copy(&job.object()).filter(|copy| !copy.meta.deleting && copies.is_stray_copy(copy))?;
+        let offer = view.offer(&copy.workload);
+        Some(SameNameCopy { copy: &copy.meta, workload: &copy.workload, offer, other_manager: None })
+    };
+    let unfinished = jobs().filter(|job| job.shares_workload() && job.ended.is_none()).count();
+    let searches = jobs().filter_map(|job| {
+        let found = our_stray(job).or_else(|| worker.other_managers.same_name_copy(&job.object(), now))?;
+        is_addressed_to(found.copy, cluster).then(|| found.compare(job, workload, unfinished, cluster))?
+    });
+    let is_stopping = |job: &Job| {
+        let copy = view.copy(&job.object()).filter(|copy| copy.meta.deleting && copy.ended.is_none());
+        copy.is_some_and(|copy| was_created_for(&copy.meta, job))
+    };
+    let name = cluster.name();
+    let stopping = || format!("The job waits until its earlier copy on worker cluster {name:?} has stopped.");
+    // One blocked pod blocks its whole group.
+    searches
+        .min_by_key(|search| matches!(search, Search::Found(_)))
+        .or_else(|| worker.strays.contains(&workload.meta.key).then(|| blocked_by_stray(cluster)))
+        .or_else(|| (worker.is_live() && jobs().any(is_stopping)).then(|| blocked(stopping(), None)))
 }
 
 impl SameNameCopy<'_> {
@@ -183,11 +164,8 @@ impl SameNameCopy<'_> {
         }
     }
 
-    fn adoption(
-        &self,
-        workload @ Workload { meta, status, .. }: &Workload,
-        cluster: &Key,
-    ) -> Option<Adoption> {
+    fn adoption(&self, workload: &Workload, cluster: &Key) -> Option<Adoption> {
+        let Workload { meta, status, .. } = workload;
         let AttemptId { uid, number } = AttemptId::on(self.copy)?;
         // An offer that this Workload already has on the worker goes first. It fails, since the job's name is taken.
         let has_own_offer =

@@ -2,7 +2,7 @@
 //!
 //! The placement is stored only once the dependencies are there, so a restart need not remember whether they were sent.
 
-use roadstead_model::cluster::{Key, Kind, Now, Owner, WorkQueue};
+use roadstead_model::cluster::{Key, Kind, Owner};
 use roadstead_model::dependencies::{self, ObjectReference};
 
 use super::attempt::{Attempt, DependencyState};
@@ -11,6 +11,7 @@ use super::tasks::DependencySync;
 use super::{ManagerView, MultiKueue};
 use crate::io::Task;
 use crate::jobs::Job;
+use crate::reconcilers::Context;
 use crate::workloads::Workload;
 
 /// Returns the objects that a Workload's pods refer to, as far as its FleetPolicy covers them. Pods of one role in a
@@ -55,19 +56,19 @@ impl MultiKueue {
     /// Records the result of a sync. A failure also has the job prefiltered again.
     pub fn dependencies_synced(
         &mut self,
-        DependencySync { workload, offer, .. }: DependencySync,
+        sync: DependencySync,
         result: Result<(), String>,
-        now: Now,
-        work_queue: &mut WorkQueue,
+        context: &mut Context,
     ) {
+        let DependencySync { workload, offer, .. } = sync;
         if result.is_err() {
-            self.prefilter.cache.refresh_now(&workload, now.steady);
+            self.prefilter.cache.refresh_now(&workload, context.now.steady);
         }
         let attempts = self.attempts.get_mut(&workload).into_iter().flatten();
         let mut syncs = attempts.flat_map(|attempt| &mut attempt.dependencies);
         if let Some((_, state)) = syncs.find(|(uid, _)| *uid == offer.uid) {
             *state = result.map_or_else(DependencyState::Refused, |()| DependencyState::Synced);
-            work_queue.enqueue(workload.of(Kind::WORKLOAD));
+            context.work_queue.enqueue(workload.of(Kind::WORKLOAD));
         }
     }
 }

@@ -1,44 +1,41 @@
 //! Reconciles the attempts of one Workload: observes each attempt's worker, has the attempt evaluate the observation,
 //! and passes the outcome to the engine. Nothing is written here. The offers and copies are enqueued for `copies`.
 
-use std::time::Instant;
-
 use jiff::SignedDuration;
-use roadstead_model::cluster::{Key, Kind, KubeEvent, Now, WorkQueue, Writer};
+use roadstead_model::cluster::{Key, Kind, KubeEvent, Now, Writer};
 use roadstead_model::fleet::{Cordon, FleetSettings};
 
 use super::attempt::{Attempt, Feedback, Limits, Observation, Progress, Rejection, RemoteState};
-use super::copies::{is_leaving, passed_other_checks};
+use super::copies::{is_leaving, other_checks_ready};
 use super::migration::MigrationCheck;
 use super::strays::has_job;
 use super::{ManagerView, MultiKueue};
 use crate::jobs::Job;
-use crate::workloads::{AttemptState, JobReport, OfferOutcome, OfferRef, Scheduler, Workload, job_kind};
+use crate::reconcilers::Context;
+use crate::workloads::{AttemptState, JobReport, OfferOutcome, OfferRef, Workload, job_kind};
 
 impl MultiKueue {
     /// Evaluates a Workload's attempts, and enqueues its offers and copies on their workers. Returns the workers' new
     /// answers, for the engine.
     pub fn reconcile_attempts(
         &mut self,
-        (key, job): (&Key, &JobReport),
-        home: ManagerView,
+        key: &Key,
+        job: &JobReport,
         writer: &mut Writer,
-        now: Now,
-        work_queue: &mut WorkQueue,
+        context: &mut Context,
     ) -> Vec<(Key, OfferOutcome)> {
-        let mut attempts = self.take_attempts(key, home.scheduler, work_queue);
+        let Context { home, now, .. } = *context;
+        let mut attempts = self.take_attempts(key, context);
         let mut outcomes = Vec::new();
         let spread = job.constraints().and_then(|constraints| constraints.spread.as_ref());
-        work_queue.extend(self.deletion_costs.update(key, spread, home).map(|key| key.of(Kind::WORKLOAD)));
+        let renumbered = self.deletion_costs.update(key, spread, home);
+        context.work_queue.extend(renumbered.map(|key| key.of(Kind::WORKLOAD)));
         for attempt in &mut attempts {
             self.start_dependency_sync(attempt, key, home);
             let (cluster, was_unreachable) = (attempt.cluster.clone(), attempt.is_reported_unreachable);
             let offer = OfferRef { workload: key, job, cluster: &cluster, now: now.time };
-            let (feedback, wake_at) = self.evaluate(attempt, offer, home, now).unwrap_or_default();
-            if let Some(at) = wake_at {
-                work_queue.requeue_at(key.of(Kind::WORKLOAD), now.time_at(at));
-            }
-            let outcome = feedback.and_then(|feedback| self.record(feedback, offer, home.scheduler, now));
+            let feedback = self.evaluate(attempt, offer, context);
+            let outcome = feedback.and_then(|feedback| self.record(feedback, offer, context));
             outcomes.extend(outcome.map(|outcome| (cluster.clone(), outcome)));
             if let Some(event) = self.progress_lost_event(attempt, key, home) {
                 attempt.has_reported_lost_progress = true;
@@ -46,7 +43,7 @@ impl MultiKueue {
             }
             // The MultiKueueCluster's status says why a drain does not end.
             if attempt.is_reported_unreachable && !was_unreachable {
-                work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
+                context.work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
             }
         }
         for (cluster, worker) in &mut self.registry.workers {
@@ -58,12 +55,8 @@ impl MultiKueue {
     }
 
     /// Returns the attempts that a Workload's status describes. An attempt that is already known keeps its state.
-    fn take_attempts(
-        &mut self,
-        key: &Key,
-        scheduler: &Scheduler,
-        work_queue: &mut WorkQueue,
-    ) -> Vec<Attempt> {
+    fn take_attempts(&mut self, key: &Key, context: &mut Context) -> Vec<Attempt> {
+        let Context { home: ManagerView { scheduler, .. }, work_queue, .. } = context;
         let mut known = self.attempts.swap_remove(key).unwrap_or_default();
         let resume = |new: Attempt| match known.iter().position(|old| old.is_same_as(&new)) {
             Some(index) => known.swap_remove(index),
@@ -76,17 +69,12 @@ impl MultiKueue {
         attempts
     }
 
-    /// Updates an attempt from what its worker shows now. Returns any feedback, and when to evaluate the attempt again.
-    fn evaluate(
-        &self,
-        attempt: &mut Attempt,
-        offer: OfferRef,
-        home: ManagerView,
-        now: Now,
-    ) -> Option<(Option<Feedback>, Option<Instant>)> {
+    /// Updates an attempt from what its worker shows now. Sets the timer for the next evaluation.
+    fn evaluate(&self, attempt: &mut Attempt, offer: OfferRef, context: &mut Context) -> Option<Feedback> {
+        let Context { home, now, .. } = *context;
         let workload = home.scheduler.workload(offer.workload)?;
         let settings = home.scheduler.cache().fleet_settings_for(workload);
-        let limits = self.limits(offer, workload, &settings, home, now);
+        let limits = self.limits(offer, &settings, context)?;
         let check = |worker| self.migrations.check(offer, worker, home.scheduler, &settings, now.steady);
         let MigrationCheck { scheduler_message, recheck_at } =
             self.registry.workers.get(offer.cluster).and_then(check).unwrap_or_default();
@@ -106,17 +94,15 @@ impl MultiKueue {
             remote.dependencies = attempt.dependencies.clone().map(|(_, state)| state).unwrap_or_default();
         }
         let feedback = attempt.update(workload, &observation, &limits, now.steady);
-        Some((feedback, attempt.wake_at(now.steady).into_iter().chain(recheck_at).min()))
+        if let Some(at) = attempt.wake_at(now.steady).into_iter().chain(recheck_at).min() {
+            context.work_queue.requeue_at(offer.workload.of(Kind::WORKLOAD), now.time_at(at));
+        }
+        feedback
     }
 
-    fn limits(
-        &self,
-        offer: OfferRef,
-        workload: &Workload,
-        settings: &FleetSettings,
-        home: ManagerView,
-        now: Now,
-    ) -> Limits {
+    fn limits(&self, offer: OfferRef, settings: &FleetSettings, context: &Context) -> Option<Limits> {
+        let Context { home, now, .. } = *context;
+        let workload = home.scheduler.workload(offer.workload)?;
         let limits = Limits::new(workload, settings, home.jobs.may_run_twice(workload));
         let cordon = self.registry.cordon(offer.cluster);
         let fencing = limits.fenced.then(|| self.registry.fencing(offer.cluster, now));
@@ -128,14 +114,14 @@ impl MultiKueue {
             _ => (is_unchecked && !home.scheduler.is_eligible_worker(offer))
                 .then_some("could not take the job"),
         };
-        Limits {
+        Some(Limits {
             ineligible,
             defers_placement: fencing == Some(None) || self.blocker(workload).is_some(),
             is_trial: home.scheduler.is_trial_offer(offer.workload),
             draining: matches!(cordon, Some(Cordon::Draining | Cordon::Lost)),
             given_up: cordon == Some(Cordon::Lost),
             ..limits
-        }
+        })
     }
 
     fn observe_worker<'a>(
@@ -165,7 +151,7 @@ impl MultiKueue {
         let leaving = copies.jobs_with_copies(workload).take_while(|_| is_leaving(workload));
         let since_last_answer = worker.liveness.last_answer.map(|at| now.steady - at);
         Observation::Live(RemoteState {
-            awaits_other_checks: !passed_other_checks(workload, home.scheduler.cache()),
+            awaits_other_checks: !other_checks_ready(workload, home.scheduler.cache()),
             offer,
             rejection: refusal.or_else(|| Some(Rejection::Outage(outage()?.reason))),
             awaits_dry_run: worker.rejections.awaits_dry_run(key),
@@ -180,17 +166,12 @@ impl MultiKueue {
     }
 
     /// Records what an attempt has shown about its worker, and returns the part that concerns the engine.
-    fn record(
-        &mut self,
-        feedback: Feedback,
-        OfferRef { workload, cluster, .. }: OfferRef,
-        scheduler: &Scheduler,
-        now: Now,
-    ) -> Option<OfferOutcome> {
+    fn record(&mut self, feedback: Feedback, offer: OfferRef, context: &Context) -> Option<OfferOutcome> {
+        let (OfferRef { workload, cluster, .. }, now) = (offer, context.now);
         match feedback {
             Feedback::Accepted => Some(OfferOutcome::Accepted),
             Feedback::Migrating => {
-                self.migrations.begin(scheduler.workload(workload)?, now.steady);
+                self.migrations.begin(context.home.scheduler.workload(workload)?, now.steady);
                 None
             }
             Feedback::Refused { refusal, only_this_workload, unresponsive } => {

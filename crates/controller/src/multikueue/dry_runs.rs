@@ -5,13 +5,14 @@
 use std::collections::HashSet;
 
 use roadstead_engine::{FilterRejection, Name, PreemptionPolicy};
-use roadstead_model::cluster::{Key, Kind, Now, ObjectRef, WorkQueue};
+use roadstead_model::cluster::{Key, Kind, ObjectRef};
 use roadstead_model::queues::local_queue_id;
 
 use super::copies::is_offered_to;
 use super::strays::has_job;
 use super::worker::Worker;
 use super::{ManagerView, MultiKueue};
+use crate::reconcilers::Context;
 use crate::workloads::Workload;
 
 /// True if the manager or the worker may evict others on this worker for a Workload.
@@ -34,13 +35,8 @@ fn may_evict_on(cluster: &str, worker: &Worker, workload: &Workload, home: Manag
 }
 
 impl MultiKueue {
-    pub(super) fn reconcile_dry_runs(
-        &mut self,
-        key: &Key,
-        home: ManagerView,
-        now: Now,
-        work_queue: &mut WorkQueue,
-    ) {
+    pub(super) fn reconcile_dry_runs(&mut self, key: &Key, context: &mut Context) {
+        let Context { home, now, ref mut work_queue } = *context;
         let workload = home.scheduler.workload(key);
         let unfinished = workload.filter(|workload| workload.spec.active && !workload.status.is_finished());
         // The other workers need not be asked again about a job that runs.

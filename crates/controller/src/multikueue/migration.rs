@@ -11,6 +11,7 @@ use roadstead_model::fleet::FleetSettings;
 
 use super::worker::Worker;
 use crate::jobs::Job;
+use crate::workloads::stored::local_queue_key;
 use crate::workloads::{OfferRef, Scheduler, Workload};
 
 /// How often a job that is due to migrate checks for another worker with capacity.
@@ -33,10 +34,6 @@ pub struct MigrationCheck<'a> {
     /// kube-scheduler's message about the pod, if the job is to migrate now.
     pub scheduler_message: Option<&'a str>,
     pub recheck_at: Option<Instant>,
-}
-
-fn local_queue(Workload { meta, spec, .. }: &Workload) -> Key {
-    meta.key.sibling(&spec.queue_name)
 }
 
 impl Migrations {
@@ -65,7 +62,7 @@ impl Migrations {
 
     /// True if a migration from this Workload's LocalQueue is still underway.
     fn is_underway(&self, workload: &Workload, scheduler: &Scheduler, now: Instant) -> bool {
-        let Some(latest) = self.0.get(&local_queue(workload)) else { return false };
+        let Some(latest) = self.0.get(&local_queue_key(workload)) else { return false };
         let has_arrived = |Workload { status, .. }: &Workload| {
             status.is_finished() || status.attempt() > latest.attempt && status.placed_on().is_some()
         };
@@ -75,9 +72,7 @@ impl Migrations {
     pub fn begin(&mut self, workload: &Workload, now: Instant) {
         self.0.retain(|_, earlier| now < earlier.deadline);
         let (attempt, deadline) = (workload.status.attempt(), now + MIGRATION_TIMEOUT);
-        self.0.insert(
-            local_queue(workload),
-            Migration { workload: workload.meta.key.clone(), attempt, deadline },
-        );
+        let migration = Migration { workload: workload.meta.key.clone(), attempt, deadline };
+        self.0.insert(local_queue_key(workload), migration);
     }
 }

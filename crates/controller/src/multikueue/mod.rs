@@ -5,7 +5,7 @@
 //! 1. **Offer.** The engine names a worker as it reserves quota, and the manager creates a Workload there: the *offer*.
 //!    Kueue's dispatchers name several workers, whose offers compete.
 //! 2. **Accept.** The worker admits the offer. The manager then sends the job's `dependencies`, such as ConfigMaps.
-//! 3. **Place.** The worker's name is stored at home, in the Workload's `status.placement`.
+//! 3. **Place.** The worker's name is stored at home, in the Workload's `status.clusterName` and `status.placement`.
 //! 4. **Copy.** Only then is the job created on the worker: the *copy*. So a job starts in one cluster only.
 //! 5. **Withdraw.** When the job ends or is evicted, or the worker fails it, the copy is deleted and then the offer.
 //!    An evicted job keeps its quota until both are gone. A finished copy stays for a while, for its logs.
@@ -17,9 +17,9 @@
 //! | Question | Module |
 //! |---|---|
 //! | Which workers could run this job? | `prefilter`, `dry_runs` |
-//! | What should be created or deleted on a worker? | `copies`, `compose`, `offer_updates` |
+//! | What should be created or deleted on a worker? | `copies`, `compose` |
 //! | Has the worker accepted, refused or lost the job? | `attempt`, fed by `dispatch` |
-//! | May the job run elsewhere while its worker is unreachable? | `attempt::limits`, and `worker::lease` for fencing |
+//! | May the job run elsewhere while its worker is unreachable? | `attempt::Limits`, and `worker::lease` for fencing |
 //! | What becomes of a job on a worker that home has no record of? | `strays`, `adoption` |
 //! | What is known about a worker? | `registry`, `worker`. `worker_sync` passes it to the engine |
 
@@ -32,15 +32,12 @@ mod dispatch;
 mod dry_runs;
 pub mod identity;
 mod migration;
-mod offer_updates;
-mod placed;
 mod prefilter;
 mod quota;
 pub mod rbac;
 mod registry;
 mod replicas;
 mod report;
-mod route;
 mod status;
 mod strays;
 pub mod tasks;
@@ -54,7 +51,7 @@ use std::time::Instant;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use roadstead_api::config::Configuration;
-use roadstead_model::cluster::{Change, Key, Kind, Now, ObjectRef, Source, WorkQueue, Write};
+use roadstead_model::cluster::{Key, Kind, Now, Source, WorkQueue};
 
 use self::adoption::Search;
 use self::attempt::Attempt;
@@ -62,11 +59,10 @@ use self::identity::Identity;
 pub use self::identity::lease_name;
 use self::migration::Migrations;
 use self::prefilter::Prefilter;
-pub use self::registry::REQUESTS_FAIL;
 use self::registry::WorkerRegistry;
+pub use self::registry::{Credentials, REQUESTS_FAIL, Route, TokenSource};
 use self::replicas::DeletionCosts;
 pub use self::report::WorkerReport;
-pub use self::route::{Credentials, Route, TokenSource};
 pub use self::status::{CORDONED, DRAINED, LOST, STRAY_JOBS, TAKES_JOBS, stray_advice};
 use self::strays::DeletedWorkloads;
 #[cfg(test)]
@@ -75,12 +71,12 @@ use self::worker::Worker;
 pub use self::worker::{ParsedSnapshot, parse_snapshot};
 use self::worker_sync::WorkerSummary;
 use crate::io::{Command, Task};
-use crate::jobs::{Job, Jobs, KindRef};
+use crate::jobs::{Jobs, KindRef};
 use crate::workloads::Scheduler;
 
 #[derive(Default)]
 pub struct MultiKueue {
-    registry: WorkerRegistry,
+    pub(crate) registry: WorkerRegistry,
     /// The state of each worker at its latest sync.
     summaries: HashMap<Key, WorkerSummary>,
     /// The attempts of each home Workload that is offered or placed.
@@ -94,7 +90,7 @@ pub struct MultiKueue {
     logged_warnings: BTreeSet<String>,
     migrations: Migrations,
     prefilter: Prefilter,
-    deletion_costs: DeletionCosts,
+    pub(crate) deletion_costs: DeletionCosts,
     tasks: Vec<Task>,
 }
 
@@ -122,11 +118,6 @@ impl MultiKueue {
         [Source::all(Kind::MULTIKUEUE_CLUSTER), secrets]
     }
 
-    /// Stores a change to a MultiKueueCluster or a Secret at home.
-    pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
-        self.registry.observe(kind, change, work_queue)
-    }
-
     /// Watches the workers for copies of a kind of job, if that kind can run on workers.
     pub fn watch_job_kind(&mut self, kind: &KindRef, work_queue: &mut WorkQueue) {
         if kind.can_run_on_workers() {
@@ -140,26 +131,6 @@ impl MultiKueue {
             self.registry.sync_connection(&cluster, now);
         }
         !self.registry.workers.values().any(Worker::is_connecting)
-    }
-
-    /// Returns the next write to a MultiKueueCluster, an AdmissionCheck, a FleetPolicy or a ClusterQueue at home.
-    pub fn config_write(&self, object: &ObjectRef, home: ManagerView, now: Now) -> Option<Write> {
-        let (registry, cache, key) = (&self.registry, home.scheduler.cache(), &object.key);
-        match object.kind {
-            Kind::MULTIKUEUE_CLUSTER => {
-                let jobs = || self.job_counts(home).get(key).copied().unwrap_or_default();
-                status::cluster_write(registry, key, jobs, self.strays(key, now).count(), now)
-            }
-            Kind::ADMISSION_CHECK => status::check_write(registry, cache, key, now),
-            Kind::FLEET_POLICY => status::policy_write(registry, &self.prefilter, cache, key, now),
-            Kind::CLUSTER_QUEUE => quota::next_write(registry, cache, key, now),
-            _ => None,
-        }
-    }
-
-    /// Returns the next write to a job at home, which sets the deletion cost of a Deployment's pod.
-    pub fn job_write(&self, job: &Job, home: ManagerView) -> Option<Write> {
-        self.deletion_costs.next_write(job, home)
     }
 
     pub fn take_commands(&mut self, scheduler: &Scheduler, now: Now) -> Vec<Command> {

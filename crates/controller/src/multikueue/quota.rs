@@ -26,7 +26,7 @@ pub fn next_write(registry: &WorkerRegistry, cache: &ConfigCache, queue: &Key, n
     let Stored { meta, spec, status: stored } = cache.cluster_queues.get(queue)?;
     let fleet = cache.fleet_of_cluster_queue(spec).and_then(|name| cache.fleets.configs.get(name));
     let wanted = fleet.and_then(|fleet| {
-        let sum = |()| WorkerQuotas::collect(registry, cache, queue, &fleet.spec.clusters).apply_to(spec);
+        let sum = |()| WorkerQuotas::of(registry, cache, queue, &fleet.spec.clusters).apply_to(spec);
         Some(automation(meta, spec, fleet)?.and_then(sum))
     });
     let state = match wanted {
@@ -72,12 +72,8 @@ fn fingerprint_of(groups: &[ResourceGroup]) -> String {
     let mut entries = Vec::new();
     for flavor in groups.iter().flat_map(|group| &group.flavors) {
         for quota in &flavor.resources {
-            entries.push(format!(
-                "{} {} {}",
-                flavor.name,
-                quota.name,
-                amount(&quota.name, quota.nominal_quota)
-            ));
+            let nominal = amount(&quota.name, quota.nominal_quota);
+            entries.push(format!("{} {} {nominal}", flavor.name, quota.name));
         }
     }
     fingerprint(&[&entries.join(",")], 12)
@@ -101,12 +97,7 @@ struct WorkerQuotas<'a> {
 
 impl<'a> WorkerQuotas<'a> {
     /// Collects the workers' queues. An unreachable worker counts as it was last seen, since its jobs still have quota.
-    fn collect(
-        registry: &'a WorkerRegistry,
-        cache: &ConfigCache,
-        queue: &Key,
-        clusters: &'a [String],
-    ) -> Self {
+    fn of(registry: &'a WorkerRegistry, cache: &ConfigCache, queue: &Key, clusters: &'a [String]) -> Self {
         let at_home = cache.local_queues.iter().filter(|(_, local)| local.spec.cluster_queue == queue.name());
         let at_home: Vec<_> = at_home.map(|(key, _)| key).collect();
         let is_readable =

@@ -1,7 +1,9 @@
-//! The set of workers: each MultiKueueCluster, the Secret with its kubeconfig, and the connection made from both.
+//! The set of workers: each MultiKueueCluster, the Secret with its kubeconfig, the route that both give, and the
+//! connection made from that route.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -14,8 +16,8 @@ use roadstead_model::{fleet, text};
 use serde::Deserialize;
 
 use super::identity::Identity;
-use super::route::{Credentials, Route, TokenSource};
 use super::worker::{Endpoint, View, Worker, replace_kind};
+use crate::conditions::ConditionState;
 use crate::io::{Command, WorkerConnection};
 use crate::jobs::KindRef;
 
@@ -34,9 +36,6 @@ pub struct WorkerRegistry {
     last_connection_id: u64,
     commands: Vec<Command>,
 }
-
-/// Whether a condition is true (`Ok`) or false (`Err`), and why. It is `None` while that is unknown.
-pub type ConditionState = Option<Result<Reason, Reason>>;
 
 /// Why a connected worker takes no jobs, or none from one namespace.
 pub struct Problem {
@@ -60,6 +59,7 @@ impl WorkerRegistry {
         Self { identity, namespace: namespace.into(), ..Self::default() }
     }
 
+    /// Stores a change to a MultiKueueCluster or a Secret at home.
     pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let key = change.key().clone();
         if kind == Kind::MULTIKUEUE_CLUSTER {
@@ -168,7 +168,7 @@ impl WorkerRegistry {
         fleet::cordon(&self.clusters.get(cluster)?.meta)
     }
 
-    pub fn reachability(&self, cluster: &Key) -> ConditionState {
+    pub fn reachability(&self, cluster: &Key) -> Option<ConditionState> {
         let Some(worker) = self.workers.get(cluster) else {
             let not_found = || Err(Reason::new("NotFound", "The worker has no MultiKueueCluster."));
             return (!self.clusters.contains_key(cluster)).then(not_found);
@@ -200,7 +200,7 @@ impl WorkerRegistry {
     }
 
     /// Returns whether a worker can fence. The result is `None` too if no fleet and no job asks the worker to fence.
-    pub fn fencing(&self, cluster: &Key, now: Now) -> ConditionState {
+    pub fn fencing(&self, cluster: &Key, now: Now) -> Option<ConditionState> {
         let worker =
             self.workers.get(cluster).filter(|worker| worker.lease.is_wanted() && worker.is_live())?;
         if worker.connection.can_list(Kind::MANAGER_LEASE) {
@@ -210,4 +210,35 @@ impl WorkerRegistry {
                        does not grant that permission.";
         Some(Err(Reason::new("NoLeases", message)))
     }
+}
+
+/// Where a worker's kubeconfig is.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Credentials {
+    Text(String),
+    File(String),
+}
+
+/// The source of the tokens with which the manager authenticates to a worker.
+#[derive(Clone, PartialEq, Eq)]
+pub enum TokenSource {
+    Kubeconfig,
+    /// The manager's own API server issues the tokens.
+    Home,
+    /// The worker issues each token in exchange for the previous one, starting with the kubeconfig's.
+    Worker {
+        /// The kubeconfig's Secret, which also stores the latest token.
+        secret: Key,
+        lifetime: Duration,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Route {
+    pub credentials: Credentials,
+    /// The only namespaces that are used on the worker. Empty means all.
+    pub namespaces: Vec<String>,
+    pub tokens: TokenSource,
+    /// The name of the tunnel that the worker opens, if the manager cannot connect to it directly.
+    pub tunnel: Option<String>,
 }

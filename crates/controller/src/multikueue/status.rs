@@ -1,18 +1,19 @@
 //! Writes the conditions of MultiKueueClusters, FleetPolicies and MultiKueue's AdmissionChecks.
 
-use roadstead_api::kueue::{ActiveStatus, MultiKueueConfigSpec};
-use roadstead_api::meta::Conditions;
+use roadstead_api::kueue::MultiKueueConfigSpec;
+use roadstead_api::meta::{ACTIVE, Conditions};
 use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
 use roadstead_api::validation::Validate;
-use roadstead_model::cluster::{Key, Lane, Meta, Now, Stored, Write};
+use roadstead_model::cluster::{Key, Kind, Lane, Meta, Now, ObjectRef, Write};
 use roadstead_model::fleet::{self, Cordon};
 use roadstead_model::messages::{Reason, counted, excerpt, list};
 
 use super::prefilter::Prefilter;
-use super::registry::{ConditionState, WorkerRegistry};
+use super::registry::WorkerRegistry;
 use super::report::JobCounts;
 use super::worker::{Worker, WorkerCache};
-use crate::conditions::{condition, set_active_condition};
+use super::{ManagerView, MultiKueue, quota};
+use crate::conditions::{ConditionState, from_state, write_active};
 use crate::config_cache::ConfigCache;
 
 /// The condition of a MultiKueueCluster that gets no new jobs.
@@ -27,46 +28,81 @@ pub const TAKES_JOBS: &str = "TakesJobs";
 pub const STRAY_JOBS: &str = "StrayJobs";
 
 /// Sets a condition to true for `Ok` and to false for `Err`, or removes it.
-pub fn set_condition(conditions: &mut Conditions, type_: &str, state: ConditionState, meta: &Meta, now: Now) {
-    match &state {
-        Some(state @ (Ok(Reason { reason, message }) | Err(Reason { reason, message }))) => {
-            conditions.set(condition(type_, state.is_ok(), reason, message, meta, now.time))
-        }
-        None => conditions.retain(|other| other != type_),
+pub fn set_condition(to: &mut Conditions, type_: &str, state: Option<ConditionState>, meta: &Meta, now: Now) {
+    match state {
+        Some(state) => to.set(from_state(type_, &state, meta, now.time)),
+        None => to.retain(|other| other != type_),
     }
 }
 
-/// Returns the next write to a MultiKueueCluster's status. A condition that is unknown for now keeps its last value.
-pub fn cluster_write(
-    registry: &WorkerRegistry,
-    cluster: &Key,
-    jobs: impl Fn() -> JobCounts,
-    strays: usize,
-    now: Now,
-) -> Option<Write> {
-    let (stored, worker) = registry.clusters.get(cluster).zip(registry.workers.get(cluster))?;
-    let (mut status, meta) = (stored.status.clone(), &stored.meta);
-    let (reachability, problem) = (registry.reachability(cluster), registry.problem(cluster, now));
-    let is_unreachable = matches!(reachability, Some(Err(_)));
-    let of_all_jobs = problem.as_ref().filter(|problem| problem.affects_all_jobs);
-    if let Some(state) = of_all_jobs.map(|problem| Err(problem.reason.clone())).or(reachability) {
-        set_active_condition(&mut status.conditions, state, meta, now.time);
+impl MultiKueue {
+    /// Returns the next write to a MultiKueueCluster, an AdmissionCheck, a FleetPolicy or a ClusterQueue at home.
+    pub fn config_write(&self, object: &ObjectRef, home: ManagerView, now: Now) -> Option<Write> {
+        let (cache, key) = (home.scheduler.cache(), &object.key);
+        match object.kind {
+            Kind::MULTIKUEUE_CLUSTER => self.cluster_write(key, home, now),
+            Kind::ADMISSION_CHECK => check_write(&self.registry, cache, key, now),
+            Kind::FLEET_POLICY => self.policy_write(cache, key, now),
+            Kind::CLUSTER_QUEUE => quota::next_write(&self.registry, cache, key, now),
+            _ => None,
+        }
     }
-    let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
-    set(CORDONED, registry.cordon(cluster).map(|cordon| Ok(cordon_reason(cordon, cluster, jobs))));
-    set(TAKES_JOBS, problem.map(|problem| Err(problem.reason)));
-    if worker.is_synced() {
-        let has_strays = || Ok(Reason::new("NoRecordAtHome", stray_advice(cluster.name(), strays)));
-        set(STRAY_JOBS, (strays > 0).then(has_strays));
+
+    /// Returns the next write to a MultiKueueCluster's status. A condition that is unknown for now keeps its last value.
+    fn cluster_write(&self, cluster: &Key, home: ManagerView, now: Now) -> Option<Write> {
+        let (registry, strays) = (&self.registry, self.strays(cluster, now).count());
+        let jobs = || self.job_counts(home).get(cluster).copied().unwrap_or_default();
+        let (stored, worker) = registry.clusters.get(cluster).zip(registry.workers.get(cluster))?;
+        let (mut status, meta) = (stored.status.clone(), &stored.meta);
+        let (reachability, problem) = (registry.reachability(cluster), registry.problem(cluster, now));
+        let is_unreachable = matches!(reachability, Some(Err(_)));
+        let of_all_jobs = problem.as_ref().filter(|problem| problem.affects_all_jobs);
+        if let Some(state) = of_all_jobs.map(|problem| Err(problem.reason.clone())).or(reachability) {
+            status.conditions.set(from_state(ACTIVE, &state, meta, now.time));
+        }
+        let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
+        set(CORDONED, registry.cordon(cluster).map(|cordon| Ok(cordon_reason(cordon, cluster, jobs))));
+        set(TAKES_JOBS, problem.map(|problem| Err(problem.reason)));
+        if worker.is_synced() {
+            let has_strays = || Ok(Reason::new("NoRecordAtHome", stray_advice(cluster.name(), strays)));
+            set(STRAY_JOBS, (strays > 0).then(has_strays));
+        }
+        if worker.is_synced() || is_unreachable {
+            set("RoomVisible", (!is_unreachable).then(|| capacity_visibility(worker)));
+        }
+        let fencing = registry.fencing(cluster, now);
+        if fencing.is_some() || is_unreachable || !worker.lease.is_wanted() {
+            set("Fencing", fencing);
+        }
+        (status != stored.status).then(|| Write::replace_status(Lane::Status, meta, status))
     }
-    if worker.is_synced() || is_unreachable {
-        set("RoomVisible", (!is_unreachable).then(|| capacity_visibility(worker)));
+
+    fn policy_write(&self, cache: &ConfigCache, key: &Key, now: Now) -> Option<Write> {
+        let policy = cache.fleets.policies.get(key)?;
+        let state = match (policy.spec.validate(), cache.fleets.configs.get(key)) {
+            (Err(errors), _) => Err(Reason::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
+            (_, None) => Err(fleet::no_such_fleet(key.name())),
+            _ if let Some(reason) = failing_plugins(&self.prefilter, key, &policy.spec) => Ok(reason),
+            (_, Some(fleet)) => Ok(self.policy_reason(&policy.spec, &fleet.spec, now)),
+        };
+        write_active(policy, state, now.time)
     }
-    let fencing = registry.fencing(cluster, now);
-    if fencing.is_some() || is_unreachable || !worker.lease.is_wanted() {
-        set("Fencing", fencing);
+
+    fn policy_reason(&self, policy: &FleetPolicySpec, fleet: &MultiKueueConfigSpec, now: Now) -> Reason {
+        let registry = &self.registry;
+        let cannot_fence = |name: &&String| matches!(registry.fencing(&Key::global(name), now), Some(Err(_)));
+        let unfenced =
+            Vec::from_iter(fleet.clusters.iter().filter(cannot_fence).map(|name| format!("{name:?}")));
+        if policy.on_worker_lost == Some(OnWorkerLost::Fence) && !unfenced.is_empty() {
+            let message =
+                format!("These workers cannot fence, and get no jobs: {}.", list(unfenced.iter(), ", "));
+            return Reason::new("SomeCannotFence", message);
+        }
+        let labels = |name: &str| Some(fleet::cluster(&registry.clusters.get(name)?.meta).labels);
+        fleet::policy_warning(policy, fleet, labels).unwrap_or_else(|| {
+            Reason::new("Ready", "The policy applies to the MultiKueueConfig of its name.")
+        })
     }
-    (status != stored.status).then(|| Write::replace_status(Lane::Status, meta, status))
 }
 
 pub fn stray_advice(cluster: &str, count: usize) -> String {
@@ -97,7 +133,7 @@ pub fn cordon_reason(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts
     Reason::new("Draining", message)
 }
 
-fn capacity_visibility(worker: &Worker) -> Result<Reason, Reason> {
+fn capacity_visibility(worker: &Worker) -> ConditionState {
     let hidden: Vec<_> = worker.hidden_kinds().map(|kind| kind.plural).collect();
     if hidden.is_empty() {
         return Ok(Reason::new(
@@ -112,34 +148,6 @@ fn capacity_visibility(worker: &Worker) -> Result<Reason, Reason> {
     }
 }
 
-/// Returns the write that sets an object's `Active` condition, unless the condition is up to date.
-fn active_write<S>(
-    stored: &Stored<S, ActiveStatus>,
-    state: Result<Reason, Reason>,
-    now: Now,
-) -> Option<Write> {
-    let mut status = stored.status.clone();
-    set_active_condition(&mut status.conditions, state, &stored.meta, now.time);
-    (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
-}
-
-pub fn policy_write(
-    registry: &WorkerRegistry,
-    prefilter: &Prefilter,
-    cache: &ConfigCache,
-    key: &Key,
-    now: Now,
-) -> Option<Write> {
-    let policy = cache.fleets.policies.get(key)?;
-    let state = match (policy.spec.validate(), cache.fleets.configs.get(key)) {
-        (Err(errors), _) => Err(Reason::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
-        (_, None) => Err(fleet::no_such_fleet(key.name())),
-        _ if let Some(reason) = failing_plugins(prefilter, key, &policy.spec) => Ok(reason),
-        (_, Some(fleet)) => Ok(policy_reason(registry, &policy.spec, &fleet.spec, now)),
-    };
-    active_write(policy, state, now)
-}
-
 fn failing_plugins(prefilter: &Prefilter, fleet: &Key, policy: &FleetPolicySpec) -> Option<Reason> {
     let sentences = Vec::from_iter(policy.plugins.iter().filter_map(|plugin| {
         let error = prefilter.plugin_error(fleet.name(), &plugin.name)?;
@@ -148,25 +156,7 @@ fn failing_plugins(prefilter: &Prefilter, fleet: &Key, policy: &FleetPolicySpec)
     (!sentences.is_empty()).then(|| Reason::new("PluginFailing", sentences.join(" ")))
 }
 
-fn policy_reason(
-    registry: &WorkerRegistry,
-    policy: &FleetPolicySpec,
-    fleet: &MultiKueueConfigSpec,
-    now: Now,
-) -> Reason {
-    let cannot_fence = |name: &&String| matches!(registry.fencing(&Key::global(name), now), Some(Err(_)));
-    let unfenced = Vec::from_iter(fleet.clusters.iter().filter(cannot_fence).map(|name| format!("{name:?}")));
-    if policy.on_worker_lost == Some(OnWorkerLost::Fence) && !unfenced.is_empty() {
-        let message =
-            format!("These workers cannot fence, and get no jobs: {}.", list(unfenced.iter(), ", "));
-        return Reason::new("SomeCannotFence", message);
-    }
-    let labels = |name: &str| Some(fleet::cluster(&registry.clusters.get(name)?.meta).labels);
-    fleet::policy_warning(policy, fleet, labels)
-        .unwrap_or_else(|| Reason::new("Ready", "The policy applies to the MultiKueueConfig of its name."))
-}
-
-pub fn check_write(registry: &WorkerRegistry, cache: &ConfigCache, key: &Key, now: Now) -> Option<Write> {
+fn check_write(registry: &WorkerRegistry, cache: &ConfigCache, key: &Key, now: Now) -> Option<Write> {
     let check = cache.checks.get(key).filter(|check| check.spec.is_multikueue())?;
     let advice = "Set spec.parameters to a MultiKueueConfig of apiGroup kueue.x-k8s.io.";
     let state = match (cache.fleets.of_check(&check.spec), check.spec.multikueue_config()) {
@@ -174,12 +164,12 @@ pub fn check_write(registry: &WorkerRegistry, cache: &ConfigCache, key: &Key, no
         (None, Some(name)) => Err(Reason { reason: "BadConfig", ..fleet::no_such_fleet(name) }),
         (None, None) => Err(Reason::new("BadConfig", advice)),
     };
-    active_write(check, state, now)
+    write_active(check, state, now.time)
 }
 
 /// Returns whether a fleet has a usable worker. That stays unknown while it depends on connections that are still being
 /// made, so that a restart does not stop the queues.
-fn fleet_state(registry: &WorkerRegistry, fleet: &MultiKueueConfigSpec) -> ConditionState {
+fn fleet_state(registry: &WorkerRegistry, fleet: &MultiKueueConfigSpec) -> Option<ConditionState> {
     let (mut has_usable, mut unusable) = (false, Vec::new());
     for name in &fleet.clusters {
         match registry.reachability(&Key::global(name)) {

@@ -10,17 +10,13 @@ use super::worker::{Rejections, View};
 use super::{ManagerView, MultiKueue};
 use crate::io::{WorkerConnection, WorkerEvent};
 use crate::jobs::Jobs;
+use crate::reconcilers::Context;
 
 impl MultiKueue {
     /// Handles an event from a worker's connection, unless that connection has been replaced.
-    pub fn handle_worker_event(
-        &mut self,
-        WorkerConnection { cluster, id }: WorkerConnection,
-        event: WorkerEvent,
-        home: ManagerView,
-        now: Now,
-        work_queue: &mut WorkQueue,
-    ) {
+    pub fn handle_worker_event(&mut self, from: WorkerConnection, event: WorkerEvent, context: &mut Context) {
+        let WorkerConnection { cluster, id } = from;
+        let Context { home, now, ref mut work_queue } = *context;
         let worker = self.registry.workers.get_mut(&cluster);
         let Some(worker) = worker.filter(|worker| worker.endpoint.connection_id == id) else { return };
         match event {

@@ -4,25 +4,26 @@ use std::collections::BTreeMap;
 
 use roadstead_api::keys;
 use roadstead_engine::{ClusterSpec, Event, LocalQueueId};
-use roadstead_model::cluster::{Invalidation, Key, Kind, Now, WorkQueue};
+use roadstead_model::cluster::{Invalidation, Key, Kind, Now};
 use roadstead_model::fleet::{self, Cordon};
 use roadstead_model::messages::Reason;
 
 use super::MultiKueue;
 use super::identity::AttemptId;
-use super::registry::ConditionState;
 use super::strays::is_marked_for_deletion;
 use super::worker::{ManagerState, Worker};
+use crate::conditions::ConditionState;
 use crate::config_cache::ConfigCache;
-use crate::workloads::{Scheduler, Workload};
+use crate::reconcilers::{Context, Invalidations};
+use crate::workloads::Workload;
 
 /// The state of a worker that is compared between syncs. Its queues, nodes and usage track their own changes.
 #[derive(PartialEq)]
 pub struct WorkerSummary {
     spec: ClusterSpec,
     aliases: BTreeMap<LocalQueueId, LocalQueueId>,
-    reachability: ConditionState,
-    fencing: ConditionState,
+    reachability: Option<ConditionState>,
+    fencing: Option<ConditionState>,
     cordon: Option<Cordon>,
     strays_to_delete: Option<String>,
     other_managers: Vec<(ManagerState, usize)>,
@@ -32,16 +33,15 @@ pub struct WorkerSummary {
 
 impl MultiKueue {
     /// Connects to a worker or disconnects from it, and enqueues what depends on it. Returns the events that tell the
-    /// engine how the worker has changed. `has_new_capacity` is set if its queues or nodes have changed.
+    /// engine how the worker has changed. `changes` says whether its queues or nodes have changed.
     pub fn sync_worker(
         &mut self,
         cluster: &Key,
-        has_new_capacity: bool,
-        scheduler: &Scheduler,
-        now: Now,
-        work_queue: &mut WorkQueue,
+        changes: &Invalidations,
+        context: &mut Context,
     ) -> Vec<Event> {
-        let cache = scheduler.cache();
+        let has_new_capacity = changes.contains(&Invalidation::WorkerCapacity(cluster.clone()));
+        let (cache, now) = (context.home.scheduler.cache(), context.now);
         self.registry.sync_connection(cluster, now);
         if let Some(worker) = self.registry.workers.get_mut(cluster) {
             worker.sync_lease(cache.fleets.lease_seconds(cluster.name()), now);
@@ -60,24 +60,25 @@ impl MultiKueue {
                 spec.into_iter().chain(usage).collect()
             }
             None => {
-                work_queue.invalidate(Invalidation::MetricSeries);
+                context.work_queue.invalidate(Invalidation::MetricSeries);
                 vec![Event::Cluster(cluster.0.clone(), None)]
             }
         };
         if has_changed {
             self.prefilter.cache.refresh_transient(now.steady);
-            self.resync_objects(cluster, scheduler, now, work_queue);
+            self.resync_objects(cluster, context);
         }
         if is_spec_stale {
-            self.enqueue_dependents(cluster, has_changed, cache, work_queue);
+            self.enqueue_dependents(cluster, has_changed, context);
         }
         events
     }
 
     /// Enqueues the Workloads that wait for a worker's state, and the home object of each of its offers and copies.
-    fn resync_objects(&mut self, cluster: &Key, scheduler: &Scheduler, now: Now, work_queue: &mut WorkQueue) {
+    fn resync_objects(&mut self, cluster: &Key, context: &mut Context) {
+        let Context { home, now, ref mut work_queue } = *context;
         work_queue.extend(self.searches.keys().map(|workload| workload.of(Kind::WORKLOAD)));
-        for Workload { meta, status, .. } in scheduler.workloads() {
+        for Workload { meta, status, .. } in home.scheduler.workloads() {
             let has_ended_there = status.is_finished() && status.placed_on() == Some(cluster.name());
             if has_ended_there && meta.has_finalizer(keys::IN_USE) {
                 work_queue.enqueue(meta.key.of(Kind::WORKLOAD));
@@ -94,15 +95,17 @@ impl MultiKueue {
         work_queue.extend(worker.home_objects());
         // An offer from a later attempt than home knows shows that home has been restored.
         let is_ahead_of_home = worker.last_view().offers().any(|offer| {
-            let pair = AttemptId::on(&offer.meta).zip(scheduler.workload(&offer.meta.key));
-            pair.is_some_and(|(id, home)| id.uid == home.meta.uid && id.number > home.status.attempt())
+            let pair = AttemptId::on(&offer.meta).zip(home.scheduler.workload(&offer.meta.key));
+            pair.is_some_and(|(id, ours)| id.uid == ours.meta.uid && id.number > ours.status.attempt())
         });
         self.restored_at = self.restored_at.or(is_ahead_of_home.then_some(now.time));
     }
 
     fn summarize(&self, cluster: &Key, cache: &ConfigCache, now: Now) -> Option<WorkerSummary> {
         let (stored, worker) = self.registry.clusters.get(cluster).zip(self.registry.workers.get(cluster))?;
-        let (fencing, access) = (self.registry.fencing(cluster, now), worker.connection.access());
+        let fencing = self.registry.fencing(cluster, now);
+        let access = worker.connection.access();
+        let access = access.map(|(kind, result)| (kind, result.clone().map_err(|error| error.code())));
         Some(WorkerSummary {
             spec: ClusterSpec {
                 connected: worker.is_synced(),
@@ -119,20 +122,13 @@ impl MultiKueue {
             cordon: self.registry.cordon(cluster),
             strays_to_delete: stored.meta.annotation(keys::DELETE_STRAYS).map(String::from),
             other_managers: worker.other_managers.summary(now),
-            access: access
-                .map(|(kind, result)| (kind, result.clone().map_err(|error| error.code())))
-                .collect(),
+            access: access.collect(),
         })
     }
 
     /// Enqueues what depends on a worker's spec. A change to its queues or nodes alone affects only competing offers.
-    fn enqueue_dependents(
-        &self,
-        cluster: &Key,
-        has_changed: bool,
-        cache: &ConfigCache,
-        work_queue: &mut WorkQueue,
-    ) {
+    fn enqueue_dependents(&self, cluster: &Key, has_changed: bool, context: &mut Context) {
+        let (cache, work_queue) = (context.home.scheduler.cache(), &mut context.work_queue);
         work_queue.extend(cache.checks.keys().map(|check| check.of(Kind::ADMISSION_CHECK)));
         work_queue.extend(cache.fleets.policies.keys().map(|policy| policy.of(Kind::FLEET_POLICY)));
         work_queue.extend(cache.fleet_queues());

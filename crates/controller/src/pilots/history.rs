@@ -7,7 +7,7 @@ use roadstead_api::pilots::{Failures, PilotPoolStatus};
 use roadstead_api::time::Time;
 use roadstead_engine::Backoff;
 
-use super::claims::AdvertisedPilot;
+use super::pool::health::AdvertisedPilot;
 
 /// After this many failures in a row, pilots are tried one at a time.
 const TOO_MANY_FAILURES: u32 = 3;

@@ -62,10 +62,8 @@ impl PilotJobBuilder<'_> {
         let spec = PilotPoolSpec { limits: Default::default(), ..self.spec.clone() };
         let (idle, variables) = (self.spec.limits.idle_timeout, environment::of_pool(&spec.pool));
         let settings = json!([spec, idle, variables, self.runs == Runs::OnWorkers]).to_string();
-        fingerprint(
-            &Vec::from_iter(LABELS.into_iter().chain(ANNOTATIONS).map(value_of).chain([&*settings])),
-            8,
-        )
+        let values = LABELS.into_iter().chain(ANNOTATIONS).map(value_of);
+        fingerprint(&Vec::from_iter(values.chain([&*settings])), 8)
     }
 
     pub fn pilot(self, name: &str, size: Size) -> Value {
@@ -152,10 +150,8 @@ impl PilotJobBuilder<'_> {
         job["metadata"]["annotations"][keys::PILOT_EDITION] = self.spec_hash().into();
         job["metadata"]["labels"][keys::QUEUE_NAME] = self.spec.queue_name.as_str().into();
         // This fails only for a kind that cannot be sent to workers, and a Job can be.
-        drop(
-            kinds::named(Kind::JOB.name)
-                .map(|kind| webhook::suspend_new_job(kind, &mut job, Some(self.runs))),
-        );
+        let kind = kinds::named(Kind::JOB.name);
+        drop(kind.map(|kind| webhook::suspend_new_job(kind, &mut job, Some(self.runs))));
         job
     }
 }

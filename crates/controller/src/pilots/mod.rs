@@ -3,35 +3,31 @@
 //! The controller never talks to HTCondor or reads a token. A *probe* Job runs HTCondor's own tools instead, and the
 //! controller reads its log. Start with `pool`, which reconciles one PilotPool.
 
-mod claims;
 mod environment;
 mod history;
-mod inspection;
 mod manifests;
 mod phase;
 mod pool;
 mod probe;
-mod probe_state;
 mod size;
 mod status;
-mod supply;
 
 use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use roadstead_api::pilots::PilotPoolStatus;
-use roadstead_model::cluster::{Change, Key, Kind, Lane, ObjectRef, Source, WorkQueue, Write, WriteFailure};
+use roadstead_model::cluster::{Change, Key, Kind, Lane, ObjectRef, WorkQueue, Write, WriteFailure};
 use roadstead_model::messages::excerpt;
 
-pub use self::inspection::{Inspection, InspectionKind};
 pub use self::manifests::PilotJobBuilder;
-use self::pool::{Context, PilotPool, Pool};
+use self::pool::{PilotPool, Pool};
 use self::size::Size;
 use crate::config_cache::ConfigCache;
 use crate::io::{Command, Task};
 use crate::jobs::{Job, Jobs};
 use crate::multikueue::{ManagerView, MultiKueue};
+use crate::reconcilers::Context;
 
 #[derive(Default)]
 pub struct Pilots {
@@ -42,10 +38,6 @@ pub struct Pilots {
 }
 
 impl Pilots {
-    pub fn source() -> Source {
-        Source::all(Kind::PILOT_POOL)
-    }
-
     pub fn observe(
         &mut self,
         change: Change,
@@ -84,13 +76,8 @@ impl Pilots {
     }
 
     /// Reconciles the PilotPools that are in the batch, or whose Jobs are. Adds the objects to write to the batch.
-    pub fn reconcile(
-        &mut self,
-        batch: &mut IndexSet<ObjectRef>,
-        (home, fleet): (ManagerView, &MultiKueue),
-        now: Timestamp,
-        work_queue: &mut WorkQueue,
-    ) {
+    pub fn reconcile(&mut self, batch: &mut IndexSet<ObjectRef>, fleet: &MultiKueue, context: &mut Context) {
+        let (home, now, work_queue) = (context.home, context.now.time, &mut context.work_queue);
         if self.pools.is_empty() {
             return;
         }
@@ -100,14 +87,14 @@ impl Pilots {
         due.extend(of_kind(Kind::PILOT_POOL).map(|pool| pool.key.clone()));
         for key in due {
             let Some(pool) = self.pools.get_mut(&key) else { continue };
-            let mut context =
-                Context { home, fleet, now, requeue_times: Vec::new(), inspections: Vec::new() };
+            let mut pool_context =
+                pool::Context { home, fleet, now, requeue_times: Vec::new(), inspections: Vec::new() };
             self.pool_of.retain(|job, owner| *owner != key || pool.members.contains_key(job));
-            pool.reconcile(&mut context);
-            for at in context.requeue_times.into_iter().filter(|at| now < *at) {
+            pool.reconcile(&mut pool_context);
+            for at in pool_context.requeue_times.into_iter().filter(|at| now < *at) {
                 work_queue.requeue_at(key.of(Kind::PILOT_POOL), at);
             }
-            self.inspections.extend(context.inspections);
+            self.inspections.extend(pool_context.inspections);
             self.pool_of.extend(pool.planned.keys().map(|job| (job.clone(), key.clone())));
             batch.extend(pool.planned.keys().chain(&pool.to_delete).map(|job| job.of(Kind::JOB)));
             batch.insert(key.of(Kind::PILOT_POOL));
@@ -165,20 +152,14 @@ impl Pilots {
         self.inspections.drain(..).map(|inspection| Command::Run(Task::InspectPilot(inspection)))
     }
 
-    pub fn handle_inspection(
-        &mut self,
-        inspection: Inspection,
-        text: Result<String, String>,
-        now: Timestamp,
-        work_queue: &mut WorkQueue,
-    ) {
+    pub fn inspected(&mut self, inspection: Inspection, text: Result<String, String>, context: &mut Context) {
         let Inspection { pool: key, job, subject, .. } = inspection;
         let Some(pool) = self.pools.get_mut(&key) else { return };
         match (subject, text) {
             (InspectionKind::Probe { has_succeeded }, log) if pool.probes.reading.as_ref() == Some(&job) => {
                 let log = log.map_err(|problem| format!("the probe's log cannot be read: {problem}"));
                 let result = log.and_then(|log| probe::parse(&log, has_succeeded));
-                pool.probes.record(job, result, &pool.stored.spec, now);
+                pool.probes.record(job, result, &pool.stored.spec, context.now.time);
             }
             (InspectionKind::FailedPilot, Ok(log)) => pool.explain_failure(&log),
             (InspectionKind::StuckPilot, Ok(cause)) => pool.explain_stuck(&job, cause),
@@ -187,7 +168,7 @@ impl Pilots {
             }
             _ => {}
         }
-        work_queue.enqueue(key.of(Kind::PILOT_POOL));
+        context.work_queue.enqueue(key.of(Kind::PILOT_POOL));
     }
 
     pub fn statuses(
@@ -197,6 +178,25 @@ impl Pilots {
     ) -> impl Iterator<Item = (&Key, PilotPoolStatus)> {
         self.pools.iter().map(move |(key, pool)| (key, pool.status(cache, now)))
     }
+}
+
+/// A request for the runtime to read about a pilot or a probe: its log, or why its pod does not start.
+pub struct Inspection {
+    pub pool: Key,
+    pub job: Key,
+    /// The worker cluster that runs the Job, if any, and the Job's name there.
+    pub location: (Option<Key>, Key),
+    pub subject: InspectionKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum InspectionKind {
+    /// The log of a probe that has ended.
+    Probe { has_succeeded: bool },
+    /// The log of a pilot that has failed.
+    FailedPilot,
+    /// Why the pod of a pilot that has quota does not run.
+    StuckPilot,
 }
 
 #[cfg(test)]

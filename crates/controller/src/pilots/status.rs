@@ -1,13 +1,14 @@
 //! Builds a PilotPool's status.
 
 use jiff::Timestamp;
+use roadstead_api::meta::ACTIVE;
 use roadstead_api::pilots::{Mode, PilotPoolStatus};
 use roadstead_model::cluster::{Lane, Stored, Write};
 use roadstead_model::messages::{Reason, counted};
 
+use super::pool::scaling::max_pilots;
 use super::pool::{PendingReason, Pool};
-use super::supply::max_pilots;
-use crate::conditions::{condition, set_active_condition};
+use crate::conditions::{ConditionState, from_state};
 use crate::config_cache::ConfigCache;
 
 const POOL_REACHABLE: &str = "PoolReachable";
@@ -16,11 +17,9 @@ impl Pool {
     pub fn status(&self, cache: &ConfigCache, now: Timestamp) -> PilotPoolStatus {
         let Stored { meta, spec, status } = &self.stored;
         let mut conditions = status.conditions.clone();
-        set_active_condition(&mut conditions, self.active_state(cache), meta, now);
-        if let Some(state @ (Ok(Reason { reason, message }) | Err(Reason { reason, message }))) =
-            &self.probes.reachable
-        {
-            conditions.set(condition(POOL_REACHABLE, state.is_ok(), reason, message, meta, now));
+        conditions.set(from_state(ACTIVE, &self.active_state(cache), meta, now));
+        if let Some(state) = &self.probes.reachable {
+            conditions.set(from_state(POOL_REACHABLE, state, meta, now));
         }
         let rounded = |hours: f64| (hours * 1e4).round() / 1e4;
         PilotPoolStatus {
@@ -36,7 +35,7 @@ impl Pool {
         }
     }
 
-    fn active_state(&self, cache: &ConfigCache) -> Result<Reason, Reason> {
+    fn active_state(&self, cache: &ConfigCache) -> ConditionState {
         let Stored { meta, spec, .. } = &self.stored;
         self.runs.clone()?;
         if max_pilots(&spec.limits) == 0 {

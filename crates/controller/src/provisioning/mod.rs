@@ -1,6 +1,5 @@
 //! The admission check that asks an autoscaler for a job's nodes, through a ProvisioningRequest.
 
-mod check_status;
 mod request;
 mod state;
 
@@ -11,13 +10,13 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::AdmissionCheckSpec;
 use roadstead_model::cluster::{
-    Access, Change, Connection, Key, Kind, Lane, ObjectRef, Source, WorkQueue, Write, WriteFailure,
+    Access, Change, Connection, Key, Kind, ObjectRef, Source, WorkQueue, Write, WriteFailure,
 };
 use roadstead_model::messages::{Reason, excerpt};
 
-use self::check_status::StoredObject;
-use self::state::WorkloadState;
-use crate::conditions::set_active_condition;
+use self::request::StoredObject;
+use self::state::ProvisioningState;
+use crate::conditions::{ConditionState, write_active};
 use crate::config_cache::ConfigCache;
 use crate::workloads::{CheckUpdate, Scheduler};
 
@@ -26,7 +25,7 @@ pub struct Provisioning {
     is_watching: bool,
     /// Whether requests and templates have been listed. It is `None` until the API server has answered.
     access: Option<Access>,
-    workloads: HashMap<Key, WorkloadState>,
+    workloads: HashMap<Key, ProvisioningState>,
     /// The Workload of each request and template that exists or is planned.
     workload_of: HashMap<ObjectRef, Key>,
 }
@@ -108,8 +107,8 @@ impl Provisioning {
         self.workloads.contains_key(workload)
     }
 
-    pub fn answers(&self, workload: &Key) -> Vec<CheckUpdate> {
-        self.workloads.get(workload).map(|state| state.answers.clone()).unwrap_or_default()
+    pub fn check_updates(&self, workload: &Key) -> Vec<CheckUpdate> {
+        self.workloads.get(workload).map(|state| state.check_updates.clone()).unwrap_or_default()
     }
 
     /// Returns the next write to a ProvisioningRequest, a PodTemplate or an AdmissionCheck.
@@ -118,22 +117,11 @@ impl Provisioning {
             return self.workloads.get(self.workload_of.get(object)?)?.next_write(object);
         }
         let check = cache.checks.get(&object.key).filter(|check| check.spec.is_provisioning())?;
-        let mut status = check.status.clone();
-        set_active_condition(
-            &mut status.conditions,
-            self.active_state(&check.spec, cache)?,
-            &check.meta,
-            now,
-        );
-        (status != check.status).then(|| Write::replace_status(Lane::Status, &check.meta, status))
+        write_active(check, self.active_state(&check.spec, cache)?, now)
     }
 
     /// Returns a check's `Active` condition, or `None` until the API server has said whether it serves the kinds.
-    fn active_state(
-        &self,
-        check: &AdmissionCheckSpec,
-        cache: &ConfigCache,
-    ) -> Option<Result<Reason, Reason>> {
+    fn active_state(&self, check: &AdmissionCheckSpec, cache: &ConfigCache) -> Option<ConditionState> {
         let bad = |message: &str| Err(Reason::new("BadParametersRef", message));
         Some(match (check.provisioning_config(), self.access.as_ref()?) {
             (None, _) => {

@@ -1,24 +1,32 @@
-//! Builds the ProvisioningRequest and the PodTemplates for one admission check of one Workload.
+//! Builds the ProvisioningRequest and the PodTemplates for one admission check of one Workload, and turns the request's
+//! conditions into the state of that check.
 
 use std::collections::BTreeMap;
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use roadstead_api::keys;
-use roadstead_api::kueue::{CheckStatus, PodSet, PodSetMergePolicy, ProvisioningRequestConfigSpec};
-use roadstead_model::cluster::{Kind, ObjectRef, Owner};
+use roadstead_api::kueue::{
+    CheckState, CheckStatus, PodSet, PodSetMergePolicy, PodSetUpdate, ProvisioningRequestConfigSpec,
+};
+use roadstead_model::cluster::{Kind, ObjectRef, Owner, Stored};
+use roadstead_model::messages::excerpt;
 use roadstead_model::resources::pod_request;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config_cache::ConfigCache;
 use crate::jobs::admitted_template;
-use crate::workloads::Workload;
+use crate::workloads::{CheckUpdate, Workload};
 
 const MAX_NAME_LENGTH: usize = 253;
+/// The pod annotations by which the autoscaler gives pods the nodes that it has provisioned for a request.
+const REQUEST_ANNOTATION: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
+const CLASS_ANNOTATION: &str = "autoscaling.x-k8s.io/provisioning-class-name";
 
 /// One provisioning check of one Workload, with the check's config.
 pub struct WorkloadCheck<'a> {
     pub workload: &'a Workload,
-    pub check: &'a CheckStatus,
+    pub status: &'a CheckStatus,
     pub config: &'a ProvisioningRequestConfigSpec,
     pub cache: &'a ConfigCache,
 }
@@ -47,14 +55,14 @@ pub fn evictions(Workload { status, .. }: &Workload) -> String {
 }
 
 impl<'a> WorkloadCheck<'a> {
-    /// Returns the number of this attempt, from 1.
-    pub fn attempt(&self) -> i32 {
-        self.check.retry_count.unwrap_or(0).saturating_add(1)
+    /// Returns the number of the check's current request, from 1.
+    pub fn request_number(&self) -> i32 {
+        self.status.retry_count.unwrap_or(0).saturating_add(1)
     }
 
     pub fn request(&self) -> ObjectRef {
         let key = &self.workload.meta.key;
-        let name = truncate_name(format!("{}-{}-{}", key.name(), self.check.name, self.attempt()));
+        let name = truncate_name(format!("{}-{}-{}", key.name(), self.status.name, self.request_number()));
         key.sibling(&name).of(Kind::PROVISIONING_REQUEST)
     }
 
@@ -147,6 +155,92 @@ impl<'a> WorkloadCheck<'a> {
             "ownerReferences": [Owner::new(Kind::WORKLOAD, &self.workload.meta)],
         })
     }
+
+    pub fn update(&self, state: CheckState, message: String) -> CheckUpdate {
+        let check = self.status.name.clone();
+        CheckUpdate { check, state, message, requeue_after_seconds: None, pod_set_updates: Vec::new() }
+    }
+
+    /// Returns `None` if the check keeps its state. `BookingExpired` is ignored once the Workload is admitted.
+    pub fn update_for(&self, request: &StoredObject) -> Option<CheckUpdate> {
+        let (name, conditions) = (request.meta.key.name(), &request.status.conditions);
+        let condition = |type_: &str| conditions.iter().find(|condition| condition.r#type == type_);
+        let is_true = |type_| condition(type_).is_some_and(|condition| condition.status == "True");
+        let message = |summary: &str, type_| match condition(type_).map_or("", |it| &it.message) {
+            "" => format!("ProvisioningRequest {name:?} {summary}"),
+            detail => format!("ProvisioningRequest {name:?} {summary}: {}", excerpt(detail)),
+        };
+        if is_true("Failed") {
+            Some(self.retry_or_reject(message("has failed", "Failed")))
+        } else if is_true("CapacityRevoked") {
+            Some(self.update(CheckState::Rejected, message("has lost its nodes", "CapacityRevoked")))
+        } else if is_true("BookingExpired") && !self.workload.status.is_admitted() {
+            Some(self.retry_or_reject(message("has lost its booking", "BookingExpired")))
+        } else if self.status.state == CheckState::Ready {
+            None
+        } else if is_true("Provisioned") {
+            let ready = self.update(CheckState::Ready, message("has its nodes", "Provisioned"));
+            Some(CheckUpdate { pod_set_updates: self.pod_set_updates(request), ..ready })
+        } else {
+            Some(self.update(CheckState::Pending, message("waits for the autoscaler", "Provisioned")))
+        }
+    }
+
+    /// `Retry` evicts the Workload, and `deadlines::retry_at` then delays its requeue by `requeueAfterSeconds`.
+    fn retry_or_reject(&self, message: String) -> CheckUpdate {
+        let backoff = self.config.retry_strategy.pause_after(self.request_number());
+        let state = if backoff.is_some() { CheckState::Retry } else { CheckState::Rejected };
+        CheckUpdate { requeue_after_seconds: backoff, ..self.update(state, message) }
+    }
+
+    fn pod_set_updates(&self, StoredObject { meta, spec, status }: &StoredObject) -> Vec<PodSetUpdate> {
+        let selectors = self.config.pod_set_updates.iter().flat_map(|updates| &updates.node_selector);
+        let labels = selectors.filter_map(|label| {
+            let value = status.provisioning_class_details.get(&label.value_from_provisioning_class_detail)?;
+            Some((label.key.clone(), value.clone()))
+        });
+        let annotations =
+            [(REQUEST_ANNOTATION, meta.key.name()), (CLASS_ANNOTATION, &spec.provisioning_class_name)];
+        let update = PodSetUpdate {
+            annotations: annotations.map(|(key, value)| (key.into(), value.into())).into(),
+            node_selector: labels.collect(),
+            ..PodSetUpdate::default()
+        };
+        let names = self.merged_pod_sets().into_iter().flat_map(|merged| merged.names);
+        names.map(|name| PodSetUpdate { name: name.into(), ..update.clone() }).collect()
+    }
+}
+
+/// A ProvisioningRequest, or one of its PodTemplates. A PodTemplate has an empty spec and status.
+pub type StoredObject = Stored<Spec, Status>;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Spec {
+    pub provisioning_class_name: String,
+    pub parameters: BTreeMap<String, String>,
+    pod_sets: Vec<Value>,
+}
+
+impl Spec {
+    pub fn templates(&self) -> impl Iterator<Item = &str> {
+        self.pod_sets.iter().filter_map(|pod_set| pod_set["podTemplateRef"]["name"].as_str())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    conditions: Vec<Condition>,
+    provisioning_class_details: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    message: String,
 }
 
 #[cfg(test)]

@@ -7,19 +7,18 @@ use roadstead_api::kueue::{CheckState, CheckStatus};
 use roadstead_model::cluster::{Kind, Lane, ObjectRef, Write};
 use serde_json::Value;
 
-use super::check_status::StoredObject;
-use super::request::{WorkloadCheck, evictions};
+use super::request::{StoredObject, WorkloadCheck, evictions};
 use crate::config_cache::ConfigCache;
 use crate::workloads::{CheckUpdate, Workload};
 
 #[derive(Default)]
-pub struct WorkloadState {
+pub struct ProvisioningState {
     pub existing: BTreeMap<ObjectRef, StoredObject>,
     /// The manifests to create, each as soon as no old object has its name.
     pub planned: BTreeMap<ObjectRef, Value>,
     /// Why the API server refused to create a planned object.
     pub refusals: BTreeMap<ObjectRef, String>,
-    pub answers: Vec<CheckUpdate>,
+    pub check_updates: Vec<CheckUpdate>,
     /// The existing objects to keep. The others are deleted.
     needed: BTreeSet<ObjectRef>,
 }
@@ -34,20 +33,23 @@ fn checks<'a>(Workload { status, .. }: &'a Workload, cache: &'a ConfigCache) -> 
     status.admission_checks.iter().filter(|check| applies(&check.name)).collect()
 }
 
-impl WorkloadState {
+impl ProvisioningState {
     pub fn is_empty(&self) -> bool {
-        self.existing.is_empty() && self.planned.is_empty() && self.answers.is_empty()
+        self.existing.is_empty() && self.planned.is_empty() && self.check_updates.is_empty()
     }
 
     pub fn reconcile(&mut self, workload: Option<&Workload>, cache: &ConfigCache) {
-        (self.planned, self.needed, self.answers) = Default::default();
+        (self.planned, self.needed, self.check_updates) = Default::default();
         let Some(workload) = workload else { return };
         for check in checks(workload, cache) {
             let name = cache.checks.get(&*check.name).and_then(|it| it.spec.provisioning_config());
             match name.and_then(|name| cache.provisioning_configs.get(name)) {
-                Some(config) => {
-                    self.reconcile_check(&WorkloadCheck { workload, check, config: &config.spec, cache })
-                }
+                Some(config) => self.reconcile_check(&WorkloadCheck {
+                    workload,
+                    status: check,
+                    config: &config.spec,
+                    cache,
+                }),
                 // A running job must not lose its nodes because the ProvisioningRequestConfig is missing.
                 None if check.state == CheckState::Ready => self.needed.extend(self.existing.keys().cloned()),
                 None => {}
@@ -57,25 +59,25 @@ impl WorkloadState {
     }
 
     fn reconcile_check(&mut self, check: &WorkloadCheck) {
-        let (pod_sets, request, state) = (check.merged_pod_sets(), check.request(), check.check.state);
+        let (pod_sets, request, state) = (check.merged_pod_sets(), check.request(), check.status.state);
         let objects = pod_sets.iter().map(|pod_set| check.template(pod_set)).chain([request.clone()]);
         let exists = |object: &ObjectRef| self.existing.get(object).is_some_and(|it| is_current(it, check));
         let current: Vec<_> = objects.filter(exists).collect();
-        let answer = match self.existing.get(&request).filter(|_| current.contains(&request)) {
+        let update = match self.existing.get(&request).filter(|_| current.contains(&request)) {
             _ if matches!(state, CheckState::Retry | CheckState::Rejected) => None,
             Some(stored) => {
                 // Keep the templates that the request names, even if the config would give others now.
                 let templates = stored.spec.templates().map(|name| request.key.sibling(name));
                 self.needed.extend(templates.map(|key| key.of(Kind::POD_TEMPLATE)));
-                check.answer_for(stored)
+                check.update_for(stored)
             }
             None if state == CheckState::Ready => None,
             None if pod_sets.is_empty() => {
-                Some(check.answer(CheckState::Ready, "No nodes are needed".into()))
+                Some(check.update(CheckState::Ready, "No nodes are needed".into()))
             }
-            None => self.plan(check, &current).err().map(|error| check.answer(CheckState::Pending, error)),
+            None => self.plan(check, &current).err().map(|error| check.update(CheckState::Pending, error)),
         };
-        self.answers.extend(answer);
+        self.check_updates.extend(update);
         self.needed.extend(current);
     }
 
@@ -106,7 +108,7 @@ impl WorkloadState {
 /// Whether an object belongs to this reservation. A pending request must also match the current class and parameters.
 fn is_current(StoredObject { meta, spec, .. }: &StoredObject, check: &WorkloadCheck) -> bool {
     let matches_config = meta.key != check.request().key
-        || check.check.state != CheckState::Pending
+        || check.status.state != CheckState::Pending
         || (&spec.provisioning_class_name, &spec.parameters)
             == (&check.config.provisioning_class_name, &check.parameters());
     meta.controller.as_ref().is_some_and(|owner| owner.uid == check.workload.meta.uid)
@@ -119,16 +121,16 @@ fn is_current(StoredObject { meta, spec, .. }: &StoredObject, check: &WorkloadCh
 mod tests {
     use roadstead_api::kueue::CheckState::{Pending, Ready, Rejected, Retry};
     use roadstead_model::cluster::{Object, Owner};
-    use serde_json::value::to_raw_value;
     use serde_json::{from_value, json};
 
     use super::*;
+    use crate::fixtures::object;
 
     #[test]
     fn the_conditions_of_a_request_decide_the_state_of_its_check() {
         let cache = ConfigCache::new(&Default::default());
         let config = from_value(json!({"provisioningClassName": "atomic"})).unwrap();
-        let object = |manifest| Object::new(to_raw_value(&manifest).unwrap()).unwrap();
+
         let time = "2026-01-01T00:00:00Z";
         let condition =
             |type_| json!({"type": type_, "status": "True", "reason": "", "lastTransitionTime": time});
@@ -153,19 +155,20 @@ mod tests {
             }
             let workload =
                 json!({"metadata": {"name": "job", "uid": "1"}, "spec": {"podSets": []}, "status": status});
-            let (workload, check) = (&object(workload).into_stored().unwrap(), &from_value(check).unwrap());
-            let check = WorkloadCheck { workload, check, config: &config, cache: &cache };
+            let (workload, check) = (&object(&workload).into_stored().unwrap(), &from_value(check).unwrap());
+            let check = WorkloadCheck { workload, status: check, config: &config, cache: &cache };
             let owner = Owner::new(Kind::WORKLOAD, &workload.meta);
-            let request = object(json!({
+            let request = object(&json!({
                 "metadata": {"name": check.request().key.name(), "ownerReferences": [owner]},
                 "spec": {"provisioningClassName": "atomic"},
                 "status": {"conditions": Vec::from_iter(true_conditions.split(' ').map(condition))},
             }));
             let existing = [(check.request(), request.into_stored().unwrap())].into();
-            let mut reconciler = WorkloadState { existing, ..WorkloadState::default() };
+            let mut reconciler = ProvisioningState { existing, ..ProvisioningState::default() };
             reconciler.reconcile_check(&check);
-            let answer = reconciler.answers.pop().map(|answer| (answer.state, answer.requeue_after_seconds));
-            assert_eq!(answer, expected, "{true_conditions}, {state:?}, {retries} retries");
+            let update =
+                reconciler.check_updates.pop().map(|update| (update.state, update.requeue_after_seconds));
+            assert_eq!(update, expected, "{true_conditions}, {state:?}, {retries} retries");
         }
     }
 }

@@ -9,6 +9,7 @@ use roadstead_engine::{
 };
 use roadstead_model::workload::{WorkloadRequest, instant, time_limit, timestamp};
 
+use crate::config_cache::ConfigCache;
 use crate::workloads::Workload;
 use crate::workloads::deadlines::after;
 use crate::workloads::stored::completion;
@@ -56,8 +57,8 @@ impl Estimates {
         Some(())
     }
 
-    pub fn retain_queues(&mut self, exists: impl Fn(&str) -> bool) {
-        self.run_times.retain(exists);
+    pub fn forget_deleted_queues(&mut self, cache: &ConfigCache) {
+        self.run_times.retain(|queue| cache.cluster_queues.contains_key(queue));
     }
 
     /// Schedules a new forecast, since the pending or running workloads have changed.
@@ -71,7 +72,7 @@ impl Estimates {
     }
 
     /// Returns the snapshot for the next forecast, if a forecast is due.
-    pub fn begin(&mut self, engine: &Engine, now: Timestamp) -> Option<EngineSnapshot> {
+    pub fn begin_forecast(&mut self, engine: &Engine, now: Timestamp) -> Option<EngineSnapshot> {
         self.wake_at().filter(|due| *due <= now)?;
         self.due_at = None;
         if !engine.has_pending() {

@@ -10,41 +10,27 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use roadstead_api::visibility::StartEstimate;
-use roadstead_engine::{Engine, EngineSnapshot, Forecast, Outcome};
-use roadstead_model::cluster::{Key, Kind, Lane, ObjectRef, WorkQueue, Write, Writer};
+use roadstead_engine::{Engine, Forecast, Outcome};
+use roadstead_model::cluster::{Key, Kind, Lane, ObjectRef, Write, Writer};
 use roadstead_model::messages::{self, Reason};
 
 use self::estimates::Estimates;
 use self::status::Statuses;
 pub use self::status::local_queue_state;
 use self::summary::{Summaries, SummaryRefreshes};
-use crate::config_cache::ConfigCache;
+use crate::reconcilers::Context;
 use crate::workloads::{Scheduler, Workload};
 
 #[derive(Default)]
 pub struct Queues {
     refreshes: SummaryRefreshes,
-    estimates: Estimates,
+    pub estimates: Estimates,
 }
 
 impl Queues {
-    pub fn observe_workload(&mut self, old: Option<&Workload>, new: &Workload) {
-        self.estimates.observe_workload(old, new);
-    }
-
-    pub fn forget_deleted(&mut self, cache: &ConfigCache) {
-        self.estimates.retain_queues(|queue| cache.cluster_queues.contains_key(queue));
-    }
-
     /// Schedules a write for each status that a decision may have changed.
-    pub fn schedule_writes(
-        &mut self,
-        outcome: Outcome,
-        scheduler: &Scheduler,
-        writer: &mut Writer,
-        now: Timestamp,
-        work_queue: &mut WorkQueue,
-    ) {
+    pub fn schedule_writes(&mut self, outcome: Outcome, writer: &mut Writer, context: &mut Context) {
+        let (scheduler, now) = (context.home.scheduler, context.now.time);
         let (engine, cache) = (scheduler.engine(), scheduler.cache());
         if !outcome.queues.is_empty() {
             self.estimates.invalidate(now);
@@ -53,7 +39,7 @@ impl Queues {
             self.refreshes.schedule(&queue, engine, cache, now);
             // Only a ClusterQueue that is being deleted can have more to write than its status.
             if cache.cluster_queues.get(&*queue).is_some_and(|stored| stored.meta.deleting) {
-                work_queue.enqueue(Key(queue).of(Kind::CLUSTER_QUEUE));
+                context.work_queue.enqueue(Key(queue).of(Kind::CLUSTER_QUEUE));
             } else {
                 writer.schedule(Key(queue).of(Kind::CLUSTER_QUEUE), Lane::Status);
             }
@@ -67,18 +53,8 @@ impl Queues {
         }
     }
 
-    /// Returns the snapshot from which to forecast start times, if a forecast is due.
-    pub fn begin_forecast(&mut self, engine: &Engine, now: Timestamp) -> Option<EngineSnapshot> {
-        self.estimates.begin(engine, now)
-    }
-
-    pub fn finish_forecast(
-        &mut self,
-        forecast: Forecast,
-        took: Duration,
-        scheduler: &Scheduler,
-        now: Timestamp,
-    ) {
+    pub fn finish_forecast(&mut self, forecast: Forecast, took: Duration, context: &Context) {
+        let (scheduler, now) = (context.home.scheduler, context.now.time);
         for workload in self.estimates.finish(forecast, took, now) {
             if let Some(queue) = scheduler.engine().queue_of(&workload) {
                 self.refreshes.schedule(queue, scheduler.engine(), scheduler.cache(), now);

@@ -5,7 +5,7 @@ use roadstead_api::kueue::{
     ClusterQueueSpec, ClusterQueueStatus, CohortStatus, FairSharingStatus, LocalFairSharingStatus,
     LocalQueueSpec, LocalQueueStatus, StopPolicy,
 };
-use roadstead_api::meta::{Conditions, SETTINGS_IGNORED};
+use roadstead_api::meta::{ACTIVE, Conditions, SETTINGS_IGNORED};
 use roadstead_engine::{DominantResourceShare, Engine};
 use roadstead_model::cluster::{Key, Kind, Lane, Meta, ObjectRef, Stored, Write};
 use roadstead_model::ignored::Ignored;
@@ -15,7 +15,7 @@ use roadstead_model::usage::by_flavor;
 use roadstead_model::{ignored, messages, usage};
 
 use super::summary::Summaries;
-use crate::conditions::{condition, in_use_finalizer, set_active_condition};
+use crate::conditions::{ConditionState, condition, from_state, in_use_finalizer, write_active};
 use crate::config_cache::ConfigCache;
 
 /// Sets `SettingsIgnored` if any settings are ignored, and removes the condition if none are.
@@ -70,7 +70,7 @@ impl Statuses<'_> {
         };
         let ready = Reason::new("Ready", "The ClusterQueue admits workloads.");
         let state = self.engine.inactive_reason(key.name()).map(messages::inactive).map_or(Ok(ready), Err);
-        set_active_condition(&mut status.conditions, state, meta, self.now);
+        status.conditions.set(from_state(ACTIVE, &state, meta, self.now));
         set_ignored_condition(&mut status.conditions, &self.ignored_settings(spec), meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
@@ -107,7 +107,7 @@ impl Statuses<'_> {
             fair_sharing,
         };
         let state = local_queue_state(spec, self.cache, self.engine);
-        set_active_condition(&mut status.conditions, state, meta, self.now);
+        status.conditions.set(from_state(ACTIVE, &state, meta, self.now));
         let is_weight_unused = spec.fair_sharing.is_some() && status.fair_sharing.is_none();
         let ignored = is_weight_unused
             .then_some("spec.fairSharing unless its ClusterQueue uses admission fair sharing");
@@ -122,23 +122,16 @@ impl Statuses<'_> {
     }
 
     fn policy(&self, key: &Key) -> Option<Write> {
-        let Stored { meta, status: stored, .. } = self.cache.queue_policies.get(key)?;
         let state = match self.cache.cluster_queues.contains_key(key) {
             true => Ok(Reason::new("Ready", format!("The policy applies to ClusterQueue {:?}.", key.name()))),
             false => Err(no_such_queue(key.name())),
         };
-        let mut status = stored.clone();
-        set_active_condition(&mut status.conditions, state, meta, self.now);
-        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+        write_active(self.cache.queue_policies.get(key)?, state, self.now)
     }
 }
 
 /// Returns `Ok` if a LocalQueue's jobs can be admitted, with the reason either way.
-pub fn local_queue_state(
-    spec: &LocalQueueSpec,
-    cache: &ConfigCache,
-    engine: &Engine,
-) -> Result<Reason, Reason> {
+pub fn local_queue_state(spec: &LocalQueueSpec, cache: &ConfigCache, engine: &Engine) -> ConditionState {
     let queue = spec.cluster_queue.as_str();
     if spec.stop_policy != StopPolicy::None {
         Err(Reason::new("Stopped", "The LocalQueue is stopped by its spec.stopPolicy."))

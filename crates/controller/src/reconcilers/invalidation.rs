@@ -1,10 +1,10 @@
-//! What is derived from what. Reconcilers record an [`Invalidation`] in the work queue, and only this file acts on one.
+//! What is derived from what. Reconcilers record an [`Invalidation`] in the work queue, and this file acts on it.
 
 use std::collections::BTreeSet;
 
-use roadstead_model::cluster::{Connection, Invalidation, NodeChange, Now};
+use roadstead_model::cluster::{Connection, Invalidation, Kind, NodeChange};
 
-use super::Reconcilers;
+use super::{Invalidations, Reconcilers};
 use crate::io::Command;
 use crate::jobs::Scope;
 
@@ -25,21 +25,23 @@ impl Reconcilers<'_> {
     }
 
     /// A standby serves the webhooks, and keeps the engine's nodes up to date. The rest waits for its first pass.
-    pub fn invalidate_as_standby(&mut self, now: Now) {
+    pub fn apply_standby_invalidations(&mut self) {
         let changes = self.work_queue.take_invalidations(|change| {
             matches!(change, Invalidation::QueueRoutes | Invalidation::WebhookScope | Invalidation::Node(..))
         });
-        self.invalidate(&changes, now);
+        self.invalidate(&changes);
     }
 
-    pub(super) fn invalidate_as_leader(&mut self, now: Now) {
+    /// Acts on all that the leader's reconcilers have invalidated, and returns those invalidations.
+    pub(super) fn apply_invalidations(&mut self) -> Invalidations {
         let changes = self.work_queue.take_invalidations(|change| *change != Invalidation::JobKinds);
-        self.invalidate(&changes, now);
+        self.invalidate(&changes);
+        changes
     }
 
     /// Rebuilds what is derived from these changes, or enqueues the objects that are. Each scan of all Workloads is made
     /// once for the whole set.
-    fn invalidate(&mut self, changes: &BTreeSet<Invalidation>, now: Now) {
+    fn invalidate(&mut self, changes: &Invalidations) {
         let (mut affects_workloads, mut has_edited_nodes, mut revalued) = (false, false, BTreeSet::new());
         for change in changes {
             let (scheduler, work_queue) = (&self.scheduler, &mut self.work_queue);
@@ -57,16 +59,13 @@ impl Reconcilers<'_> {
                 Invalidation::Queues => {
                     affects_workloads = true;
                     work_queue.extend(scheduler.cache().objects_with_status());
-                    self.queues.forget_deleted(scheduler.cache());
+                    self.queues.estimates.forget_deleted_queues(scheduler.cache());
                     self.multikueue.fleets_changed(scheduler, work_queue);
                     self.pilots.enqueue_all(work_queue);
                 }
                 Invalidation::LimitRanges(_) | Invalidation::RuntimeClasses => affects_workloads = true,
                 Invalidation::PriorityClass(class) => _ = revalued.insert(class.clone()),
-                Invalidation::WorkerCapacity(cluster) => {
-                    let events = self.multikueue.sync_worker(cluster, true, scheduler, now, work_queue);
-                    self.scheduler.apply(events);
-                }
+                Invalidation::WorkerCapacity(key) => work_queue.enqueue(key.of(Kind::MULTIKUEUE_CLUSTER)),
                 Invalidation::MetricSeries => self.metrics.prune(scheduler.cache(), scheduler.engine()),
             }
         }

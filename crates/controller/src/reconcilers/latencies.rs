@@ -8,14 +8,14 @@ use super::Reconcilers;
 use crate::jobs::Job;
 
 /// A step whose latency is measured.
-pub(super) enum MeasuredStep {
+pub enum MeasuredStep {
     WorkloadCreation,
     GateRemoval,
 }
 
 impl Reconcilers<'_> {
     /// Returns the measured step that an object has yet to take, if any.
-    pub(super) fn awaited_step(&self, object: &ObjectRef) -> Option<MeasuredStep> {
+    pub(super) fn unfinished_latency_step(&self, object: &ObjectRef) -> Option<MeasuredStep> {
         match object.kind {
             Kind::WORKLOAD => {
                 self.scheduler.workload(&object.key).is_none().then_some(MeasuredStep::WorkloadCreation)
@@ -25,12 +25,7 @@ impl Reconcilers<'_> {
     }
 
     /// Records the latency of a step, if the latest change to the object has completed that step.
-    pub(super) fn record_latency(
-        &self,
-        step: MeasuredStep,
-        object: &ObjectRef,
-        now: Timestamp,
-    ) -> Option<()> {
+    pub fn record_latency(&self, step: MeasuredStep, object: &ObjectRef, now: Timestamp) -> Option<()> {
         let (scheduler, latencies) = (&self.scheduler, &self.metrics.latencies);
         match step {
             MeasuredStep::WorkloadCreation => {

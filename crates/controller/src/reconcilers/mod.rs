@@ -1,17 +1,18 @@
-//! The reconcilers together. This file hands each change to the reconcilers that it concerns. `pass` runs them in order,
-//! `invalidation` says what is derived from what, and `writes` asks them for the next write to an object.
+//! The reconcilers together. This file hands each change to the reconcilers that it concerns, and gathers their reports
+//! on a Workload. `pass` runs them in order and asks them for writes, and `invalidation` says what is derived from what.
 
 mod invalidation;
 mod latencies;
 mod pass;
-mod reports;
-mod writes;
+
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use roadstead_api::config::Configuration;
 use roadstead_model::cluster::{
-    Access, Change, Invalidation, Kind, Now, ObjectRef, Source, WorkQueue, WriteFailure, Writer,
+    Access, Change, Invalidation, Key, Kind, Now, ObjectRef, Source, WorkQueue, WriteFailure, Writer,
 };
+use roadstead_model::messages::Reason;
 
 use crate::config_cache::ConfigCache;
 use crate::coverage::{Coverage, NewPod, Uncovered};
@@ -24,7 +25,7 @@ use crate::provisioning::Provisioning;
 use crate::queues::Queues;
 use crate::topology::Topology;
 use crate::usage::UsageMeter;
-use crate::workloads::{Scheduler, Workload};
+use crate::workloads::{CopyReport, JobReport, Reports, Scheduler, Workload};
 
 pub struct Reconcilers<'a> {
     pub config: &'a Configuration,
@@ -40,6 +41,15 @@ pub struct Reconcilers<'a> {
     pub usage: UsageMeter,
     pub metrics: Metrics,
     commands: Vec<Command>,
+}
+
+pub type Invalidations = BTreeSet<Invalidation>;
+
+/// What the reconcilers after `jobs` read, and the work queue in which they enqueue what else is affected.
+pub struct Context<'a> {
+    pub home: ManagerView<'a>,
+    pub now: Now,
+    pub work_queue: &'a mut WorkQueue,
 }
 
 impl<'a> Reconcilers<'a> {
@@ -68,8 +78,10 @@ impl<'a> Reconcilers<'a> {
     /// Returns what is always watched. The other watches come and go in `sync_watches`.
     pub fn sources(config: &Configuration) -> impl Iterator<Item = Source> {
         let kinds = ConfigCache::KINDS.into_iter().chain([Kind::WORKLOAD, Kind::USAGE_RECORD]);
-        let of_jobs = kinds.map(Source::all).chain(Jobs::sources(config));
-        of_jobs.chain(MultiKueue::sources(config)).chain([Coverage::source(config), Pilots::source()])
+        let sources = kinds.map(Source::all).chain(Jobs::sources(config));
+        sources
+            .chain(MultiKueue::sources(config))
+            .chain([Coverage::source(config), Source::all(Kind::PILOT_POOL)])
     }
 
     pub fn home(&self) -> ManagerView<'_> {
@@ -79,10 +91,12 @@ impl<'a> Reconcilers<'a> {
     /// Stores a change that a watch has reported, and enqueues the objects that it affects.
     pub fn observe(&mut self, kind: Kind, change: Change, now: Timestamp) {
         let object = change.key().of(kind);
-        let awaited = self.awaited_step(&object).filter(|_| self.scheduler.has_started());
+        let unfinished = self.unfinished_latency_step(&object).filter(|_| self.scheduler.has_started());
         let work_queue = &mut self.work_queue;
         let result = match kind {
-            Kind::MULTIKUEUE_CLUSTER | Kind::SECRET => self.multikueue.observe(kind, change, work_queue),
+            Kind::MULTIKUEUE_CLUSTER | Kind::SECRET => {
+                self.multikueue.registry.observe(kind, change, work_queue)
+            }
             Kind::PILOT_POOL => self.pilots.observe(change, now, work_queue),
             _ if Coverage::watches(kind) => self.coverage.observe(kind, change, work_queue),
             _ if Topology::KINDS.contains(&kind) => self.topology.observe(kind, change, work_queue),
@@ -100,7 +114,7 @@ impl<'a> Reconcilers<'a> {
                 }
             }
         };
-        if let Some(step) = awaited {
+        if let Some(step) = unfinished {
             self.record_latency(step, &object, now);
         }
         if kind == Kind::JOB {
@@ -121,12 +135,12 @@ impl<'a> Reconcilers<'a> {
         match (old, &new) {
             (Some(old), None) => self.multikueue.workload_deleted(old),
             (Some(old), Some(new)) if scheduler.has_started() && old.meta.uid == new.meta.uid => {
-                self.metrics.record_update(old, new, scheduler.cache(), scheduler.engine(), now);
+                self.metrics.record_update(old, new, scheduler, now);
             }
             _ => {}
         }
         if let Some(new) = &new {
-            self.queues.observe_workload(old, new);
+            self.queues.estimates.observe_workload(old, new);
         }
         self.scheduler.observe_workload(key, new);
         Ok(())
@@ -135,18 +149,14 @@ impl<'a> Reconcilers<'a> {
     /// Records whether a kind can be listed. Workers are watched for the kinds of job that this cluster has.
     pub fn set_access(&mut self, kind: Kind, access: &Access) {
         self.jobs.set_access(kind, access, &self.scheduler, &mut self.work_queue);
-        let is_queued = !access.as_ref().is_err_and(|error| error.is_denial());
-        if let Some(kind) = self.jobs.catalog.watched(kind).filter(|_| is_queued) {
+        let is_served = !access.as_ref().is_err_and(|error| error.is_denial());
+        if let Some(kind) = self.jobs.catalog.watched(kind).filter(|_| is_served) {
             self.multikueue.watch_job_kind(kind, &mut self.work_queue);
         }
     }
 
-    pub fn write_failed(
-        &mut self,
-        failure @ WriteFailure { object, error, failures, .. }: &WriteFailure,
-        writer: &mut Writer,
-        now: Timestamp,
-    ) {
+    pub fn write_failed(&mut self, failure: &WriteFailure, writer: &mut Writer, now: Timestamp) {
+        let WriteFailure { object, error, failures, .. } = failure;
         tracing::warn!(%object, %error, failures, "a write failed");
         self.pilots.write_failed(failure, now, &mut self.work_queue);
         self.provisioning.write_failed(failure, &mut self.work_queue);
@@ -159,18 +169,18 @@ impl<'a> Reconcilers<'a> {
         if failure.is_persistent() && !failure.in_doubt && !failure.is_dry_run {
             let of_workload = self.jobs.referring_to(&object.key).filter(|_| object.kind == Kind::WORKLOAD);
             for job in of_workload.take(1).chain(self.jobs.get(object)) {
-                writer.record_event(
-                    job.event("WriteRefused", &format!("Cannot write {object}: {error}")).warning(),
-                );
+                let message = format!("Cannot write {object}: {error}");
+                writer.record_event(job.event("WriteRefused", &message).warning());
             }
             self.topology.refusal_event(failure).into_iter().for_each(|event| writer.record_event(event));
         }
     }
 
     /// Answers the webhook, which asks whether a pod that is being created may start.
-    pub fn admit_pod(&mut self, pod: NewPod, writer: &Writer, now: Timestamp) -> Result<(), Uncovered> {
-        let job = self.job_report(&pod.request.workload, writer, now);
-        self.coverage.admit(pod, (&self.scheduler, &job), now, &mut self.work_queue)
+    pub fn admit_pod(&mut self, pod: NewPod, writer: &Writer, now: Now) -> Result<(), Uncovered> {
+        let job = self.job_report(&pod.request.workload, writer, now.time);
+        let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
+        self.coverage.admit(pod, &job, &mut Context { home, now, work_queue: &mut self.work_queue })
     }
 
     /// False if the object is gone, and has left nothing behind that a pass would have to clean up.
@@ -205,5 +215,41 @@ impl<'a> Reconcilers<'a> {
             self.usage.wake_at(),
         ];
         timers.into_iter().flatten().map(|at| now.steady_at(at)).chain(self.multikueue.wake_at()).min()
+    }
+
+    /// Describes a Workload's job as it is in this cluster.
+    fn job_report(&self, key: &Key, writer: &Writer, now: Timestamp) -> JobReport {
+        let workload = self.scheduler.workload(key);
+        workload.map_or(JobReport::None, |workload| self.jobs.report(workload, &self.scheduler, writer, now))
+    }
+
+    pub fn reports(&self, workload: &Workload, writer: &Writer, now: Timestamp) -> Reports {
+        let job = self.jobs.report(workload, &self.scheduler, writer, now);
+        let job = self.multikueue.with_prefilter_results(&workload.meta.key, job, self.home());
+        self.reports_with(workload, job, now)
+    }
+
+    fn reports_with(&self, workload: &Workload, job: JobReport, now: Timestamp) -> Reports {
+        let (key, multikueue, home) = (&workload.meta.key, &self.multikueue, self.home());
+        let (unseen, copy) =
+            (self.jobs.unlisted_reason(workload), multikueue.copy_report(workload, &job, home));
+        let on_worker = multikueue.pod_report(workload, home, now);
+        Reports {
+            pods: on_worker.unwrap_or_else(|| self.coverage.report(workload, &job, &self.scheduler)),
+            job,
+            is_stale: unseen.is_some() || matches!(copy, CopyReport::Unreachable(_)),
+            blocker: unseen.or_else(|| multikueue.blocker(workload)),
+            copy,
+            attempt: multikueue.attempt_state(workload),
+            remote_usage: multikueue.remote_usage(workload, home),
+            topology: self.topology.report(key),
+            checks: self.provisioning.check_updates(key),
+        }
+    }
+
+    /// Returns why a Workload waits for quota, if it does.
+    pub fn pending_reason(&self, workload: &Workload, writer: &Writer, now: Timestamp) -> Option<Reason> {
+        let reports = self.reports(workload, writer, now);
+        self.scheduler.reconciler(&workload.meta.key, &reports, now)?.pending_reason()
     }
 }

@@ -1,16 +1,22 @@
 //! One pass of the leader over everything in the work queue.
 //!
 //! Data moves one way. Each reconciler reads what is stored and the reports of the reconcilers before it, and returns
-//! values. Only this file and `invalidation` hand those values to the scheduler.
+//! values. Only this file and `invalidation` hand those values to the scheduler. In step 4, `topology` asks the engine
+//! for nodes through an `AssignmentSolver`. An assignment counts only once step 3 has been repeated with it.
 //!
 //! ```text
-//! jobs ─▶ coverage ─▶ multikueue ─▶ provisioning ─▶ topology ─▶ Reports ─▶ scheduler ─▶ decision ─▶ writes
+//! 1 batch ─▶ 2 workers ─▶ 3 Workloads ─▶ 4 topology ─▶ 5 pilots ─▶ 6 scheduling pass ─▶ 7 writes
+//!                              ▲              │
+//!                              └─ new report ─┘
+//!
+//! Step 3, for each Workload: jobs ─▶ coverage ─▶ multikueue ─▶ provisioning ─▶ Reports ─▶ scheduler
 //! ```
 
 use indexmap::IndexSet;
-use roadstead_model::cluster::{Connection, Incomplete, Key, Kind, Lane, Now, ObjectRef, Writer};
+use roadstead_model::cluster::{Connection, Incomplete, Key, Kind, Lane, Now, ObjectRef, Write, Writer};
 
-use super::Reconcilers;
+use super::{Context, Invalidations, Reconcilers};
+use crate::coverage::Coverage;
 use crate::io::{Command, Task};
 use crate::jobs::Job;
 use crate::multikueue::ManagerView;
@@ -21,8 +27,8 @@ type Batch = IndexSet<ObjectRef>;
 
 impl Reconcilers<'_> {
     pub fn pass(&mut self, connection: &mut Connection, now: Now) {
-        let mut batch = self.take_batch(&mut connection.writer, now);
-        self.sync_workers(&mut batch, now);
+        let (mut batch, changes) = self.take_batch(&mut connection.writer, now);
+        self.sync_workers(&mut batch, &changes, now);
         let workloads = self.sync_workloads(&mut batch, &mut connection.writer, now);
         self.assign_topologies(&workloads, &mut connection.writer, now);
         self.scale_pilots(&mut batch, now);
@@ -31,24 +37,25 @@ impl Reconcilers<'_> {
     }
 
     /// Step 1: collects the objects that have changed, whose timers are due, or whose last write has been seen.
-    fn take_batch(&mut self, writer: &mut Writer, now: Now) -> Batch {
+    fn take_batch(&mut self, writer: &mut Writer, now: Now) -> (Batch, Invalidations) {
         self.work_queue.extend(writer.take_released(now));
         self.multikueue.enqueue_due(&self.jobs, now, &mut self.work_queue);
-        self.invalidate_as_leader(now);
-        self.work_queue.take(now.time)
+        let changes = self.apply_invalidations();
+        (self.work_queue.take(now.time), changes)
     }
 
     /// Step 2: tells the engine how the worker clusters have changed. A change to a worker enqueues its Workloads.
-    fn sync_workers(&mut self, batch: &mut Batch, now: Now) {
+    fn sync_workers(&mut self, batch: &mut Batch, changes: &Invalidations, now: Now) {
         for cluster in keys_of(batch, Kind::MULTIKUEUE_CLUSTER) {
-            let events =
-                self.multikueue.sync_worker(&cluster, false, &self.scheduler, now, &mut self.work_queue);
+            let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
+            let context = &mut Context { home, now, work_queue: &mut self.work_queue };
+            let events = self.multikueue.sync_worker(&cluster, changes, context);
             self.scheduler.apply(events);
         }
         batch.extend(self.work_queue.take_ready());
     }
 
-    /// Step 3: tells the engine what each Workload holds or asks for, and returns those Workloads. A job and its Workload
+    /// Step 3: tells the engine what each Workload has or requests, and returns those Workloads. A job and its Workload
     /// are always reconciled in the same pass.
     fn sync_workloads(&mut self, batch: &mut Batch, writer: &mut Writer, now: Now) -> Vec<Key> {
         let jobs = batch.iter().filter_map(|object| self.jobs.get(object));
@@ -64,20 +71,16 @@ impl Reconcilers<'_> {
 
     fn sync_workload(&mut self, key: &Key, writer: &mut Writer, now: Now) {
         let job = self.job_report(key, writer, now.time);
-        let (scheduler, work_queue) = (&self.scheduler, &mut self.work_queue);
-        let home = ManagerView { scheduler, jobs: &self.jobs };
-
-        self.coverage.reconcile(key, (scheduler, &job), writer, now.time, work_queue);
-        self.multikueue.prefilter(key, &job, home, now, work_queue);
+        let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
+        let context = &mut Context { home, now, work_queue: &mut self.work_queue };
+        self.coverage.reconcile(key, &job, writer, context);
+        self.multikueue.prefilter(key, &job, context);
         let job = self.multikueue.with_prefilter_results(key, job, home);
-        let outcomes = self.multikueue.reconcile_attempts((key, &job), home, writer, now, work_queue);
-        self.provisioning.reconcile(key, scheduler, work_queue);
+        let outcomes = self.multikueue.reconcile_attempts(key, &job, writer, context);
+        self.provisioning.reconcile(key, &self.scheduler, &mut self.work_queue);
 
-        let Some(reports) =
-            scheduler.workload(key).map(|workload| self.reports_with(workload, job, now.time))
-        else {
-            return;
-        };
+        let Some(workload) = self.scheduler.workload(key) else { return };
+        let reports = self.reports_with(workload, job, now.time);
         for (cluster, outcome) in outcomes {
             let offer = OfferRef { workload: key, job: &reports.job, cluster: &cluster, now: now.time };
             self.scheduler.record_offer(offer, outcome);
@@ -89,14 +92,11 @@ impl Reconcilers<'_> {
     /// knows of every stored assignment, and each new assignment is counted before the next is looked for.
     fn assign_topologies(&mut self, workloads: &[Key], writer: &mut Writer, now: Now) {
         for key in workloads {
-            self.topology.count_unassigned_pods(key, self.scheduler.workload(key), &mut self.work_queue);
-            self.invalidate_as_leader(now);
-            if self.topology.reconcile(
-                key,
-                &mut self.scheduler.assignment_solver(),
-                now.time,
-                &mut self.work_queue,
-            ) {
+            self.topology.count_unassigned_pods(key, &self.scheduler, &mut self.work_queue);
+            self.apply_invalidations();
+            let solver = &mut self.scheduler.assignment_solver(key, now.time);
+            let has_new_report = self.topology.reconcile(solver, &mut self.work_queue);
+            if has_new_report {
                 self.sync_workload(key, writer, now);
             }
         }
@@ -105,20 +105,24 @@ impl Reconcilers<'_> {
     /// Step 5: plans which pilots to create or delete. Once created, a pilot is a Job like any other.
     fn scale_pilots(&mut self, batch: &mut Batch, now: Now) {
         let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
-        self.pilots.reconcile(batch, (home, &self.multikueue), now.time, &mut self.work_queue);
+        let context = &mut Context { home, now, work_queue: &mut self.work_queue };
+        self.pilots.reconcile(batch, &self.multikueue, context);
     }
 
     /// Step 6: runs the engine, which reserves quota, chooses workers and nodes, and preempts.
-    fn decide(&mut self, writer: &mut Writer, Now { time: now, .. }: Now) {
-        let mut outcome =
-            self.metrics.record_decision(|| self.scheduler.decide(now, &mut self.work_queue)).outcome;
-        // Very many Workloads may wait for a new reason, so nothing is worked out for them until the writer has room.
+    fn decide(&mut self, writer: &mut Writer, now: Now) {
+        let decision = self.scheduler.decide(now.time, &mut self.work_queue);
+        self.metrics.record_decision(&decision);
+        let mut outcome = decision.outcome;
+        // The pending reason may change for thousands of Workloads. Each message is built only when its write is sent.
         for workload in std::mem::take(&mut outcome.reason_changed) {
             writer.schedule(Key(workload).of(Kind::WORKLOAD), Lane::Explanation);
         }
-        self.queues.schedule_writes(outcome, &self.scheduler, writer, now, &mut self.work_queue);
-        self.work_queue.extend(self.usage.save_due(now));
-        let snapshot = self.queues.begin_forecast(self.scheduler.engine(), now);
+        let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
+        let context = &mut Context { home, now, work_queue: &mut self.work_queue };
+        self.queues.schedule_writes(outcome, writer, context);
+        self.work_queue.extend(self.usage.save_due(now.time));
+        let snapshot = self.queues.estimates.begin_forecast(self.scheduler.engine(), now.time);
         self.commands.extend(snapshot.map(|snapshot| Command::Run(Task::Forecast(snapshot.into()))));
     }
 
@@ -134,9 +138,41 @@ impl Reconcilers<'_> {
 
         // After a broken connection, one watch may show a restored store before another watch has detected the restore.
         // So until all required watches are back, only leases are written to workers.
-        let is_settled = connection.incomplete() < Some(Incomplete::RequiredKinds);
+        let has_required_kinds = connection.incomplete() < Some(Incomplete::RequiredKinds);
         let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
-        self.multikueue.flush(is_settled.then_some(home), now);
+        self.multikueue.flush(has_required_kinds.then_some(home), now);
+    }
+
+    /// Returns the next write to an object in this cluster, if it needs one. The writer asks when the object's turn
+    /// has come, so a write always follows from the latest state. If two reconcilers write one object, a write that
+    /// is backing off does not delay the other reconciler's.
+    fn next_write(&self, object: &ObjectRef, writer: &Writer, now: Now) -> Option<Write> {
+        let ObjectRef { kind, key } = object;
+        let Self { jobs, multikueue, scheduler, .. } = self;
+        let (home, is_due) = (self.home(), |write: &Write| writer.is_due(object, write));
+        match *kind {
+            Kind::WORKLOAD => jobs.workload_write(key, scheduler, writer).filter(is_due).or_else(|| {
+                let reports = self.reports(scheduler.workload(key)?, writer, now.time);
+                scheduler.reconciler(key, &reports, now.time)?.next_write()
+            }),
+            Kind::JOB_KIND => jobs.job_kind_write(key, now.time),
+            Kind::POD_ON_NODE => self.topology.pod_write(key, now.time),
+            Kind::MANAGER_LEASE => scheduler.cache().manager_leases.next_write(key, now.time),
+            Kind::USAGE_RECORD => self.usage.next_write(key, now.time),
+            _ if Coverage::watches(*kind) => self.coverage.next_write(object),
+            _ if let Some(write) = self.pilots.next_write(object, home, now.time) => Some(write),
+            _ if let Some(write) = self.provisioning.next_write(object, scheduler.cache(), now.time) => {
+                Some(write)
+            }
+            _ if let Some(job) = jobs.get(object) => {
+                let mut writes = jobs.job_writes(job, scheduler, multikueue.remote_copy(job, home), now.time);
+                writes.find(is_due).or_else(|| multikueue.deletion_costs.next_write(job, home))
+            }
+            _ => multikueue.config_write(object, home, now).filter(is_due).or_else(|| {
+                let pending_reason = |workload: &_| self.pending_reason(workload, writer, now.time);
+                self.queues.next_write(object, scheduler, &pending_reason, now.time)
+            }),
+        }
     }
 }
 

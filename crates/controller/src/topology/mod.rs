@@ -2,7 +2,6 @@
 //! This module tells the engine of nodes and their non-TAS usage, ungates pods, and has unhealthy nodes replaced.
 
 mod node_usage;
-mod pod;
 mod ungater;
 mod workload_pods;
 
@@ -16,10 +15,10 @@ use roadstead_model::cluster::{
 };
 
 pub use self::node_usage::NodeUsage;
-use self::pod::Pod;
-use self::workload_pods::{WorkloadPods, expected_pod_count, has_delayed_topology};
+use self::ungater::Pod;
+use self::workload_pods::{TasPods, expected_pod_count, has_delayed_topology};
 use crate::config_cache::ConfigCache;
-use crate::workloads::{AssignmentSolver, TopologyReport, Workload};
+use crate::workloads::{AssignmentSolver, Scheduler, TopologyReport, after};
 
 /// How often a Workload with quota looks for nodes again. No event tells it that other Workloads have freed capacity.
 const RETRY_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
@@ -28,7 +27,7 @@ const RETRY_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 pub struct Topology {
     sync_state: SyncState,
     node_usage: NodeUsage,
-    workloads: HashMap<Key, WorkloadPods>,
+    workloads: HashMap<Key, TasPods>,
     /// The Workload of each TAS pod.
     workload_of: HashMap<Key, Key>,
     /// The Workloads to reconcile again when a node changes.
@@ -41,7 +40,7 @@ enum SyncState {
     Unwatched,
     /// Until both nodes and pods are listed, nodes would wrongly seem free or unhealthy.
     Listing,
-    /// The engine has the nodes, and builds its domains from them in its next cycle.
+    /// The engine has the nodes, and builds its domains from them in its next scheduling pass.
     SentToEngine,
     Synced,
 }
@@ -72,7 +71,8 @@ impl Topology {
             (SyncState::Unwatched, true) => {}
             (_, true) => {
                 Self::KINDS.into_iter().for_each(|kind| connection.stop_watching(kind));
-                return std::mem::take(self).node_usage.retractions();
+                let unsent = work_queue.take_invalidations(|change| matches!(change, Invalidation::Node(..)));
+                return std::mem::take(self).node_usage.retractions(&unsent);
             }
             (SyncState::Listing, _) if Self::KINDS.iter().all(|kind| connection.has_synced(*kind)) => {
                 work_queue.take_invalidations(|change| matches!(change, Invalidation::Node(..)));
@@ -90,7 +90,7 @@ impl Topology {
         (self.sync_state != SyncState::Listing).then(|| self.node_usage.event(change, node))
     }
 
-    /// Records that the engine has run a cycle, and so knows the domains of the nodes that were sent to it.
+    /// Records that the engine has decided, and so knows the domains of the nodes that were sent to it.
     pub fn mark_synced(&mut self, work_queue: &mut WorkQueue) {
         if self.sync_state == SyncState::SentToEngine {
             self.sync_state = SyncState::Synced;
@@ -131,47 +131,34 @@ impl Topology {
     }
 
     /// Counts the pods of a Workload that no topology assignment covers as usage of their nodes.
-    pub fn count_unassigned_pods(
-        &mut self,
-        key: &Key,
-        workload: Option<&Workload>,
-        work_queue: &mut WorkQueue,
-    ) {
+    pub fn count_unassigned_pods(&mut self, key: &Key, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
         if matches!(self.sync_state, SyncState::SentToEngine | SyncState::Synced)
             && let Some(pods) = self.workloads.get(key)
         {
-            pods.count_unassigned(workload, &mut self.node_usage, work_queue);
+            pods.count_unassigned(scheduler.workload(key), &mut self.node_usage, work_queue);
         }
     }
 
     /// Reconciles the topology assignments and pods of a Workload. Returns whether its report has changed.
-    pub fn reconcile(
-        &mut self,
-        key: &Key,
-        solver: &mut AssignmentSolver,
-        now: Timestamp,
-        work_queue: &mut WorkQueue,
-    ) -> bool {
-        let status = solver.workload(key).map(|workload| &workload.status);
+    pub fn reconcile(&mut self, solver: &mut AssignmentSolver, work_queue: &mut WorkQueue) -> bool {
+        let (key, now) = (solver.key, solver.now);
+        let status = solver.workload().map(|workload| &workload.status);
         let is_tas =
             status.is_some_and(|status| has_delayed_topology(status) || expected_pod_count(status) > 0);
-        let Some(mut state) = self.workloads.remove(key).or_else(|| is_tas.then(WorkloadPods::default))
-        else {
+        let Some(mut state) = self.workloads.remove(key).or_else(|| is_tas.then(TasPods::default)) else {
             return false;
         };
         let old_report = state.report.clone();
         if self.sync_state == SyncState::Synced {
-            state.reconcile(key, solver, now);
+            state.reconcile(solver);
         }
 
         let to_write = state.pods.iter().filter(|(_, pod)| pod.action.is_some());
         work_queue.extend(to_write.map(|(pod, _)| pod.of(Kind::POD_ON_NODE)));
-        if matches!(state.report, Some(TopologyReport::WaitingForNodes(_) | TopologyReport::Unhealthy(_)))
-            && let Ok(at) = now.checked_add(RETRY_INTERVAL)
-        {
-            work_queue.requeue_at(key.of(Kind::WORKLOAD), at);
+        if matches!(state.report, Some(TopologyReport::WaitingForNodes(_) | TopologyReport::Unhealthy(_))) {
+            work_queue.requeue_at(key.of(Kind::WORKLOAD), after(now, RETRY_INTERVAL));
         }
-        let status = solver.workload(key).map(|workload| &workload.status);
+        let status = solver.workload().map(|workload| &workload.status);
         if status.is_some_and(|status| has_delayed_topology(status) || state.depends_on_nodes(status)) {
             self.node_dependents.insert(key.clone());
         } else {

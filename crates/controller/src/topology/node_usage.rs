@@ -154,9 +154,14 @@ impl NodeUsage {
         self.all_changes().into_iter().map(|(change, node)| self.event(change, node)).collect()
     }
 
-    /// Returns the events that make the engine forget all nodes.
-    pub fn retractions(&self) -> Vec<Event> {
-        self.all_changes().into_iter().map(|(change, node)| Self::default().event(change, node)).collect()
+    /// Returns the events that make the engine forget all nodes, also those whose removal is among the `unsent` changes.
+    pub fn retractions(&self, unsent: &BTreeSet<Invalidation>) -> Vec<Event> {
+        let mut changes = self.all_changes();
+        changes.extend(unsent.iter().filter_map(|invalidation| match invalidation {
+            Invalidation::Node(change, node) => Some((*change, node)),
+            _ => None,
+        }));
+        changes.into_iter().map(|(change, node)| Self::default().event(change, node)).collect()
     }
 
     fn all_changes(&self) -> BTreeSet<(NodeChange, &Name)> {
@@ -187,10 +192,10 @@ impl PodUsage {
 #[cfg(test)]
 mod tests {
     use roadstead_api::keys;
-    use serde_json::value::to_raw_value;
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::fixtures;
 
     #[test]
     fn a_change_to_a_pod_invalidates_its_node_and_gives_the_engine_the_new_totals() {
@@ -226,7 +231,7 @@ mod tests {
                 let containers = json!([{"resources": {"requests": {"cpu": "2"}}}]);
                 let mut pod = json!({"metadata": {}, "spec": {"nodeName": "node", "containers": containers}});
                 json_patch::merge(&mut pod, &patch);
-                Object::new(to_raw_value(&pod).unwrap()).unwrap()
+                fixtures::object(&pod)
             });
             let mut work_queue = WorkQueue::default();
             node_usage.observe_pod(&Key::new("ns", name), pod.as_ref(), &mut work_queue).unwrap();

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
@@ -13,15 +12,14 @@ use roadstead_model::messages::nodes::{awaiting_provisioning, nodes_failed};
 use roadstead_model::topology::assignment;
 
 use super::node_usage::NodeUsage;
-use super::pod::Pod;
-use super::ungater::Ungater;
+use super::ungater::{Pod, Ungater};
 use crate::workloads::{AssignmentSolver, TopologyReport, Workload};
 
 /// The API's limit on `status.unhealthyNodes`.
 const MAX_UNHEALTHY_NODES: usize = 8;
 
 #[derive(Default)]
-pub struct WorkloadPods {
+pub struct TasPods {
     pub pods: BTreeMap<Key, Pod>,
     pub report: Option<TopologyReport>,
 }
@@ -55,7 +53,7 @@ fn is_stored(placement: &Placement, status: &WorkloadStatus) -> bool {
     !has_delayed_topology(status) && status.assignments().iter().all(is_unchanged)
 }
 
-impl WorkloadPods {
+impl TasPods {
     /// Whether a change to a node could affect the Workload now.
     pub fn depends_on_nodes(&self, status: &WorkloadStatus) -> bool {
         self.report.is_some() || self.has_waiting_pods() || self.pods.len() < expected_pod_count(status)
@@ -67,8 +65,8 @@ impl WorkloadPods {
 
     /// Updates the report and the pods' actions. An unhealthy node is replaced at once if there is capacity. If not,
     /// the job is evicted only when a pod needs that node, so that a job that is nearly done can finish.
-    pub fn reconcile(&mut self, key: &Key, solver: &mut AssignmentSolver, now: Timestamp) {
-        let status = solver.workload(key).map(|workload| &workload.status);
+    pub fn reconcile(&mut self, solver: &mut AssignmentSolver) {
+        let status = solver.workload().map(|workload| &workload.status);
         let Some(status) = status.filter(|status| status.reservation().is_some() && !status.is_evicted())
         else {
             self.report = None;
@@ -82,23 +80,18 @@ impl WorkloadPods {
         let has_passed_checks = status.admission_checks.iter().all(|check| check.state == CheckState::Ready);
         let has_unhealthy_nodes = !status.unhealthy_nodes.is_empty();
         if has_delayed_topology(status) && has_passed_checks {
-            self.report = solver.assign(key, now).map(|found| match found {
+            self.report = solver.assign().map(|found| match found {
                 Ok(placement) => TopologyReport::Assigned(placement.into(), None),
                 Err(reason) => TopologyReport::WaitingForNodes(awaiting_provisioning(&reason)),
             });
         } else if status.is_admitted() && (self.depends_on_nodes(status) || has_unhealthy_nodes) {
             let recovered = has_unhealthy_nodes.then(|| TopologyReport::Unhealthy(Vec::new()));
-            self.report = self.replace_nodes(key, solver, now).or(recovered);
+            self.report = self.replace_nodes(solver).or(recovered);
         }
     }
 
     /// Ungates pods, and replaces unhealthy nodes. If not all can be replaced, finds places only for the waiting pods.
-    fn replace_nodes(
-        &mut self,
-        key: &Key,
-        solver: &mut AssignmentSolver,
-        now: Timestamp,
-    ) -> Option<TopologyReport> {
+    fn replace_nodes(&mut self, solver: &mut AssignmentSolver) -> Option<TopologyReport> {
         let mut bound = HashMap::<_, u32>::new();
         for pod in self.pods.values().filter(|pod| pod.is_bound()) {
             let key = (pod.pod_set().to_owned(), pod.host().unwrap_or_default().to_owned());
@@ -116,11 +109,11 @@ impl WorkloadPods {
             wanted: &|_| None,
             includes_overcommitted: self.has_waiting_pods(),
         };
-        let replacement = solver.replace_nodes(key, needs, now);
+        let replacement = solver.replace_nodes(needs);
         let unplaced =
-            self.assign_domains(solver.workload(key)?, replacement.as_ref().map_or(&[], |it| &it.nodes));
+            self.assign_domains(solver.workload()?, replacement.as_ref().map_or(&[], |it| &it.nodes));
         let NodeReplacement { nodes, placement: place } = replacement?;
-        let needs_replacement = self.has_waiting_pods() || replaces_every_pod(solver.workload(key)?);
+        let needs_replacement = self.has_waiting_pods() || replaces_every_pod(solver.workload()?);
         if unplaced.is_empty() && !(place.is_some() && needs_replacement) {
             return Some(TopologyReport::Unhealthy(nodes.into_iter().take(MAX_UNHEALTHY_NODES).collect()));
         }
@@ -130,22 +123,16 @@ impl WorkloadPods {
             pod.action = None;
         }
         let wanted = &|pod_set: &str| Some(unplaced.get(pod_set).copied().unwrap_or(0));
-        Some(
-            match place
-                .or_else(|| solver.replace_nodes(key, ReplacementRequest { wanted, ..needs }, now)?.placement)
-            {
-                Some(place) => TopologyReport::Assigned(Arc::new(place), Some(nodes_failed(&nodes, true))),
-                None => TopologyReport::NodeLost(nodes_failed(&nodes, false)),
-            },
-        )
+        let for_waiting_pods = ReplacementRequest { wanted, ..needs };
+        Some(match place.or_else(|| solver.replace_nodes(for_waiting_pods)?.placement) {
+            Some(place) => TopologyReport::Assigned(Arc::new(place), Some(nodes_failed(&nodes, true))),
+            None => TopologyReport::NodeLost(nodes_failed(&nodes, false)),
+        })
     }
 
     /// Runs the ungater for each pod set. Returns the pod sets with pods left without a domain, and how many.
-    fn assign_domains(
-        &mut self,
-        Workload { spec, status, .. }: &Workload,
-        unhealthy: &[Name],
-    ) -> HashMap<String, u32> {
+    fn assign_domains(&mut self, workload: &Workload, unhealthy: &[Name]) -> HashMap<String, u32> {
+        let Workload { spec, status, .. } = workload;
         let mut unplaced = HashMap::new();
         for PodSetAssignment { name, topology_assignment, .. } in status.assignments() {
             let Some(assignment) = topology_assignment else { continue };

@@ -6,25 +6,23 @@
 //! restart.
 
 mod account;
-mod month;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
-use ring::digest::{SHA256, digest};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
 use roadstead_api::policy::UsageRecordSpec;
 use roadstead_engine::Name;
 use roadstead_model::cluster::{Change, Key, Kind, Lane, ObjectRef, Store, Write};
 use roadstead_model::resources::CPU;
+use roadstead_model::text::fingerprint;
 use roadstead_model::workload::WorkloadRequest;
 use serde_json::json;
 
-use self::account::{Account, Rates, Totals, add, date_of, next_midnight};
-pub use self::month::UsageSnapshot;
-use self::month::{Month, add_usage};
+pub use self::account::UsageSnapshot;
+use self::account::{Account, Month, Rates, Totals, add, add_usage, date_of, next_midnight};
 use crate::workloads::Workload;
 use crate::workloads::deadlines::after;
 
@@ -79,8 +77,7 @@ fn record_name(queue: &str, date: Date) -> Key {
     if queue.len() <= MAX_QUEUE_NAME {
         return Key::global(&format!("{queue}.{month}"));
     }
-    let hash: String =
-        digest(&SHA256, queue.as_bytes()).as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect();
+    let hash = fingerprint(&[queue], 12);
     Key::global(&format!("{}{hash}.{month}", &queue[..queue.floor_char_boundary(MAX_QUEUE_NAME)]))
 }
 

@@ -1,17 +1,10 @@
 //! Tests of the meter across days, restarts and retention.
 
-use roadstead_model::cluster::Object;
-use serde_json::Value;
-use serde_json::value::to_raw_value;
-
 use super::*;
+use crate::fixtures::object;
 
 fn at(time: &str) -> Timestamp {
     format!("2026-{time}:00Z").parse().unwrap()
-}
-
-fn object(manifest: Value) -> Object {
-    Object::new(to_raw_value(&manifest).unwrap()).unwrap()
 }
 
 /// Returns a Workload with 2 GPUs on the worker `east`.
@@ -30,7 +23,7 @@ fn workload(admitted: &str, finished: Option<&str>) -> Workload {
     });
     let manifest =
         json!({"metadata": {"name": "w"}, "spec": {"podSets": [{"template": {}}]}, "status": status});
-    object(manifest).into_stored().unwrap()
+    object(&manifest).into_stored().unwrap()
 }
 
 fn gpu_minutes(meter: &UsageMeter, now: &str) -> Vec<(String, i128)> {
@@ -46,7 +39,7 @@ fn restarted(meter: &mut UsageMeter, now: &str) -> UsageMeter {
     meter.save_due(at(now));
     let mut fresh = UsageMeter::default();
     for (key, month) in &meter.edited {
-        let record = object(json!({"metadata": {"name": key.name()}, "spec": month.spec()}));
+        let record = object(&json!({"metadata": {"name": key.name()}, "spec": month.spec()}));
         fresh.observe(Change::Applied(record.into())).unwrap();
     }
     fresh

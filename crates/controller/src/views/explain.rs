@@ -105,11 +105,8 @@ impl StateView<'_> {
         into.remedies.extend(for_backfill.into_iter().flatten().chain(remedies));
     }
 
-    fn misspelt_queue(
-        &self,
-        Workload { meta, spec, .. }: &Workload,
-        reason: &PendingReason,
-    ) -> Option<String> {
+    fn misspelt_queue(&self, workload: &Workload, reason: &PendingReason) -> Option<String> {
+        let Workload { meta, spec, .. } = workload;
         let all = self.cache.local_queues.keys().filter(|_| *reason == PendingReason::NoLocalQueue);
         let names = all.filter(|queue| queue.namespace() == meta.key.namespace()).map(Key::name);
         nearest(&spec.queue_name, names).map(|name| format!("Use LocalQueue {name:?}, if you meant that."))
@@ -136,12 +133,8 @@ impl StateView<'_> {
     ) -> Option<Vec<String>> {
         let PendingReason::BackfillFor(reserved_for) = reason else { return None };
         let name = self.describe_job(&Key(reserved_for.clone()), scope)?;
-        Some(backfill_remedies(
-            self.engine.backfill_reservation_of(reserved_for)?,
-            &name,
-            fits,
-            self.now.time,
-        ))
+        let reservation = self.engine.backfill_reservation_of(reserved_for)?;
+        Some(backfill_remedies(reservation, &name, fits, self.now.time))
     }
 
     fn describe_job(&self, workload: &Key, scope: &ViewScope) -> Option<String> {
@@ -221,11 +214,8 @@ fn timeline(Workload { meta, spec, status }: &Workload) -> Vec<TimelineEntry> {
             REQUEUED => (&condition.type_, "The job is back in the queue.".into()),
             _ => (&condition.type_, condition.message.clone()),
         };
-        milestones.push(TimelineEntry {
-            time: condition.last_transition_time,
-            reason: reason.clone(),
-            message,
-        });
+        let time = condition.last_transition_time;
+        milestones.push(TimelineEntry { time, reason: reason.clone(), message });
     }
     milestones.sort_by_key(|milestone| milestone.time);
     milestones

@@ -1,13 +1,10 @@
 //! Read-only views for the visibility API and the gauges. Each is a pure function of the controller's current state.
 
 mod clusters;
-mod custom_labels;
 mod explain;
 mod gauges;
 mod job_list;
-mod job_lookup;
 mod jobs;
-mod pending;
 mod pod_location;
 mod queues;
 
@@ -18,10 +15,9 @@ use roadstead_engine::Engine;
 use roadstead_model::cluster::{Key, Meta, Now, Writer};
 use roadstead_model::messages::Reason;
 
-pub use self::custom_labels::CustomLabelValues;
-pub use self::gauges::{GAUGES, Sample};
+pub use self::gauges::{CustomLabelValues, GAUGES, Sample};
 pub use self::job_list::{JobFilter, JobOrder};
-pub use self::job_lookup::{JobQuery, LookupError};
+pub use self::jobs::{JobQuery, LookupError};
 pub use self::pod_location::{PodLocation, PodSelector};
 pub use self::queues::usage_summaries;
 use crate::config_cache::ConfigCache;

@@ -82,11 +82,8 @@ impl<'a> StateView<'a> {
     /// Returns a test of whether a ClusterQueue is in the same tree as one that a LocalQueue in scope points to.
     fn visible_queues(&self, scope: &ViewScope) -> impl Fn(&str) -> bool + use<'a> {
         let engine = self.engine;
-        let trees: BTreeSet<_> = self
-            .cluster_queues_in(scope)
-            .into_iter()
-            .map(|queue| engine.queues_in_tree(queue).first())
-            .collect();
+        let in_scope = self.cluster_queues_in(scope).into_iter();
+        let trees = BTreeSet::from_iter(in_scope.map(|queue| engine.queues_in_tree(queue).first()));
         let all = matches!(scope, ViewScope::Cluster);
         move |queue| all || trees.contains(&engine.queues_in_tree(queue).first())
     }

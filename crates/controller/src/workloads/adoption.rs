@@ -1,40 +1,35 @@
 //! Charges a Workload for a copy that was found on a worker. The copy runs already, so the Workload is charged whether
 //! or not the quota is free.
 
-use jiff::Timestamp;
 use roadstead_api::kueue::{Admission, PodSetAssignment, ResourceGroup};
-use roadstead_engine::{Amount, Engine, PODS, PodSet, ResourceReport};
+use roadstead_engine::{Amount, PODS, PodSet, ResourceReport};
 use roadstead_model::resources::quantity;
 
 use super::status_builder::StatusBuilder;
-use super::{Adoption, CopyReport, Reports, Workload, WorkloadRecord};
-use crate::config_cache::ConfigCache;
+use super::{Adoption, CopyReport, Workload, WorkloadReconciler};
 
-/// Returns the Workload as it will be once its adoption is stored, if an adoption is due.
-pub(super) fn adopted_workload(
-    record: &WorkloadRecord,
-    reports: &Reports,
-    cache: &ConfigCache,
-    engine: &Engine,
-    now: Timestamp,
-) -> Option<Box<Workload>> {
-    let CopyReport::Adoptable(adoption) = &reports.copy else { return None };
-    let stored = &record.stored;
-    let admission = match stored.status.reservation() {
-        Some(reserved) => reserved.clone(),
-        None => {
-            let queue = cache.cluster_queue_of(stored)?;
-            let shape = record.shape(&reports.job, cache, now).ok()?;
-            let groups = &cache.cluster_queues.get(queue)?.spec.resource_groups;
-            let usage = engine.queue_report(queue).resources;
-            let assignments =
-                shape.pod_sets.iter().map(|pod_set| assign_flavors(pod_set, groups, &usage, adoption));
-            Admission { cluster_queue: queue.into(), pod_set_assignments: assignments.collect() }
-        }
-    };
-    let mut builder = StatusBuilder::new(stored, now);
-    builder.adopt(adoption, &cache.checks_for(&admission), admission.clone());
-    Some(Workload { status: builder.status, ..stored.clone() }.into())
+impl WorkloadReconciler<'_> {
+    /// Returns the Workload as it will be once its adoption is stored, if an adoption is due.
+    pub(super) fn adopted_workload(&self) -> Option<Box<Workload>> {
+        let Self { record, reports, cache, engine, now } = *self;
+        let CopyReport::Adoptable(adoption) = &reports.copy else { return None };
+        let stored = &record.stored;
+        let admission = match stored.status.reservation() {
+            Some(reserved) => reserved.clone(),
+            None => {
+                let queue = cache.cluster_queue_of(stored)?;
+                let shape = record.shape(&reports.job, cache, now).ok()?;
+                let groups = &cache.cluster_queues.get(queue)?.spec.resource_groups;
+                let usage = engine.queue_report(queue).resources;
+                let assignments =
+                    shape.pod_sets.iter().map(|pod_set| assign_flavors(pod_set, groups, &usage, adoption));
+                Admission { cluster_queue: queue.into(), pod_set_assignments: assignments.collect() }
+            }
+        };
+        let mut builder = StatusBuilder::new(stored, now);
+        builder.adopt(adoption, &cache.checks_for(&admission), admission.clone());
+        Some(Workload { status: builder.status, ..stored.clone() }.into())
+    }
 }
 
 /// Assigns flavors to a pod set. The flavor with the same name as on the worker comes first, then one with free quota.

@@ -86,11 +86,8 @@ impl Deadlines {
     /// for an unmanaged job. So such a job without the condition was admitted by a controller that did not wait for
     /// pods, and is left to run.
     pub fn awaits_pods(&self, status: &WorkloadStatus, job: &JobReport) -> bool {
-        self.tracks_pods()
-            && status
-                .conditions
-                .get(PODS_READY)
-                .map_or(*job != JobReport::Unmanaged, |ready| !ready.is_true())
+        let ready = status.conditions.get(PODS_READY);
+        self.tracks_pods() && ready.map_or(*job != JobReport::Unmanaged, |ready| !ready.is_true())
     }
 
     /// Returns the first limit that a running Workload will reach, and when.
@@ -106,10 +103,8 @@ impl Deadlines {
         let execution = spec.maximum_execution_time_seconds.map(|seconds| {
             let allowed = SignedDuration::from_secs(seconds.into());
             let past = status.accumulated_past_execution_time_seconds.unwrap_or(0);
-            (
-                after(admitted_at, at_least(allowed - SignedDuration::from_secs(past.into()))),
-                Limit::Execution(allowed),
-            )
+            let left = allowed - SignedDuration::from_secs(past.into());
+            (after(admitted_at, at_least(left)), Limit::Execution(allowed))
         });
         let pods = self.pods_limit(status, admitted_at).filter(|_| self.awaits_pods(status, job));
         execution.into_iter().chain(pods).min_by_key(|(at, _)| *at)

@@ -76,7 +76,7 @@ fn needed_again<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterat
 /// flavors, unless the oversized pods already run: those are charged for their other resources.
 fn expanded(workload: &Workload, reports: &Reports, cache: &ConfigCache) -> Option<Workload> {
     let mut larger = workload.clone();
-    record_requests(&mut larger.status, workload, reports);
+    record_oversized_requests(&mut larger.status, workload, reports);
     for (pod_set, unneeded) in needed_again(workload, reports) {
         larger.status.reclaimable_pods.iter_mut().find(|pods| pods.name == pod_set)?.count = unneeded;
     }
@@ -96,7 +96,7 @@ fn expanded(workload: &Workload, reports: &Reports, cache: &ConfigCache) -> Opti
 }
 
 /// Records the size of oversized pods in `status`, so that the Workload's next admission is large enough too.
-pub(super) fn record_requests(status: &mut WorkloadStatus, workload: &Workload, reports: &Reports) {
+pub(super) fn record_oversized_requests(status: &mut WorkloadStatus, workload: &Workload, reports: &Reports) {
     if reports.pods.oversized.is_empty() {
         return;
     }

@@ -1,11 +1,10 @@
-//! The Workload reconciler: it feeds the engine, assumes the engine's decisions, and writes Workloads' statuses.
+//! Reconciles Workloads: feeds the engine, assumes the engine's decisions, and writes Workloads' statuses.
 //!
 //! Nothing else writes a Workload's status. The other reconcilers describe a Workload's job, pods and copies in
 //! [`Reports`]. [`Scheduler::sync`] tells the engine what follows from those reports, and [`WorkloadReconciler`] works
 //! out the next write. The scheduling itself is in the `roadstead-engine` crate.
 
 mod adoption;
-mod blockers;
 pub(crate) mod deadlines;
 mod engine_input;
 mod expansion;
@@ -19,7 +18,7 @@ mod reports;
 mod status_builder;
 pub(crate) mod stored;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod topology;
 
 use std::collections::BTreeSet;
@@ -35,10 +34,10 @@ use roadstead_model::cluster::{
 use roadstead_model::settings::settings;
 use roadstead_model::workload::{admission, instant, timestamp};
 
-pub use self::blockers::admission_gate_reason;
 pub use self::deadlines::{
     EXECUTION_TIME_EXCEEDED, MAX_GRACE_PERIOD, STOP_TIMEOUT, WAIT_FOR_START, after, forced_stop_at,
 };
+pub use self::engine_input::admission_gate_reason;
 pub use self::expansion::has_just_started;
 pub use self::offers::{OfferOutcome, OfferRef};
 pub use self::pod_set_quota::PodSetQuota;
@@ -56,7 +55,8 @@ pub use self::stored::{Workload, job_kind, job_name};
 pub use self::topology::AssignmentSolver;
 use crate::config_cache::ConfigCache;
 
-/// The engine, and the stored objects from which it is fed.
+/// The engine, and the objects from which it is fed. It is the scheduler to all other reconcilers, since it owns the
+/// engine: every event for the engine, and every decision of the engine, goes through it.
 pub struct Scheduler {
     engine: Engine,
     cache: ConfigCache,
@@ -72,6 +72,8 @@ pub struct Decision {
     /// The Workloads, queues and cohorts whose statuses may have changed.
     pub outcome: Outcome,
     pub has_reserved: bool,
+    /// How long the engine alone has run.
+    pub took: std::time::Duration,
     /// The preempting ClusterQueue and the reason, for each victim that is now to be evicted.
     pub evictions: Vec<(Name, &'static str)>,
 }
@@ -150,7 +152,7 @@ impl Scheduler {
     /// True if a Workload has just been admitted by another writer, such as an old leader whose write landed late.
     fn is_foreign_admission(&self, old: Option<&WorkloadRecord>, new: &Workload) -> bool {
         let Some(stored) = new.status.reservation() else { return false };
-        // Kueue's importer records pods that already run, whether or not the quota is free. So does an adoption.
+        // An imported or adopted Workload runs already, so its admission is not checked against the quota.
         let reserved = new.status.conditions.get_if_true(QUOTA_RESERVED);
         if reserved.is_some_and(|reserved| reserved.reason == "Imported") || new.status.adopted().is_some() {
             return false;
@@ -175,13 +177,16 @@ impl Scheduler {
 
     /// Returns the Workloads that these changes affect in a way that the engine does not see.
     pub fn affected_by<'a>(&'a self, changes: &'a BTreeSet<Invalidation>) -> impl Iterator<Item = ObjectRef> {
-        let requests_change_in = |namespace: &str| {
-            changes.contains(&Invalidation::RuntimeClasses)
-                || changes.contains(&Invalidation::LimitRanges(namespace.into()))
-        };
+        let namespaces = BTreeSet::from_iter(changes.iter().filter_map(|change| match change {
+            Invalidation::LimitRanges(namespace) => Some(namespace.as_str()),
+            _ => None,
+        }));
+        let [queues, runtime_classes] =
+            [Invalidation::Queues, Invalidation::RuntimeClasses].map(|change| changes.contains(&change));
         let affected = self.workloads.iter().filter(move |(key, record)| {
-            changes.contains(&Invalidation::Queues) && record.depends_on_queues()
-                || record.wants_quota() && key.namespace().is_some_and(requests_change_in)
+            queues && record.depends_on_queues()
+                || record.wants_quota()
+                    && key.namespace().is_some_and(|name| runtime_classes || namespaces.contains(name))
         });
         affected.map(|(key, _)| key.of(Kind::WORKLOAD))
     }
@@ -195,7 +200,7 @@ impl Scheduler {
                 matches!(reports.attempt, Some(AttemptState::Queued | AttemptState::Accepted(_)));
         }
         record.needs_dry_run = reports.job.progress().is_some_and(|progress| progress.needs_dry_run);
-        let adopted = adoption::adopted_workload(record, reports, cache, engine, now);
+        let adopted = WorkloadReconciler { record, reports, cache, engine, now }.adopted_workload();
         record.assumed.set_adoption(adopted);
         if let Some(due) = record.wake_at(&reports.job, cache, now) {
             work_queue.requeue_at(key.of(Kind::WORKLOAD), due);
@@ -213,7 +218,9 @@ impl Scheduler {
 
     /// Runs the engine. Each of its decisions is assumed until it has been stored or refused.
     pub fn decide(&mut self, now: Timestamp, work_queue: &mut WorkQueue) -> Decision {
+        let started = std::time::Instant::now();
         let mut outcome = self.engine.decide(instant(now));
+        let took = started.elapsed();
         self.wake_at = outcome.wake_at.map(timestamp);
         let has_reserved = !outcome.reservations.is_empty();
         for reservation in std::mem::take(&mut outcome.reservations) {
@@ -221,7 +228,7 @@ impl Scheduler {
         }
         self.sync_deferred_admissions(now, work_queue);
         let evictions = self.evict_victims(std::mem::take(&mut outcome.preemptions), now, work_queue);
-        Decision { outcome, has_reserved, evictions }
+        Decision { outcome, has_reserved, took, evictions }
     }
 
     fn assume(&mut self, reservation: QuotaReservation, work_queue: &mut WorkQueue) {
@@ -240,7 +247,7 @@ impl Scheduler {
         self.wake_at
     }
 
-    /// Undoes a reservation that cannot be stored, unless its write may have landed.
+    /// Undoes a reservation that cannot be stored, unless its write may have landed (`in_doubt`).
     pub fn write_failed(&mut self, failure: &WriteFailure, now: Timestamp) {
         let cannot_succeed = failure.error.class() == ErrorClass::Refused || failure.is_persistent();
         if failure.commits_quota

@@ -27,8 +27,11 @@ pub struct Preemptions {
 /// What to do next with a victim.
 #[derive(PartialEq)]
 enum Step {
+    /// The preemptor can start.
     Evict,
+    /// The preemptor still waits for the victim, and is not known to be able to start.
     Postpone,
+    /// The victim's preemptor no longer waits for it. Another preemptor may, but may have no right to evict it.
     Spare,
 }
 
@@ -45,14 +48,13 @@ impl Scheduler {
             }
         }
         for changed in old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)) {
+            // Once for this pass's writes, and once more so that the next pass reconciles the Workload.
             work_queue.enqueue(changed.of(Kind::WORKLOAD));
             work_queue.requeue_at(changed.of(Kind::WORKLOAD), now);
         }
     }
 
-    /// Starts the evictions that are due, and returns the preempting ClusterQueue and the reason of each. A victim that
-    /// is not evicted yet is spared once its own preemptor no longer waits for it. Another preemptor may also wait for
-    /// that victim, but may have no right to evict it.
+    /// Starts the evictions that are due, and returns the preempting ClusterQueue and the reason of each.
     pub(super) fn evict_victims(
         &mut self,
         new: Vec<Preemption>,
@@ -83,7 +85,7 @@ impl Scheduler {
                 && !matches!(record.preemption, VictimState::Evicting(_))
             {
                 record.preemption =
-                    if step == Step::Postpone { VictimState::Chosen } else { VictimState::None };
+                    if step == Step::Postpone { VictimState::Postponed } else { VictimState::None };
             }
             match step {
                 Step::Evict => {
@@ -114,7 +116,7 @@ impl Scheduler {
             preemptor.stored.status.destinations().eq([cluster])
                 && preemptor.remote.as_ref().is_some_and(|remote| remote.is_queued)
         };
-        !preemptor.needs_dry_run && self.cache.early_offer_worker(deferred).is_none_or(is_queued_on)
+        !preemptor.needs_dry_run && self.cache.worker_offered_before_quota(deferred).is_none_or(is_queued_on)
     }
 
     /// Prepares a victim's eviction, and returns the reason of its `Preempted` condition. Neither side is told the name

@@ -9,7 +9,7 @@ use roadstead_model::cluster::KubeEvent;
 use roadstead_model::messages::Reason;
 
 use super::deadlines::{after, forced_stop_at, retry_at};
-use super::reconciler::next_round;
+use super::reconciler::next_dispatch_at;
 use super::{JobReport, Workload};
 use crate::config_cache::ConfigCache;
 
@@ -85,11 +85,11 @@ impl Assumed {
     }
 }
 
-/// The progress of a Workload's preemption. In `Chosen` and `Evicting`, the engine expects the Workload to exit.
+/// The progress of a Workload's preemption. In `Postponed` and `Evicting`, the engine expects the Workload to exit.
 pub(super) enum VictimState {
     None,
     /// The Workload is not evicted until its preemptor is known to be able to start.
-    Chosen,
+    Postponed,
     /// The eviction is retried until it is stored.
     Evicting(Box<PendingEviction>),
 }
@@ -250,7 +250,7 @@ impl WorkloadRecord {
             cache.deadlines.expiry(&self.stored),
             cache.manager_leases.lease_deadline(&self.stored).filter(|_| is_live),
             cache.copy_kept_until(&self.stored),
-            next_round(&self.stored, now),
+            next_dispatch_at(&self.stored, now),
         ];
         let avoidance_ends = self.avoided_clusters().map(|avoided| avoided.until.into());
         times.into_iter().flatten().chain(avoidance_ends).filter(|at| now < *at).min()
@@ -262,8 +262,6 @@ fn failures_on_workers(status: &WorkloadStatus) -> Option<Failures> {
     let setback = status.placement.as_ref()?.setback.filter(|setback| *setback == Setback::FailedOnWorker)?;
     let mut evictions = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
     let count = evictions.find(|eviction| eviction.underlying_cause == format!("{setback:?}"))?.count;
-    Some((
-        count.unsigned_abs(),
-        status.conditions.get_if_true(condition::EVICTED)?.last_transition_time.into(),
-    ))
+    let evicted = status.conditions.get_if_true(condition::EVICTED)?;
+    Some((count.unsigned_abs(), evicted.last_transition_time.into()))
 }

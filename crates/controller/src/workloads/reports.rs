@@ -40,7 +40,7 @@ pub enum CopyReport {
     None,
     /// The offer is still on the worker.
     Present,
-    /// The worker is unreachable. Once the outage has lasted a while, there is a message for the job's owner.
+    /// The worker is unreachable. The message for the job's owner is `None` until the outage has lasted a while.
     Unreachable(Option<String>),
     /// A copy runs or has run, but the Workload has no record of it.
     Adoptable(Box<Adoption>),

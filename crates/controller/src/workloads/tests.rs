@@ -3,24 +3,11 @@
 use jiff::SignedDuration;
 use roadstead_api::keys;
 use roadstead_engine::Runs;
-use roadstead_model::cluster::{Action, Command, Connection, Lane, Now, Object};
-use serde_json::value::to_raw_value;
+use roadstead_model::cluster::{Action, Command, Connection, Lane, Now};
 use serde_json::{Value, json};
 
 use super::*;
-
-const START: &str = "2027-01-01T00:00:00Z";
-
-/// Returns the change that stores an object. Its metadata is completed with defaults.
-pub fn put(key: &str, fields: &Value) -> Change {
-    let (key, version) = (Key(key.into()), json!({"metadata": {"generation": 1, "resourceVersion": "1"}}));
-    let mut object =
-        json!({"metadata": {"namespace": key.namespace(), "name": key.name(), "uid": key.name()}});
-    for patch in [&json!({"metadata": {"creationTimestamp": START}}), &version, fields] {
-        json_patch::merge(&mut object, patch);
-    }
-    Change::Applied(Object::new(to_raw_value(&object).unwrap()).unwrap().into())
-}
+use crate::fixtures::{START, put};
 
 fn true_conditions(types: &[&str]) -> Value {
     let one = |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": START});

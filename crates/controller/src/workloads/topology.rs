@@ -7,41 +7,40 @@ use roadstead_model::queues::{equality_requirements, toleration};
 
 use super::{JobReport, Scheduler, Workload};
 
-/// Finds topology assignments, and changes nothing that the scheduler counts. An assignment counts only once it is
-/// reported in a `TopologyReport`.
-pub struct AssignmentSolver<'a>(&'a mut Scheduler);
+/// Finds one Workload's topology assignments, and changes nothing that the scheduler counts. An assignment counts only
+/// once it is reported in a `TopologyReport`.
+pub struct AssignmentSolver<'a> {
+    scheduler: &'a mut Scheduler,
+    pub key: &'a Key,
+    pub now: Timestamp,
+}
 
 impl Scheduler {
-    pub fn assignment_solver(&mut self) -> AssignmentSolver<'_> {
-        AssignmentSolver(self)
+    pub fn assignment_solver<'a>(&'a mut self, key: &'a Key, now: Timestamp) -> AssignmentSolver<'a> {
+        AssignmentSolver { scheduler: self, key, now }
     }
 }
 
 impl AssignmentSolver<'_> {
-    pub fn workload(&self, key: &Key) -> Option<&Workload> {
-        self.0.workload(key)
+    pub fn workload(&self) -> Option<&Workload> {
+        self.scheduler.workload(self.key)
     }
 
     /// Finds the delayed topology assignment of a Workload that has waited for nodes to be provisioned.
-    pub fn assign(&mut self, key: &Key, now: Timestamp) -> Option<Result<Placement, PendingReason>> {
-        let shape = self.shape_with_pod_set_updates(key, now)?;
-        Some(self.0.engine.assign_topology(&key.0, &shape))
+    pub fn assign(&mut self) -> Option<Result<Placement, PendingReason>> {
+        let shape = self.shape_with_pod_set_updates()?;
+        Some(self.scheduler.engine.assign_topology(&self.key.0, &shape))
     }
 
-    pub fn replace_nodes(
-        &mut self,
-        key: &Key,
-        needs: ReplacementRequest,
-        now: Timestamp,
-    ) -> Option<NodeReplacement> {
-        let shape = self.shape_with_pod_set_updates(key, now)?;
-        self.0.engine.replace_nodes(&key.0, &shape, needs)
+    pub fn replace_nodes(&mut self, needs: ReplacementRequest) -> Option<NodeReplacement> {
+        let shape = self.shape_with_pod_set_updates()?;
+        self.scheduler.engine.replace_nodes(&self.key.0, &shape, needs)
     }
 
     /// Returns the Workload's shape, with the node selectors and tolerations that its admission checks add.
-    fn shape_with_pod_set_updates(&self, key: &Key, now: Timestamp) -> Option<Shape> {
-        let record = self.0.workloads.get(key)?;
-        let mut shape = record.shape(&JobReport::None, &self.0.cache, now).ok()?;
+    fn shape_with_pod_set_updates(&self) -> Option<Shape> {
+        let record = self.scheduler.workloads.get(self.key)?;
+        let mut shape = record.shape(&JobReport::None, &self.scheduler.cache, self.now).ok()?;
         for update in record.stored.status.admission_checks.iter().flat_map(|check| &check.pod_set_updates) {
             for pod_set in shape.pod_sets.iter_mut().filter(|pod_set| *pod_set.name == update.name) {
                 pod_set.node_selector.extend(equality_requirements(&update.node_selector));

@@ -7,8 +7,7 @@ use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
-use crate::jobs::fields::{conditions, true_condition};
-use crate::jobs::json::{ANNOTATIONS, annotation, entry, remove, set};
+use crate::jobs::json::{ANNOTATIONS, annotation, conditions, entry, remove, set, true_condition};
 use crate::jobs::kind::{JobKind, PodSetLocation};
 
 /// Each interim condition, which announces the end of a Job, with the terminal condition that follows it.

@@ -5,7 +5,7 @@ use roadstead_api::validation::FieldError;
 use serde_json::Value;
 
 use crate::jobs::description::Description;
-use crate::jobs::fields::{count, items, product};
+use crate::jobs::json::{count, items, product};
 use crate::jobs::kind::{JobKind, PodSetLocation};
 
 pub struct JobSet(pub Description);

@@ -1,7 +1,6 @@
-//! The built-in kinds. Most are described in full by `built_in.yaml`.
+//! The built-in kinds, most of which `built_in.yaml` describes in full, and the kinds of `externalFrameworks`.
 
 mod batch;
-pub mod external;
 mod jobset;
 pub mod pod;
 mod ray;
@@ -11,12 +10,15 @@ mod train;
 
 use std::sync::{Arc, LazyLock};
 
-use roadstead_api::config::Configuration;
+use roadstead_api::config::{Configuration, ExternalKind};
 use roadstead_api::job_kind::JobKindSpec;
+use roadstead_model::cluster::Kind;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::description::Description;
 use super::{KindRef, PARENTS};
+use crate::jobs::kind::JobKind;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -61,4 +63,50 @@ pub fn unknown_frameworks(config: &Configuration) -> impl Iterator<Item = &str> 
     let known = Vec::from_iter(known.chain(PARENTS.map(|(_, framework)| framework)));
     let listed = config.integrations.frameworks.iter().flatten().map(|framework| framework.0.as_str());
     listed.filter(move |name| !known.contains(name))
+}
+
+/// An external framework: a kind whose own controller creates the Workloads, and starts and stops the jobs. Only
+/// `spec.managedBy` is known, so Roadstead only copies a job to its worker, and the copy's status back.
+struct External(Description);
+
+impl JobKind for External {
+    fn description(&self) -> &Description {
+        &self.0
+    }
+
+    fn is_external(&self) -> bool {
+        true
+    }
+
+    fn is_suspended(&self, _: &Value) -> bool {
+        true
+    }
+
+    fn set_suspended(&self, _: &mut Value, _: bool) {}
+}
+
+/// Parses `Kind.version.group`. The plural is guessed by Kubebuilder's rules.
+pub fn external_kind(ExternalKind(written): &ExternalKind) -> Kind {
+    let mut parts = written.splitn(3, '.');
+    let [name, version, group] = [(); 3].map(|()| parts.next().unwrap_or_default());
+    let singular = name.to_lowercase();
+    let plural = match singular.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "ch", "sh"].iter().any(|end| singular.ends_with(end)) => format!("{singular}es"),
+        _ => format!("{singular}s"),
+    };
+    Kind::dynamic(&format!("{group}/{version}"), name, &plural)
+}
+
+pub fn external(written: &ExternalKind) -> Option<KindRef> {
+    let kind = external_kind(written);
+    let spec = json!({
+        "kind": kind.name,
+        "version": kind.version(),
+        "suspend": {"path": "spec.suspend"},
+        "managedBy": {"path": "spec.managedBy"},
+        "podSets": [],
+    });
+    let resource = format!("{}.{}", kind.plural, kind.group());
+    Some(Arc::new(External(Description::new(&resource, None, serde_json::from_value(spec).ok()?))))
 }

@@ -16,8 +16,7 @@ use roadstead_model::messages::excerpt;
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
-use crate::jobs::fields::{conditions, is_set, items, true_condition};
-use crate::jobs::json::{annotation, remove, set, set_or_remove};
+use crate::jobs::json::{annotation, conditions, is_set, items, remove, set, set_or_remove, true_condition};
 use crate::jobs::kind::{JobKind, PodSetLocation};
 use crate::jobs::pod_group::Member;
 use crate::jobs::templates::SCHEDULING_GATES;

@@ -7,8 +7,7 @@ use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
-use crate::jobs::fields::{count, is_set, product};
-use crate::jobs::json::{ANNOTATIONS, entry, remove, set};
+use crate::jobs::json::{ANNOTATIONS, count, entry, is_set, product, remove, set};
 use crate::jobs::kind::{JobKind, PodSetLocation};
 use crate::workloads::Ending;
 

@@ -3,22 +3,23 @@
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 use roadstead_api::validation::Validate;
-use roadstead_model::cluster::{Kind, Object};
+use roadstead_model::cluster::Kind;
 use roadstead_model::resources::pod_request;
-use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::fixtures::{merged, object};
 use crate::jobs::{Job, pod_sets, priority};
 
 fn template(cpu: u32) -> Value {
     json!({"spec": {"containers": [{"name": "node", "resources": {"requests": {"cpu": cpu}}}]}})
 }
 
-fn read(kind: &str, mut manifest: Value) -> Job {
+fn read(kind: &str, manifest: Value) -> Job {
     let metadata = json!({"name": "job", "labels": {keys::QUEUE_NAME: "q"}});
-    json_patch::merge(&mut manifest, &json!({"metadata": metadata}));
-    Job::read(named(kind).unwrap(), Object::new(to_raw_value(&manifest).unwrap()).unwrap()).unwrap().unwrap()
+    Job::read(named(kind).unwrap(), object(&merged(manifest, json!({"metadata": metadata}))))
+        .unwrap()
+        .unwrap()
 }
 
 /// Returns each pod set as `name:count×cpu`, or else the error.
@@ -33,12 +34,10 @@ fn charged(job: &Job) -> String {
 }
 
 fn ray_job(changes: Value, group_changes: Value) -> Job {
-    let mut group = json!({"groupName": "GPUs", "replicas": 2, "template": template(2)});
-    json_patch::merge(&mut group, &group_changes);
+    let group = merged(json!({"groupName": "GPUs", "replicas": 2, "template": template(2)}), group_changes);
     let cluster = json!({"headGroupSpec": {"template": template(1)}, "workerGroupSpecs": [group]});
-    let mut manifest = json!({"spec": {"shutdownAfterJobFinishes": true, "rayClusterSpec": cluster}});
-    json_patch::merge(&mut manifest, &changes);
-    read("RayJob", manifest)
+    let manifest = json!({"spec": {"shutdownAfterJobFinishes": true, "rayClusterSpec": cluster}});
+    read("RayJob", merged(manifest, changes))
 }
 
 #[test]

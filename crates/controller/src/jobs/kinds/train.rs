@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 
 use super::jobset;
 use crate::jobs::description::Description;
-use crate::jobs::fields::{count, items};
-use crate::jobs::json::{ANNOTATIONS, annotation, entry, set};
+use crate::jobs::json::{ANNOTATIONS, annotation, count, entry, items, set};
 use crate::jobs::kind::{JobKind, PodSetLocation};
 use crate::jobs::templates;
 

@@ -4,28 +4,31 @@
 //! the Workload covers. A pod may start only once it is among the Workload's owners. A Workload that no longer
 //! describes its group is finished, and replaced. A *serving* group, such as a StatefulSet's, never completes.
 
-mod compose;
-mod ending;
-mod eviction;
 mod member;
-mod report;
-mod role_pods;
 mod state;
 mod workload;
 
 use std::collections::BTreeSet;
 
+use jiff::{SignedDuration, Timestamp};
 use roadstead_api::{admission_gates, keys};
-use roadstead_model::cluster::{Key, Kind};
+use roadstead_engine::Runs;
+use roadstead_model::cluster::{Key, Kind, MAX_OWNERS_NOTIFIED, Write, Writer};
+use roadstead_model::messages::Reason;
 
 pub use self::member::{MAX_PODS, Member, is_not_retriable, size};
-use self::member::{is_live, is_started};
-pub use self::report::EvaluatedGroup;
+use self::member::{is_live, is_started, uses_quota};
 pub use self::state::{Membership, PodGroupState};
 use super::stateful_sets::StatefulSet;
 use super::{Job, Jobs, STATEFUL_SETS, is_from_manager};
 use crate::config_cache::ConfigCache;
-use crate::workloads::{Scheduler, Workload};
+use crate::jobs::owners::WorkloadOwner;
+use crate::jobs::warnings::Warnings;
+use crate::jobs::{podset_info, warnings};
+use crate::workloads::{JobReport, Scheduler, Workload, after};
+
+/// The pods of a group are created one by one, so a new pod is not warned at once that others are missing.
+const WARNING_DELAY: SignedDuration = SignedDuration::from_secs(2);
 
 pub struct PodGroup<'a> {
     /// In the order in which they get quota: the Workload's owners first, then started pods, then the oldest.
@@ -131,4 +134,78 @@ fn has_stateful_set_owner(workload: &Workload) -> bool {
 /// True if a StatefulSet or a manager is in charge of the Workload.
 fn has_parent(workload: &Workload) -> bool {
     has_stateful_set_owner(workload) || is_from_manager(&workload.meta)
+}
+
+/// A group with its state. It reports to the scheduler, and warns the pods that cannot be queued or started.
+pub struct EvaluatedGroup<'a> {
+    pub group: PodGroup<'a>,
+    pub state: &'a PodGroupState,
+}
+
+impl WorkloadOwner for EvaluatedGroup<'_> {
+    fn report(&self, writer: &Writer, now: Timestamp) -> Option<JobReport> {
+        let Self { group, state } = self;
+        let workload = group.workload().filter(|_| group.is_in_use())?;
+        if workload.status.is_finished() {
+            return Some(JobReport::Deleted);
+        }
+        let needs_quota = |pod: &Job| {
+            let awaits_deletion = is_live(pod) && state.membership(pod) == Some(Membership::WorkloadDeleted);
+            uses_quota(pod, now) || awaits_deletion || writer.is_busy(&pod.object())
+        };
+        let is_copy = is_from_manager(&workload.meta) || group.live().any(|pod| pod.runs == Runs::Here);
+        Some(JobReport::Present {
+            runs: if is_copy { Runs::Here } else { Runs::Anywhere },
+            constraints: group.live().find_map(|pod| pod.constraints.clone()),
+            stopped: !group.owners(workload).any(needs_quota),
+            ended: state.ending.clone(),
+            progress: state.progress.clone(),
+        })
+    }
+
+    fn workload_write(&self, _writer: &Writer) -> Option<Write> {
+        self.group.sync_workload(self.state)
+    }
+
+    /// Warns only the first few waiting pods, and the first few that are unmatched.
+    fn reconcile(&self, warnings: &mut Warnings, writer: &mut Writer, now: Timestamp) -> Option<Timestamp> {
+        let Self { group, state } = self;
+        let mut timers = Vec::from_iter(group.members.iter().filter_map(|pod| pod.member.as_ref()?.stuck_at));
+        timers.extend(state.abandoned_at().into_iter().chain(group.expires_at()));
+        let group_warning = self.group_warning();
+        let unmatched = group.waiting().filter(|pod| state.membership(pod) == Some(Membership::Unmatched));
+        for pod in group.waiting().take(MAX_OWNERS_NOTIFIED).chain(unmatched.take(MAX_OWNERS_NOTIFIED)) {
+            let warning = match state.membership(pod) {
+                Some(Membership::Unmatched) => Some(warnings::not_in_workload()),
+                Some(Membership::Runnable) => self.start_warning(pod),
+                _ => group_warning.clone(),
+            };
+            match after(pod.meta.created, WARNING_DELAY) {
+                due if warning.is_some() && now < due => timers.push(due),
+                _ => warnings.set(pod, warning, writer),
+            }
+        }
+        timers.into_iter().filter(|time| now < *time).min()
+    }
+}
+
+impl EvaluatedGroup<'_> {
+    /// Returns why the group cannot have a Workload, if it cannot.
+    fn group_warning(&self) -> Option<Reason> {
+        let first = self.group.waiting().next()?;
+        match self.group.stored {
+            None if first.is_prebuilt() => warnings::prebuilt_workload_not_found(first),
+            None => self.group.workload_spec().err(),
+            Some(_) => self.group.workload().is_none().then(|| warnings::workload_name_conflict(first)),
+        }
+    }
+
+    /// Returns why a pod of an admitted group cannot start, if it cannot.
+    fn start_warning(&self, pod: &Job) -> Option<Reason> {
+        let workload = self.group.workload().filter(|workload| workload.status.is_admitted())?;
+        match podset_info::conflict(pod, workload, self.group.cache) {
+            Some(conflict) => Some(Reason::new(conflict.reason, conflict.message)),
+            None => warnings::scheduling_gated(pod, workload),
+        }
+    }
 }

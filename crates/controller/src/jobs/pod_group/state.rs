@@ -1,20 +1,22 @@
-//! Evaluates a pod group: the membership of each pod, and the progress of the group. The result is computed once for
-//! each change and kept, since every pod's next write depends on all the other pods.
+//! Evaluates a pod group: the membership of each pod, and the group's progress and ending. The result is computed once
+//! for each change and kept, since every pod's next write depends on all the other pods.
 
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
+use roadstead_api::kueue::PodSet;
 use roadstead_api::kueue::condition::PODS_READY;
 use roadstead_model::cluster::Key;
 use roadstead_model::messages::Reason;
 
-use super::PodGroup;
-use super::member::{departure_entry, has_succeeded, is_started, uses_quota};
-use super::role_pods::RolePods;
-use super::workload::departures;
-use crate::jobs::Job;
-use crate::workloads::{Ending, JobProgress, PodSetQuota, WAIT_FOR_START, Workload, admission_gate_reason};
+use super::member::{RolePods, departure_entry, has_succeeded, is_not_retriable, is_started, uses_quota};
+use super::workload::{departures, is_kept_by_queue};
+use super::{PodGroup, has_had_pods};
+use crate::jobs::{Job, podset_info};
+use crate::workloads::{
+    Ending, JobProgress, JobReport, OUT_OF_SYNC, PodSetQuota, WAIT_FOR_START, Workload, admission_gate_reason,
+};
 
 /// How long a serving group with no pods keeps its Workload, so that restarting its only pod does not lose the quota.
 const EMPTY_GRACE: SignedDuration = SignedDuration::from_secs(10);
@@ -114,9 +116,9 @@ impl Evaluation<'_> {
             let prefix = format!("{index}=");
             role.succeeded = departed.iter().filter(|entry| entry.starts_with(&prefix)).count()
                 + succeeded.iter().filter(|pod| role.is_role_of(pod)).count();
-            let allowance = PodSetQuota::of(workload, &role.pod_set.name, group.cache);
-            if let Some(allowance) = allowance.filter(|_| group.is_serving) {
-                role.scaled_down = role.size().saturating_sub(allowance.pods);
+            let quota = PodSetQuota::of(workload, &role.pod_set.name, group.cache);
+            if let Some(quota) = quota.filter(|_| group.is_serving) {
+                role.scaled_down = role.size().saturating_sub(quota.pods);
             }
             let terminating = group.owners(workload).filter(|pod| pod.meta.deleting && uses_quota(pod, now));
             role.terminating = terminating.filter(|pod| role.is_role_of(pod)).count();
@@ -189,5 +191,67 @@ impl Evaluation<'_> {
         let is_running = status.is_admitted() && !status.is_evicted();
         let has_run = |pod: &Job| is_placed || is_started(pod) || is_running && pod.ended.is_some();
         self.roles.iter().any(|role| role.succeeded > 0) || self.group.owners(self.workload).any(has_run)
+    }
+
+    /// Returns why the Workload finishes: the pods have completed, are deleted, or can never start.
+    fn ending(&self) -> Option<Ending> {
+        self.completion().or_else(|| self.abandonment()).or_else(|| self.permanent_failure())
+    }
+
+    /// Ends the group if enough pods have succeeded, or if all have ended and one of them is not retriable.
+    fn completion(&self) -> Option<Ending> {
+        let succeeded: usize = self.roles.iter().map(|role| role.succeeded.min(role.size())).sum();
+        let size: usize = self.roles.iter().map(RolePods::size).sum();
+        let have_all_ended = self.group.members.iter().all(|pod| pod.ended.is_some());
+        let reason = match self.group.is_serving {
+            false if succeeded == size && size > 0 => "Succeeded",
+            false if have_all_ended && self.group.owners(self.workload).any(is_not_retriable) => "Failed",
+            _ => return None,
+        };
+        Some(Ending { reason, message: format!("{succeeded} of its {size} pods succeeded.") })
+    }
+
+    /// Ends the group if all its pods are deleted, and no new pods are expected.
+    fn abandonment(&self) -> Option<Ending> {
+        let Self { group, workload, now, .. } = *self;
+        let is_abandoned = match group.is_serving {
+            true => self.state.abandoned_at().is_some_and(|time| time <= now),
+            false => group.owners(workload).all(|pod| pod.meta.deleting && !uses_quota(pod, now)),
+        };
+        let expects_pods = is_kept_by_queue(workload) || group.awaits_new_pods(workload);
+        JobReport::Deleted.ending().filter(|_| is_abandoned && has_had_pods(workload) && !expects_pods)
+    }
+
+    /// Ends a group that has not started, if it can never start under this Workload.
+    fn permanent_failure(&self) -> Option<Ending> {
+        if self.has_started() {
+            return None;
+        } else if self.is_outdated() {
+            let message = "The group has other pods than its Workload asks for.".into();
+            return Some(Ending { reason: OUT_OF_SYNC, message });
+        }
+        let admitted = Some(self.workload).filter(|workload| workload.status.is_admitted())?;
+        let mut pods = self.roles.iter().flat_map(|role| &role.assigned);
+        pods.find_map(|pod| podset_info::conflict(pod, admitted, self.group.cache))
+    }
+
+    fn is_outdated(&self) -> bool {
+        let Self { group, workload, roles, state, .. } = self;
+        // Nothing can be compared for an offer whose pods are yet to come, or for a serving group between two pods.
+        let expects_pods = group.live().next().is_none() && (!has_had_pods(workload) || group.is_serving);
+        if group.is_prebuilt() {
+            return group.live().any(|pod| state.membership(pod) == Some(Membership::Unmatched));
+        } else if expects_pods || group.awaits_new_pods(workload) {
+            return false;
+        }
+        let Ok((first, pod_sets)) = group.compose() else { return true };
+        let is_in_workload = |wanted: &PodSet| {
+            let is_same = |queued: &PodSet| queued.name == wanted.name && queued.count == wanted.count;
+            roles.iter().any(|role| is_same(role.pod_set) && !role.assigned.is_empty())
+        };
+        first.queue_name() != workload.spec.queue_name
+            || first.time_limit() != workload.spec.maximum_execution_time_seconds
+            || pod_sets.len() != roles.len()
+            || !pod_sets.iter().all(is_in_workload)
     }
 }

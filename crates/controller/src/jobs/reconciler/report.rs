@@ -6,12 +6,11 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::{Write, Writer};
 use roadstead_model::messages::Reason;
 
-use super::JobReconciler;
-use super::workload::is_unowned;
+use super::{JobReconciler, is_unowned};
+use crate::jobs::job::Phase;
 use crate::jobs::owners::WorkloadOwner;
-use crate::jobs::phase::Phase;
-use crate::jobs::warnings::{self, Warnings};
-use crate::jobs::{Job, kinds, podset_info, templates};
+use crate::jobs::warnings::Warnings;
+use crate::jobs::{Job, kinds, podset_info, templates, warnings};
 use crate::workloads::{
     Ending, JobProgress, JobReport, OUT_OF_SYNC, Workload, admission_gate_reason, forced_stop_at,
 };

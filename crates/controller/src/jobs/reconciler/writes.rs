@@ -8,10 +8,10 @@ use roadstead_model::cluster::{KubeEvent, Lane, Write};
 use serde_json::{Value, json};
 
 use super::{JobReconciler, RemoteJob, status_annotation};
-use crate::jobs::json::{self, ANNOTATIONS};
+use crate::jobs::json::ANNOTATIONS;
 use crate::jobs::pod_group::Membership;
 use crate::jobs::priority::workload_priority_class;
-use crate::jobs::{additions, is_from_manager, podset_info, templates, topology};
+use crate::jobs::{is_from_manager, json, podset_info, templates, topology};
 use crate::workloads::{Workload, job_state};
 
 impl JobReconciler<'_> {
@@ -38,7 +38,7 @@ impl JobReconciler<'_> {
         kind.set_suspended(&mut after, false);
         topology::add_gates(kind, &mut after, workload);
         if needs_info && kind.merges_into_children() {
-            additions::record(kind, &mut after, &workload.spec.pod_sets);
+            templates::record_additions(kind, &mut after, &workload.spec.pod_sets);
         }
         json::remove(&mut after, &json::entry(ANNOTATIONS, keys::STOPPING));
         status_annotation::set(&mut after, status_annotation::for_admitted(workload));

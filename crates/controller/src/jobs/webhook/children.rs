@@ -3,11 +3,10 @@
 use roadstead_api::keys;
 use serde_json::{Value, json};
 
-use crate::jobs::additions::Additions;
-use crate::jobs::json;
 use crate::jobs::json::LABELS;
 use crate::jobs::kinds::pod::set_our_gates;
-use crate::jobs::templates::{self, original};
+use crate::jobs::templates::{Additions, original};
+use crate::jobs::{json, templates};
 use crate::workloads::Workload;
 
 const TEMPLATE: &str = "/spec/template";

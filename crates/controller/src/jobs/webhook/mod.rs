@@ -1,20 +1,25 @@
-//! The logic of the webhooks for jobs. This file sets defaults. The runtime crate serves the requests.
+//! The logic of the webhooks for jobs, which the runtime crate serves. This file mutates: it sets a new job's defaults,
+//! and keeps `suspend` and the pod set info through a user's update, so that applying a manifest again does no harm.
 
 pub mod children;
 pub mod parents;
 pub mod pods;
 pub mod unsupported;
-pub(super) mod updates;
 mod validation;
 
 use roadstead_api::keys;
+use roadstead_api::kueue::PodSet;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::Meta;
 use serde_json::Value;
 
 pub use self::validation::{validate, validate_leaving_queue};
-use super::json::{self, ANNOTATIONS, LABELS};
-use super::{Job, KindRef};
+use super::json::{ANNOTATIONS, LABELS};
+use super::{Job, KindRef, json};
+use crate::jobs::json::entry;
+use crate::jobs::kind::JobKind;
+use crate::jobs::templates::{ADMISSION_ANNOTATIONS, NODE_SELECTOR, TOLERATIONS};
+use crate::jobs::{pod_sets, podset_info, templates, topology};
 
 /// Gives an object without a queue label its default `queue`. With no such queue, labels the object as managed.
 pub fn set_queue_label(object: &mut Value, queue: Option<&str>) {
@@ -87,4 +92,76 @@ fn label_field(key: &str) -> String {
 
 fn annotation_field(key: &str) -> String {
     format!("metadata.annotations[{key}]")
+}
+
+/// Keeps `suspend`, the pod set info and the admitted counts through an update, and returns a warning for the user. A
+/// running job whose pod counts or requests change is suspended, to queue again.
+pub fn keep_managed_fields(old: &Job, job: &mut Value) -> Option<&'static str> {
+    if old.ended.is_some() {
+        return None;
+    }
+    let (kind, before) = (&*old.kind, old.document());
+    let wants_suspended = kind.is_suspended(job);
+    if old.has_podset_info() {
+        keep_podset_info(kind, job, &before, &old.pod_sets);
+    }
+    let was_resized = old.has_podset_info() && podset_info::restore_counts(kind, job, &old.pod_sets);
+    // If stopping the job were left to the controller, the operator would have a moment in which to create new pods.
+    let must_stop = !old.is_suspended() && needs_other_quota(kind, job, &old.pod_sets);
+    if !old.is_suspended() && !old.has_podset_info() && !must_stop {
+        return None;
+    }
+    kind.set_suspended(job, old.is_suspended() || must_stop);
+    match (old.is_suspended(), wants_suspended) {
+        _ if must_stop => Some("The job now asks for other pods, so it is stopped and queued again."),
+        _ if was_resized => {
+            Some("A job with a minimum parallelism keeps the size that it was admitted with.")
+        }
+        (true, false) => Some("The job stays suspended until it is admitted."),
+        (false, true) => Some("The job keeps running. To stop it, set its Workload's spec.active to false."),
+        (false, _) if old.runs == Runs::OnWorkers && job["spec"] != before["spec"] => Some(
+            "The job's copy on its worker is not changed. The change takes effect if it is started again.",
+        ),
+        _ => None,
+    }
+}
+
+/// True if an edited job has other pod counts or requests than `before`. False if the job's pod sets cannot be read.
+fn needs_other_quota(kind: &dyn JobKind, job: &Value, before: &[PodSet]) -> bool {
+    let edited = kind.pod_sets(job).and_then(|locations| pod_sets::read(kind, job, &locations));
+    edited.is_ok_and(|edited| !pod_sets::need_same_quota(&edited, before))
+}
+
+/// Puts back the pod set info. `kubectl apply` replaces lists, and with them any templates that are in a list.
+fn keep_podset_info(kind: &dyn JobKind, job: &mut Value, before: &Value, pod_sets: &[PodSet]) {
+    if templates::locations(kind, job).iter().any(|location| location.template(job).is_none()) {
+        kind.add_templates(job, pod_sets);
+    }
+    let old_locations = templates::locations(kind, before);
+    templates::edit_each(kind, job, |name, template| {
+        let location = old_locations.iter().find(|location| location.name == name);
+        let Some(old) = location.and_then(|location| location.template(before)) else { return };
+        keep_tolerations(template, old);
+        if topology::is_gated(old) {
+            topology::add_gate(template);
+        }
+        for map in [LABELS, ANNOTATIONS, NODE_SELECTOR] {
+            for (key, value) in old.pointer(map).and_then(Value::as_object).into_iter().flatten() {
+                let is_protected = key == keys::POD_SET || ADMISSION_ANNOTATIONS.contains(&key.as_str());
+                if is_protected || template.pointer(&entry(map, key)).is_none() {
+                    json::set(template, &entry(map, key), value.clone());
+                }
+            }
+        }
+    });
+}
+
+/// Restores the old list of tolerations if the new list is a prefix of it, since admission appends to the list.
+fn keep_tolerations(template: &mut Value, old: &Value) {
+    let written = template.pointer(TOLERATIONS).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+    if let Some(all) =
+        old.pointer(TOLERATIONS).and_then(Value::as_array).filter(|all| all.starts_with(written))
+    {
+        json::set(template, TOLERATIONS, all.clone());
+    }
 }

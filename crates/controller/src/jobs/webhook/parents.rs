@@ -10,9 +10,8 @@ use serde_json::Value;
 
 use super::validation::{STAYS_QUEUED, validate_metadata};
 use super::{label_field, set_entry};
-use crate::jobs::fields::is_set;
 use crate::jobs::json;
-use crate::jobs::json::{ANNOTATIONS, LABELS};
+use crate::jobs::json::{ANNOTATIONS, LABELS, is_set};
 use crate::jobs::pod_group::MAX_PODS;
 use crate::jobs::scope::STATEFUL_SETS;
 

@@ -1,18 +1,17 @@
 //! The webhook logic for pods: the role hash, membership of groups, and the changes that are allowed.
 
-use ring::digest::{SHA256, digest};
 use roadstead_api::keys;
 use roadstead_api::pod::PodSpec;
 use roadstead_api::validation::{FieldErrors, is_dns_label, is_dns_subdomain};
 use roadstead_model::cluster::{Meta, Object};
 use roadstead_model::resources::pod_request;
+use roadstead_model::text::fingerprint;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{annotation_field, label_field, set_entry, updates};
-use crate::jobs::fields::items;
-use crate::jobs::json::{ANNOTATIONS, LABELS};
+use super::{annotation_field, label_field, set_entry};
+use crate::jobs::json::{ANNOTATIONS, LABELS, items};
 use crate::jobs::kinds::pod::{gates, is_ours, set_our_gates};
 use crate::jobs::pod_group::{MAX_PODS, is_not_retriable};
 use crate::jobs::{Job, json, pod_group, stateful_set_group_name};
@@ -60,8 +59,9 @@ fn serialize_requests<S: serde::Serializer>(resources: &Option<Requests>, to: S)
 }
 
 pub fn role_hash(pod: &Object) -> Result<String, String> {
-    let fields = serde_json::to_vec(&pod.read::<Spec<RoleFields>>()?).map_err(|error| error.to_string())?;
-    Ok(digest(&SHA256, &fields).as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect())
+    let fields =
+        serde_json::to_string(&pod.read::<Spec<RoleFields>>()?).map_err(|error| error.to_string())?;
+    Ok(fingerprint(&[&fields], 8))
 }
 
 /// Marks a new pod as queued. A parent's pod gets no finalizer, which would delay a replacement of the same name.
@@ -108,7 +108,7 @@ pub fn keep_gates(old: &Job, pod: &mut Value) -> Option<&'static str> {
     set_entry(pod, ANNOTATIONS, keys::ROLE, old.meta.annotation(keys::ROLE));
     if !old.is_suspended() {
         set_entry(pod, LABELS, keys::POD_SET, old.meta.label(keys::POD_SET));
-        updates::keep_tolerations(pod, before);
+        super::keep_tolerations(pod, before);
         return None;
     }
     if old.kind.is_suspended(pod) {
@@ -171,13 +171,13 @@ pub fn validate_resize(pod: &Object, old: &Object) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use serde_json::value::to_raw_value;
 
     use super::*;
+    use crate::fixtures;
 
     fn role_of(container: Value) -> String {
         let pod = json!({"metadata": {}, "spec": {"containers": [container]}});
-        role_hash(&Object::new(to_raw_value(&pod).unwrap()).unwrap()).unwrap()
+        role_hash(&fixtures::object(&pod)).unwrap()
     }
 
     #[test]

@@ -7,7 +7,7 @@ use roadstead_api::keys;
 use roadstead_model::cluster::{Kind, Owner};
 
 use super::label_field;
-use crate::jobs::fields::field_name;
+use crate::jobs::json::field_name;
 use crate::jobs::{PARENTS, kinds};
 
 pub struct Unsupported {

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{annotation_field, label_field};
 use crate::jobs::kind::JobKind;
-use crate::jobs::templates::{self, NODE_SELECTOR};
-use crate::jobs::{Job, fields, pod_sets, topology, warnings};
+use crate::jobs::templates::NODE_SELECTOR;
+use crate::jobs::{Job, json, pod_sets, templates, topology, warnings};
 
 pub const STAYS_QUEUED: &str =
     "a job cannot leave the queue: name another queue, or delete it and create it again";
@@ -29,7 +29,7 @@ pub fn validate(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErr
     }
     if !job.is_suspended() && job.ended.is_none() && old.is_none_or(|old| old.is_suspended()) {
         let field = job.kind.suspend_field();
-        errors.add(fields::field_name(field), "a queued job is started by its admission: leave it suspended");
+        errors.add(json::field_name(field), "a queued job is started by its admission: leave it suspended");
     }
     errors.into_result()?;
     let invalid = job.is_suspended().then(|| pod_sets::validate(job).err()).flatten();
@@ -126,7 +126,7 @@ fn validate_node_selectors(kind: &dyn JobKind, job: &Value, old: &Value, errors:
         let earlier = old_locations.iter().find(|earlier| earlier.name == location.name);
         let selector = earlier.and_then(|earlier| earlier.template(old)?.pointer(NODE_SELECTOR)?.as_object());
         if !selector.into_iter().flatten().all(is_kept) {
-            errors.add(fields::field_name(&path), UNTIL_STOPPED);
+            errors.add(json::field_name(&path), UNTIL_STOPPED);
         }
     }
 }

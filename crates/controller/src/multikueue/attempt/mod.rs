@@ -10,7 +10,6 @@
 //! | `Vacated` | An evicted job's quota is freed |
 
 mod evaluation;
-mod limits;
 mod observation;
 
 use std::time::{Duration, Instant};
@@ -20,8 +19,9 @@ use roadstead_engine::Refusal;
 use roadstead_model::cluster::Key;
 
 use self::evaluation::{Awaited, Cause, Evaluation, Fault, evaluate};
-pub use self::limits::Limits;
-pub use self::observation::{CopyState, DependencyState, Observation, Progress, Rejection, RemoteState};
+pub use self::observation::{
+    CopyState, DependencyState, Limits, Observation, Progress, Rejection, RemoteState,
+};
 use super::copies::is_leaving;
 use crate::workloads::{AttemptState, Workload};
 
@@ -59,7 +59,7 @@ pub enum WritePolicy {
     Any,
     NoCreation,
     /// The copy is to be stopped, but not deleted until its progress is stored at home.
-    SavingProgress,
+    KeepCopy,
 }
 
 /// An unbroken wait for one thing.
@@ -158,7 +158,7 @@ impl Attempt {
         let awaits_progress = matches!(evaluation, Evaluation::Waiting(Awaited::Progress, ..));
         let evaluation = self.apply_timeout(evaluation, now);
         if awaits_progress && matches!(evaluation, Evaluation::Continue) {
-            self.write_policy = WritePolicy::SavingProgress;
+            self.write_policy = WritePolicy::KeepCopy;
         }
         let (state, feedback) = match evaluation {
             _ if awaits_progress => (None, None),

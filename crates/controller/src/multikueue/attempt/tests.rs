@@ -3,12 +3,11 @@
 use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Timestamp};
-use roadstead_model::cluster::Object;
-use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::Observation::{CannotList, Live, Unreachable};
 use super::*;
+use crate::fixtures;
 
 const LIMITS: Limits = Limits {
     workers_compete: false,
@@ -40,7 +39,7 @@ fn workload(conditions: &[(&str, &str, &str)], mut status: Value) -> Workload {
     status["admission"] = json!({"clusterQueue": "q"});
     let manifest =
         json!({"metadata": {"namespace": "n", "name": "w"}, "spec": {"podSets": []}, "status": status});
-    Object::new(to_raw_value(&manifest).unwrap()).unwrap().into_stored().unwrap()
+    fixtures::object(&manifest).into_stored().unwrap()
 }
 
 fn offered() -> Workload {
@@ -167,11 +166,11 @@ fn a_job_waits_for_an_unreachable_worker_until_the_worker_is_given_up() {
 
 #[test]
 fn a_leaving_copy_is_given_a_moment_to_save_its_progress() {
-    use WritePolicy::{Any, SavingProgress};
+    use WritePolicy::{Any, KeepCopy};
     let (home, offer) = (placed(&[("Evicted", "True", "Preempted")]), admitted_offer());
     let growing = Live(RemoteState { progress: Progress::Growing, ..remote(Some(&offer)) });
     let mut attempt = attempt_of(&home);
-    for (seconds, policy) in [(0, SavingProgress), (9, SavingProgress), (10, Any), (11, Any)] {
+    for (seconds, policy) in [(0, KeepCopy), (9, KeepCopy), (10, Any), (11, Any)] {
         attempt.update(&home, &growing, &LIMITS, at(seconds));
         assert_eq!((&attempt.state, attempt.write_policy()), (&None, policy));
     }

@@ -1,7 +1,7 @@
 //! Compares the offers and copies on one worker with the Workloads and jobs at home, and returns the next write.
 //!
-//! An offer is created once the worker is nominated. A copy is created only once the placement is stored at home and
-//! the offer is admitted. When the attempt is over, the copy is deleted first, and then the offer is withdrawn.
+//! An offer is created once the worker is nominated. A copy is created only once `status.clusterName` is stored at home
+//! and the offer is admitted. When the attempt is over, the copy is deleted first, and then the offer is withdrawn.
 //! A stray is never deleted.
 
 use jiff::Timestamp;
@@ -54,7 +54,7 @@ impl<'a> Copies<'a, '_> {
                 None => return self.create_offer(scheduler.workload(&object.key).filter(|_| may_create)?),
             },
             _ => match self.worker.copy(object) {
-                Some(copy) if policy == WritePolicy::SavingProgress || self.is_needed(copy, now) => {
+                Some(copy) if policy == WritePolicy::KeepCopy || self.is_needed(copy, now) => {
                     return None;
                 }
                 Some(copy) => delete_copy(copy)?,
@@ -79,7 +79,7 @@ impl<'a> Copies<'a, '_> {
     fn create_offer(&self, workload: &Workload) -> Option<Write> {
         let is_due = is_offered_to(self.cluster.name(), workload)
             && !is_leaving(workload)
-            && passed_other_checks(workload, self.home.scheduler.cache());
+            && other_checks_ready(workload, self.home.scheduler.cache());
         is_due.then(|| self.compose_offer(workload))
     }
 
@@ -95,7 +95,7 @@ impl<'a> Copies<'a, '_> {
         is_first.then(|| self.compose_copy(job, workload, Some(offer)))
     }
 
-    /// Returns a job's Workload if the job may be copied here: only once this worker is stored as its placement.
+    /// Returns a job's Workload if the job may be copied here: only once `status.clusterName` names this worker.
     fn workload_placed_here(&self, job: &'a Job) -> Option<&'a Workload> {
         let workload = self.home.jobs.admitted_workload(job, self.home.scheduler)?;
         (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates).then_some(workload)
@@ -105,7 +105,7 @@ impl<'a> Copies<'a, '_> {
     fn is_needed(&self, copy: &Job, now: Timestamp) -> bool {
         let ManagerView { scheduler, jobs } = self.home;
         let is_for =
-            |home: &&Workload| self.is_current(&copy.meta, home) || self.is_of_placement(&copy.meta, home);
+            |owner: &&Workload| self.is_current(&copy.meta, owner) || self.is_of_placement(&copy.meta, owner);
         let Some(workload) = scheduler.workload(&copy.workload).filter(is_for) else {
             return self.is_stray_copy(copy);
         };
@@ -129,26 +129,27 @@ impl<'a> Copies<'a, '_> {
         is_result_awaited || is_finishing || !is_leaving(workload) && !has_left_group
     }
 
-    /// Deletes an offer that is no longer wanted, after its copies. Otherwise the worker would stop the job only to see
-    /// it deleted. A copy that stays for its logs is not waited for, so that the offer's dependencies are collected.
+    /// Deletes an unwanted offer once its copies are gone. Otherwise the worker would stop a job that is being deleted.
+    /// A copy that is kept for its logs does not delay this, so the offer's dependencies are garbage-collected.
     fn withdraw(&self, offer: &Workload, policy: WritePolicy) -> Option<Write> {
-        let home = self.home.scheduler.workload(&offer.meta.key);
-        let is_wanted = home.is_some_and(|home| self.is_current(&offer.meta, home) && !is_leaving(home));
-        let has_finished = home.is_some_and(|home| home.status.is_finished());
+        let workload = self.home.scheduler.workload(&offer.meta.key);
+        let is_wanted =
+            workload.is_some_and(|workload| self.is_current(&offer.meta, workload) && !is_leaving(workload));
+        let has_finished = workload.is_some_and(|workload| workload.status.is_finished());
         // A group's deleted pods are not waited for: Kueue removes their finalizers only with their Workload.
         let may_stay = |copy: &Job| {
             has_finished && copy.has_ended_without_pods() || copy.shares_workload() && copy.meta.deleting
         };
         let is_kept = is_wanted
             || offer.meta.deleting
-            || policy == WritePolicy::SavingProgress
+            || policy == WritePolicy::KeepCopy
             || !self.worker.copies_under(&offer.meta.key).all(may_stay)
             || self.is_stray(offer);
         (!is_kept).then(|| Write::delete(Lane::Cleanup, &offer.meta))
     }
 
-    /// True if an offer or a copy is for the attempt that the home Workload describes now. The worker that the object
-    /// names counts, so two MultiKueueClusters that lead to one cluster do not delete each other's copies.
+    /// True if an offer or a copy is for the attempt that the home Workload describes now. The object's worker
+    /// annotation has to be a destination, so two names for one cluster do not delete each other's copies.
     pub fn is_current(&self, remote: &Meta, workload @ Workload { status, .. }: &Workload) -> bool {
         let is_destination = |cluster: &str| status.destinations().any(|name| name == cluster);
         let Some(id) = AttemptId::on(remote) else {
@@ -215,8 +216,8 @@ fn delete_copy(copy: &Job) -> Option<Write> {
     }
 }
 
-/// True if all admission checks but the fleet's are ready. A Workload offered before it has quota has no others.
-pub fn passed_other_checks(Workload { status, .. }: &Workload, cache: &ConfigCache) -> bool {
+/// True if every admission check other than MultiKueue's is Ready, or if the Workload has no quota yet.
+pub fn other_checks_ready(Workload { status, .. }: &Workload, cache: &ConfigCache) -> bool {
     let is_passed =
         |check: &CheckStatus| check.state == CheckState::Ready || cache.is_multikueue_check(&check.name);
     status.reservation().is_none() || status.admission_checks.iter().all(is_passed)

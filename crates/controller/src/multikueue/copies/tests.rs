@@ -4,6 +4,7 @@ use roadstead_model::cluster::{Change, Now, Object, WorkQueue};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::fixtures;
 use crate::jobs::Jobs;
 use crate::multikueue::worker::{Endpoint, Worker};
 use crate::workloads::Scheduler;
@@ -44,7 +45,7 @@ fn objects(conditions: &[&str], has_job: bool, annotations: Value, placement: Va
     });
     workload["metadata"]["ownerReferences"] = Value::from_iter(has_job.then_some(owner));
     workload["status"]["nominatedClusterNames"] = json!(["east"]);
-    let read = |manifest| Object::new(serde_json::value::to_raw_value(&manifest).unwrap()).unwrap();
+    let read = |manifest| fixtures::object(&manifest);
     [Some(read(workload)), has_job.then(|| read(job))]
 }
 
@@ -122,9 +123,9 @@ fn a_finished_copy_stays_for_a_day_and_its_offer_does_not() {
 
 #[test]
 fn a_write_policy_defers_creation_and_deletion() {
-    use WritePolicy::{NoCreation, SavingProgress};
+    use WritePolicy::{KeepCopy, NoCreation};
     let placed = |conditions| home(conditions, 1, Some("east"));
     assert_eq!(writes(home(RESERVED, 1, None), [None, None], NoCreation, 0), [None, None]);
     assert_eq!(writes(placed(ADMITTED), east(ADMITTED, false), NoCreation, 0), [None, None]);
-    assert_eq!(writes(placed(EVICTED), east(ADMITTED, true), SavingProgress, 0), [DEACTIVATE, None]);
+    assert_eq!(writes(placed(EVICTED), east(ADMITTED, true), KeepCopy, 0), [DEACTIVATE, None]);
 }

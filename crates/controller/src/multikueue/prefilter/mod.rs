@@ -4,14 +4,13 @@
 //! as a background task. The results are cached, and reach the engine as part of the job's cluster constraints.
 
 mod cache;
-mod plugin_input;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use roadstead_engine::{Name, Runs};
-use roadstead_model::cluster::{Key, Kind, Now, WorkQueue};
+use roadstead_model::cluster::{Key, Kind, WorkQueue};
 use roadstead_model::fleet::timeout_advice;
 
 use self::cache::PrefilterCache;
@@ -19,6 +18,7 @@ use self::requests::{fleet_version, input_for};
 use super::tasks::{FleetVersion, PrefilterRequest, PrefilterResult};
 use super::{ManagerView, MultiKueue, replicas};
 use crate::config_cache::ConfigCache;
+use crate::reconcilers::Context;
 use crate::workloads::{JobReport, Scheduler, Workload};
 
 #[derive(Default)]
@@ -38,16 +38,10 @@ impl Prefilter {
 
 impl MultiKueue {
     /// Starts all that has to be found out about a Workload before a worker is chosen for it.
-    pub fn prefilter(
-        &mut self,
-        key: &Key,
-        job: &JobReport,
-        home: ManagerView,
-        now: Now,
-        work_queue: &mut WorkQueue,
-    ) {
-        self.reconcile_adoption(key, home, now, work_queue);
-        self.reconcile_dry_runs(key, home, now, work_queue);
+    pub fn prefilter(&mut self, key: &Key, job: &JobReport, context: &mut Context) {
+        let Context { home, now, .. } = *context;
+        self.reconcile_adoption(key, context);
+        self.reconcile_dry_runs(key, context);
         let workload = home.scheduler.workload(key);
         let workload = workload.filter(|workload| job.runs() != Runs::Here && !workload.status.is_finished());
         let needs_worker =
@@ -70,8 +64,7 @@ impl MultiKueue {
         &mut self,
         request: PrefilterRequest,
         mut result: PrefilterResult,
-        now: Now,
-        work_queue: &mut WorkQueue,
+        context: &mut Context,
     ) {
         let fleet = request.input.fleet.clone();
         let errors = self.prefilter.plugin_errors.entry(fleet.clone()).or_default();
@@ -79,15 +72,15 @@ impl MultiKueue {
             if errors.get(&plugin) == error.as_ref() {
                 continue;
             }
-            work_queue.enqueue(Key(fleet.clone()).of(Kind::FLEET_POLICY));
+            context.work_queue.enqueue(Key(fleet.clone()).of(Kind::FLEET_POLICY));
             errors.remove(&plugin);
             if let Some(problem) = error {
                 tracing::warn!(%fleet, plugin, problem, "a plug-in failed");
                 errors.insert(plugin, problem);
             }
         }
-        let affected = self.prefilter.cache.complete(request, result, now.steady);
-        work_queue.extend(affected.iter().map(|key| key.of(Kind::WORKLOAD)));
+        let affected = self.prefilter.cache.complete(request, result, context.now.steady);
+        context.work_queue.extend(affected.iter().map(|key| key.of(Kind::WORKLOAD)));
     }
 
     /// Adds to a job's report the prefilter's results, the results of dry runs, and the spread of its Deployment.

@@ -1,4 +1,5 @@
-//! The cache of a worker's queues, flavors, topologies and nodes, as far as the manager may list them.
+//! The cache of a worker's queues, flavors, topologies and nodes, as far as the manager may list them. A manager sends
+//! this state to `plan --live` as a `WorkerSnapshot`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,11 +8,16 @@ use roadstead_api::kueue::{
     ActiveStatus, ClusterQueueSpec, ClusterQueueStatus, LocalQueueSpec, ResourceFlavorSpec, TopologySpec,
 };
 use roadstead_api::meta::ACTIVE;
+use roadstead_api::visibility::{WorkerSnapshot, WorkerUse};
+use roadstead_engine as engine;
 use roadstead_engine::{
-    self as engine, FlavorSpec, LocalQueueId, Name, NodeSpec, QueueSpec, WorkerQueues, WorkerQuotaView,
+    CapacityAmounts, CapacityKey, ClusterSpec, FlavorSpec, LocalQueueId, Name, NodeSpec, QueueSpec,
+    WorkerQueues, WorkerQuotaView,
 };
 use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Stored};
+use roadstead_model::resources::{amount, quantity};
 use roadstead_model::{fleet, nodes, queues, topology};
+use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::external_usage::ExternalUsage;
@@ -144,4 +150,52 @@ impl WorkerCache {
         let queues: BTreeMap<_, _> = names.filter_map(|name| self.queues.get_key_value(name)).collect();
         queues.into_values().map(|(spec, _)| spec)
     }
+}
+
+pub struct ParsedSnapshot {
+    /// The worker's spec, without the settings of its MultiKueueCluster.
+    pub spec: ClusterSpec,
+    /// The quota that the worker has reserved for each of the manager's Workloads.
+    pub workload_usage: BTreeMap<Key, CapacityAmounts>,
+    pub external_usage: CapacityAmounts,
+}
+
+pub fn usage_to_api(usage: &CapacityAmounts) -> Vec<WorkerUse> {
+    let entries = usage.iter().map(|(CapacityKey { pool, flavor, resource }, used)| WorkerUse {
+        cluster_queue: pool.to_string(),
+        flavor: flavor.to_string(),
+        resource: resource.to_string(),
+        amount: quantity(resource, *used),
+    });
+    entries.collect()
+}
+
+fn usage_from_api(usage: &[WorkerUse]) -> CapacityAmounts {
+    let entries = usage.iter().map(|WorkerUse { cluster_queue, flavor, resource, amount: used }| {
+        let [pool, flavor, name] = [cluster_queue, flavor, resource].map(|text| text.as_str().into());
+        (CapacityKey { pool, flavor, resource: name }, amount(resource, *used))
+    });
+    entries.collect()
+}
+
+/// Parses a snapshot. Its objects go through a `WorkerCache`, so they are read just as the manager read them.
+pub fn parse_snapshot(worker: &WorkerSnapshot) -> Result<ParsedSnapshot, String> {
+    let mut cache = WorkerCache::default();
+    for kind in WorkerCache::KINDS {
+        for manifest in worker.objects.get(kind.name).into_iter().flatten() {
+            let object = to_raw_value(manifest).and_then(Object::new).map_err(|error| error.to_string())?;
+            cache.observe(kind, Change::Applied(object.into()))?;
+        }
+    }
+    let knows = |kind: Kind| worker.objects.contains_key(kind.name);
+    let spec = ClusterSpec {
+        connected: worker.connected,
+        fences: !worker.unfenced,
+        unsupported_kinds: worker.unserved.iter().map(|kind| kind.as_str().into()).collect(),
+        quota_view: cache.quota_view(knows),
+        nodes: cache.nodes(knows),
+        ..ClusterSpec::default()
+    };
+    let ours = worker.ours.iter().map(|(key, usage)| (Key::global(key), usage_from_api(usage))).collect();
+    Ok(ParsedSnapshot { spec, workload_usage: ours, external_usage: usage_from_api(&worker.others) })
 }

@@ -13,7 +13,7 @@ use roadstead_model::cluster::{Change, Key, Lane, Now, Stored, Write};
 use roadstead_model::messages::Reason;
 use serde_json::json;
 
-use crate::multikueue::registry::ConditionState;
+use crate::conditions::ConditionState;
 
 const RENEWALS_PER_DURATION: u32 = 10;
 const MIN_PERIOD: Duration = Duration::from_secs(1);
@@ -106,7 +106,7 @@ impl Lease {
     }
 
     /// Returns whether the worker is known to fence, or why not.
-    pub fn state(&self, now: Now) -> ConditionState {
+    pub fn state(&self, now: Now) -> Option<ConditionState> {
         if let Some(refusal) = &self.refusal {
             let message = format!("The worker refuses the manager's ManagerLease: {refusal}.");
             return Some(Err(Reason::new("LeaseRefused", message)));

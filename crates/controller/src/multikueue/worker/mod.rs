@@ -11,7 +11,6 @@ mod objects;
 mod observe;
 mod other_managers;
 mod rejections;
-mod snapshot;
 mod unschedulable;
 mod writes;
 
@@ -27,18 +26,17 @@ use roadstead_model::cluster::{
 use roadstead_model::messages::Reason;
 
 pub use self::aliases::suffixed_name;
-pub use self::cache::WorkerCache;
+pub use self::cache::{ParsedSnapshot, WorkerCache, parse_snapshot, usage_to_api};
 use self::lease::Lease;
 use self::objects::Objects;
 pub use self::objects::View;
 use self::other_managers::OtherManagers;
 pub use self::other_managers::{ManagerState, SameNameCopy};
 pub use self::rejections::{RENAME_ADVICE, Rejections};
-pub use self::snapshot::{ParsedSnapshot, parse_snapshot, usage_to_api};
 pub use self::unschedulable::UNBOUND_POD;
 use self::unschedulable::{UnschedulablePod, UnschedulablePods};
 use super::identity::{Identity, lease_name};
-use super::route::Route;
+use super::registry::Route;
 use crate::jobs::{Job, KindRef};
 
 /// Watches are renewed sooner than at home, so that a worker that hangs is noticed while there are others to use.
@@ -249,9 +247,7 @@ impl Worker {
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        [self.connection.writer.wake_at(), self.sync_at, self.rejections.wake_at()]
-            .into_iter()
-            .flatten()
-            .min()
+        let timers = [self.connection.writer.wake_at(), self.sync_at, self.rejections.wake_at()];
+        timers.into_iter().flatten().min()
     }
 }

@@ -51,12 +51,8 @@ impl Offer {
         let reserved = request.reserved(&workload.status, Default::default(), Default::default());
         let usage = reserved.map(|reserved| fleet::usage_by_key(&reserved.queue, &reserved.pod_sets));
         let lease_seconds = lease_seconds(&workload.meta).filter(|_| is_counted);
-        Self {
-            usage: usage.filter(|_| is_counted).unwrap_or_default(),
-            lease_seconds,
-            original: None,
-            workload,
-        }
+        let usage = usage.filter(|_| is_counted).unwrap_or_default();
+        Self { workload, usage, lease_seconds, original: None }
     }
 }
 

@@ -34,11 +34,8 @@ impl Worker {
     /// Enqueues the lease and any liveness probes. `wanted` is the shortest lease of the fleets that use the worker.
     pub fn sync_lease(&mut self, wanted: Option<i64>, now: Now) {
         let seconds = self.objects.shortest_lease().into_iter().chain(wanted).min();
-        self.lease.set_duration(
-            seconds,
-            self.is_live() && self.connection.can_list(Kind::MANAGER_LEASE),
-            now,
-        );
+        let is_watched = self.is_live() && self.connection.can_list(Kind::MANAGER_LEASE);
+        self.lease.set_duration(seconds, is_watched, now);
         self.work_queue.enqueue(self.lease.name.of(Kind::MANAGER_LEASE));
         self.work_queue.extend(self.other_managers.probes_due());
     }

@@ -1,8 +1,8 @@
 //! Reconciles one PilotPool: reads the phases of its Jobs, and decides which Jobs to create and which to delete.
 
-mod health;
+pub mod health;
 mod probing;
-mod scaling;
+pub mod scaling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,14 +15,15 @@ use roadstead_model::cluster::{Key, Kind, Stored};
 use roadstead_model::messages::Reason;
 
 use self::health::Health;
+use self::probing::ProbeState;
 use super::history::History;
-use super::inspection::{Inspection, InspectionKind};
 use super::manifests::{PROBE, PilotJobBuilder};
 use super::phase::{Outcome, Phase};
-use super::probe_state::ProbeState;
 use super::size::Size;
+use super::{Inspection, InspectionKind};
 use crate::jobs::Job;
 use crate::multikueue::{ManagerView, MultiKueue};
+use crate::workloads::after;
 
 /// A pilot exits with 0 even if it never joined its pool, so a shorter run than this counts as a failure.
 const MIN_HEALTHY_RUN: SignedDuration = SignedDuration::from_mins(1);
@@ -76,10 +77,6 @@ struct Member<'a> {
     phase: Phase,
 }
 
-fn after(time: Timestamp, pause: SignedDuration) -> Timestamp {
-    time.checked_add(pause).unwrap_or(Timestamp::MAX)
-}
-
 impl Pool {
     pub fn new(stored: PilotPool, now: Timestamp) -> Self {
         let (members, planned, to_delete, recorded, spec_hash) = Default::default();
@@ -103,11 +100,8 @@ impl Pool {
     }
 
     pub fn builder(&self) -> Option<PilotJobBuilder<'_>> {
-        Some(PilotJobBuilder {
-            meta: &self.stored.meta,
-            spec: &self.stored.spec,
-            runs: *self.runs.as_ref().ok()?,
-        })
+        let Stored { meta, spec, .. } = &self.stored;
+        Some(PilotJobBuilder { meta, spec, runs: *self.runs.as_ref().ok()? })
     }
 
     pub fn reconcile(&mut self, context: &mut Context) {

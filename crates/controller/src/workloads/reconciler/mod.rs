@@ -6,6 +6,8 @@
 //!    ├─ refused ┘ └▶ evicted ◀┘
 //!    └─ job stopped ────┘
 //! ```
+//!
+//! *Refused* means that the worker has refused the offer, or that the job cannot start.
 
 mod nomination;
 mod pending;
@@ -20,7 +22,7 @@ use roadstead_model::cluster::{Lane, Write};
 use roadstead_model::messages::excerpt;
 use serde_json::json;
 
-pub use self::nomination::next_round;
+pub use self::nomination::next_dispatch_at;
 use super::record::WorkloadRecord;
 use super::status_builder::{Eviction, StatusBuilder};
 use super::stored::{DEACTIVATED, completion, is_deactivated, is_offer, local_queue_key};
@@ -117,8 +119,8 @@ impl WorkloadReconciler<'_> {
         let has_no_copy =
             workload.status.placed_on().is_none() || *attempt == Some(AttemptState::CopyRemoved);
         // Whoever created a Workload with no job may run pods under its admission, and has to clear its reservation.
-        let has_no_user = *job == JobReport::None && (!workload.status.is_admitted() || is_offer(workload));
-        has_no_copy && pods.running.is_empty() && (has_no_user || job.is_stopped())
+        let has_no_job = *job == JobReport::None && (!workload.status.is_admitted() || is_offer(workload));
+        has_no_copy && pods.running.is_empty() && (has_no_job || job.is_stopped())
     }
 
     fn multikueue_check<'c>(&self, checks: &[&'c str]) -> Option<&'c str> {

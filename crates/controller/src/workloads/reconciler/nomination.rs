@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use roadstead_api::kueue::CheckState;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
-use roadstead_engine::Runs;
+use roadstead_engine::{QuotaReservation, Runs};
 use roadstead_model::dispatcher::ROUND;
 use roadstead_model::fleet::FleetSettings;
 
@@ -21,7 +21,7 @@ fn elapsed_rounds(Workload { status, .. }: &Workload, now: Timestamp) -> Option<
 }
 
 /// Returns when the incremental dispatcher would nominate more workers for a Workload that has been offered.
-pub fn next_round(workload: &Workload, now: Timestamp) -> Option<Timestamp> {
+pub fn next_dispatch_at(workload: &Workload, now: Timestamp) -> Option<Timestamp> {
     workload.status.nominated_cluster_names.first()?;
     let (start, elapsed) = elapsed_rounds(workload, now)?;
     Some(after(start, ROUND.checked_mul(elapsed.checked_add(1)?)?))
@@ -33,10 +33,10 @@ impl WorkloadReconciler<'_> {
     }
 
     /// Offers a preemptor to the worker of its deferred admission. Returns true if that changes the nomination.
-    pub(super) fn offer_early(&self, builder: &mut StatusBuilder) -> bool {
+    pub(super) fn offer_before_quota(&self, builder: &mut StatusBuilder) -> bool {
         let deferred =
             self.engine.deferred_admission(&self.record.stored.meta.key.0).filter(|_| !self.is_refused());
-        let cluster = deferred.and_then(|deferred| self.cache.early_offer_worker(deferred));
+        let cluster = deferred.and_then(|deferred| self.cache.worker_offered_before_quota(deferred));
         match cluster {
             _ if self.is_nominated_to(cluster) => return false,
             Some(_) => builder.begin_attempt(cluster, &self.fleet_settings()),
@@ -45,18 +45,18 @@ impl WorkloadReconciler<'_> {
         true
     }
 
-    /// Offers a Workload that has just reserved quota. An early offer stays, to keep its place in the worker's queue.
+    /// Offers a Workload that has just reserved quota. An earlier offer stays, to keep its place in the worker's queue.
     pub(super) fn offer_with_quota(
         &self,
         builder: &mut StatusBuilder,
         check: &str,
-        queue: &str,
-        cluster: Option<&str>,
+        quota: &QuotaReservation,
     ) {
+        let cluster = quota.placement.cluster.as_deref();
         if cluster.is_none() || !self.is_nominated_to(cluster) || self.is_refused() {
             builder.begin_attempt(cluster, &self.fleet_settings());
         }
-        self.nominate(builder, check, queue);
+        self.nominate(builder, check, &quota.queue);
     }
 
     /// Places the Workload once a worker has accepted it. An error is the message with which to release the quota.

@@ -9,8 +9,8 @@ use roadstead_model::messages::{PendingContext, Reason, excerpt};
 use roadstead_model::{messages, workload};
 
 use super::WorkloadReconciler;
-use crate::workloads::blockers::blocker;
 use crate::workloads::deadlines::deactivated_by_controller;
+use crate::workloads::engine_input::blocker;
 use crate::workloads::status_builder::StatusBuilder;
 use crate::workloads::stored::{DEACTIVATED, closed_preemption_gates, is_offer};
 use crate::workloads::{JobReport, Workload};
@@ -25,7 +25,7 @@ impl WorkloadReconciler<'_> {
             builder.reset_pods_ready(false);
         }
         if blocker(&self.record.stored, self.reports).is_none() {
-            builder.clear_admission_gates();
+            builder.report_admission_gates_cleared();
         }
         builder.list_preemption_gates();
         if let Some(reservation) = self.record.assumed.reservation() {
@@ -40,9 +40,10 @@ impl WorkloadReconciler<'_> {
         {
             builder.block_on_preemption_gates();
         }
-        if self.offer_early(builder) { Lane::Decision } else { Lane::Explanation }
+        if self.offer_before_quota(builder) { Lane::Decision } else { Lane::Explanation }
     }
 
+    /// Writes the assumed reservation as `status.admission`. With no admission checks, the same write sets `Admitted`.
     fn reserve(&self, builder: &mut StatusBuilder, reservation: &QuotaReservation) {
         let admission = workload::admission(reservation, self.engine);
         let checks = self.cache.checks_for(&admission);
@@ -51,7 +52,7 @@ impl WorkloadReconciler<'_> {
         builder.reset_pods_ready(self.cache.deadlines.tracks_pods() && self.reports.job != JobReport::None);
         builder.sync_checks(&checks);
         match (self.multikueue_check(&checks), cluster) {
-            (Some(check), _) => self.offer_with_quota(builder, check, &reservation.queue, cluster),
+            (Some(check), _) => self.offer_with_quota(builder, check, reservation),
             (None, None) => builder.status.nominated_cluster_names.clear(),
             // The ClusterQueue has changed since the decision. The next reconcile releases the quota.
             (None, Some(_)) => return builder.begin_attempt(cluster, &self.fleet_settings()),

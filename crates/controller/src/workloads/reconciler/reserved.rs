@@ -9,7 +9,7 @@ use super::{WorkloadReconciler, first_check_in};
 use crate::workloads::deadlines::{
     EXECUTION_TIME_EXCEEDED, Limit, PODS_READY_TIMEOUT, WAIT_FOR_START, after,
 };
-use crate::workloads::expansion::{has_just_started, record_requests};
+use crate::workloads::expansion::{has_just_started, record_oversized_requests};
 use crate::workloads::record::{AdmissionValidity, Assumed, VictimState};
 use crate::workloads::status_builder::{
     Eviction, NODE_FAILURES, OVERSIZED_PODS, StatusBuilder, describe_oversized,
@@ -26,11 +26,11 @@ impl WorkloadReconciler<'_> {
                 builder.set_awaits_replacements(true);
             }
             if self.is_quota_unused() {
-                builder.release("The Workload was evicted, and its job has stopped.");
+                builder.release_quota("The Workload was evicted, and its job has stopped.");
             }
             return Lane::Decision;
         }
-        record_requests(&mut builder.status, &self.record.stored, self.reports);
+        record_oversized_requests(&mut builder.status, &self.record.stored, self.reports);
         let checks = self.cache.checks_for(admission);
         let attempt = self.reports.attempt.as_ref().filter(|_| self.record.stored.spec.active);
         if let Some(AttemptState::Lost(setback, message)) = attempt {
@@ -43,7 +43,7 @@ impl WorkloadReconciler<'_> {
         } else if let VictimState::Evicting(eviction) = &self.record.preemption {
             builder.preempt(eviction);
         } else if let Some(blocker) = self.start_blocker() {
-            builder.release(&blocker.message);
+            builder.release_quota(&blocker.message);
         } else if let Assumed::Expansion(larger) = &self.record.assumed {
             builder.expand(&larger.status, &self.reports.pods);
         } else {
@@ -67,7 +67,7 @@ impl WorkloadReconciler<'_> {
     /// True if a Workload that cannot expand should be evicted, to queue again at its true size. A job that has only
     /// just started loses nothing by that, and may then preempt. An offer waits for free quota instead, since its
     /// manager would offer it again at the old size.
-    fn has_to_requeue_larger(&self) -> bool {
+    fn must_evict_to_grow(&self) -> bool {
         let (workload, pods) = (&self.record.stored, &self.reports.pods);
         matches!(self.record.assumed, Assumed::ExpansionDenied)
             && !pods.oversized.is_empty()
@@ -80,12 +80,12 @@ impl WorkloadReconciler<'_> {
     fn advance_admitted(&self, builder: &mut StatusBuilder) -> Lane {
         let (deadlines, job) = (&self.cache.deadlines, &self.reports.job);
         for pod_set in &self.record.stored.spec.pod_sets {
-            builder.reclaim(&pod_set.name, self.reports.unneeded_pods(pod_set).unwrap_or(0));
+            builder.add_reclaimable_pods(&pod_set.name, self.reports.unneeded_pods(pod_set).unwrap_or(0));
         }
         if let Some(progress) = job.progress() {
             builder.set_awaits_replacements(progress.awaits_replacements);
         }
-        // Pods that have outlived their job have nothing left to be ready for.
+        // A deleted job counts as ready, so its remaining pods cause no `waitForPodsReady` timeout.
         let ready = match job.progress() {
             Some(progress) => Some(progress.ready || self.reports.pods.are_ready),
             None => (*job == JobReport::Deleted).then_some(true),
@@ -95,13 +95,14 @@ impl WorkloadReconciler<'_> {
         }
         match deadlines.limit(&self.record.stored.spec, &builder.status, job) {
             Some((_, Limit::PodsReady { .. })) if self.reports.is_stale => return Lane::Cleanup,
-            Some((at, limit)) if at <= self.now => self.enforce(limit, builder),
+            Some((at, limit)) if at <= self.now => self.enforce_time_limit(limit, builder),
             _ => return Lane::Cleanup,
         }
         Lane::Decision
     }
 
-    fn enforce(&self, limit: Limit, builder: &mut StatusBuilder) {
+    /// Applies `waitForPodsReady` (evict and back off) or `maximumExecutionTimeSeconds` (deactivate).
+    fn enforce_time_limit(&self, limit: Limit, builder: &mut StatusBuilder) {
         let (cause, allowed, requeuing) = match limit {
             Limit::PodsReady { cause, allowed, requeuing } => (cause, allowed, requeuing),
             Limit::Execution(allowed) => {
@@ -122,13 +123,14 @@ impl WorkloadReconciler<'_> {
         builder.back_off_until(end.round(Unit::Second).unwrap_or(end));
     }
 
-    /// Follows the admission checks. No job starts before it is placed, so quota can be released without an eviction.
+    /// Syncs the admission checks, and admits the Workload once all are Ready. No job starts before it is placed, so
+    /// quota can be released here without an eviction.
     fn advance_checks(&self, builder: &mut StatusBuilder, checks: &[&str], queue: &str) {
         builder.sync_checks(checks);
         if self.record.stored.status.placed_on().is_none()
             && let Err(message) = self.advance_offers(builder, self.multikueue_check(checks), queue)
         {
-            return builder.release(&message);
+            return builder.release_quota(&message);
         }
         builder.admit_if_ready(self.reports.topology.as_ref());
     }
@@ -149,7 +151,7 @@ impl WorkloadReconciler<'_> {
             ("AdmissionCheck", format!("AdmissionCheck {:?} asks for another try: {cause}.", check.name))
         } else if let Some(TopologyReport::NodeLost(message)) = &self.reports.topology {
             (NODE_FAILURES, message.clone())
-        } else if self.has_to_requeue_larger() {
+        } else if self.must_evict_to_grow() {
             let cause = describe_oversized(&self.reports.pods);
             (OVERSIZED_PODS, format!("{cause} The job queues again at that size."))
         } else if evicts(self.local_stop_policy()) {

@@ -1,8 +1,10 @@
-//! Eviction, the release of quota, requeuing and deactivation.
+//! Eviction, preemption gates, the release of quota, requeuing and deactivation.
 
 use jiff::Timestamp;
-use roadstead_api::kueue::EvictionCount;
-use roadstead_api::kueue::condition::{ADMITTED, DEACTIVATION_TARGET, EVICTED, PREEMPTED, REQUEUED};
+use roadstead_api::kueue::condition::{
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, DEACTIVATION_TARGET, EVICTED, PREEMPTED, REQUEUED,
+};
+use roadstead_api::kueue::{EvictionCount, GatePosition, PreemptionGateStatus};
 
 use super::{NODE_FAILURES, OVERSIZED_PODS, StatusBuilder};
 use crate::workloads::deadlines::{EXECUTION_TIME_EXCEEDED, retry_at};
@@ -66,7 +68,7 @@ impl StatusBuilder<'_> {
         self.evict(Eviction::new(PREEMPTED, message));
         self.set(PREEMPTED, true, eviction.reason.reason, message);
         self.status.preempted_by = Some(eviction.preemptor_uid.clone());
-        self.record_on_both(self.event(PREEMPTED, message));
+        self.record_with_job(self.event(PREEMPTED, message));
         self.events.extend(eviction.preemptor_event.clone());
     }
 
@@ -83,7 +85,7 @@ impl StatusBuilder<'_> {
     }
 
     /// Releases the quota. The caller makes sure that nothing can be using it.
-    pub fn release(&mut self, message: &str) {
+    pub fn release_quota(&mut self, message: &str) {
         self.add_execution_time();
         self.reset_pods_ready(false);
         self.clear_reservation("PendingEvaluation", message);
@@ -125,7 +127,7 @@ impl StatusBuilder<'_> {
     pub fn target_for_deactivation(&mut self, cause: &str, message: &str) {
         self.set(DEACTIVATION_TARGET, true, cause, message);
         let event = if cause == "AdmissionCheck" { "AdmissionCheckRejected" } else { cause };
-        self.record_on_both(self.event(event, message).warning());
+        self.record_with_job(self.event(event, message).warning());
     }
 
     /// Evicts a Workload whose `spec.active` is false, and removes its `DeactivationTarget` condition.
@@ -140,6 +142,39 @@ impl StatusBuilder<'_> {
             if self.status.reservation().is_none() {
                 self.set_requeued();
             }
+        }
+    }
+
+    /// Gives each new gate an entry, so that whoever opens the gate finds it in the status.
+    pub fn list_preemption_gates(&mut self) {
+        for gate in &self.workload.spec.preemption_gates {
+            if self.status.preemption_gates.iter().all(|listed| listed.name != gate.name) {
+                self.status.preemption_gates.push(PreemptionGateStatus {
+                    name: gate.name.clone(),
+                    position: GatePosition::Closed,
+                    last_transition_time: self.now.into(),
+                });
+            }
+        }
+    }
+
+    /// Sets `BlockedOnPreemptionGates`. A Kueue manager opens the gate on the worker whose condition is the oldest, so
+    /// the condition stays true until the Workload reserves quota or is evicted.
+    pub fn block_on_preemption_gates(&mut self) {
+        let message = "The Workload needs to preempt, but a preemption gate was closed.";
+        self.set(BLOCKED_ON_PREEMPTION_GATES, true, "PreemptionGated", message);
+    }
+
+    pub(super) fn unblock_preemption(&mut self, reason: &str, message: &str) {
+        if self.status.conditions.is_true(BLOCKED_ON_PREEMPTION_GATES) {
+            self.set(BLOCKED_ON_PREEMPTION_GATES, false, reason, message);
+        }
+    }
+
+    pub(super) fn close_preemption_gates(&mut self) {
+        for gate in self.status.preemption_gates.iter_mut().filter(|it| it.position == GatePosition::Open) {
+            gate.position = GatePosition::Closed;
+            gate.last_transition_time = self.now.into();
         }
     }
 }

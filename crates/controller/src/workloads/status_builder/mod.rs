@@ -5,8 +5,6 @@ mod checks;
 mod eviction;
 mod placement;
 mod pods;
-mod preemption_gates;
-mod topology_assignment;
 
 use jiff::Timestamp;
 use roadstead_api::kueue::condition::{
@@ -19,9 +17,9 @@ use roadstead_model::messages::{Reason, same_but_for_figures};
 use serde_json::json;
 
 pub use self::eviction::Eviction;
+pub use self::placement::NODE_FAILURES;
 pub use self::pods::{OVERSIZED_PODS, describe_oversized};
-pub use self::topology_assignment::NODE_FAILURES;
-use super::blockers::is_about_admission_gates;
+use super::engine_input::is_about_admission_gates;
 use super::stored::is_offer;
 use super::{Ending, OWNER_NOT_FOUND, Workload};
 use crate::conditions::condition;
@@ -80,7 +78,7 @@ impl<'a> StatusBuilder<'a> {
     }
 
     /// Records an event on both the Workload and its job, since users run `kubectl describe` on the job.
-    fn record_on_both(&mut self, event: KubeEvent) {
+    fn record_with_job(&mut self, event: KubeEvent) {
         self.events.extend(event.for_owners_of(&self.workload.meta));
         self.events.push(event);
     }
@@ -106,16 +104,16 @@ impl<'a> StatusBuilder<'a> {
         if !is_current || self.status.resource_requests != requests {
             self.clear_reservation(reason, message);
             self.status.resource_requests = requests;
-            self.record_on_both(self.event(reason, message).warning());
+            self.record_with_job(self.event(reason, message).warning());
         }
     }
 
     /// Reports, once, that the Workload's last admission gate has been removed. Call this only if nothing blocks it.
-    pub fn clear_admission_gates(&mut self) {
+    pub fn report_admission_gates_cleared(&mut self) {
         if self.status.conditions.get(QUOTA_RESERVED).is_some_and(is_about_admission_gates) {
             let message = "The job's last admission gate has been removed.";
             self.clear_reservation("PendingEvaluation", message);
-            self.record_on_both(self.event("AdmissionGateCleared", message));
+            self.record_with_job(self.event("AdmissionGateCleared", message));
         }
     }
 

@@ -1,18 +1,23 @@
-//! The parts of a Workload's status that say on which workers it is offered or placed.
+//! The parts of a Workload's status that say where it runs: its workers, and its topology assignments.
 
 use jiff::SignedDuration;
-use roadstead_api::kueue::condition::WORKER_UNREACHABLE;
-use roadstead_api::kueue::{Admission, AvoidedCluster, CheckState, CheckStatus, Setback};
+use roadstead_api::kueue::condition::{ADMITTED, WORKER_UNREACHABLE};
+use roadstead_api::kueue::{
+    Admission, AvoidedCluster, CheckState, CheckStatus, DelayedTopology, Setback, UnhealthyNode,
+};
+use roadstead_engine::Placement;
 use roadstead_model::fleet::FleetSettings;
 use roadstead_model::messages::list;
+use roadstead_model::topology;
 
 use super::{Eviction, StatusBuilder};
 use crate::workloads::deadlines::after;
-use crate::workloads::{Adoption, CopyReport};
+use crate::workloads::{Adoption, CopyReport, TopologyReport};
 
 /// How long a job stays away from a worker that could not schedule its pods.
 const AVOID_FOR: SignedDuration = SignedDuration::from_hours(1);
 const MAX_AVOIDED_CLUSTERS: usize = 20;
+pub const NODE_FAILURES: &str = "NodeFailures";
 
 impl StatusBuilder<'_> {
     /// Begins a new attempt. Once this is stored, what is left of earlier attempts is removed from the workers.
@@ -42,11 +47,12 @@ impl StatusBuilder<'_> {
         }
     }
 
-    /// Records the cluster that admitted the offer. Only after this is stored may the job be copied there.
+    /// Sets `status.clusterName`, and `status.placement.cluster`, which outlasts an eviction. Only once the worker is
+    /// stored there may the job be copied to it: see `Copies::workload_placed_here`.
     pub fn place(&mut self, multikueue_check: &str, cluster: &str) {
         let message = format!("Placed on worker cluster {cluster:?}.");
         self.set_check(multikueue_check, CheckState::Ready, &message);
-        self.record_on_both(self.event("MultiKueue", &message));
+        self.record_with_job(self.event("MultiKueue", &message));
         self.status.nominated_cluster_names.clear();
         self.status.placement.get_or_insert_default().cluster = Some(cluster.into());
         self.status.cluster_name = Some(cluster.into());
@@ -63,7 +69,7 @@ impl StatusBuilder<'_> {
         );
         self.sync_checks(checks);
         checks.iter().for_each(|check| self.set_check(check, CheckState::Ready, &message));
-        self.record_on_both(self.event("Adopted", &message));
+        self.record_with_job(self.event("Adopted", &message));
         self.status.nominated_cluster_names.clear();
         self.status.cluster_name = Some(cluster.to_string());
         let placement = self.status.placement.get_or_insert_default();
@@ -81,14 +87,14 @@ impl StatusBuilder<'_> {
         match (copy, cluster) {
             (CopyReport::Unreachable(Some(message)), Some(_)) if stored.as_ref() != Some(message) => {
                 self.set(WORKER_UNREACHABLE, true, WORKER_UNREACHABLE, message);
-                self.record_on_both(self.event(WORKER_UNREACHABLE, message).warning());
+                self.record_with_job(self.event(WORKER_UNREACHABLE, message).warning());
             }
             (CopyReport::Unreachable(_), Some(_)) => {}
             (_, cluster) => {
                 self.status.conditions.retain(|type_| type_ != WORKER_UNREACHABLE);
                 if let Some(cluster) = cluster.filter(|_| stored.is_some() && *copy == CopyReport::Present) {
                     let message = format!("Worker cluster {cluster:?} is reachable again.");
-                    self.record_on_both(self.event("WorkerReachable", &message));
+                    self.record_with_job(self.event("WorkerReachable", &message));
                 }
             }
         }
@@ -106,5 +112,47 @@ impl StatusBuilder<'_> {
             placement.avoid.insert(0, AvoidedCluster { name, until: after(self.now, AVOID_FOR).into() });
             placement.avoid.truncate(MAX_AVOIDED_CLUSTERS);
         }
+    }
+
+    pub fn update_topology(&mut self, report: Option<&TopologyReport>) {
+        match report {
+            Some(TopologyReport::Assigned(placement, cause)) => {
+                self.set_topology_assignments(placement, cause.as_deref())
+            }
+            Some(TopologyReport::Unhealthy(nodes)) => {
+                self.status.unhealthy_nodes =
+                    nodes.iter().map(|node| UnhealthyNode { name: node.to_string() }).collect();
+            }
+            _ => {}
+        }
+    }
+
+    fn set_topology_assignments(&mut self, placement: &Placement, cause: Option<&str>) {
+        for pod_set in
+            self.status.admission.iter_mut().flat_map(|admission| &mut admission.pod_set_assignments)
+        {
+            if let Some(assignment) = topology::assignment(placement, &pod_set.name) {
+                pod_set.topology_assignment = Some(assignment);
+            }
+            pod_set.delayed_topology_request =
+                pod_set.delayed_topology_request.and(Some(DelayedTopology::Ready));
+        }
+        self.status.unhealthy_nodes.clear();
+        if let Some(cause) = cause {
+            self.record_with_job(self.event("NodeReplaced", cause));
+        }
+    }
+
+    /// Returns true if admission has to wait for a delayed topology assignment, and then says so in `Admitted`.
+    pub(super) fn wait_for_topology(&mut self, report: Option<&TopologyReport>) -> bool {
+        let waits = self.status.assignments().iter().any(|pod_set| pod_set.awaits_topology());
+        if waits {
+            let message = match report {
+                Some(TopologyReport::WaitingForNodes(message)) => message,
+                _ => "Waiting for the nodes that were provisioned for the job.",
+            };
+            self.set(ADMITTED, false, "PendingDelayedTopologyRequests", message);
+        }
+        waits
     }
 }

@@ -48,7 +48,7 @@ impl StatusBuilder<'_> {
                 let message =
                     "A pod of the group has failed or was deleted. Quota is kept for a replacement.";
                 self.set(WAITING_FOR_REPLACEMENTS, true, "PodsFailed", message);
-                self.record_on_both(self.event(WAITING_FOR_REPLACEMENTS, message).warning());
+                self.record_with_job(self.event(WAITING_FOR_REPLACEMENTS, message).warning());
             }
             (true, false) => self.set(WAITING_FOR_REPLACEMENTS, false, PODS_READY, "No pod is missing."),
             _ => {}
@@ -58,11 +58,11 @@ impl StatusBuilder<'_> {
     /// Sets the reclaimable pods of a pending Workload. Entries stay, since another field manager may own them.
     pub fn set_reclaimable(&mut self, reclaimable: &[ReclaimablePods]) {
         self.status.reclaimable_pods.iter_mut().for_each(|entry| entry.count = 0);
-        reclaimable.iter().for_each(|entry| self.reclaim(&entry.name, entry.count));
+        reclaimable.iter().for_each(|entry| self.add_reclaimable_pods(&entry.name, entry.count));
     }
 
     /// Frees the quota of `count` pods in all. Others may get that quota, so only an expansion lowers the count.
-    pub fn reclaim(&mut self, pod_set: &str, count: i32) {
+    pub fn add_reclaimable_pods(&mut self, pod_set: &str, count: i32) {
         let listed = &mut self.status.reclaimable_pods;
         match listed.iter_mut().find(|entry| entry.name == pod_set) {
             Some(entry) => entry.count = entry.count.max(count),
@@ -77,7 +77,7 @@ impl StatusBuilder<'_> {
             false => describe_oversized(pods),
         };
         let message = format!("{cause} The job is now charged for that.");
-        self.record_on_both(self.event("QuotaExpanded", &message));
+        self.record_with_job(self.event("QuotaExpanded", &message));
     }
 }
 
