@@ -114,9 +114,8 @@ impl ConfigCache {
 
     /// Returns the LocalQueue on a worker to which the jobs of a LocalQueue in this cluster are submitted.
     pub fn remote_queue(&self, local_queue: &Key, cluster: &str) -> Key {
-        let settings = self
-            .fleet_of_local_queue(local_queue)
-            .and_then(|fleet| self.fleets.cluster_settings(fleet, cluster));
+        let fleet = self.fleet_of_local_queue(local_queue);
+        let settings = fleet.and_then(|fleet| self.fleets.cluster_settings(fleet, cluster));
         let remote_name = settings.and_then(|settings| settings.queue_for(local_queue.name()));
         remote_name.map_or_else(|| local_queue.clone(), |name| local_queue.sibling(name))
     }
@@ -176,10 +175,8 @@ impl ConfigCache {
 
     /// Returns the ClusterQueues that send their workloads to a fleet.
     pub fn fleet_queues(&self) -> impl Iterator<Item = ObjectRef> {
-        let queues = self
-            .cluster_queues
-            .iter()
-            .filter(|(_, queue)| self.fleet_of_cluster_queue(&queue.spec).is_some());
-        queues.map(|(key, _)| key.of(Kind::CLUSTER_QUEUE))
+        let in_fleets =
+            self.cluster_queues.values().filter(|queue| self.fleet_of_cluster_queue(&queue.spec).is_some());
+        in_fleets.map(|queue| queue.meta.key.of(Kind::CLUSTER_QUEUE))
     }
 }

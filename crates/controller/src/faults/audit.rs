@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use roadstead_api::keys;
 use roadstead_api::policy::OnWorkerLost;
-use roadstead_model::cluster::{Action, Kind, ObjectRef};
+use roadstead_model::cluster::{Action, Kind, ObjectRef, Request};
 use serde_json::Value;
 
 use super::manifests::{ALWAYS_REFUSED, HEALTHY, RESULT};
-use super::operator::RunningPod;
+use super::operator::{JobRef, RunningPod};
 use super::server::{LogEntry, Server, is_deleting};
 use super::world::{CLUSTERS, MANAGER};
 
@@ -208,12 +208,7 @@ impl Audit {
         self.progress_lost.extend(self.stoppable.intersection(&self.started).map(|(job, _)| job.clone()));
     }
 
-    pub fn pod_started<'a>(
-        &mut self,
-        pod: &RunningPod,
-        mut running: impl Iterator<Item = &'a RunningPod>,
-        now: Duration,
-    ) {
+    pub fn pod_started(&mut self, pod: &RunningPod, running: &BTreeMap<JobRef, RunningPod>, now: Duration) {
         if !is_copy(&pod.job) {
             return;
         }
@@ -228,7 +223,7 @@ impl Audit {
         let may_repeat = is_excused || self.given_up.contains(&job) || self.progress_lost.contains(&job);
         let is_repeated = self.finished.contains(&(name.into(), pod.index));
         assert!(!is_repeated || may_repeat, "{placement:?} repeats finished work");
-        if running.any(|other| other.job["metadata"]["name"] == name) {
+        if running.values().any(|other| other.job["metadata"]["name"] == name) {
             let may_run_twice = self.on_lost == OnWorkerLost::Rerun && self.given_up.contains(&job);
             assert!(may_run_twice || is_excused, "{placement:?} starts beside another copy");
             self.count("two copies", format!("{placement:?}"));
@@ -281,14 +276,8 @@ impl Budget {
         Self { settled_at, ..Self::default() }
     }
 
-    pub fn count(
-        &mut self,
-        now: Duration,
-        connection: usize,
-        object: &ObjectRef,
-        action: &Action,
-        fails: bool,
-    ) {
+    pub fn count(&mut self, now: Duration, connection: usize, request: &Request, fails: bool) {
+        let Request { target: object, action, .. } = request;
         if fails && object.kind != Kind::EVENT {
             let times = self.failures.entry((connection, object.clone())).or_default();
             times.retain(|at| now < *at + MINUTE);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use roadstead_model::cluster::{Action, ApiError, Kind, ObjectRef};
+use roadstead_model::cluster::{Action, ApiError, Kind, ObjectRef, Request};
 use serde_json::json;
 
 use super::manifests::{NOISY, REFUSED_BY};
@@ -79,13 +79,8 @@ impl World<'_> {
         self.disruptions_of(client, server).find_map(|disruption| disruption.error_for(kind))
     }
 
-    pub fn request_fault(
-        &self,
-        client: usize,
-        server: usize,
-        object: &ObjectRef,
-        action: &Action,
-    ) -> Option<RequestFault> {
+    pub fn request_fault(&self, client: usize, server: usize, request: &Request) -> Option<RequestFault> {
+        let Request { target: object, action, .. } = request;
         let after =
             |seconds, error| RequestFault { error, after: Duration::from_secs(seconds), is_applied: false };
         let calls_webhooks =

@@ -138,11 +138,11 @@ impl World<'_> {
         self.millis_up_to(if is_slow { slowest } else { 20 })
     }
 
-    fn send_request(&mut self, connection: usize, Request { action, target: object, context }: Request) {
+    fn send_request(&mut self, connection: usize, request: Request) {
         let Connection { client, server, .. } = self.connections[connection];
-        let context = Box::new(context);
-        let fault = self.request_fault(client, server, &object, &action);
-        self.budget.count(self.now, connection, &object, &action, fault.is_some());
+        let fault = self.request_fault(client, server, &request);
+        self.budget.count(self.now, connection, &request, fault.is_some());
+        let (object, action, context) = (request.target, request.action, Box::new(request.context));
         if object.kind == Kind::EVENT {
             return self.send(connection, Duration::ZERO, Traffic::Reply(IoEvent::Completed(context, Ok(1))));
         }

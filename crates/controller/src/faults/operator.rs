@@ -72,7 +72,7 @@ impl World<'_> {
         let index = text(&job["status"]["completedIndexes"]).split_terminator(',').count() as u64;
         let exits_at = self.now + work;
         let pod = RunningPod { cluster: *cluster, job: job.clone(), index, exits_at, is_stopping: false };
-        self.audit.pod_started(&pod, self.pods.values(), self.now);
+        self.audit.pod_started(&pod, &self.pods, self.now);
         self.pods.insert(job_ref.clone(), pod);
         self.schedule(work, Event::ReconcileJob(job_ref.clone()));
         let status = match object.kind {

@@ -13,6 +13,8 @@ pub const FOREGROUND: &str = "foregroundDeletion";
 /// A finalizer that stands for the wait until the kubelet has stopped a deleted pod.
 pub const KUBELET: &str = "kubelet";
 
+/// The `resourceVersion` of an object, or the error for the request.
+pub type Reply = Result<u64, ApiError>;
 type Objects = BTreeMap<Kind, BTreeMap<Key, Value>>;
 
 pub struct Server {
@@ -75,12 +77,7 @@ impl Server {
     }
 
     /// Answers a dry run or a read.
-    pub fn dry_run(
-        &self,
-        object: &ObjectRef,
-        action: &Action,
-        based_on: Option<u64>,
-    ) -> Result<u64, ApiError> {
+    pub fn dry_run(&self, object: &ObjectRef, action: &Action, based_on: Option<u64>) -> Reply {
         match (self.get(object).map(version), action) {
             (None, Action::Create(_)) => Ok(0),
             (None, _) => Err(refused(404)),
@@ -109,7 +106,7 @@ impl Server {
         action: Action,
         based_on: Option<u64>,
         now: Timestamp,
-    ) -> Result<u64, ApiError> {
+    ) -> Reply {
         let (old, action) = match (self.get(object).cloned(), action) {
             (None, Action::Create(manifest)) => return Ok(self.create(object, manifest, now)),
             (None, _) => return Err(refused(404)),

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
-use roadstead_model::cluster::{Action, ApiError, Key, Kind, Now, ObjectRef};
+use roadstead_model::cluster::{Action, Key, Kind, Now, ObjectRef};
 use serde_json::{Value, json};
 
 use super::audit::{Audit, Budget, Counts, has_ended, leftovers, text};
@@ -16,7 +16,7 @@ use super::network::{Connection, Traffic};
 use super::operator::{JobRef, RunningPod};
 use super::processes::Process;
 use super::scenario::{FAULT_WINDOW, Incident, Scenario};
-use super::server::{JOB_KINDS, LogEntry, Server, owner_references, owning_job};
+use super::server::{JOB_KINDS, LogEntry, Reply, Server, owner_references, owning_job};
 
 /// A cluster is identified by its index here.
 pub const CLUSTERS: [&str; 3] = ["manager", "east", "west"];
@@ -232,7 +232,7 @@ impl<'a> World<'a> {
         object: &ObjectRef,
         action: Action,
         based_on: Option<u64>,
-    ) -> Result<u64, ApiError> {
+    ) -> Reply {
         let now = self.clock(cluster).time;
         let result = self.servers[cluster].write(object, action, based_on, now);
         for entry in std::mem::take(&mut self.servers[cluster].log) {

@@ -117,10 +117,8 @@ pub fn cordon_reason(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts
     let JobCounts { offered, placed, unreachable } = jobs();
     let mut message = match offered + placed {
         0 if cordon == Cordon::Lost => {
-            return Reason::new(
-                LOST,
-                "The worker has been given up as lost, and its jobs have queued again.",
-            );
+            let message = "The worker has been given up as lost, and its jobs have queued again.";
+            return Reason::new(LOST, message);
         }
         0 => return Reason::new(DRAINED, "The worker gets no new jobs, and has none."),
         1 => "The worker gets no new jobs, and 1 has yet to leave.".into(),
@@ -136,10 +134,8 @@ pub fn cordon_reason(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts
 fn capacity_visibility(worker: &Worker) -> ConditionState {
     let hidden: Vec<_> = worker.hidden_kinds().map(|kind| kind.plural).collect();
     if hidden.is_empty() {
-        return Ok(Reason::new(
-            "Visible",
-            "The manager watches the worker's queues, nodes and pending pods.",
-        ));
+        let message = "The manager watches the worker's queues, nodes and pending pods.";
+        return Ok(Reason::new("Visible", message));
     }
     let message = format!("The manager cannot list the worker's {}", list(hidden.iter(), ", "));
     match WorkerCache::QUOTA_KINDS.iter().any(|kind| hidden.contains(&kind.plural)) {

@@ -9,13 +9,14 @@ use roadstead_api::keys;
 use roadstead_api::kueue::condition::FINISHED;
 use roadstead_api::visibility::{JobName, Name, Stray};
 use roadstead_model::cluster::{Key, Meta, Now};
-use roadstead_model::fleet::{self, Cordon};
+use roadstead_model::fleet;
+use roadstead_model::fleet::Cordon;
 
 use super::MultiKueue;
 use super::copies::Copies;
 use super::identity::{AttemptId, was_created_for};
 use crate::jobs::Job;
-use crate::workloads::{OWNER_NOT_FOUND, Workload, job_name, job_state};
+use crate::workloads::{OWNER_NOT_FOUND, Workload, job_name, stored};
 
 const MAX_DELETED_WORKLOADS: usize = 50_000;
 const STRAY_ID_LENGTH: usize = 13;
@@ -127,7 +128,7 @@ fn describe(offer @ Workload { meta, .. }: &Workload, manager: Option<&str>) -> 
         metadata: Name { name, namespace, creation_timestamp: Some(meta.created) },
         kind,
         id: stray_id(meta).into(),
-        state: job_state::state_of(offer),
+        state: stored::state_of(offer),
         manager: manager.map(String::from),
     }
 }

@@ -5,7 +5,7 @@ use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, Q
 use roadstead_api::visibility::JobState;
 
 use crate::jobs::Job;
-use crate::workloads::{Workload, job_state};
+use crate::workloads::{Workload, stored};
 
 /// The eviction reasons and underlying causes that count as a failure of the pilot.
 const FAILURE_REASONS: [&str; 3] = ["PodsReadyTimeout", "FailedOnWorker", "Unschedulable"];
@@ -39,7 +39,7 @@ impl Phase {
             |type_| status.conditions.get_if_true(type_).map(|it| Timestamp::from(it.last_transition_time));
         let eviction = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions).next();
         let is_failure = |reason: &str| FAILURE_REASONS.contains(&reason);
-        match (job_state::state_of(workload), eviction) {
+        match (stored::state_of(workload), eviction) {
             (JobState::Stopping, _) => Self::Stopping,
             (_, Some(eviction)) if is_failure(&eviction.reason) || is_failure(&eviction.underlying_cause) => {
                 let message = status.conditions.get(EVICTED).map(|evicted| evicted.message.clone());

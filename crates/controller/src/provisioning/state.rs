@@ -120,7 +120,7 @@ fn is_current(StoredObject { meta, spec, .. }: &StoredObject, check: &WorkloadCh
 #[cfg(test)]
 mod tests {
     use roadstead_api::kueue::CheckState::{Pending, Ready, Rejected, Retry};
-    use roadstead_model::cluster::{Object, Owner};
+    use roadstead_model::cluster::Owner;
     use serde_json::{from_value, json};
 
     use super::*;

@@ -14,7 +14,7 @@ use roadstead_model::queues::local_queue_id;
 use roadstead_model::usage::by_flavor;
 use roadstead_model::{ignored, messages, usage};
 
-use super::summary::Summaries;
+use super::Summaries;
 use crate::conditions::{ConditionState, condition, from_state, in_use_finalizer, write_active};
 use crate::config_cache::ConfigCache;
 

@@ -207,7 +207,6 @@ impl Pod {
 #[cfg(test)]
 mod tests {
     use roadstead_api::keys;
-    use roadstead_model::cluster::Object;
     use serde_json::{Value, from_value, json};
 
     use super::*;

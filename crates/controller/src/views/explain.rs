@@ -18,7 +18,7 @@ use roadstead_model::workload::instant;
 
 use super::jobs::ViewedJob;
 use super::{JobQuery, LookupError, StateView, ViewScope, cause};
-use crate::workloads::{Workload, job_name, job_state};
+use crate::workloads::{Workload, job_name, stored};
 
 const MAX_QUEUES: usize = 20;
 const MAX_JOBS_PER_QUEUE: usize = 5;
@@ -79,7 +79,7 @@ impl StateView<'_> {
             Explainer { why: reason, diagnosis: &diagnosis, pending: context, priority, fair_sharing };
         let current = cause(messages::why_pending(reason, context));
         if into.job.reason == current.reason {
-            into.job.message = job_state::with_last_eviction(current, &workload.status).message;
+            into.job.message = stored::with_last_eviction(current, &workload.status).message;
         }
         into.never_fits = diagnosis.never_fits;
         into.job.estimate.take_if(|_| diagnosis.never_fits);
@@ -101,7 +101,7 @@ impl StateView<'_> {
         into.holders = self.quota_users(&diagnosis, scope);
         into.preemption = findings.preemption();
         let remedies = findings.remedies();
-        let for_backfill = self.backfill_remedies(last_reason, remedies.is_empty(), scope);
+        let for_backfill = self.for_backfill(last_reason, remedies.is_empty(), scope);
         into.remedies.extend(for_backfill.into_iter().flatten().chain(remedies));
     }
 
@@ -125,12 +125,7 @@ impl StateView<'_> {
     }
 
     /// Returns what would help a job that is held back by another job's backfill reservation.
-    fn backfill_remedies(
-        &self,
-        reason: &PendingReason,
-        fits: bool,
-        scope: &ViewScope,
-    ) -> Option<Vec<String>> {
+    fn for_backfill(&self, reason: &PendingReason, fits: bool, scope: &ViewScope) -> Option<Vec<String>> {
         let PendingReason::BackfillFor(reserved_for) = reason else { return None };
         let name = self.describe_job(&Key(reserved_for.clone()), scope)?;
         let reservation = self.engine.backfill_reservation_of(reserved_for)?;
@@ -210,7 +205,7 @@ fn timeline(Workload { meta, spec, status }: &Workload) -> Vec<TimelineEntry> {
     for condition in in_order.into_iter().filter_map(|type_| status.conditions.get_if_true(type_)) {
         let (reason, message) = match condition.type_.as_str() {
             FINISHED => (&condition.reason, condition.message.clone()),
-            ADMITTED => (&condition.type_, job_state::admission_cause(status).message),
+            ADMITTED => (&condition.type_, stored::admission_cause(status).message),
             REQUEUED => (&condition.type_, "The job is back in the queue.".into()),
             _ => (&condition.type_, condition.message.clone()),
         };

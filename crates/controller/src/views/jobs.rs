@@ -14,7 +14,7 @@ use roadstead_model::workload::{WorkloadRequest, priority, timestamp};
 use super::{StateView, ViewScope, cause, name_of};
 use crate::jobs::{Job, PARENTS};
 use crate::workloads::stored::current_or_final_admission;
-use crate::workloads::{Workload, job_name, job_state};
+use crate::workloads::{Workload, job_name, stored};
 
 #[derive(Clone, Copy)]
 pub(super) enum ViewedJob<'a> {
@@ -40,7 +40,7 @@ impl<'a> ViewedJob<'a> {
     }
 
     pub fn state(self) -> JobState {
-        self.workload().map_or(JobState::Waiting, job_state::state_of)
+        self.workload().map_or(JobState::Waiting, stored::state_of)
     }
 
     pub fn workload(self) -> Option<&'a Workload> {
@@ -119,11 +119,10 @@ impl<'a> StateView<'a> {
             ViewedJob::Unqueued(job) => warning(job),
             ViewedJob::Queued(workload) if viewed.state() <= JobState::Held => {
                 let reason = self.state.pending_reason(workload, self.writer, self.now.time);
-                let live =
-                    reason.map(|reason| job_state::with_last_eviction(cause(reason), &workload.status));
+                let live = reason.map(|reason| stored::with_last_eviction(cause(reason), &workload.status));
                 self.state.jobs.owners(workload).next().and_then(warning).or(live)
             }
-            ViewedJob::Queued(workload) => job_state::cause_of(workload),
+            ViewedJob::Queued(workload) => stored::cause_of(workload),
         };
         known
             .unwrap_or_else(|| cause(Reason::new("PendingEvaluation", "The job has not been evaluated yet.")))

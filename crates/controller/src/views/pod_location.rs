@@ -5,7 +5,7 @@ use roadstead_api::visibility::JobState;
 use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Source};
 
 use super::{JobQuery, LookupError, StateView};
-use crate::workloads::job_state;
+use crate::workloads::stored;
 
 const JOB_NAME: &str = "job-name";
 
@@ -55,7 +55,7 @@ impl StateView<'_> {
             return Ok(PodLocation { unfinished: true, message, ..PodLocation::default() });
         };
         let cluster = workload.status.placed_on().map(Key::global);
-        let unfinished = job_state::state_of(workload) < JobState::Failed;
+        let unfinished = stored::state_of(workload) < JobState::Failed;
         let may_have_pods =
             cluster.is_none() || self.state.multikueue.may_be_on_worker(workload, self.state.home());
         let job = self.state.jobs.owners(workload).find(|job| job.generated_labels().contains(&JOB_NAME));

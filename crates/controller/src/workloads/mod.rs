@@ -8,7 +8,6 @@ mod adoption;
 pub(crate) mod deadlines;
 mod engine_input;
 mod expansion;
-pub mod job_state;
 mod offers;
 mod pod_set_quota;
 mod preemption;

@@ -182,24 +182,15 @@ pub enum AttemptState {
 
 impl JobReport {
     pub fn runs(&self) -> Runs {
-        match self {
-            Self::Present { runs, .. } => *runs,
-            _ => Runs::Here,
-        }
+        if let Self::Present { runs, .. } = self { *runs } else { Runs::Here }
     }
 
     pub fn constraints(&self) -> Option<&Arc<ClusterConstraints>> {
-        match self {
-            Self::Present { constraints, .. } => constraints.as_ref(),
-            _ => None,
-        }
+        if let Self::Present { constraints, .. } = self { constraints.as_ref() } else { None }
     }
 
     pub fn progress(&self) -> Option<&JobProgress> {
-        match self {
-            Self::Present { progress, .. } => Some(progress),
-            _ => None,
-        }
+        if let Self::Present { progress, .. } = self { Some(progress) } else { None }
     }
 
     /// True if the job reports that it has no pods and will create none.

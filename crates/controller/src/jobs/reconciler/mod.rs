@@ -67,9 +67,8 @@ impl<'a> JobReconciler<'a> {
     fn next_step(&self, remote: RemoteJob, now: Timestamp) -> Option<Write> {
         let job = self.job;
         if job.kind.is_external() {
-            return self
-                .mirror_status(remote, Lane::Lifecycle)
-                .filter(|_| matches!(remote, RemoteJob::Copy(_)));
+            let RemoteJob::Copy(_) = remote else { return None };
+            return self.mirror_status(remote, Lane::Lifecycle);
         } else if job.meta.deleting || job.ended.is_some() {
             let removal = Write::finalizer(&job.meta, keys::MANAGED, false);
             return removal.filter(|_| !self.needs_finalizer()).or_else(|| self.stop_keeping_pods(now));

@@ -2,6 +2,7 @@
 //!
 //! The text comes from the Workload's stored conditions. It is not rewritten when only its figures change.
 
+use crate::jobs::json;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED, WORKER_UNREACHABLE};
@@ -12,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::JobReconciler;
 use crate::jobs::is_from_manager;
-use crate::jobs::json::{self, ANNOTATIONS};
-use crate::workloads::{Workload, job_state};
+use crate::jobs::json::ANNOTATIONS;
+use crate::workloads::{Workload, stored};
 
 /// How long a job waits for quota, or for admission checks, before it is annotated. A quick start saves the write.
 const QUOTA_DELAY: SignedDuration = SignedDuration::from_secs(3);
@@ -40,7 +41,7 @@ pub fn for_admitted(Workload { status, .. }: &Workload) -> Option<String> {
     if let Some(unreachable) = status.conditions.get_if_true(WORKER_UNREACHABLE) {
         return Some(text(&unreachable.reason, &unreachable.message));
     }
-    let Cause { reason, message } = status.placed_on().map(|_| job_state::admission_cause(status))?;
+    let Cause { reason, message } = status.placed_on().map(|_| stored::admission_cause(status))?;
     Some(text(&reason, &message))
 }
 
@@ -76,7 +77,7 @@ impl JobReconciler<'_> {
             return (!status.is_evicted()).then(|| for_admitted(workload));
         }
         self.status_annotation_due_at().filter(|due| *due <= now)?;
-        job_state::cause_of(workload).map(|Cause { reason, message }| Some(text(&reason, &message)))
+        stored::cause_of(workload).map(|Cause { reason, message }| Some(text(&reason, &message)))
     }
 
     pub(super) fn update_status_annotation(&self, now: Timestamp) -> Option<Write> {

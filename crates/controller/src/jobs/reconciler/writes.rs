@@ -1,5 +1,6 @@
 //! Builds the writes that start a job, stop it, and mirror the status of its copy.
 
+use crate::jobs::json;
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::EVICTED;
@@ -11,8 +12,8 @@ use super::{JobReconciler, RemoteJob, status_annotation};
 use crate::jobs::json::ANNOTATIONS;
 use crate::jobs::pod_group::Membership;
 use crate::jobs::priority::workload_priority_class;
-use crate::jobs::{is_from_manager, json, podset_info, templates, topology};
-use crate::workloads::{Workload, job_state};
+use crate::jobs::{is_from_manager, podset_info, templates, topology};
+use crate::workloads::{Workload, stored};
 
 impl JobReconciler<'_> {
     /// Applies the pod set info and unsuspends the job. Some jobs need a write to their status first.
@@ -193,6 +194,6 @@ fn started_message(workload: &Workload) -> String {
         let count = podset_info::partial_count(pod_set, workload)?;
         Some(format!(", with {count} of its {} pods", pod_set.count))
     });
-    let admitted = job_state::admission_cause(&workload.status).message;
+    let admitted = stored::admission_cause(&workload.status).message;
     format!("{}{}.", admitted.trim_end_matches('.'), partial.unwrap_or_default())
 }

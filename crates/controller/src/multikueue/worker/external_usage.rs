@@ -63,9 +63,9 @@ impl ExternalUsage {
         let mut usage = self.sample();
         let previous = std::mem::replace(&mut self.last_sample, usage.clone());
         if self.settles_at.is_some() {
-            usage
-                .iter_mut()
-                .for_each(|(key, used)| *used = previous.get(key).map_or(0, |old| *old.min(used)));
+            for (key, used) in &mut usage {
+                *used = previous.get(key).map_or(0, |old| *old.min(used));
+            }
         }
         usage.retain(|_, used| *used > 0);
         Some(usage)

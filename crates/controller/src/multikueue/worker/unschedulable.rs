@@ -56,10 +56,8 @@ impl UnschedulablePods {
 
     /// Returns an empty set that remembers since when each pod has been unschedulable.
     pub fn for_next_connection(self) -> Self {
-        Self {
-            inherited: self.pods.into_values().map(|pod| (pod.uid, pod.since)).collect(),
-            ..Self::default()
-        }
+        let inherited = self.pods.into_values().map(|pod| (pod.uid, pod.since)).collect();
+        Self { inherited, ..Self::default() }
     }
 
     /// Stores a change to a pod, and returns the offer that it affects.

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use roadstead_engine::Name;
 use roadstead_model::cluster::{Key, Kind, LANDING_TIME, Now, ObjectRef, Write, WriteFailure, Writer};
 
 use super::{Rejections, View, Worker};
@@ -71,9 +72,8 @@ impl Worker {
         }
         let (postponed, namespaces) = (RefCell::new(Vec::new()), self.namespaces());
         let is_usable = |key: &Key| {
-            namespaces
-                .as_ref()
-                .is_none_or(|usable| usable.iter().any(|name| Some(&**name) == key.namespace()))
+            let is_in = |name: &Name| Some(&**name) == key.namespace();
+            namespaces.as_ref().is_none_or(|usable| usable.iter().any(is_in))
         };
         let wanted = |object: &ObjectRef, writer: &Writer| match &next_write {
             _ if object.kind == Kind::MANAGER_LEASE => self.lease.next_write(now),

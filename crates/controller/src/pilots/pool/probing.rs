@@ -101,9 +101,8 @@ impl ProbeState {
         let default = if spec.mode == Mode::Demand { DEMAND_INTERVAL } else { BACKFILL_INTERVAL };
         let interval = spec.demand.interval.map_or(default, |it| it.0);
         let regular = self.last_report.as_ref()?.1.checked_add(interval).unwrap_or(Timestamp::MAX);
-        Some(
-            wanted_at.filter(|_| matches!(self.reachable, Some(Ok(_)))).map_or(regular, |at| at.min(regular)),
-        )
+        let wanted_at = wanted_at.filter(|_| matches!(self.reachable, Some(Ok(_))));
+        Some(wanted_at.map_or(regular, |at| at.min(regular)))
     }
 
     /// Forgets all but the demand, after an edit of the PilotPool.

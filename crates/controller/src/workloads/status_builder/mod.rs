@@ -1,7 +1,6 @@
-//! The changes that can be made to a Workload's status, with the events that go with them. The `reconciler` module
-//! decides which change is due.
+//! The changes that can be made to a Workload's status, with the events that go with them. This file has the
+//! reservation, the admission checks and the admission. The `reconciler` module decides which change is due.
 
-mod checks;
 mod eviction;
 mod placement;
 mod pods;
@@ -11,7 +10,7 @@ use roadstead_api::kueue::condition::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED,
     QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENTS, WORKER_UNREACHABLE,
 };
-use roadstead_api::kueue::{Admission, PodSetRequest, WorkloadStatus};
+use roadstead_api::kueue::{Admission, CheckState, CheckStatus, PodSetRequest, WorkloadStatus};
 use roadstead_model::cluster::{Kind, KubeEvent, Lane, Write};
 use roadstead_model::messages::{Reason, same_but_for_figures};
 use serde_json::json;
@@ -23,6 +22,7 @@ use super::engine_input::is_about_admission_gates;
 use super::stored::is_offer;
 use super::{Ending, OWNER_NOT_FOUND, Workload};
 use crate::conditions::condition;
+use crate::workloads::{CheckUpdate, TopologyReport};
 
 /// Kueue's field manager. Kueue removes an admission by leaving it out of a server-side apply under this name, so using
 /// the same name lets a cluster switch back to Kueue.
@@ -40,6 +40,8 @@ const OWNED_CONDITIONS: [&str; 11] = [
     BLOCKED_ON_PREEMPTION_GATES,
     WORKER_UNREACHABLE,
 ];
+/// The message of a check that the ClusterQueue no longer requires.
+const CHECK_REMOVED: &str = "The queue no longer has this check.";
 
 /// The stored status, with changes that are not written yet.
 pub struct StatusBuilder<'a> {
@@ -148,6 +150,80 @@ impl<'a> StatusBuilder<'a> {
             let meta = &self.workload.meta;
             let message = format!("Workload {} finished as {reason}: {message}", meta.key.name());
             self.events.extend(self.event("FinishedWorkload", &message).for_owners_of(meta));
+        }
+    }
+
+    /// Returns a new `Pending` state for a check. A `Retry` that it replaces is counted.
+    fn pending_check(&self, name: &str) -> CheckStatus {
+        let old = self.status.admission_checks.iter().find(|check| check.name == name);
+        let retried = old.is_some_and(|check| check.state == CheckState::Retry);
+        let retries = old.and_then(|check| check.retry_count);
+        CheckStatus {
+            name: name.into(),
+            state: CheckState::Pending,
+            last_transition_time: self.now.into(),
+            message: String::new(),
+            requeue_after_seconds: old.and_then(|check| check.requeue_after_seconds),
+            retry_count: retried.then(|| retries.unwrap_or(0).saturating_add(1)),
+            pod_set_updates: Vec::new(),
+        }
+    }
+
+    /// Lists the `required` checks, and marks the others ready. Entries stay, since their controllers may own fields.
+    pub fn sync_checks(&mut self, required: &[&str]) {
+        for name in required {
+            match self.status.admission_checks.iter().find(|check| check.name == *name) {
+                None => self.status.admission_checks.push(self.pending_check(name)),
+                Some(check) if check.message == CHECK_REMOVED => {
+                    self.set_check(name, CheckState::Pending, "")
+                }
+                Some(_) => {}
+            }
+        }
+        let listed = self.status.admission_checks.iter().map(|check| check.name.clone());
+        for name in listed.filter(|name| !required.contains(&name.as_str())).collect::<Vec<_>>() {
+            self.set_check(&name, CheckState::Ready, CHECK_REMOVED);
+        }
+    }
+
+    fn reset_checks(&mut self) {
+        let reset = |check: &CheckStatus| {
+            if check.state == CheckState::Pending { check.clone() } else { self.pending_check(&check.name) }
+        };
+        self.status.admission_checks = self.status.admission_checks.iter().map(reset).collect();
+    }
+
+    pub fn set_check(&mut self, name: &str, state: CheckState, message: &str) {
+        if let Some(check) = self.status.admission_checks.iter_mut().find(|check| check.name == name) {
+            if check.state != state {
+                check.last_transition_time = self.now.into();
+            }
+            (check.state, check.message) = (state, message.into());
+        }
+    }
+
+    pub fn update_checks(&mut self, updates: &[CheckUpdate]) {
+        for update in updates {
+            self.set_check(&update.check, update.state, &update.message);
+            for check in self.status.admission_checks.iter_mut().filter(|check| check.name == update.check) {
+                check.requeue_after_seconds = update.requeue_after_seconds;
+                check.pod_set_updates.clone_from(&update.pod_set_updates);
+            }
+        }
+    }
+
+    pub fn admit_if_ready(&mut self, topology: Option<&TopologyReport>) {
+        if self.status.conditions.is_true(ADMITTED) {
+            return;
+        }
+        let unready = self.status.admission_checks.iter().filter(|check| check.state != CheckState::Ready);
+        let unready: Vec<_> = unready.map(|check| format!("{:?}", check.name)).collect();
+        if !unready.is_empty() {
+            let message = format!("Waiting for AdmissionCheck {}.", unready.join(", "));
+            self.set(ADMITTED, false, "UnsatisfiedAdmissionChecks", &message);
+        } else if !self.wait_for_topology(topology) {
+            self.set(ADMITTED, true, "Admitted", "The job may run.");
+            self.record_wait("Admitted", "Admitted");
         }
     }
 }
