@@ -30,7 +30,7 @@ fn seeds() -> Range<u64> {
     text.split_once("..").map_or_else(|| parse(&text)..parse(&text) + 1, |(from, to)| parse(from)..parse(to))
 }
 
-/// In both schedules, a preemptor that no worker takes has victims, but no deferred admission, at the end of a decision.
+/// In both schedules, a preemptor that no worker takes ends a decision with victims, but no deferred admission.
 #[test]
 fn nobody_is_evicted_for_a_refused_job_in_two_rare_schedules() {
     for seed in [7_005_449, 1_919_610_094_919] {

@@ -86,7 +86,7 @@ impl Metrics {
         })
     }
 
-    /// Records an update to a Workload. It is skipped if its ClusterQueue is missing, since nothing would prune the series.
+    /// Records a Workload's update, unless its ClusterQueue is missing. Nothing would ever prune such a series.
     pub fn record_update(&self, old: &Workload, new: &Workload, scheduler: &Scheduler, now: Timestamp) {
         let (cache, engine) = (scheduler.cache(), scheduler.engine());
         let queue = cache.cluster_queue_of(old).filter(|queue| cache.cluster_queues.contains_key(*queue));

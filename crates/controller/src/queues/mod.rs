@@ -1,5 +1,5 @@
-//! The statuses of ClusterQueues, LocalQueues and Cohorts, and the start estimates that they show. This file builds each
-//! `status.summary`, which is written for people to read, and schedules the writes.
+//! The statuses of ClusterQueues, LocalQueues and Cohorts, and the start estimates that they show. This file builds
+//! each `status.summary`, which is written for people to read, and schedules the writes.
 //!
 //! This reconciler only reads the scheduler. No decision depends on these statuses.
 

@@ -1,5 +1,5 @@
 //! The reconcilers together. This file hands each change to the reconcilers that it concerns, and gathers their reports
-//! on a Workload. `pass` runs them in order and asks them for writes, and `invalidation` says what is derived from what.
+//! on a Workload. `pass` runs them in order and asks them for writes, and `invalidation` rebuilds derived state.
 
 mod invalidation;
 mod latencies;

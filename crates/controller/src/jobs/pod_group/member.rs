@@ -105,7 +105,7 @@ pub fn has_succeeded(pod: &Job) -> bool {
     pod.ended.as_ref().is_some_and(|end| end.reason == "Succeeded") && pod.meta.has_finalizer(keys::MANAGED)
 }
 
-/// Returns a succeeded pod's entry in the annotation `keys::SUCCEEDED_PODS`. Entries are short, since there may be thousands.
+/// Returns a succeeded pod's entry in `keys::SUCCEEDED_PODS`. Entries are short, since there may be thousands.
 pub fn departure_entry(pod: &Job, workload: &Workload) -> Option<String> {
     let pod_set = workload.spec.pod_sets.iter().position(|pod_set| pod_set.name == role(pod))?;
     Some(format!("{pod_set}={}", &pod.meta.uid[..pod.meta.uid.floor_char_boundary(13)]))

@@ -2,7 +2,6 @@
 //!
 //! The text comes from the Workload's stored conditions. It is not rewritten when only its figures change.
 
-use crate::jobs::json;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED, WORKER_UNREACHABLE};
@@ -12,8 +11,8 @@ use roadstead_model::messages::{same_but_for_figures, truncate};
 use serde_json::{Value, json};
 
 use super::JobReconciler;
-use crate::jobs::is_from_manager;
 use crate::jobs::json::ANNOTATIONS;
+use crate::jobs::{is_from_manager, json};
 use crate::workloads::{Workload, stored};
 
 /// How long a job waits for quota, or for admission checks, before it is annotated. A quick start saves the write.

@@ -1,6 +1,5 @@
 //! Builds the writes that start a job, stop it, and mirror the status of its copy.
 
-use crate::jobs::json;
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::EVICTED;
@@ -12,7 +11,7 @@ use super::{JobReconciler, RemoteJob, status_annotation};
 use crate::jobs::json::ANNOTATIONS;
 use crate::jobs::pod_group::Membership;
 use crate::jobs::priority::workload_priority_class;
-use crate::jobs::{is_from_manager, podset_info, templates, topology};
+use crate::jobs::{is_from_manager, json, podset_info, templates, topology};
 use crate::workloads::{Workload, stored};
 
 impl JobReconciler<'_> {
