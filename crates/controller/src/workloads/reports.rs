@@ -40,7 +40,7 @@ pub enum CopyReport {
     None,
     /// The offer is still on the worker.
     Present,
-    /// The worker is unreachable. Once the outage has lasted a while, there is a message for the job's owner.
+    /// The worker is unreachable. The message for the job's owner is `None` until the outage has lasted a while.
     Unreachable(Option<String>),
     /// A copy runs or has run, but the Workload has no record of it.
     Adoptable(Box<Adoption>),
@@ -182,24 +182,15 @@ pub enum AttemptState {
 
 impl JobReport {
     pub fn runs(&self) -> Runs {
-        match self {
-            Self::Present { runs, .. } => *runs,
-            _ => Runs::Here,
-        }
+        if let Self::Present { runs, .. } = self { *runs } else { Runs::Here }
     }
 
     pub fn constraints(&self) -> Option<&Arc<ClusterConstraints>> {
-        match self {
-            Self::Present { constraints, .. } => constraints.as_ref(),
-            _ => None,
-        }
+        if let Self::Present { constraints, .. } = self { constraints.as_ref() } else { None }
     }
 
     pub fn progress(&self) -> Option<&JobProgress> {
-        match self {
-            Self::Present { progress, .. } => Some(progress),
-            _ => None,
-        }
+        if let Self::Present { progress, .. } = self { Some(progress) } else { None }
     }
 
     /// True if the job reports that it has no pods and will create none.

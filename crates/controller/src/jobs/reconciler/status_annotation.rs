@@ -11,9 +11,9 @@ use roadstead_model::messages::{same_but_for_figures, truncate};
 use serde_json::{Value, json};
 
 use super::JobReconciler;
-use crate::jobs::is_from_manager;
-use crate::jobs::json::{self, ANNOTATIONS};
-use crate::workloads::{Workload, job_state};
+use crate::jobs::json::ANNOTATIONS;
+use crate::jobs::{is_from_manager, json};
+use crate::workloads::{Workload, stored};
 
 /// How long a job waits for quota, or for admission checks, before it is annotated. A quick start saves the write.
 const QUOTA_DELAY: SignedDuration = SignedDuration::from_secs(3);
@@ -40,7 +40,7 @@ pub fn for_admitted(Workload { status, .. }: &Workload) -> Option<String> {
     if let Some(unreachable) = status.conditions.get_if_true(WORKER_UNREACHABLE) {
         return Some(text(&unreachable.reason, &unreachable.message));
     }
-    let Cause { reason, message } = status.placed_on().map(|_| job_state::admission_cause(status))?;
+    let Cause { reason, message } = status.placed_on().map(|_| stored::admission_cause(status))?;
     Some(text(&reason, &message))
 }
 
@@ -76,7 +76,7 @@ impl JobReconciler<'_> {
             return (!status.is_evicted()).then(|| for_admitted(workload));
         }
         self.status_annotation_due_at().filter(|due| *due <= now)?;
-        job_state::cause_of(workload).map(|Cause { reason, message }| Some(text(&reason, &message)))
+        stored::cause_of(workload).map(|Cause { reason, message }| Some(text(&reason, &message)))
     }
 
     pub(super) fn update_status_annotation(&self, now: Timestamp) -> Option<Write> {

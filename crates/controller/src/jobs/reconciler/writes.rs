@@ -8,11 +8,11 @@ use roadstead_model::cluster::{KubeEvent, Lane, Write};
 use serde_json::{Value, json};
 
 use super::{JobReconciler, RemoteJob, status_annotation};
-use crate::jobs::json::{self, ANNOTATIONS};
+use crate::jobs::json::ANNOTATIONS;
 use crate::jobs::pod_group::Membership;
 use crate::jobs::priority::workload_priority_class;
-use crate::jobs::{additions, is_from_manager, podset_info, templates, topology};
-use crate::workloads::{Workload, job_state};
+use crate::jobs::{is_from_manager, json, podset_info, templates, topology};
+use crate::workloads::{Workload, stored};
 
 impl JobReconciler<'_> {
     /// Applies the pod set info and unsuspends the job. Some jobs need a write to their status first.
@@ -38,7 +38,7 @@ impl JobReconciler<'_> {
         kind.set_suspended(&mut after, false);
         topology::add_gates(kind, &mut after, workload);
         if needs_info && kind.merges_into_children() {
-            additions::record(kind, &mut after, &workload.spec.pod_sets);
+            templates::record_additions(kind, &mut after, &workload.spec.pod_sets);
         }
         json::remove(&mut after, &json::entry(ANNOTATIONS, keys::STOPPING));
         status_annotation::set(&mut after, status_annotation::for_admitted(workload));
@@ -193,6 +193,6 @@ fn started_message(workload: &Workload) -> String {
         let count = podset_info::partial_count(pod_set, workload)?;
         Some(format!(", with {count} of its {} pods", pod_set.count))
     });
-    let admitted = job_state::admission_cause(&workload.status).message;
+    let admitted = stored::admission_cause(&workload.status).message;
     format!("{}{}.", admitted.trim_end_matches('.'), partial.unwrap_or_default())
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use roadstead_engine::Name;
 use roadstead_model::cluster::{Key, Kind, LANDING_TIME, Now, ObjectRef, Write, WriteFailure, Writer};
 
 use super::{Rejections, View, Worker};
@@ -34,11 +35,8 @@ impl Worker {
     /// Enqueues the lease and any liveness probes. `wanted` is the shortest lease of the fleets that use the worker.
     pub fn sync_lease(&mut self, wanted: Option<i64>, now: Now) {
         let seconds = self.objects.shortest_lease().into_iter().chain(wanted).min();
-        self.lease.set_duration(
-            seconds,
-            self.is_live() && self.connection.can_list(Kind::MANAGER_LEASE),
-            now,
-        );
+        let is_watched = self.is_live() && self.connection.can_list(Kind::MANAGER_LEASE);
+        self.lease.set_duration(seconds, is_watched, now);
         self.work_queue.enqueue(self.lease.name.of(Kind::MANAGER_LEASE));
         self.work_queue.extend(self.other_managers.probes_due());
     }
@@ -74,9 +72,8 @@ impl Worker {
         }
         let (postponed, namespaces) = (RefCell::new(Vec::new()), self.namespaces());
         let is_usable = |key: &Key| {
-            namespaces
-                .as_ref()
-                .is_none_or(|usable| usable.iter().any(|name| Some(&**name) == key.namespace()))
+            let is_in = |name: &Name| Some(&**name) == key.namespace();
+            namespaces.as_ref().is_none_or(|usable| usable.iter().any(is_in))
         };
         let wanted = |object: &ObjectRef, writer: &Writer| match &next_write {
             _ if object.kind == Kind::MANAGER_LEASE => self.lease.next_write(now),
