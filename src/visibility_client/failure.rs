@@ -37,7 +37,7 @@ impl VisibilityClient {
             _ if error.failed_webhook().is_some_and(|name| !name.ends_with(policy::GROUP)) => format!(
                 "nothing was changed, since a webhook of the cluster is failing ({error}): tell an administrator"
             ),
-            ApiError::Unavailable { code: None, message, .. } if message.contains("peer certificate") => {
+            ApiError::Unavailable { is_untrusted: true, .. } => {
                 format!(
                     "the cluster at {server} cannot be trusted ({error}): check the kubeconfig's certificate-authority and tls-server-name"
                 )

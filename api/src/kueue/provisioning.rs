@@ -87,7 +87,7 @@ impl Default for RetryStrategy {
 
 impl RetryStrategy {
     /// Returns the backoff after this attempt, counted from 1. Returns `None` beyond `backoffLimitCount`.
-    pub fn pause_after(self, attempt: i32) -> Option<i32> {
+    pub fn backoff_seconds(self, attempt: i32) -> Option<i32> {
         let doubled = 2_i32.saturating_pow(attempt.saturating_sub(1).try_into().unwrap_or(0));
         let backoff = self.backoff_base_seconds.saturating_mul(doubled).min(self.backoff_max_seconds);
         (attempt <= self.backoff_limit_count).then_some(backoff.max(0))
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn backoffs_double_up_to_the_longest_and_then_end() {
         let strategy = RetryStrategy { backoff_limit_count: 99, ..RetryStrategy::default() };
-        let backoffs = [1, 2, 5, 6, 99, 100].map(|attempt| strategy.pause_after(attempt));
+        let backoffs = [1, 2, 5, 6, 99, 100].map(|attempt| strategy.backoff_seconds(attempt));
         assert_eq!(backoffs, [Some(60), Some(120), Some(960), Some(1800), Some(1800), None]);
     }
 }

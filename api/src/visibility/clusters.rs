@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, JobState, Name};
+use super::{Cause, JobState, ObjectName};
 use crate::quantity::Quantity;
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterSummary {
-    pub metadata: Name,
+    pub metadata: ObjectName,
     /// The reason is `Ready`, `Connecting`, `Cordoned`, `Draining`, `Drained`, `Lost`, `CannotFence`, `RequestsFail`,
     /// `NotAnswering`, or why the worker is not connected.
     pub health: Cause,
@@ -40,7 +40,7 @@ fn is_zero(count: &usize) -> bool {
 #[serde(rename_all = "camelCase", default)]
 pub struct Stray {
     /// The job's name on the worker.
-    pub metadata: Name,
+    pub metadata: ObjectName,
     pub kind: String,
     /// The job's ID in the annotation `roadstead.dev/delete-strays`.
     pub id: String,

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{List, Name};
+use super::{List, ObjectName};
 use crate::quantity::{Quantity, ResourceList};
 use crate::time::Time;
 
@@ -14,7 +14,7 @@ use crate::time::Time;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueuedJob {
-    pub metadata: Name,
+    pub metadata: ObjectName,
     pub job: JobName,
     pub local_queue: String,
     pub cluster_queue: Option<String>,

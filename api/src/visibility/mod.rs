@@ -21,7 +21,7 @@ pub const KUEUE_GROUP: &str = "visibility.kueue.x-k8s.io";
 /// Names an item of a response, as the metadata of a stored object would.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Name {
+pub struct ObjectName {
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,

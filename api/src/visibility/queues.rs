@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 
-use super::Name;
+use super::ObjectName;
 use crate::policy::DailyUsage;
 use crate::quantity::Quantity;
 
@@ -12,7 +12,7 @@ use crate::quantity::Quantity;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueueSummary {
-    pub metadata: Name,
+    pub metadata: ObjectName,
     #[serde(rename = "type")]
     pub type_: QueueType,
     /// The cohort or ClusterQueue that this item is listed under.
@@ -60,7 +60,7 @@ pub struct QuotaUse {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct UsageSummary {
-    pub metadata: Name,
+    pub metadata: ObjectName,
     pub days: Vec<DailyUsage>,
 }
 
@@ -80,7 +80,7 @@ pub struct PendingWorkload {
 #[serde(rename_all = "camelCase")]
 pub struct OwnedName {
     #[serde(flatten)]
-    pub name: Name,
+    pub name: ObjectName,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owner_references: Vec<OwnerReference>,
 }

@@ -206,7 +206,7 @@ impl<'a> Machine<'a> {
     /// Moves the work queue into the backlog, less the objects that are gone, so that a standby's memory stays bounded.
     fn stand_by(&mut self, now: Now) {
         self.reconcilers.apply_standby_invalidations();
-        for object in self.reconcilers.work_queue.take(now.time) {
+        for object in self.reconcilers.work_queue.take_due(now.time) {
             self.reconcilers.coverage.expire(&object.key, now.time);
             match self.reconcilers.has_work_for(&object) {
                 true => self.backlog.insert(object),
@@ -227,7 +227,7 @@ impl<'a> Machine<'a> {
     }
 
     /// True once all usage that was due to be saved is stored.
-    pub fn is_saved(&self) -> bool {
+    pub fn is_usage_saved(&self) -> bool {
         self.reconcilers.usage.is_saved()
     }
 

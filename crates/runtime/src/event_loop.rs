@@ -131,7 +131,7 @@ async fn run_until_rewound(machine: &mut Machine<'_>, event_loop: &mut EventLoop
     while !machine.is_rewound() {
         let now = Now::read();
         let commands = machine.step(now);
-        if is_stopping && machine.is_saved() {
+        if is_stopping && machine.is_usage_saved() {
             return;
         }
         for command in commands {

@@ -42,7 +42,7 @@ pub async fn run(mut controller: impl SimulatedController, client: Client) {
         }
         if is_live {
             work_queue.extend(connection.writer.take_released(clocks));
-            for object in work_queue.take(now) {
+            for object in work_queue.take_due(now) {
                 if let Some(due) = controller.wake_at(&object, now).filter(|due| now < *due) {
                     work_queue.requeue_at(object.clone(), due);
                 }

@@ -81,10 +81,9 @@ pub fn validate(job: &Job) -> Result<(), FieldError> {
         has_rules.then(|| description.refusals(&job.document()).iter().next().cloned())?
     };
     let unreadable = |(index, pod_set): (usize, &PodSet)| {
-        let error = pod_set.template.spec().err()?;
-        let (field, problem) = error.split_once(": ").unwrap_or(("spec", &error));
+        let FieldError { field, problem } = pod_set.template.spec_error()?;
         let template = field_name(&job.kind.pod_sets(&job.document()).ok()?.get(index)?.template_path);
-        Some(FieldError::new(format!("{template}.{field}").trim_start_matches('.'), problem))
+        Some(FieldError::new(format!("{template}.{field}").trim_matches('.'), problem))
     };
     let error = job.pod_set_error.as_deref().cloned().or_else(refused);
     error.or_else(|| job.pod_sets.iter().enumerate().find_map(unreadable)).map_or(Ok(()), Err)

@@ -7,7 +7,7 @@
 use indexmap::IndexSet;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::FINISHED;
-use roadstead_api::visibility::{JobName, Name, Stray};
+use roadstead_api::visibility::{JobName, ObjectName, Stray};
 use roadstead_model::cluster::{Key, Meta, Now};
 use roadstead_model::fleet;
 use roadstead_model::fleet::Cordon;
@@ -125,7 +125,7 @@ impl MultiKueue {
 fn describe(offer @ Workload { meta, .. }: &Workload, manager: Option<&str>) -> Stray {
     let (JobName { kind, name }, namespace) = (job_name(offer), meta.key.namespace().map(String::from));
     Stray {
-        metadata: Name { name, namespace, creation_timestamp: Some(meta.created) },
+        metadata: ObjectName { name, namespace, creation_timestamp: Some(meta.created) },
         kind,
         id: stray_id(meta).into(),
         state: stored::state_of(offer),

@@ -188,7 +188,7 @@ impl<'a> WorkloadCheck<'a> {
 
     /// `Retry` evicts the Workload, and `deadlines::retry_at` then delays its requeue by `requeueAfterSeconds`.
     fn retry_or_reject(&self, message: String) -> CheckUpdate {
-        let backoff = self.config.retry_strategy.pause_after(self.request_number());
+        let backoff = self.config.retry_strategy.backoff_seconds(self.request_number());
         let state = if backoff.is_some() { CheckState::Retry } else { CheckState::Rejected };
         CheckUpdate { requeue_after_seconds: backoff, ..self.update(state, message) }
     }

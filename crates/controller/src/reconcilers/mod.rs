@@ -105,7 +105,7 @@ impl<'a> Reconcilers<'a> {
             _ => {
                 work_queue.enqueue(object.clone());
                 if matches!(change, Change::Deleted(_)) {
-                    work_queue.cancel(object.clone());
+                    work_queue.cancel_timer(object.clone());
                 }
                 match kind {
                     Kind::WORKLOAD => self.observe_workload(change, now),

@@ -41,7 +41,7 @@ impl Reconcilers<'_> {
         self.work_queue.extend(writer.take_released(now));
         self.multikueue.enqueue_due(&self.jobs, now, &mut self.work_queue);
         let changes = self.apply_invalidations();
-        (self.work_queue.take(now.time), changes)
+        (self.work_queue.take_due(now.time), changes)
     }
 
     /// Step 2: tells the engine how the worker clusters have changed. A change to a worker enqueues its Workloads.
@@ -52,7 +52,7 @@ impl Reconcilers<'_> {
             let events = self.multikueue.sync_worker(&cluster, changes, context);
             self.scheduler.apply(events);
         }
-        batch.extend(self.work_queue.take_ready());
+        batch.extend(self.work_queue.take_enqueued());
     }
 
     /// Step 3: tells the engine what each Workload has or requests, and returns those Workloads. A job and its Workload
@@ -128,7 +128,7 @@ impl Reconcilers<'_> {
 
     /// Step 7: gives the writers, at home and for each worker, the objects that differ from what they should be.
     fn write(&mut self, mut batch: Batch, connection: &mut Connection, now: Now) {
-        batch.extend(self.work_queue.take_ready());
+        batch.extend(self.work_queue.take_enqueued());
         let next_write = |object: &ObjectRef, writer: &Writer| self.next_write(object, writer, now);
         for object in batch {
             connection.writer.schedule_if_needed(object, next_write);

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_api::quantity::ResourceList;
-use roadstead_api::visibility::{BackfillReservation, Cause, JobName, JobState, Name, POD_GROUP, QueuedJob};
+use roadstead_api::visibility::{
+    BackfillReservation, Cause, JobName, JobState, ObjectName, POD_GROUP, QueuedJob,
+};
 use roadstead_model::cluster::{Key, Meta};
 use roadstead_model::messages::{Reason, excerpt};
 use roadstead_model::resources::sum;
@@ -90,7 +92,7 @@ impl<'a> StateView<'a> {
     pub(super) fn row(&self, viewed: ViewedJob<'a>, position: Option<usize>) -> QueuedJob {
         let (Cause { reason, message }, workload) = (self.cause(viewed), viewed.workload());
         QueuedJob {
-            metadata: Name { name: viewed.key().name().into(), ..name_of(viewed.meta()) },
+            metadata: ObjectName { name: viewed.key().name().into(), ..name_of(viewed.meta()) },
             job: viewed.job_name(),
             local_queue: viewed.local_queue().into(),
             cluster_queue: self.cluster_queue(viewed).map(String::from),

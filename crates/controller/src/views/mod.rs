@@ -10,7 +10,7 @@ mod queues;
 
 use std::collections::BTreeSet;
 
-use roadstead_api::visibility::{Cause, Name};
+use roadstead_api::visibility::{Cause, ObjectName};
 use roadstead_engine::Engine;
 use roadstead_model::cluster::{Key, Meta, Now, Writer};
 use roadstead_model::messages::Reason;
@@ -63,8 +63,8 @@ impl<'a> StateView<'a> {
     }
 }
 
-fn name_of(meta: &Meta) -> Name {
-    Name {
+fn name_of(meta: &Meta) -> ObjectName {
+    ObjectName {
         name: meta.key.name().into(),
         namespace: meta.key.namespace().map(String::from),
         creation_timestamp: Some(meta.created),

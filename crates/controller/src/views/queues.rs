@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
-use roadstead_api::visibility::{Name, QueueSummary, QueueType, QuotaUse, UsageSummary};
+use roadstead_api::visibility::{ObjectName, QueueSummary, QueueType, QuotaUse, UsageSummary};
 use roadstead_engine::{CohortReport, DominantResourceShare, Report, Requirement, ResourceReport};
 use roadstead_model::cluster::Key;
 use roadstead_model::messages;
@@ -20,7 +20,7 @@ const COHORT: u8 = 0;
 const CLUSTER_QUEUE: u8 = 1;
 const LOCAL_QUEUE: u8 = 2;
 
-fn summary(metadata: Name, type_: QueueType, report: &Report) -> QueueSummary {
+fn summary(metadata: ObjectName, type_: QueueType, report: &Report) -> QueueSummary {
     let resource =
         |ResourceReport { flavor, resource, quota, borrowed, lent, reserved, .. }: &ResourceReport| {
             let can_borrow = type_ != QueueType::LocalQueue;
@@ -90,7 +90,7 @@ impl<'a> StateView<'a> {
 
     fn cohort_summary(&self, name: &str, cohort: &CohortReport) -> QueueSummary {
         let stored = self.cache.cohorts.get(name).map(|cohort| name_of(&cohort.meta));
-        let metadata = stored.unwrap_or(Name { name: name.into(), ..Name::default() });
+        let metadata = stored.unwrap_or(ObjectName { name: name.into(), ..ObjectName::default() });
         let weighted_share = self.engine.cohort_share(name).map(DominantResourceShare::rounded);
         QueueSummary { weighted_share, ..summary(metadata, QueueType::Cohort, &cohort.totals) }
     }
@@ -123,7 +123,7 @@ impl<'a> StateView<'a> {
 
 pub fn usage_summaries(snapshot: UsageSnapshot) -> Vec<UsageSummary> {
     let summary = |(queue, days): (roadstead_engine::Name, _)| UsageSummary {
-        metadata: Name { name: queue.to_string(), ..Name::default() },
+        metadata: ObjectName { name: queue.to_string(), ..ObjectName::default() },
         days,
     };
     snapshot.days().into_iter().map(summary).collect()

@@ -39,6 +39,10 @@ impl Scheduler {
         if !matches!(record.assumed, Assumed::Nothing) || !needs_expansion(&record.stored, reports) {
             return;
         }
+        // During a leader's first pass the engine has counted only some Workloads, so it cannot tell what is free.
+        if !self.has_decided {
+            return work_queue.requeue_at(key.of(Kind::WORKLOAD), now);
+        }
         let is_granted = expanded(&record.stored, reports, &self.cache).is_some_and(|larger| {
             record.assumed = Assumed::Expansion(larger.into());
             let Some(Reserved(larger)) = record.for_engine(reports, &self.cache, now) else { return false };

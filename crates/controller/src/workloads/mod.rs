@@ -64,6 +64,7 @@ pub struct Scheduler {
     preemptions: Preemptions,
     wake_at: Option<Timestamp>,
     has_started: bool,
+    has_decided: bool,
 }
 
 /// What the other reconcilers need to know about one run of the engine.
@@ -86,6 +87,7 @@ impl Scheduler {
             preemptions: Preemptions::default(),
             wake_at: None,
             has_started: false,
+            has_decided: false,
         }
     }
 
@@ -220,7 +222,7 @@ impl Scheduler {
         let started = std::time::Instant::now();
         let mut outcome = self.engine.decide(instant(now));
         let took = started.elapsed();
-        self.wake_at = outcome.wake_at.map(timestamp);
+        (self.wake_at, self.has_decided) = (outcome.wake_at.map(timestamp), true);
         let has_reserved = !outcome.reservations.is_empty();
         for reservation in std::mem::take(&mut outcome.reservations) {
             self.assume(reservation, work_queue);

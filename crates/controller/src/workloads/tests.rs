@@ -97,7 +97,10 @@ impl Case {
             scheduler.observe_config(kind, put(key, object), &mut work).unwrap();
         }
         scheduler.start();
-        scheduler.decide(now, &mut work);
+        // An expansion has to come out right in a new leader's first pass too, when the engine has not decided yet.
+        if reports.pods.oversized.is_empty() {
+            scheduler.decide(now, &mut work);
+        }
         for (role, reports) in [("job", reports), ("other", &Reports::default())] {
             let (key, Some(object)) = (Key::new("team", role), objects.get(role)) else { continue };
             let stored = put(&key.0, object).into_object().unwrap().into_stored().unwrap();
@@ -105,8 +108,13 @@ impl Case {
             scheduler.sync(&key, reports, now, &mut work);
         }
         scheduler.decide(now, &mut work);
-
+        // A second pass follows at once only if a timer is due.
         let (key, mut connection) = (Key::new("team", "job"), Connection::open([], Now::read()));
+        work.take_enqueued();
+        if work.take_due(now).contains(&key.of(Kind::WORKLOAD)) {
+            scheduler.sync(&key, reports, now, &mut work);
+        }
+
         connection.writer.schedule(key.of(Kind::WORKLOAD), Lane::Decision);
         connection.writer.flush(|_, _| scheduler.reconciler(&key, reports, now)?.next_write());
         let Some(Command::Send(request)) = connection.take_commands().pop() else { return String::new() };

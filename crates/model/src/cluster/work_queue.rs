@@ -67,24 +67,24 @@ impl WorkQueue {
     }
 
     /// Cancels an object's timer, but leaves the object enqueued. Reconciling the object sets a new timer if needed.
-    pub fn cancel(&mut self, object: ObjectRef) {
+    pub fn cancel_timer(&mut self, object: ObjectRef) {
         if let Some(at) = self.timer_of.remove(&object) {
             self.timers.remove(&(at, object));
         }
     }
 
     /// Takes the objects that were enqueued, and then those whose timers have expired.
-    pub fn take(&mut self, now: Timestamp) -> IndexSet<ObjectRef> {
+    pub fn take_due(&mut self, now: Timestamp) -> IndexSet<ObjectRef> {
         while self.timers.first().is_some_and(|(at, _)| *at <= now) {
             if let Some((_, object)) = self.timers.pop_first() {
                 self.timer_of.remove(&object);
                 self.ready.insert(object);
             }
         }
-        self.take_ready()
+        self.take_enqueued()
     }
 
-    pub fn take_ready(&mut self) -> IndexSet<ObjectRef> {
+    pub fn take_enqueued(&mut self) -> IndexSet<ObjectRef> {
         std::mem::take(&mut self.ready)
     }
 
@@ -122,7 +122,7 @@ mod tests {
         let (mut work_queue, object) = (WorkQueue::default(), Key::new("team", "job").of(Kind::WORKLOAD));
         let [soon, later] = [1, 2].map(|second| Timestamp::from_second(second).unwrap());
         work_queue.requeue_at(object.clone(), soon);
-        work_queue.cancel(object.clone());
+        work_queue.cancel_timer(object.clone());
         assert_eq!(work_queue.wake_at(), None);
         work_queue.requeue_at(object, later);
         assert_eq!(work_queue.wake_at(), Some(later));

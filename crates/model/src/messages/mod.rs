@@ -52,7 +52,7 @@ pub struct PendingContext<'a> {
     pub first_pod_set: &'a str,
     /// The victims of this workload's deferred admission.
     pub victims: &'a [&'a Name],
-    pub reservation: Option<&'a BackfillReservation>,
+    pub backfill_reservation: Option<&'a BackfillReservation>,
     pub avoided: &'a [AvoidedCluster],
     /// Returns the quota limit behind the reason that a flavor does not fit.
     pub limit: &'a dyn Fn(&str, &NoFitReason) -> Option<Limit>,
@@ -61,7 +61,7 @@ pub struct PendingContext<'a> {
 /// Returns the reason and message of a pending workload's `QuotaReserved` condition.
 pub fn why_pending(why: &PendingReason, pending: &PendingContext) -> Reason {
     let mut reason = pending_reason(why, pending);
-    if let Some(reservation) = pending.reservation {
+    if let Some(reservation) = pending.backfill_reservation {
         let place =
             reservation.cluster().map(|name| format!(" on worker cluster {name:?}")).unwrap_or_default();
         reason.message += &format!(" It has a backfill reservation{place}, so later jobs may not delay it.");
@@ -371,7 +371,7 @@ pub fn truncate(text: &str, limit: usize) -> String {
 }
 
 /// True if two messages differ at most in words that start with a digit. A change of figures is not worth a write.
-pub fn same_but_for_figures(one: &str, other: &str) -> bool {
+pub fn equal_ignoring_numbers(one: &str, other: &str) -> bool {
     let wording = |text| {
         str::split_whitespace(text).filter(|word: &&str| !word.starts_with(|c: char| c.is_ascii_digit()))
     };
@@ -401,7 +401,7 @@ mod tests {
                 awaits_victims: false,
                 closed_gates: &[],
                 victims: &[],
-                reservation: None,
+                backfill_reservation: None,
                 avoided: &[],
                 limit: &|_, _| None,
             },
@@ -413,9 +413,9 @@ mod tests {
     fn only_a_change_of_cause_counts_as_a_new_message() {
         let first = insufficient("4xl", "cpu", 1500);
         assert!(first.ends_with(r#""cq": it needs 4 cpu, and flavor "4xl" has 1500m free."#), "{first}");
-        assert!(same_but_for_figures(&first, &insufficient("4xl", "cpu", 0)));
-        assert!(!same_but_for_figures(&first, &insufficient("8xl", "cpu", 1500)));
-        assert!(!same_but_for_figures(&first, &insufficient("4xl", "memory", 1500)));
+        assert!(equal_ignoring_numbers(&first, &insufficient("4xl", "cpu", 0)));
+        assert!(!equal_ignoring_numbers(&first, &insufficient("8xl", "cpu", 1500)));
+        assert!(!equal_ignoring_numbers(&first, &insufficient("4xl", "memory", 1500)));
     }
 
     #[test]

@@ -57,9 +57,8 @@ impl Findings {
     }
 
     pub fn check_quantities(&mut self, manifest: &mut Value, path: &str) {
-        let problem =
-            Self::read::<PodTemplate>(manifest, path, false).ok().and_then(|template| template.spec().err());
-        if let Some((field, problem)) = problem.as_ref().and_then(|problem| problem.split_once(": ")) {
+        let template = Self::read::<PodTemplate>(manifest, path, false).ok();
+        if let Some(FieldError { field, problem }) = template.and_then(|template| template.spec_error()) {
             self.add_invalid(FieldError::new(format!("{path}.{field}"), problem));
         }
     }

@@ -7,7 +7,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED, WORKER_UNREACHABLE};
 use roadstead_api::visibility::Cause;
 use roadstead_model::cluster::{Lane, Write};
-use roadstead_model::messages::{same_but_for_figures, truncate};
+use roadstead_model::messages::{equal_ignoring_numbers, truncate};
 use serde_json::{Value, json};
 
 use super::JobReconciler;
@@ -83,7 +83,7 @@ impl JobReconciler<'_> {
         let wanted = self.has_status_annotation().then(|| self.wanted_text(now))??;
         let stored = self.job.meta.annotation(keys::EXPLANATION).unwrap_or_default();
         let patch = || json!({"metadata": {"annotations": {keys::EXPLANATION: wanted}}});
-        (!same_but_for_figures(wanted.as_deref().unwrap_or_default(), stored))
+        (!equal_ignoring_numbers(wanted.as_deref().unwrap_or_default(), stored))
             .then(|| Write::merge(Lane::Explanation, &self.job.meta, patch()))
     }
 }

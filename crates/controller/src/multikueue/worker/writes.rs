@@ -86,7 +86,7 @@ impl Worker {
                 None
             }
         };
-        for object in self.work_queue.take_ready() {
+        for object in self.work_queue.take_enqueued() {
             self.connection.writer.schedule_if_needed(object, wanted);
         }
         self.connection.writer.flush(wanted);

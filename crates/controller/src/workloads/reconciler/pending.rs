@@ -107,7 +107,7 @@ impl WorkloadReconciler<'_> {
             local_queue: &spec.queue_name,
             cluster_queue: self.cluster_queue(),
             victims: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
-            reservation: self.engine.backfill_reservation_of(&meta.key.0),
+            backfill_reservation: self.engine.backfill_reservation_of(&meta.key.0),
             avoided: status.placement.as_ref().map_or(&[], |placement| &placement.avoid),
             limit: &|flavor, no_fit| self.engine.limit(self.cluster_queue(), flavor, no_fit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),

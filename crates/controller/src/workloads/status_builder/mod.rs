@@ -12,7 +12,7 @@ use roadstead_api::kueue::condition::{
 };
 use roadstead_api::kueue::{Admission, CheckState, CheckStatus, PodSetRequest, WorkloadStatus};
 use roadstead_model::cluster::{Kind, KubeEvent, Lane, Write};
-use roadstead_model::messages::{Reason, same_but_for_figures};
+use roadstead_model::messages::{Reason, equal_ignoring_numbers};
 use serde_json::json;
 
 pub use self::eviction::Eviction;
@@ -101,7 +101,7 @@ impl<'a> StatusBuilder<'a> {
             !stored.is_true()
                 && stored.reason == *reason
                 && stored.observed_generation == Some(self.workload.meta.generation)
-                && same_but_for_figures(&stored.message, message)
+                && equal_ignoring_numbers(&stored.message, message)
         });
         if !is_current || self.status.resource_requests != requests {
             self.clear_reservation(reason, message);

@@ -161,7 +161,7 @@ impl Runner<'_> {
             closed_gates: &[],
             first_pod_set: class.shape.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             victims: &[],
-            reservation: None,
+            backfill_reservation: None,
             avoided: &[],
             limit: &|flavor, reason| engine.limit(&class.cluster_queue, flavor, reason),
         };
