@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::capacity::{Capacity, PlacementRequest, Provider};
 use crate::config::Queue;
 use crate::quota::{Forest, Usage, VertexId};
-use crate::set_aside::{Charge, Headroom, SetAside};
+use crate::set_aside::{Charge, SetAside, Withheld};
 use crate::workloads::Footprint;
 use crate::{Amount, Placement, Shape};
 
@@ -24,17 +24,17 @@ impl Accounts {
     }
 
     pub fn ledger(&mut self) -> Ledger<'_> {
-        Ledger { accounts: self, log: Vec::new(), headrooms: Vec::new(), is_headroom_stale: false }
+        Ledger { accounts: self, log: Vec::new(), in_force: Vec::new(), is_withheld_stale: false }
     }
 }
 
 pub struct Ledger<'a> {
     accounts: &'a mut Accounts,
     log: Vec<Change>,
-    /// The headrooms that are in force.
-    headrooms: Vec<Arc<Headroom>>,
-    /// A headroom was removed, which may have cleared part of another.
-    is_headroom_stale: bool,
+    /// The withheld amounts that are in force.
+    in_force: Vec<Arc<Withheld>>,
+    /// A withheld amount was removed, which may have cleared part of another.
+    is_withheld_stale: bool,
 }
 
 enum Change {
@@ -88,7 +88,7 @@ impl Ledger<'_> {
     /// Stops counting set-asides that are in force.
     pub fn waive<'s>(&mut self, set_asides: impl IntoIterator<Item = &'s SetAside>) {
         set_asides.into_iter().for_each(|set_aside| self.record(set_aside.charge.clone(), -1));
-        self.restore_headroom();
+        self.restore_withheld();
     }
 
     /// Sets whether the terminating pods that are not overdue count as stopped.
@@ -109,11 +109,11 @@ impl Ledger<'_> {
                 Change::AssumedTerminated(before) => _ = self.accounts.capacity.assume_terminated(before),
             }
         }
-        self.restore_headroom();
+        self.restore_withheld();
     }
 
     /// Runs a closure, and then undoes what the closure logged.
-    pub fn trying<T>(&mut self, attempt: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn with_rollback<T>(&mut self, attempt: impl FnOnce(&mut Self) -> T) -> T {
         let start = self.mark();
         let result = attempt(self);
         self.rewind(start);
@@ -125,7 +125,7 @@ impl Ledger<'_> {
         set_asides: impl IntoIterator<Item = &'s SetAside>,
         attempt: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        self.trying(|ledger| {
+        self.with_rollback(|ledger| {
             ledger.set_aside(set_asides);
             attempt(ledger)
         })
@@ -149,26 +149,26 @@ impl Ledger<'_> {
     fn count(&mut self, charge: &Charge, sign: Amount) {
         match charge {
             Charge::Usage(queue, footprint) => self.accounts.count(Some(*queue), footprint, sign),
-            Charge::Headroom(headroom) => self.set_headroom(headroom, sign > 0),
+            Charge::Withheld(withheld) => self.set_withheld(withheld, sign > 0),
         }
     }
 
-    fn set_headroom(&mut self, headroom: &Arc<Headroom>, is_in_force: bool) {
-        for &(vertex, fr, amount) in &headroom.quota {
-            self.accounts.quota.set_headroom(vertex, fr, is_in_force.then_some(amount));
+    fn set_withheld(&mut self, withheld: &Arc<Withheld>, is_in_force: bool) {
+        for &(vertex, fr, amount) in &withheld.quota {
+            self.accounts.quota.set_withheld(vertex, fr, is_in_force.then_some(amount));
         }
-        self.accounts.capacity.set_headroom(&headroom.capacity, is_in_force);
+        self.accounts.capacity.set_withheld(&withheld.capacity, is_in_force);
         if is_in_force {
-            self.headrooms.push(headroom.clone());
-        } else if let Some(index) = self.headrooms.iter().rposition(|other| Arc::ptr_eq(other, headroom)) {
-            self.headrooms.remove(index);
-            self.is_headroom_stale = true;
+            self.in_force.push(withheld.clone());
+        } else if let Some(index) = self.in_force.iter().rposition(|other| Arc::ptr_eq(other, withheld)) {
+            self.in_force.remove(index);
+            self.is_withheld_stale = true;
         }
     }
 
-    fn restore_headroom(&mut self) {
-        if std::mem::take(&mut self.is_headroom_stale) {
-            std::mem::take(&mut self.headrooms).iter().for_each(|headroom| self.set_headroom(headroom, true));
+    fn restore_withheld(&mut self) {
+        if std::mem::take(&mut self.is_withheld_stale) {
+            std::mem::take(&mut self.in_force).iter().for_each(|withheld| self.set_withheld(withheld, true));
         }
     }
 }

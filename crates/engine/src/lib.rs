@@ -3,8 +3,8 @@
 //! [`Event`]s go in through [`Engine::apply`]. [`Engine::decide`] takes the time and returns an [`Outcome`]. The engine
 //! has no clock, no I/O and no randomness, so the controller, the simulator and the tests all drive the same code.
 //!
-//! A decision counts from the moment it is made. To take a decision back, describe the workload as it was before.
-//! A preempted workload keeps its quota until an event describes the workload as pending or gone.
+//! A decision counts from the moment it is made. To undo a quota reservation, send an [`Event::Workload`] that has the
+//! workload as pending. A victim keeps its quota until an event describes the victim as pending or deleted.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -15,7 +15,7 @@
 //! | `workloads` | Pending and inadmissible workloads, workloads with quota, and admission fair sharing |
 //! | `quota` | Borrowing, lending and the dominant resource share |
 //! | `capacity` | Physical capacity: worker clusters, and topology-aware scheduling on this cluster's nodes |
-//! | `ledger`, `set_aside` | The undo log over quota and capacity, and amounts that bind only some workloads |
+//! | `ledger`, `set_aside` | The undo log over quota and capacity, and amounts that some workloads may not use |
 //! | `simulator`, `forecast` | The engine in virtual time, and start estimates |
 //!
 //! The other modules define the public input and output types.

@@ -11,7 +11,7 @@ pub struct Settings {
     pub fair_sharing: Option<Vec<FairSharingStrategy>>,
     /// Turns on admission fair sharing between LocalQueues, in the ClusterQueues that ask for it.
     pub admission_fair_sharing: Option<AdmissionFairSharing>,
-    /// No workload gets quota while the pods of any workload with quota are not ready.
+    /// `waitForPodsReady.blockAdmission`: no workload gets quota while another has quota and pods that are not ready.
     pub block_admission: bool,
 }
 
@@ -48,9 +48,9 @@ impl Default for Weight {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PreemptionPolicy {
     pub within_queue: Preempts,
-    /// Applies to borrowers elsewhere in the cohort tree.
+    /// `reclaimWithinCohort`, which applies to borrowers elsewhere in the cohort tree.
     pub reclaim: Preempts,
-    /// Set if a workload that itself borrows may preempt lower priorities, up to this threshold.
+    /// `borrowWithinCohort`: a workload that itself borrows may preempt lower priorities, up to this threshold.
     pub while_borrowing: Option<i32>,
     /// Nobody may preempt a workload of this queue until the workload has run for this long.
     pub min_runtime_millis: i64,
@@ -88,7 +88,9 @@ impl Preempts {
 /// When the flavor assigner tries the next flavor, though the current flavor is usable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FlavorFungibility {
+    /// `whenCanBorrow` is `TryNextFlavor`.
     pub next_if_borrowing: bool,
+    /// `whenCanPreempt` is `TryNextFlavor`.
     pub next_if_preempting: bool,
     /// A flavor that needs victims beats a flavor that needs more borrowing.
     pub prefers_preempting: bool,

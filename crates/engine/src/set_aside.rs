@@ -1,13 +1,13 @@
-//! Quota and physical capacity that are set aside: an amount, and the workloads that have to fit beside it.
+//! Quota and physical capacity that are set aside: an amount, and the workloads that may not use it.
 //!
 //! A set-aside takes effect only through a [`Ledger`](crate::ledger::Ledger), and ends when the ledger is rewound.
 //!
-//! | Set aside for | Counts as | Binds |
+//! | Set aside for | Counts as | Applies to |
 //! |---|---|---|
 //! | An earlier entry of the same cycle, or a tentative admission during the commit | Usage | All |
 //! | A deferred admission of another pass | Usage | All, or only opportunistic workloads |
 //! | The running opportunistic workloads of one queue, summed | Usage | Opportunistic and gated workloads |
-//! | A backfill reservation | Headroom | Workloads that may still run when the reservation starts |
+//! | A backfill reservation | Withheld | Workloads that may still run when it starts |
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::{Amount, Instant, Placement};
 #[derive(Clone, PartialEq)]
 pub struct SetAside {
     pub charge: Charge,
-    pub binds: Binds,
+    pub applies_to: AppliesTo,
 }
 
 /// An amount of quota and capacity, and how the accounts count it.
@@ -27,21 +27,21 @@ pub struct SetAside {
 pub enum Charge {
     /// Counts as usage of this queue, and so also moves shares and borrowing.
     Usage(VertexId, Arc<Footprint>),
-    /// Only reduces what is available. Where two headrooms overlap, the larger counts.
-    Headroom(Arc<Headroom>),
+    /// Only reduces what is available. Where two withheld amounts overlap, the larger counts.
+    Withheld(Arc<Withheld>),
 }
 
 #[derive(PartialEq)]
-pub struct Headroom {
+pub struct Withheld {
     /// Each amount applies to one account alone, because lending limits keep a parent's amount from being a sum.
     pub quota: Vec<(VertexId, FlavorResource, Amount)>,
-    /// A worker is not expected to borrow or preempt to get round this capacity.
+    /// The capacity withheld on a worker or on nodes. A worker is not expected to borrow or preempt to get round it.
     pub capacity: Placement,
 }
 
-/// The workloads that have to fit beside a set-aside.
+/// The workloads that may not use a set-aside.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Binds {
+pub enum AppliesTo {
     All,
     Opportunistic,
     /// Workloads that cannot evict an opportunistic workload.
@@ -50,26 +50,29 @@ pub enum Binds {
     RunningAt(Option<Instant>),
 }
 
-/// The facts about a workload that decide whether a set-aside binds it.
+/// The facts about a workload that decide whether a set-aside applies to it.
 #[derive(Clone, Copy, Default)]
-pub struct Subject {
+pub struct WorkloadTraits {
     pub is_opportunistic: bool,
-    pub is_gated: bool,
+    pub is_preemption_gated: bool,
     pub ends_by: Option<Instant>,
 }
 
 impl SetAside {
-    pub fn usage(queue: &Queue, usage: Usage, placement: Placement, binds: Binds) -> Self {
+    pub fn usage(queue: &Queue, usage: Usage, placement: Placement, applies_to: AppliesTo) -> Self {
         let footprint = Footprint { usage, placement, pod_sets: Vec::new() };
-        Self { charge: Charge::Usage(queue.vertex, Arc::new(footprint)), binds }
+        Self { charge: Charge::Usage(queue.vertex, Arc::new(footprint)), applies_to }
     }
 
-    pub fn binds(&self, Subject { is_opportunistic, is_gated, ends_by }: Subject) -> bool {
-        match self.binds {
-            Binds::All => true,
-            Binds::Opportunistic => is_opportunistic,
-            Binds::OpportunisticOrGated => is_opportunistic || is_gated,
-            Binds::RunningAt(time) => ends_by.zip(time).is_none_or(|(end, time)| time < end),
+    pub fn applies_to(
+        &self,
+        WorkloadTraits { is_opportunistic, is_preemption_gated, ends_by }: WorkloadTraits,
+    ) -> bool {
+        match self.applies_to {
+            AppliesTo::All => true,
+            AppliesTo::Opportunistic => is_opportunistic,
+            AppliesTo::OpportunisticOrGated => is_opportunistic || is_preemption_gated,
+            AppliesTo::RunningAt(time) => ends_by.zip(time).is_none_or(|(end, time)| time < end),
         }
     }
 }

@@ -109,12 +109,12 @@ impl PodSet {
         requests.map(|(resource, amount)| (resource.clone(), bounded(*amount))).chain([(PODS.into(), 1)])
     }
 
-    pub(crate) fn group(&self) -> Option<&Name> {
+    pub(crate) fn pod_set_group(&self) -> Option<&Name> {
         self.topology_request.as_ref()?.group.as_ref()
     }
 
     pub(crate) fn is_grouped_with(&self, other: &Self) -> bool {
-        self.group().is_some() && self.group() == other.group()
+        self.pod_set_group().is_some() && self.pod_set_group() == other.pod_set_group()
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::config::Queue;
 use crate::quota::VertexId;
-use crate::workloads::{Footprint, ReservedWorkloads, WorkloadInfo};
+use crate::workloads::{Footprint, ReservedInfo, ReservedWorkloads};
 use crate::{Instant, ReservationState};
 
 /// When a workload is expected to end. Lower ends first.
@@ -37,7 +37,7 @@ pub struct Completion<'a> {
     pub footprint: &'a Arc<Footprint>,
 }
 
-type Source<'a> = Peekable<Box<dyn Iterator<Item = &'a Arc<WorkloadInfo>> + 'a>>;
+type Source<'a> = Peekable<Box<dyn Iterator<Item = &'a Arc<ReservedInfo>> + 'a>>;
 
 /// Merges the queues lazily, because most searches end after the first few completions.
 #[derive(Default)]
@@ -62,9 +62,8 @@ impl<'a> ExpectedCompletions<'a> {
     }
 
     fn peek(&mut self, source: usize) {
-        self.next.extend(
-            self.sources[source].1.peek().map(|next| Reverse((ExpectedEnd::of(&next.state), source))),
-        );
+        let next = self.sources[source].1.peek();
+        self.next.extend(next.map(|next| Reverse((ExpectedEnd::of(&next.state), source))));
     }
 
     pub fn get(&mut self, index: usize) -> Option<Completion<'a>> {

@@ -7,7 +7,7 @@ use crate::flavor_assigner::FlavorAssignment;
 use crate::ledger::Ledger;
 use crate::preemption::{Victim, remove_all};
 use crate::quota::{Usage, VertexId};
-use crate::set_aside::{SetAside, Subject};
+use crate::set_aside::{SetAside, WorkloadTraits};
 use crate::workloads::{Footprint, Head};
 use crate::{Amount, Instant, Name, Placement};
 
@@ -20,16 +20,16 @@ pub struct Conflicts<'p> {
 impl<'p> Conflicts<'p> {
     /// Returns the conflicts of an assignment. The start of a preemptor is unknown, and so is its end.
     pub fn of(planner: &'p Planner, queue: &Queue, head: &Head, of: &FlavorAssignment, now: Instant) -> Self {
-        Self::new(planner, queue, head, of.borrowing_level > 0, (!of.awaits_others()).then_some(now))
+        Self::new(planner, queue, head, of.borrowing_level > 0, (!of.needs_pods_stopped()).then_some(now))
     }
 
     /// Returns the conflicts of a start `at` some time. Another queue's reservation is mandatory only if the
     /// workload borrows. A workload that outranks its own queue's reservation takes that reservation's turn.
     pub fn new(planner: &'p Planner, queue: &Queue, head: &Head, borrows: bool, at: Option<Instant>) -> Self {
-        let own = planner.planned().iter().position(|it| it.queue == queue.vertex && head.rank <= it.rank);
+        let own = planner.planned.iter().position(|it| it.queue == queue.vertex && head.rank <= it.rank);
         let ends_by = at.zip(head.time_limit).map(|(start, limit)| start.after(limit));
-        let all = planner.planned().iter().enumerate();
-        let others = all.filter(|(index, planned)| Some(*index) != own && planned.binds(ends_by));
+        let all = planner.planned.iter().enumerate();
+        let others = all.filter(|(index, planned)| Some(*index) != own && planned.applies_to(ends_by));
         let is_mandatory = |at, of| own.is_none_or(|own| at < own) && (borrows || of == queue.vertex);
         Self { all: others.map(|(index, planned)| (planned, is_mandatory(index, planned.queue))).collect() }
     }
@@ -63,13 +63,13 @@ impl<'p> Conflicts<'p> {
         other_victims: &[Victim],
         ledger: &mut Ledger,
     ) -> Option<Placement> {
-        ledger.trying(|ledger| {
+        ledger.with_rollback(|ledger| {
             ledger.assume_terminated(assignment.assumes_terminated);
             if victims.is_empty() {
                 remove_all(if self.mandatory().next().is_none() { other_victims } else { &[] }, ledger);
                 return self.avoid_oldest(|ledger| ledger.fit(request, usage, nodes), ledger);
             }
-            let placement = ledger.trying(|ledger| {
+            let placement = ledger.with_rollback(|ledger| {
                 remove_all(other_victims.iter().chain(victims), ledger);
                 ledger.fit(request, usage, nodes)
             })?;
@@ -107,8 +107,8 @@ impl<'p> Conflicts<'p> {
 }
 
 impl PlannedStart {
-    fn binds(&self, ends_by: Option<Instant>) -> bool {
-        self.set_aside.binds(Subject { ends_by, ..Subject::default() })
+    fn applies_to(&self, ends_by: Option<Instant>) -> bool {
+        self.set_aside.applies_to(WorkloadTraits { ends_by, ..WorkloadTraits::default() })
     }
 
     /// Returns whether a preemptor takes only what is to spare, plus what its victims free that the reservation does
@@ -124,7 +124,7 @@ impl PlannedStart {
     ) -> bool {
         let ancestor = |other| ledger.quota().common_ancestor(self.queue, other);
         let is_extra = |victim: &&Victim| {
-            let outlasts = self.starts_by.is_some() && self.binds(victim.workload.state.ends_by());
+            let outlasts = self.starts_by.is_some() && self.applies_to(victim.workload.state.ends_by());
             outlasts && ancestor(victim.queue) >= ancestor(queue)
         };
         let freed: Vec<_> =

@@ -6,7 +6,7 @@
 //! start. A later workload that would still run at that start has to fit beside the set-aside.
 //!
 //! If the time limits do not free enough, the start is unknown. The reservation then sets aside all that its workload
-//! needs, so that whatever comes free stays free.
+//! needs, so that whatever comes free stays free. Within this module, a bare *reservation* is a backfill reservation.
 
 mod completions;
 mod conflicts;
@@ -57,7 +57,7 @@ impl BackfillReservation {
     }
 
     /// Returns when to decide again whether the reservation stays on an unusable worker.
-    fn next_review(&self, now: Instant) -> Option<Instant> {
+    fn next_check(&self, now: Instant) -> Option<Instant> {
         let since = self.unusable_since?;
         let times = [MILLIS_BEFORE_MOVING, MILLIS_BEFORE_LAPSING].map(|millis| since.after(millis));
         times.into_iter().find(|at| now < *at)

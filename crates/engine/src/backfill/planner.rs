@@ -19,7 +19,7 @@ pub struct Planner<'r> {
     reservations: &'r mut BackfillReservations,
     competing_groups: Vec<GroupId>,
     /// The reservations that concern this pass, in the order in which they are served.
-    planned: Vec<PlannedStart>,
+    pub(super) planned: Vec<PlannedStart>,
     /// For each queue, the oldest workload of each shape that may still get the reservation. Listed when first needed.
     candidates: HashMap<VertexId, BTreeMap<Rank, Head>>,
 }
@@ -30,10 +30,6 @@ impl<'r> Planner<'r> {
         Self { reservations, competing_groups, planned: Vec::new(), candidates: HashMap::default() }
     }
 
-    pub(super) fn planned(&self) -> &[PlannedStart] {
-        &self.planned
-    }
-
     pub fn has_reservations(&self) -> bool {
         !self.planned.is_empty()
     }
@@ -42,11 +38,9 @@ impl<'r> Planner<'r> {
         self.reservations.by_queue.values().filter_map(|it| it.starts_by).any(|start| period.contains(&start))
     }
 
-    /// Returns whether a head that is not admitted blocks its queue. Even a StrictFIFO queue lets later workloads pass
-    /// the workload that has its reservation, and any workload after that one.
-    pub fn blocks_queue(&self, queue: &Queue, head: &Head) -> bool {
-        queue.spec.strict_fifo
-            && !self.planned.iter().any(|start| start.queue == queue.vertex && start.rank <= head.rank)
+    /// Returns whether a head, or an earlier workload of its queue, has a backfill reservation.
+    pub fn has_reservation_up_to(&self, queue: &Queue, head: &Head) -> bool {
+        self.planned.iter().any(|start| start.queue == queue.vertex && start.rank <= head.rank)
     }
 
     pub fn note_blocked(&mut self, queue: &Queue) {
@@ -65,7 +59,7 @@ impl<'r> Planner<'r> {
         if state.context.is_opportunistic {
             return false;
         }
-        state.take_replenished().for_each(|queue| _ = self.candidates.remove(&queue));
+        state.returned_to.drain(..).for_each(|queue| _ = self.candidates.remove(&queue));
         // Each plan that fails adds a shape to `never_fit`, and that shape is not chosen again.
         let planned = loop {
             let chosen = self.choose_workloads(state);
@@ -77,7 +71,7 @@ impl<'r> Planner<'r> {
             }
         };
         let mut has_changed = !self.planned.is_empty() && self.planned != planned;
-        for queue in state.context.queues().iter().filter(|queue| queue.spec.backfill_after.is_some()) {
+        for queue in state.context.queues.iter().filter(|queue| queue.spec.backfill_after.is_some()) {
             has_changed |= self.record(queue, planned.iter().find(|it| it.queue == queue.vertex), state);
         }
         self.planned = planned;
@@ -89,7 +83,7 @@ impl<'r> Planner<'r> {
     fn choose_workloads<'a>(&mut self, state: &mut PassState<'a>) -> Vec<(&'a Queue, Head)> {
         let context = state.context;
         let own =
-            context.active_queues().iter().filter_map(|queue| Some((*queue, self.choose_in(queue, state)?)));
+            context.active_queues.iter().filter_map(|queue| Some((*queue, self.choose_in(queue, state)?)));
         let mut chosen: Vec<_> = own.collect();
         let (pending, BackfillReservations { by_queue, ended_at, .. }) =
             (&state.workloads.pending, &*self.reservations);
@@ -117,7 +111,7 @@ impl<'r> Planner<'r> {
         let by_rank = |head: Head| (head.rank.clone(), head);
         let list = || pending.oldest_of_each_shape(&queue.name).map(by_rank).collect();
         let candidates = self.candidates.entry(queue.vertex).or_insert_with(list);
-        // The candidates that are passed over are dropped, because this pass need not look at them again.
+        // The candidates that are skipped are dropped, because this pass need not look at them again.
         loop {
             let (_, head) = candidates.first_key_value()?;
             let (due, mut successor) = (head.rank.queued_at.after(wait), None);
@@ -126,7 +120,9 @@ impl<'r> Planner<'r> {
                 successor = pending.oldest_of(&head.shape);
             } else if state.context.now < due {
                 state.timers.requeue_at(&queue.name, due);
-            } else if state.context.rejects(queue, head).is_none() && (queue.spec.strict_fifo || may_fit()) {
+            } else if state.context.why_refused(queue, head).is_none()
+                && (queue.spec.strict_fifo || may_fit())
+            {
                 return may_fit().then(|| head.clone());
             }
             candidates.pop_first();
@@ -146,7 +142,7 @@ impl<'r> Planner<'r> {
             |queue: &Queue, head: &Head| reservations.get(&queue.name).filter(|old| old.rank == head.rank);
         let (mut planned, mut failed) = (Vec::new(), Vec::new());
         for (queue, head) in chosen {
-            let workload = Preemptor::new(context, workloads, queue, &head).without_preemption(true);
+            let workload = Preemptor::new(context, workloads, queue, &head).without_preemption();
             let is_own = context.queue(&queue.name).is_some();
             let search = StartSearch::new(&workload, &planned, &mut running, ledger);
             match search.plan(&head, old_of(queue, &head), is_own) {
@@ -158,11 +154,11 @@ impl<'r> Planner<'r> {
             return Some(planned);
         }
         // Check the other shapes of those queues now. One by one, each would complete every running workload again.
-        let others = ledger.trying(|ledger| {
+        let others = ledger.with_rollback(|ledger| {
             (0..).map_while(|index| running.get(index)).for_each(|it| ledger.remove(it.queue, it.footprint));
             let heads_of = |queue: &Queue| workloads.pending.oldest_of_each_shape(&queue.name);
             let never_fits = |(queue, head): &(&Queue, Head)| {
-                let workload = Preemptor::new(context, workloads, queue, head).without_preemption(true);
+                let workload = Preemptor::new(context, workloads, queue, head).without_preemption();
                 old_of(queue, head).is_none() && !fits_anywhere(&workload, ledger)
             };
             let heads = failed.iter().flat_map(|(queue, _)| heads_of(queue).map(|head| (*queue, head)));
@@ -185,9 +181,8 @@ impl<'r> Planner<'r> {
             is_stale: planned.is_unusable,
             unusable_since: planned.is_unusable.then_some(unusable_since),
         });
-        new.iter()
-            .flat_map(|new| new.next_review(now))
-            .for_each(|at| state.timers.requeue_at(&queue.name, at));
+        let next_check = new.as_ref().and_then(|new| new.next_check(now));
+        next_check.into_iter().for_each(|at| state.timers.requeue_at(&queue.name, at));
 
         let [before, after] = [&old, &new].map(|it| it.as_ref().map(|it| (&it.rank, it.cluster())));
         let is_later = old.iter().zip(&new).any(|(old, new)| old.starts_by < new.starts_by);

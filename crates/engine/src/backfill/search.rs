@@ -10,7 +10,7 @@ use crate::capacity::{PlacementRequest, TargetCluster};
 use crate::flavor_assigner::{FlavorAssignment, FlavorScope, assign_quota};
 use crate::ledger::{Ledger, Mark};
 use crate::preemption::Preemptor;
-use crate::set_aside::{Binds, Charge, Headroom, SetAside};
+use crate::set_aside::{AppliesTo, Charge, SetAside, Withheld};
 use crate::workloads::{Footprint, Head};
 use crate::{Instant, Placement};
 
@@ -187,9 +187,11 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
 
         let arriving = self.ahead.iter().map(|reserved| (1, &reserved.footprint.placement));
         let freed = self.merged[..completed].iter().map(|completion| (-1, &completion.footprint.placement));
-        let headroom = Headroom { quota, capacity: footprint.placement.net(arriving.chain(freed)) };
-        let set_aside =
-            SetAside { charge: Charge::Headroom(Arc::new(headroom)), binds: Binds::RunningAt(starts_by) };
+        let withheld = Withheld { quota, capacity: footprint.placement.net(arriving.chain(freed)) };
+        let set_aside = SetAside {
+            charge: Charge::Withheld(Arc::new(withheld)),
+            applies_to: AppliesTo::RunningAt(starts_by),
+        };
         let ends_by = starts_by.zip(head.time_limit).map(|(start, limit)| start.after(limit));
         PlannedStart { queue, rank: head.rank.clone(), starts_by, ends_by, footprint, set_aside, is_unusable }
     }
@@ -260,7 +262,7 @@ fn fit(workload: &Preemptor, options: Options, ledger: &mut Ledger) -> Option<Fo
         }
         let cursor = assignment.cursor;
         (may_try_next && !cursor.is_empty() && tried.insert(cursor.clone())).then_some(())?;
-        assignment = assign_quota(workload, FlavorScope::After(&cursor), reduction, ledger);
+        assignment = assign_quota(workload, FlavorScope::From(&cursor), reduction, ledger);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Capacity;
 use crate::config::Hierarchy;
-use crate::workloads::WorkloadInfo;
+use crate::workloads::ReservedInfo;
 use crate::{Event, Instant, Name, Offer, Refusal, Shape};
 
 /// A change in physical capacity that may alter decisions.
@@ -62,7 +62,7 @@ impl Capacity {
     }
 
     /// Notes that a workload has finished, which earns a full worker another offer.
-    pub fn record_finish(&mut self, workload: &WorkloadInfo) {
+    pub fn record_finish(&mut self, workload: &ReservedInfo) {
         if let (Some(cluster), true) = (&workload.footprint.placement.cluster, workload.is_admitted()) {
             self.workers.entry(cluster).offers.record_freed_capacity();
         }

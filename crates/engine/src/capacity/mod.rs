@@ -4,9 +4,7 @@
 //! other queues. The rest of the engine sees only [`Capacity`] and the [`Provider`] that it picks for a queue.
 
 mod events;
-mod node_fit;
 mod placement;
-mod queries;
 mod tas;
 mod workers;
 
@@ -19,7 +17,7 @@ pub use self::tas::{NodeReplacement, ReplacementRequest};
 use self::workers::Workers;
 use crate::config::Queue;
 use crate::workloads::Footprint;
-use crate::{Amount, Name, PendingReason, Shape};
+use crate::{Amount, ClusterSpec, FleetSpec, Name, PendingReason, PodSet, Shape, TopologyNoFit, Unavailable};
 
 /// Finds placements in one kind of capacity.
 pub trait Provider {
@@ -113,11 +111,11 @@ impl Capacity {
         }
     }
 
-    /// Raises the headroom to at least a placement's amounts, or clears the headroom there.
-    pub fn set_headroom(&mut self, Placement { cluster, amounts, .. }: &Placement, is_in_force: bool) {
+    /// Raises what is withheld to at least a placement's amounts, or withholds nothing there.
+    pub fn set_withheld(&mut self, Placement { cluster, amounts, .. }: &Placement, is_in_force: bool) {
         match cluster {
-            Some(name) => self.workers.entry(name).set_headroom(amounts, is_in_force),
-            None => self.nodes.set_headroom(amounts, is_in_force),
+            Some(name) => self.workers.entry(name).set_withheld(amounts, is_in_force),
+            None => self.nodes.set_withheld(amounts, is_in_force),
         }
     }
 
@@ -129,5 +127,51 @@ impl Capacity {
     /// Sets whether terminating pods count as stopped, and returns the earlier setting.
     pub fn assume_terminated(&mut self, assumed: bool) -> bool {
         self.nodes.assume_terminated(assumed)
+    }
+
+    pub fn worker_spec(&self, name: &str) -> Option<&ClusterSpec> {
+        Some(self.workers.get(name)?.spec())
+    }
+
+    /// Returns what our workloads use on a worker, and what all other workloads use.
+    pub fn worker_usage(&self, name: &str) -> (CapacityAmounts, CapacityAmounts) {
+        self.workers.get(name).map(|it| (it.usage().ours(), it.usage().external())).unwrap_or_default()
+    }
+
+    /// Returns the workers that could run a shape once they had free capacity, in the fleet's order.
+    pub fn eligible_workers(&self, fleet: &FleetSpec, shape: &Shape) -> Vec<Name> {
+        let eligible =
+            self.workers.candidates(fleet).filter(|candidate| candidate.eligibility(shape).is_ok());
+        eligible.map(|candidate| candidate.member.name.clone()).collect()
+    }
+
+    /// Returns each of a fleet's workers, with the reason why it is unavailable now, if it is.
+    pub fn worker_availability(&self, fleet: &FleetSpec, shape: &Shape) -> Vec<(Name, Option<Unavailable>)> {
+        let candidates = self.workers.candidates(fleet);
+        candidates.map(|worker| (worker.member.name.clone(), worker.unavailability(shape))).collect()
+    }
+
+    /// Returns the workers that last refused a shape although their free quota allowed it.
+    pub fn unreliable_workers(&self, shape: &Shape) -> impl Iterator<Item = &Name> {
+        self.workers.iter().filter(|it| it.1.offers.was_refused_unexpectedly(shape)).map(|(name, _)| name)
+    }
+
+    /// Returns why a flavor's nodes cannot fit these pod sets together, each at its smallest size.
+    pub fn topology_no_fit(&self, flavor: &str, pod_sets: &[&PodSet]) -> Option<TopologyNoFit> {
+        self.nodes.no_fit(flavor, pod_sets)
+    }
+
+    /// Returns nodes for pod sets whose topology assignment was delayed.
+    pub fn find_delayed(&self, request: PlacementRequest) -> Result<Placement, PendingReason> {
+        self.nodes.find_delayed(request)
+    }
+
+    pub fn replace_nodes(
+        &self,
+        placement: &Placement,
+        shape: &Shape,
+        request: ReplacementRequest,
+    ) -> Option<NodeReplacement> {
+        self.nodes.replace(placement, &shape.pod_sets, request)
     }
 }

@@ -60,29 +60,21 @@ impl Hierarchy {
         for (name, spec) in &specs.queues {
             let cohort = spec.cohort.as_ref().and_then(|cohort| builder.add_cohort(cohort));
             let vertex = builder.add_vertex(cohort.as_ref(), spec.weight, &spec.groups);
-            let queue = Queue::resolve(
-                name,
-                spec,
-                vertex,
-                cohort.and_then(|cohort| cohort.cycle),
-                specs,
-                builder.interner,
-            );
+            let cycle = cohort.and_then(|cohort| cohort.cycle);
+            let queue = Queue::resolve(name, spec, vertex, cycle, specs, builder.interner);
             builder.hierarchy.queues.insert(name.clone(), queue);
         }
         let Builder { mut hierarchy, mut quota, .. } = builder;
-        let inactive = BTreeSet::from_iter(
-            hierarchy.queues().filter(|queue| !queue.is_active()).map(|queue| queue.vertex),
-        );
+        let inactive = hierarchy.queues().filter(|queue| !queue.is_active());
+        let inactive: BTreeSet<_> = inactive.map(|queue| queue.vertex).collect();
         quota.finish(|vertex| !inactive.contains(&vertex));
         hierarchy.form_groups(&quota);
         (hierarchy, quota)
     }
 
     fn form_groups(&mut self, quota: &Forest) {
-        let tas_roots = BTreeSet::from_iter(
-            self.queues().filter(|queue| queue.uses_tas).map(|queue| quota.root(queue.vertex)),
-        );
+        let tas_queues = self.queues().filter(|queue| queue.uses_tas);
+        let tas_roots: BTreeSet<_> = tas_queues.map(|queue| quota.root(queue.vertex)).collect();
         let group_of = |root| *tas_roots.first().filter(|_| tas_roots.contains(&root)).unwrap_or(&root);
         self.cohorts.values_mut().for_each(|cohort| cohort.group = group_of(quota.root(cohort.vertex)));
         for queue in self.queues.values_mut() {

@@ -46,10 +46,10 @@ impl Queue {
         specs: &Specs,
         interner: &mut Interner,
     ) -> Self {
-        let groups = Vec::from_iter(
-            spec.groups.iter().map(|group| FlavorGroup::resolve(group, spec, specs, interner)),
-        );
+        let resolve = |group| FlavorGroup::resolve(group, spec, specs, interner);
+        let groups: Vec<_> = spec.groups.iter().map(resolve).collect();
         let disabled = spec.disabled.clone().map(InactiveReason::Disabled);
+        let on_cycle = cycle.map(InactiveReason::CohortCycle);
         // An opportunistic workload never keeps anything from another workload.
         let backfill_after = spec.backfill_after.filter(|_| !spec.opportunistic);
         Self {
@@ -57,21 +57,15 @@ impl Queue {
             vertex,
             group: vertex,
             spec: QueueSpec { backfill_after, ..spec.clone() },
-            uses_tas: groups.iter().flat_map(|group| &group.flavors).any(|flavor| flavor.levels.is_some()),
+            uses_tas: groups.iter().flat_map(|group| &group.flavors).any(Flavor::is_tas),
             flavor_groups: groups,
             fleet: specs.fleets(spec).next().map(|(_, fleet)| fleet.clone()),
-            inactive: disabled
-                .or(cycle.map(InactiveReason::CohortCycle))
-                .or_else(|| specs.broken_reference(spec)),
+            inactive: disabled.or(on_cycle).or_else(|| specs.broken_reference(spec)),
         }
     }
 
     pub fn is_active(&self) -> bool {
         self.inactive.is_none()
-    }
-
-    pub fn runs(&self) -> Runs {
-        if self.fleet.is_some() { Runs::OnWorkers } else { Runs::Here }
     }
 
     /// Returns whether the engine checks topology requests. In a fleet, the worker does that.
@@ -98,13 +92,13 @@ impl Queue {
     }
 
     /// Returns why this queue does not accept a workload at all, whatever the quota.
-    pub fn rejects(&self, shape: &Shape, specs: &Specs) -> Option<PendingReason> {
+    pub fn why_refused(&self, shape: &Shape, specs: &Specs) -> Option<PendingReason> {
         static NO_LABELS: Labels = Labels::new();
         let labels = specs.namespaces.get(&shape.local_queue.namespace).unwrap_or(&NO_LABELS);
         if !self.spec.namespace_selector.as_ref().is_some_and(|all| all.iter().all(|it| it.matches(labels))) {
             return Some(PendingReason::NamespaceNotSelected);
         }
-        let queue_runs = self.runs();
+        let queue_runs = if self.fleet.is_some() { Runs::OnWorkers } else { Runs::Here };
         (shape.runs != Runs::Anywhere && shape.runs != queue_runs)
             .then_some(PendingReason::WrongQueue { queue_runs })
     }
@@ -116,12 +110,12 @@ impl Queue {
     /// Returns the flavor with topology levels among the flavors assigned to a pod set.
     pub fn tas_flavor(&self, assignment: &PodSetAssignment) -> Option<&Flavor> {
         let is_assigned = |flavor: &Flavor| assignment.resources.iter().any(|it| it.flavor == flavor.name);
-        self.flavors().find(|flavor| flavor.levels.is_some() && is_assigned(flavor))
+        self.flavors().find(|flavor| flavor.is_tas() && is_assigned(flavor))
     }
 
     /// Returns why a pod set cannot use a flavor, whatever is free.
     pub fn mismatch(&self, group: &FlavorGroup, flavor: &Flavor, pod_set: &PodSet) -> Option<NoFitReason> {
-        let is_implied = || self.flavors().all(|flavor| flavor.levels.is_some());
+        let is_implied = || self.flavors().all(Flavor::is_tas);
         let in_levels = || pod_set.topology_request.as_ref()?.mismatch(flavor.levels.as_ref()?);
         let in_topology = || {
             let mismatch = flavor.spec.topology_mismatch(pod_set, &group.resources, is_implied);
@@ -145,6 +139,12 @@ impl Queue {
         let is_covered = |resource| self.flavor_groups.iter().any(|group| group.resources.contains(resource));
         let mut requests = pod_set.request.iter().filter(|_| count > 0 && !self.spec.ignores_uncovered);
         requests.find(|(resource, amount)| *amount > 0 && !is_covered(resource)).map(|(resource, _)| resource)
+    }
+}
+
+impl Flavor {
+    pub fn is_tas(&self) -> bool {
+        self.levels.is_some()
     }
 }
 

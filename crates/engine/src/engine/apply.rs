@@ -6,7 +6,7 @@ use super::Engine;
 use crate::capacity::CapacityChange;
 use crate::config::QueueOrCohort::{Cohort, Queue};
 use crate::config::put;
-use crate::workloads::{Footprint, WorkloadInfo};
+use crate::workloads::{Footprint, ReservedInfo};
 use crate::{
     Amount, Event, Instant, LocalQueueId, Name, Offer, PendingWorkload, QueueSpec, Refusal, ReservationState,
     ReservedWorkload, Shape, Workload,
@@ -18,10 +18,10 @@ impl Engine {
         let specs = &mut self.config.specs;
         match event {
             Event::Queue(name, spec) => {
-                self.dirty.edit(put(&mut specs.queues, &name, spec).then_some(Queue(name)))
+                self.dirty.edited.extend(put(&mut specs.queues, &name, spec).then_some(Queue(name)))
             }
             Event::Cohort(name, spec) => {
-                self.dirty.edit(put(&mut specs.cohorts, &name, spec).then_some(Cohort(name)))
+                self.dirty.edited.extend(put(&mut specs.cohorts, &name, spec).then_some(Cohort(name)))
             }
             Event::Flavor(name, spec) => {
                 if put(&mut specs.flavors, &name, spec) {
@@ -47,16 +47,16 @@ impl Engine {
             Event::LocalQueue(id, spec) => {
                 let old_route = specs.route(&id);
                 if put(&mut specs.local_queues, &id, spec) {
-                    self.dirty.schedule(old_route);
+                    self.dirty.queues.extend(old_route);
                     self.reroute(&id);
                 }
             }
             Event::Workload(name, Some(Workload::Pending(pending))) => self.set_pending(name, pending),
             Event::Workload(name, Some(Workload::Reserved(reserved))) => self.set_reserved(name, reserved),
-            Event::Workload(name, None) => self.finish(&name),
+            Event::Workload(name, None) => self.forget_workload(&name),
             Event::Preempted { victim, preemptor } => self.deferred.restore(victim, preemptor),
             Event::RecentUsage(id, sample) => {
-                self.touch_local_queue(&id);
+                self.note_local_queue(&id);
                 self.workloads.averages.restore(id, sample);
             }
             Event::Refused { offer, refusal, at } => self.record_refusal(offer, refusal, at),
@@ -71,38 +71,35 @@ impl Engine {
 
     fn edit_queues(&mut self, is_affected: impl Fn(&QueueSpec) -> bool) {
         let affected = self.config.specs.queues.iter().filter(|(_, spec)| is_affected(spec));
-        self.dirty.edit(affected.map(|(name, _)| Queue(name.clone())));
+        self.dirty.edited.extend(affected.map(|(name, _)| Queue(name.clone())));
     }
 
     fn reroute(&mut self, id: &LocalQueueId) {
         self.workloads.pending.reroute(id, &self.config.specs.route(id));
-        self.touch_local_queue(id);
+        self.note_local_queue(id);
     }
 
-    fn touch_local_queue(&mut self, id: &LocalQueueId) {
-        self.dirty.schedule(self.config.specs.route(id));
-        self.dirty.change_local_queue(id);
+    fn note_local_queue(&mut self, id: &LocalQueueId) {
+        self.dirty.queues.extend(self.config.specs.route(id));
+        self.dirty.local_queues.insert(id.clone());
     }
 
     pub(super) fn requeue_shape(&mut self, shape: &Shape) {
-        self.dirty.schedule(self.workloads.pending.requeue_shape(shape));
+        self.dirty.queues.extend(self.workloads.pending.requeue_shape(shape));
         self.backfill.invalidate();
     }
 
     pub(super) fn note_capacity_change(&mut self, change: CapacityChange) {
         self.backfill.invalidate();
         match change {
-            CapacityChange::Worker(name) => self.dirty.change_workers([name]),
-            CapacityChange::Nodes { is_freed: false } => {}
-            CapacityChange::Nodes { is_freed: true } => self.dirty.free_nodes(),
+            CapacityChange::Worker(name) => _ = self.dirty.workers.insert(name),
+            CapacityChange::Nodes { is_freed } => self.dirty.are_nodes_freed |= is_freed,
             CapacityChange::TerminatingPods => {
-                self.dirty.free_nodes();
+                self.dirty.are_nodes_freed = true;
                 // A deferred admission may wait for nothing but those pods.
-                let on_nodes = self
-                    .deferred
-                    .reservations()
-                    .filter(|other| !other.placement.topology_assignments.is_empty());
-                self.dirty.schedule(on_nodes.map(|reservation| reservation.queue.clone()));
+                let deferred = self.deferred.reservations();
+                let on_nodes = deferred.filter(|planned| !planned.placement.topology_assignments.is_empty());
+                self.dirty.queues.extend(on_nodes.map(|planned| planned.queue.clone()));
             }
         }
     }
@@ -111,9 +108,9 @@ impl Engine {
     fn record_refusal(&mut self, offer: Offer, refusal: Refusal, at: Instant) {
         self.accounts.capacity.record_refusal(&offer, refusal, at);
         self.backfill.invalidate();
-        if self.deferred.remove(&offer.workload).is_some() {
-            self.dirty.free_quota(self.workloads.pending.queue_of(&offer.workload).cloned());
-            self.dirty.change_workers([offer.cluster]);
+        if self.deferred.by_workload.shift_remove(&offer.workload).is_some() {
+            self.dirty.freed.extend(self.workloads.pending.queue_of(&offer.workload).cloned());
+            self.dirty.workers.insert(offer.cluster);
             self.workloads.pending.note_reason_changed(&offer.workload);
         }
     }
@@ -124,15 +121,15 @@ impl Engine {
         }
         let PendingWorkload { shape, queued_at, time_limit } = pending;
         let route = self.config.specs.route(&shape.local_queue);
-        // A workload that is back from an eviction is no arrival, or each eviction would allow the next.
+        // An evicted workload that requeues resets no preemption rounds, or each eviction would allow the next.
         if self.workloads.reserved.get(&name).is_none() {
-            self.dirty.reset_rounds(route.as_ref().ok(), &self.workloads);
+            self.dirty.note_rounds_to_reset(route.as_ref().ok(), &self.workloads);
         }
         if self.backfill_reservation_of(&name).is_some() {
             self.backfill.invalidate();
         }
         self.remove_workload(&name);
-        self.touch_local_queue(&shape.local_queue);
+        self.note_local_queue(&shape.local_queue);
         self.workloads.pending.insert(name, shape, (queued_at, time_limit), route);
     }
 
@@ -140,7 +137,7 @@ impl Engine {
         let ReservedWorkload { queue, local_queue, pod_sets, placement, state } = reserved;
         let footprint =
             Arc::new(Footprint { usage: self.config.interner.intern_usage(&pod_sets), placement, pod_sets });
-        let new = WorkloadInfo { name, queue, local_queue, footprint, state, is_tentative: false };
+        let new = ReservedInfo { name, queue, local_queue, footprint, state, is_tentative: false };
         let old = self.workloads.reserved.get(&new.name).cloned();
         match old.as_deref() {
             Some(old) if *old == new => return,
@@ -155,62 +152,63 @@ impl Engine {
         if new.is_admitted() && old.is_some_and(|old| !old.is_admitted()) {
             self.workloads.averages.record_admission(&new.local_queue, &new.footprint.usage, &self.config);
         }
-        self.dirty.schedule([new.queue.clone()]);
-        self.dirty.change_local_queue(&new.local_queue);
+        self.dirty.queues.insert(new.queue.clone());
+        self.dirty.local_queues.insert(new.local_queue.clone());
         self.workloads.reserved.insert(Arc::new(new));
     }
 
     /// Handles a change that frees nothing. Workloads are requeued only if this workload may have become a victim, or
     /// ends at another time.
-    fn change_state(&mut self, old: &WorkloadInfo, new: ReservationState) {
+    fn change_state(&mut self, old: &ReservedInfo, new: ReservationState) {
         self.workloads.reserved.remove(&old.name);
-        self.dirty.change_local_queue(&old.local_queue);
-        // A victim that is not evicted after all must not have cost its preemptor a round.
+        self.dirty.local_queues.insert(old.local_queue.clone());
+        // If a victim is not evicted after all, reset the preemption rounds, so that its preemptor can choose again.
         if old.state.priority != new.priority || old.state.evicted && !new.evicted {
-            self.dirty.reset_rounds(Some(&old.queue), &self.workloads);
+            self.dirty.note_rounds_to_reset(Some(&old.queue), &self.workloads);
         }
         let relevant =
             |state: ReservationState| (state.priority, state.evicted, state.overdue, state.time_limit);
-        self.dirty.free_quota((relevant(old.state) != relevant(new)).then(|| old.queue.clone()));
+        self.dirty.freed.extend((relevant(old.state) != relevant(new)).then(|| old.queue.clone()));
     }
 
-    fn finish(&mut self, name: &str) {
+    /// Forgets a workload that has finished, is deleted, or has left the queue.
+    fn forget_workload(&mut self, name: &str) {
         let reserved = self.workloads.reserved.get(name);
         let queue = reserved.map(|workload| &workload.queue).or(self.workloads.pending.queue_of(name));
-        self.dirty.reset_rounds(queue, &self.workloads);
+        self.dirty.note_rounds_to_reset(queue, &self.workloads);
         reserved.into_iter().for_each(|workload| self.accounts.capacity.record_finish(workload));
         self.remove_workload(name);
     }
 
     fn remove_workload(&mut self, name: &str) {
         if let Some(shape) = self.workloads.pending.remove(name) {
-            self.touch_local_queue(&shape.local_queue);
+            self.note_local_queue(&shape.local_queue);
         }
-        // Other workloads were evaluated beside this workload's deferred admission as it was.
-        self.dirty.free_quota(self.deferred_admission(name).map(|reservation| reservation.queue.clone()));
+        // Other workloads may have been rejected because of this workload's deferred admission, so requeue them.
+        self.dirty.freed.extend(self.deferred_admission(name).map(|reservation| reservation.queue.clone()));
         let Some(workload) = self.workloads.reserved.remove(name) else { return };
         self.count(&workload, -1);
         if self.workloads.reserved.is_opportunistic(&workload) {
             self.note_opportunistic_exit(&workload);
         } else {
-            self.dirty.vacate_worker(workload.footprint.placement.cluster.clone());
+            self.dirty.vacated_workers.extend(workload.footprint.placement.cluster.clone());
         }
-        self.dirty.free_quota([workload.queue.clone()]);
-        self.dirty.change_local_queue(&workload.local_queue);
+        self.dirty.freed.insert(workload.queue.clone());
+        self.dirty.local_queues.insert(workload.local_queue.clone());
     }
 
     /// Notes that an opportunistic workload has left. That matters only to other opportunistic workloads, to gated
     /// workloads and to deferred admissions, unless the workload was unreachable and so could not be displaced.
-    fn note_opportunistic_exit(&mut self, workload: &WorkloadInfo) {
-        self.dirty.free_quota(self.workloads.reserved.opportunistic().queues().cloned());
-        self.dirty.free_quota(self.workloads.pending.queues_with_gated().cloned());
-        self.dirty.schedule(self.deferred.reservations().map(|reservation| reservation.queue.clone()));
+    fn note_opportunistic_exit(&mut self, workload: &ReservedInfo) {
+        self.dirty.freed.extend(self.workloads.reserved.opportunistic().queues().cloned());
+        self.dirty.freed.extend(self.workloads.pending.queues_with_gated().cloned());
+        self.dirty.queues.extend(self.deferred.reservations().map(|reservation| reservation.queue.clone()));
         if !self.accounts.capacity.is_reachable(&workload.footprint.placement) {
-            self.dirty.edit([Queue(workload.queue.clone())]);
+            self.dirty.edited.insert(Queue(workload.queue.clone()));
         }
     }
 
-    pub(super) fn count(&mut self, workload: &WorkloadInfo, sign: Amount) {
+    pub(super) fn count(&mut self, workload: &ReservedInfo, sign: Amount) {
         let queue = self.config.queue(&workload.queue).map(|queue| queue.vertex);
         self.accounts.count(queue, &workload.footprint, sign);
     }

@@ -8,7 +8,7 @@ use crate::ledger::Accounts;
 use crate::preemption::Preemptor;
 use crate::quota::{FlavorResource, Usage};
 use crate::scheduler::PassContext;
-use crate::workloads::WorkloadInfo;
+use crate::workloads::ReservedInfo;
 use crate::{
     Amount, Competitor, Diagnosis, FlavorAttempt, Instant, Name, NoFitReason, PodSet, Preemptibility,
     Preempts, ResourceAssignment, Unavailable,
@@ -159,15 +159,10 @@ impl Diagnoser<'_> {
 
     /// Tries a flavor's nodes. The pod set's group, and the earlier pod sets that fit, are assumed to share the flavor.
     fn topology_no_fit(&self, pod_set: &PodSet, flavor: &Flavor) -> Option<NoFitReason> {
-        let all =
-            (flavor.levels.is_some() && !flavor.delays_topology).then_some(&self.workload.shape.pod_sets)?;
+        let all = (flavor.is_tas() && !flavor.delays_topology).then_some(&self.workload.shape.pod_sets)?;
         let own = all.iter().find(|other| other.name == pod_set.name)?;
-        let fitting = || {
-            self.diagnosis
-                .flavors
-                .iter()
-                .filter(|tried| tried.flavor == flavor.name && tried.reasons.is_empty())
-        };
+        let in_flavor = self.diagnosis.flavors.iter().filter(|tried| tried.flavor == flavor.name);
+        let fitting = || in_flavor.clone().filter(|tried| tried.reasons.is_empty());
         let shares_flavor = |other: &&PodSet| {
             std::ptr::eq(*other, own)
                 || other.is_grouped_with(pod_set)
@@ -207,7 +202,7 @@ impl Diagnoser<'_> {
         self.contested.extend(Vec::from_iter(self.assumed.without_zeros().keys().filter(is_scarce)));
     }
 
-    fn competitor(&self, other: &WorkloadInfo, queue: &Queue) -> Option<Competitor> {
+    fn competitor(&self, other: &ReservedInfo, queue: &Queue) -> Option<Competitor> {
         let contested =
             other.footprint.usage.iter().filter(|(fr, amount)| *amount > 0 && self.contested.contains(fr));
         let resources = Vec::from_iter(contested.map(|(fr, amount)| {
@@ -219,7 +214,7 @@ impl Diagnoser<'_> {
         Some(Competitor { workload, queue: queue.name.clone(), priority, resources, preemptibility })
     }
 
-    fn preemptibility(&self, other: &WorkloadInfo, queue: &Queue) -> Preemptibility {
+    fn preemptibility(&self, other: &ReservedInfo, queue: &Queue) -> Preemptibility {
         let (workload, policy) = (self.workload, self.workload.policy_towards(queue));
         let is_same_queue = queue.vertex == workload.queue.vertex;
         let is_borrowed = |fr: &FlavorResource| self.accounts.quota.account(queue.vertex, *fr).is_borrowing();

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::Engine;
 use crate::backfill::BackfillReservations;
 use crate::config::{Config, GroupId, Hierarchy};
-use crate::workloads::{Head, WorkloadInfo};
+use crate::workloads::{Head, ReservedInfo};
 use crate::{Event, Name, Settings};
 
 /// How many pending workloads are copied, from the fronts of all queues together.
@@ -20,7 +20,7 @@ pub struct PartialCopy {
     backfill: BackfillReservations,
     /// What is known of workers, of nodes and of recent usage.
     events: Vec<Event>,
-    reserved: Vec<Arc<WorkloadInfo>>,
+    reserved: Vec<Arc<ReservedInfo>>,
     pending: Vec<Head>,
 }
 
@@ -75,7 +75,7 @@ impl Engine {
 impl PartialCopy {
     /// Returns an engine that counts the workloads with quota, those workloads from the oldest on, and the pending
     /// workloads, which the engine has yet to be told of.
-    pub fn restore(self) -> (Engine, Vec<Arc<WorkloadInfo>>, Vec<Head>) {
+    pub fn restore(self) -> (Engine, Vec<Arc<ReservedInfo>>, Vec<Head>) {
         let Self { config, backfill, events, mut reserved, pending } = self;
         let mut engine = Engine { config, backfill, ..Engine::default() };
         events.into_iter().for_each(|event| engine.apply(event));

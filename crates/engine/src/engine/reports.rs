@@ -98,10 +98,8 @@ impl Engine {
 
     fn quotas_of(&self, queue: Option<&Queue>) -> Quotas {
         let Some(queue @ Queue { vertex, .. }) = queue else { return Vec::new() };
-        queue
-            .flavor_resources()
-            .map(|fr| (*vertex, fr, self.accounts.quota.account(*vertex, fr).quota))
-            .collect()
+        let row = |fr| (*vertex, fr, self.accounts.quota.account(*vertex, fr).quota);
+        queue.flavor_resources().map(row).collect()
     }
 
     fn report(&self, pending: usize, totals: Option<&Totals>, quotas: Quotas) -> Report {

@@ -22,7 +22,7 @@ impl Engine {
         let is_listed = |fr| queue.flavor_resources().any(|listed| listed == fr);
         let usage = workload.footprint.usage.iter().filter(|(fr, _)| is_listed(*fr));
         let listed = Footprint { usage: usage.collect(), ..Footprint::clone(&workload.footprint) };
-        self.accounts.ledger().trying(|ledger| {
+        self.accounts.ledger().with_rollback(|ledger| {
             ledger.assume_terminated(true);
             ledger.remove(queue.vertex, &workload.footprint);
             !ledger.is_free(queue.vertex, &listed)
@@ -41,7 +41,7 @@ impl Engine {
         let Some((queue, own)) = in_use(workload) else { return false };
         let resized = Footprint { usage: config.interner.intern_usage(&pod_sets), placement, pod_sets };
         let victims = BTreeSet::from_iter(deferred.awaited().filter(|name| ***name != *workload));
-        accounts.ledger().trying(|ledger| {
+        accounts.ledger().with_rollback(|ledger| {
             ledger.assume_terminated(true);
             ledger.remove(queue, own);
             let fits_now = ledger.is_free(queue, &resized);

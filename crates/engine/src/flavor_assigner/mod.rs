@@ -1,12 +1,10 @@
-//! The flavor assigner: works out the flavors and pod counts that one workload would get, and the victims this takes.
+//! The flavor assigner: the flavors and pod counts that one workload would get, and whom it would have to preempt.
 
-mod cursor;
 mod placement_preemption;
 mod rating;
 mod scan;
 
-pub use self::cursor::{Cursor, FlavorScope};
-pub use self::scan::assign_quota;
+pub use self::scan::{Cursor, FlavorScope, assign_quota};
 use crate::capacity::{PlacementRequest, TargetCluster};
 use crate::config::Queue;
 use crate::ledger::Ledger;
@@ -30,7 +28,8 @@ pub struct FlavorAssignment {
     pub victims: Vec<Victim>,
     /// The worker on which the victims free capacity.
     pub target: Option<TargetCluster>,
-    /// The workload's nodes, if it needs any: with its victims gone, or with all our workloads gone if it has to wait.
+    /// The workload's nodes once its victims have stopped. A workload that waits with no victims gets the nodes that it
+    /// would have if all our workloads left.
     pub nodes: Placement,
     /// The nodes and victims were chosen as if the terminating pods had stopped.
     pub assumes_terminated: bool,
@@ -56,7 +55,7 @@ impl FlavorAssignment {
     }
 
     /// Returns whether the workload has to wait for victims or terminating pods.
-    pub fn awaits_others(&self) -> bool {
+    pub fn needs_pods_stopped(&self) -> bool {
         !self.victims.is_empty() || self.assumes_terminated
     }
 
@@ -83,7 +82,8 @@ pub fn assign(preemptor: &Preemptor, scope: FlavorScope, ledger: &mut Ledger) ->
     if best.is_admissible() {
         return best;
     }
-    // A reduction of 0 has just failed, but where the bisection starts decides which reductions it tries.
+    // The bisection includes 0, which has just failed. A size may fail though a larger size is admissible, so another
+    // lower bound would try other sizes and could end at another result.
     let max_reduction = preemptor.shape.max_reduction().min(preemptor.queue.max_reduction());
     let (mut low, mut high, mut smallest_rejected) = (0, max_reduction.saturating_add(1), None);
     while low < high {
@@ -112,7 +112,7 @@ fn assign_reduced(
     let mut assignment = assign_quota(preemptor, scope, reduction, ledger);
     match &mut assignment.mode {
         Mode::NoFit(reason) => placement_preemption::prefer_permanent_reason(preemptor, reason, ledger),
-        _ => placement_preemption::complete(preemptor, &mut assignment, ledger),
+        _ => placement_preemption::find_victims_and_nodes(preemptor, &mut assignment, ledger),
     }
     assignment
 }

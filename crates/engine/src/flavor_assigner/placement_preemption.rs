@@ -7,8 +7,8 @@ use crate::preemption::{Preemptor, Victim, VictimSearch, remove_all};
 use crate::quota::{FlavorResource, Usage};
 use crate::{Name, NoFitReason, PendingReason, Placement, PreemptionBlocked};
 
-/// Completes an assignment whose flavors are chosen, with its nodes and the victims that quota or capacity takes.
-pub fn complete(preemptor: &Preemptor, assignment: &mut FlavorAssignment, ledger: &mut Ledger) {
+/// Completes an assignment whose flavors are chosen, with its nodes and the victims that free its quota and capacity.
+pub fn find_victims_and_nodes(preemptor: &Preemptor, assignment: &mut FlavorAssignment, ledger: &mut Ledger) {
     let (queue, pod_sets) = (preemptor.queue, std::mem::take(&mut assignment.pod_sets));
     let (request, provider) =
         (PlacementRequest::new(queue, preemptor.shape, &pod_sets), ledger.provider(queue));
@@ -16,7 +16,7 @@ pub fn complete(preemptor: &Preemptor, assignment: &mut FlavorAssignment, ledger
     let may_wait = preemptor.may_preempt() && provider.counts_terminating(request);
     assignment.assumes_terminated = may_wait && !(assignment.fits() && provider.fits(request));
     if assignment.assumes_terminated {
-        ledger.trying(|ledger| {
+        ledger.with_rollback(|ledger| {
             ledger.assume_terminated(true);
             find_victims(preemptor, request, assignment, ledger);
         });
@@ -83,7 +83,7 @@ fn find_victims(
 
 /// Returns the nodes that a workload gets once its victims have left. With no victims, all our workloads count as gone.
 fn nodes_after(victims: &[Victim], request: PlacementRequest, ledger: &mut Ledger) -> Option<Placement> {
-    ledger.trying(|ledger| {
+    ledger.with_rollback(|ledger| {
         remove_all(victims, ledger);
         let provider = ledger.provider(request.queue);
         if victims.is_empty() { provider.find_if_empty(request) } else { provider.find(request).ok() }

@@ -7,41 +7,45 @@ use crate::{Amount, FlavorFungibility, Name, NoFitReason};
 
 /// Ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grade {
+pub enum FitMode {
     NoFit,
     /// The queue is entitled to the quota, but no preemption can free it.
     NoVictims,
-    /// The quota takes a victim in the same queue.
+    /// Freeing the quota needs a victim in the same queue.
     Preempt,
-    /// The quota takes victims in other queues only.
+    /// Freeing the quota needs victims in other queues only.
     Reclaim,
     Fit,
 }
 
+/// Corresponds to Kueue's `granularMode`.
 #[derive(Clone, Copy)]
 pub struct Rating {
-    pub grade: Grade,
+    pub mode: FitMode,
     borrowing_level: u32,
 }
 
 impl Rating {
-    pub const NO_FIT: Self = Self { grade: Grade::NoFit, borrowing_level: 0 };
+    pub const NO_FIT: Self = Self { mode: FitMode::NoFit, borrowing_level: 0 };
 
-    /// Returns whether this rating is better. A usable flavor beats an unusable one, whatever the borrowing level.
+    /// Returns whether this rating is better, by `flavorFungibility.preference`. A usable flavor always beats an
+    /// unusable one.
     pub fn beats(self, other: Self, fungibility: FlavorFungibility) -> bool {
-        let key = |Self { grade, borrowing_level }| {
-            let (tier, grade, depth) = (grade.min(Grade::Preempt), grade as i64, -i64::from(borrowing_level));
-            if fungibility.prefers_preempting { (tier, depth, grade) } else { (tier, grade, depth) }
+        let key = |Self { mode, borrowing_level }| {
+            let (usability, low_level) = (mode.min(FitMode::Preempt), -i64::from(borrowing_level));
+            let (mode, by_borrowing) = (mode as i64, fungibility.prefers_preempting);
+            if by_borrowing { (usability, low_level, mode) } else { (usability, mode, low_level) }
         };
         key(self) > key(other)
     }
 
-    /// Returns whether a queue takes a flavor with this rating without trying the later flavors.
+    /// Applies `whenCanBorrow` and `whenCanPreempt`: returns whether the queue takes this flavor and tries no later
+    /// one.
     pub fn ends_scan(self, fungibility: FlavorFungibility) -> bool {
-        let is_enough = match self.grade {
-            Grade::NoFit | Grade::NoVictims => false,
-            Grade::Preempt | Grade::Reclaim => !fungibility.next_if_preempting,
-            Grade::Fit => true,
+        let is_enough = match self.mode {
+            FitMode::NoFit | FitMode::NoVictims => false,
+            FitMode::Preempt | FitMode::Reclaim => !fungibility.next_if_preempting,
+            FitMode::Fit => true,
         };
         is_enough && (self.borrowing_level == 0 || !fungibility.next_if_borrowing)
     }
@@ -58,6 +62,7 @@ pub struct FlavorFit {
     /// The rating of the worst resource.
     pub rating: Rating,
     pub highest_level: u32,
+    /// The flavor-resources that need preemption.
     pub contested: Vec<FlavorResource>,
     pub reason: Option<NoFitReason>,
 }
@@ -77,11 +82,11 @@ pub fn rate(
     if fit.reason.is_some() {
         return fit;
     }
-    fit.rating.grade = Grade::Fit;
+    fit.rating.mode = FitMode::Fit;
     for &Need { resource, fr, amount } in needs {
         let free = preemptor.available(fr, ledger.quota());
         let rating = if amount <= free {
-            Rating { grade: Grade::Fit, borrowing_level: ledger.quota().source(queue, fr, amount).height }
+            Rating { mode: FitMode::Fit, borrowing_level: ledger.quota().source(queue, fr, amount).height }
         } else {
             fit.contested.push(fr);
             fit.reason = fit.reason.or_else(|| NoFitReason::insufficient(resource, amount, free));
@@ -91,7 +96,7 @@ pub fn rate(
         if fit.rating.beats(rating, fungibility) {
             fit.rating = rating;
         }
-        if rating.grade == Grade::NoFit {
+        if rating.mode == FitMode::NoFit {
             break;
         }
     }
@@ -105,13 +110,13 @@ fn rate_contested(preemptor: &Preemptor, fr: FlavorResource, amount: Amount, led
         return Rating::NO_FIT;
     }
     let victims = VictimSearch::new(preemptor, &Usage::only(fr, amount), &[fr]).victims(ledger);
-    let grade = match &victims[..] {
-        [] => Grade::NoVictims,
-        victims if victims.iter().any(|victim| victim.queue == queue) => Grade::Preempt,
-        _ => Grade::Reclaim,
+    let mode = match &victims[..] {
+        [] => FitMode::NoVictims,
+        victims if victims.iter().any(|victim| victim.queue == queue) => FitMode::Preempt,
+        _ => FitMode::Reclaim,
     };
-    ledger.trying(|ledger| {
+    ledger.with_rollback(|ledger| {
         remove_all(&victims, ledger);
-        Rating { grade, borrowing_level: ledger.quota().source(queue, fr, amount).height }
+        Rating { mode, borrowing_level: ledger.quota().source(queue, fr, amount).height }
     })
 }

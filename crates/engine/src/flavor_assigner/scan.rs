@@ -1,8 +1,7 @@
 //! Scans a queue's flavors in order, to choose one for each resource group of each pod set.
 
-use super::cursor::ScanId;
-use super::rating::{FlavorFit, Grade, Need, Rating, rate};
-use super::{FlavorAssignment, FlavorScope, Mode};
+use super::rating::{FitMode, FlavorFit, Need, Rating, rate};
+use super::{FlavorAssignment, Mode};
 use crate::config::{Flavor, FlavorGroup};
 use crate::ledger::Ledger;
 use crate::preemption::Preemptor;
@@ -39,7 +38,7 @@ struct GroupRequest<'a> {
     id: ScanId,
     pod_set: &'a PodSet,
     group: &'a FlavorGroup,
-    /// The amount of each requested column.
+    /// The amount of each requested resource, by the resource's index in the resource group.
     amounts: Vec<(usize, Amount)>,
     /// The TAS flavor that the pod set or its pod set group already has.
     tas_flavor: Option<&'a Flavor>,
@@ -62,16 +61,17 @@ impl<'a> Scan<'a, '_> {
             let (pod_set, resource) = (pod_set.name.clone(), resource.clone());
             return Err(PendingReason::Uncovered { pod_set, resource });
         }
-        let (mut choices, mut tas_flavor) = (Vec::new(), self.tas_flavor_of_group(pod_set));
+        let (mut choices, mut tas_flavor) = (Vec::new(), self.tas_flavor_of_pod_set_group(pod_set));
         for (position, group) in queue.flavor_groups.iter().enumerate() {
             let (id, amounts) = ((index, position), group.requests(pod_set, count));
             if !amounts.is_empty() {
                 let choice = self.choose(GroupRequest { id, pod_set, group, amounts, tas_flavor })?;
-                tas_flavor = tas_flavor.or(choice.flavor.levels.as_ref().map(|_| choice.flavor));
+                tas_flavor = tas_flavor.or(choice.flavor.is_tas().then_some(choice.flavor));
                 choices.push(choice);
             }
         }
-        let needs_own_nodes = pod_set.topology_request.is_some() && pod_set.group().is_none() && count > 0;
+        let needs_own_nodes =
+            pod_set.topology_request.is_some() && pod_set.pod_set_group().is_none() && count > 0;
         if needs_own_nodes && tas_flavor.is_none() && queue.assigns_topology() {
             let reason = NoFitReason::Mismatch(TopologyMismatch::NoResource);
             let flavors = queue.flavors().map(|flavor| (flavor.name.clone(), reason.clone()));
@@ -84,13 +84,13 @@ impl<'a> Scan<'a, '_> {
         Ok(())
     }
 
-    fn tas_flavor_of_group(&self, pod_set: &PodSet) -> Option<&'a Flavor> {
+    fn tas_flavor_of_pod_set_group(&self, pod_set: &PodSet) -> Option<&'a Flavor> {
         let earlier = self.preemptor.shape.pod_sets.iter().zip(&self.assignment.pod_sets);
         let mut in_group = earlier.filter(|(other, _)| other.is_grouped_with(pod_set));
         in_group.find_map(|(_, assigned)| self.preemptor.queue.tas_flavor(assigned))
     }
 
-    /// Picks the first flavor whose rating ends the scan, or else the earliest of the best flavors.
+    /// Picks the first flavor at which `whenCanBorrow` and `whenCanPreempt` stop, or else the earliest of the best.
     fn choose(&mut self, request: GroupRequest<'a>) -> Result<Choice<'a>, PendingReason> {
         let (fungibility, scope, group) = (self.preemptor.queue.spec.fungibility, self.scope, request.group);
         let (mut best, mut reasons, mut resume_at) = (None::<(&Flavor, FlavorFit)>, Vec::new(), None);
@@ -118,7 +118,7 @@ impl<'a> Scan<'a, '_> {
             Need { resource, fr, amount: amount + self.assignment.usage.get(fr) }
         };
         let needs: Vec<_> = request.amounts.iter().map(need).collect();
-        let other = request.tas_flavor.filter(|other| flavor.levels.is_some() && other.name != flavor.name);
+        let other = request.tas_flavor.filter(|other| flavor.is_tas() && other.name != flavor.name);
         let other =
             other.map(|other| NoFitReason::Mismatch(TopologyMismatch::OtherFlavor(other.name.clone())));
         let mismatch = self.preemptor.queue.mismatch(request.group, flavor, request.pod_set).or(other);
@@ -134,7 +134,7 @@ impl<'a> Scan<'a, '_> {
         if !fit.contested.is_empty() {
             assignment.contested.extend(fit.contested);
             assignment.lacks_victims =
-                assignment.contested.len() == 1 && fit.rating.grade == Grade::NoVictims;
+                assignment.contested.len() == 1 && fit.rating.mode == FitMode::NoVictims;
             if assignment.fits() {
                 assignment.mode = Mode::Preempt(reason);
             }
@@ -145,5 +145,42 @@ impl<'a> Scan<'a, '_> {
             ResourceAssignment { resource, flavor, amount }
         };
         request.amounts.into_iter().map(assign).collect()
+    }
+}
+
+/// The index of a pod set, and the index of a resource group.
+type ScanId = (usize, usize);
+
+/// The next flavor to try, for each scan that stopped early. Does the job of Kueue's last tried flavor index.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cursor(Vec<(ScanId, usize)>);
+
+impl Cursor {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Which flavors an assignment may try.
+#[derive(Clone, Copy, Default)]
+pub enum FlavorScope<'a> {
+    #[default]
+    All,
+    From(&'a Cursor),
+    /// The flavors of an earlier assignment.
+    Only(&'a [PodSetAssignment]),
+}
+
+impl FlavorScope<'_> {
+    fn allows(self, scan @ (pod_set, _): ScanId, group: &FlavorGroup, flavor: usize) -> bool {
+        match self {
+            Self::All => true,
+            Self::From(cursor) => cursor.0.iter().all(|(id, next)| *id != scan || flavor >= *next),
+            Self::Only(earlier) => {
+                let mut assigned = earlier.get(pod_set).into_iter().flat_map(|earlier| &earlier.resources);
+                let in_group = assigned.find(|assigned| group.resources.contains(&assigned.resource));
+                in_group.is_none_or(|assigned| assigned.flavor == group.flavors[flavor].name)
+            }
+        }
     }
 }

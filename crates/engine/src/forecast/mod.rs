@@ -1,15 +1,14 @@
 //! Estimates when pending workloads will start, by simulating a copy of the engine with no new arrivals.
 
 mod run_times;
-mod sampler;
 
 use foldhash::{HashMap, HashSet};
 
+use self::run_times::RunTimeSampler;
 pub use self::run_times::{PastRun, RunTimes};
-use self::sampler::RunTimeSampler;
 use crate::config::GroupId;
 use crate::engine::PartialCopy;
-use crate::workloads::WorkloadInfo;
+use crate::workloads::ReservedInfo;
 use crate::{Engine, Instant, JobModel, Name, QuotaReservation, Simulator, StopReason};
 
 /// All that a forecast needs. A snapshot is quick to take, and shares nothing that the engine goes on to change.
@@ -94,8 +93,8 @@ impl EngineSnapshot {
 }
 
 impl Forecaster {
-    fn end_of(&mut self, workload: &WorkloadInfo, now: Instant) -> Option<Instant> {
-        let WorkloadInfo { name, queue, footprint, state, .. } = workload;
+    fn end_of(&mut self, workload: &ReservedInfo, now: Instant) -> Option<Instant> {
+        let ReservedInfo { name, queue, footprint, state, .. } = workload;
         if state.evicted {
             return Some(now);
         }

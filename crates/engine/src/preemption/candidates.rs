@@ -1,4 +1,6 @@
-//! The preemption candidates of one queue. They are found lazily, because most searches end after the first few.
+//! Which workloads are preemption candidates, and the order in which candidates are preempted.
+//!
+//! Each queue's candidates are found lazily, because most searches end after the first few.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,25 +8,33 @@ use std::sync::Arc;
 use super::{Preemptor, Role, Victim, VictimSearch};
 use crate::config::Queue;
 use crate::quota::{Forest, VertexId};
-use crate::workloads::{EvictionOrder, WorkloadInfo};
-use crate::{PreemptionReason, Preempts};
+use crate::workloads::ReservedInfo;
+use crate::{Instant, Name, PreemptionReason, Preempts};
 
-type Boxed<'a> = Box<dyn Iterator<Item = &'a Arc<WorkloadInfo>> + 'a>;
+/// The order of candidates, like Kueue's `CandidatesOrdering`. Lower is preempted first: the lowest priority, then the
+/// most recent quota reservation, then the name. `ReservedWorkloads` keeps each queue's workloads in this order.
+pub type EvictionOrder = (i32, Reverse<Instant>, Name);
+
+pub fn eviction_order(workload: &ReservedInfo) -> EvictionOrder {
+    (workload.state.priority, Reverse(workload.state.reserved_at), workload.name.clone())
+}
+
+type Boxed<'a> = Box<dyn Iterator<Item = &'a Arc<ReservedInfo>> + 'a>;
 
 pub struct Candidates<'a> {
     pub queue: VertexId,
-    next: Option<&'a Arc<WorkloadInfo>>,
+    next: Option<&'a Arc<ReservedInfo>>,
     rest: Boxed<'a>,
 }
 
 impl<'a> Candidates<'a> {
-    pub fn new(queue: VertexId, mut candidates: impl Iterator<Item = &'a Arc<WorkloadInfo>> + 'a) -> Self {
+    pub fn new(queue: VertexId, mut candidates: impl Iterator<Item = &'a Arc<ReservedInfo>> + 'a) -> Self {
         Self { queue, next: candidates.next(), rest: Box::new(candidates) }
     }
 
     /// Returns the eviction order of the next candidate, if there is one.
     pub fn peek_order(&self) -> Option<EvictionOrder> {
-        self.next.map(|candidate| candidate.eviction_order())
+        self.next.map(|candidate| eviction_order(candidate))
     }
 
     /// Drops the remaining candidates.
@@ -32,13 +42,13 @@ impl<'a> Candidates<'a> {
         self.next = None;
     }
 
-    pub fn victim(&self, candidate: &Arc<WorkloadInfo>, reason: PreemptionReason) -> Victim {
+    pub fn victim(&self, candidate: &Arc<ReservedInfo>, reason: PreemptionReason) -> Victim {
         Victim::new(candidate, self.queue, Role::Chosen(reason))
     }
 }
 
 impl<'a> Iterator for Candidates<'a> {
-    type Item = &'a Arc<WorkloadInfo>;
+    type Item = &'a Arc<ReservedInfo>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let next = self.next?;
@@ -54,7 +64,8 @@ pub fn first_to_evict<'l, 'a: 'l>(lists: impl IntoIterator<Item = &'l Candidates
 }
 
 impl<'a> VictimSearch<'a> {
-    /// Returns a queue's candidates, in the order in which they are preempted.
+    /// Returns the candidates that `withinClusterQueue` or `reclaimWithinCohort` allows in a queue, in
+    /// [`EvictionOrder`]. Under admission fair sharing, the LocalQueue with the highest usage goes first.
     pub(super) fn candidates(self, queue: &'a Queue) -> Boxed<'a> {
         let (preemptor @ Preemptor { workloads, .. }, policy) =
             (self.preemptor, self.preemptor.policy_towards(queue));
@@ -65,7 +76,7 @@ impl<'a> VictimSearch<'a> {
         let low_enough = all.take_while(move |it| policy.allows(preemptor.shape.priority, it.state.priority));
         let candidates = low_enough.filter(move |other| {
             preemptor.outranks(policy, other)
-                && self.is_in_the_way(other)
+                && self.frees_contested(other)
                 && !preemptor.is_protected(other, queue)
         });
         if !queue.spec.admission_fair_sharing {
@@ -89,5 +100,16 @@ impl<'a> VictimSearch<'a> {
         let is_other_borrower = |it: &VertexId| *it != own.vertex && self.borrows_contested(*it, quota);
         let others = quota.borrowers(own.vertex).filter(is_other_borrower);
         others.filter_map(|vertex| context.active_queue_at(vertex)).filter(has_candidates).collect()
+    }
+
+    /// Returns whether a workload uses a contested flavor-resource, and can be stopped where it runs.
+    pub(super) fn frees_contested(&self, ReservedInfo { name, footprint, state, .. }: &ReservedInfo) -> bool {
+        let target = self.request.and_then(|request| request.target);
+        let required = target.filter(|_| self.only_on_target && !state.evicted).map(|target| &target.cluster);
+        self.contested.iter().any(|fr| footprint.usage.has(*fr))
+            && !self.preemptor.ignored.contains(name)
+            && !(self.skips_evicted && state.evicted && !state.overdue)
+            && self.preemptor.context.reachable.includes(&footprint.placement)
+            && footprint.placement.cluster.as_ref().zip(required).is_none_or(|(at, required)| at == required)
     }
 }

@@ -1,19 +1,23 @@
-//! Classical preemption, without fair sharing. Victims come first from the borrowers of the preemptor's own quota, then
-//! from other borrowers, and last from the preemptor's queue.
+//! Classical preemption, without fair sharing. Candidates come first from the borrowers of the preemptor's own quota,
+//! then from other borrowers, and last from the preemptor's queue. Within each of those classes, the lowest priority
+//! goes first, and then the latest quota reservation. Victims that are not needed fill back, which leaves a minimal
+//! set.
 
+use super::Borrowing::{self, Allowed, Forbidden};
 use super::candidates::{Candidates, first_to_evict};
 use super::{Victim, VictimSearch};
 use crate::PreemptionReason;
 use crate::config::Queue;
 use crate::ledger::Ledger;
 use crate::quota::{Forest, VertexId};
-use crate::workloads::WorkloadInfo;
+use crate::workloads::ReservedInfo;
 
 /// Ordered as the queues are searched.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Class {
-    /// The preemptor's side of the tree would cover the usage, had the other side not borrowed from it.
+    /// The preemptor's subtree below the common ancestor has enough quota of its own, which the queue has borrowed.
     Reclaim,
+    /// The preemptor's subtree would have to borrow too.
     BothBorrow,
     SameQueue,
 }
@@ -22,25 +26,29 @@ enum Class {
 struct VictimQueue<'a> {
     queue: &'a Queue,
     class: Class,
-    /// The queue's highest ancestor that is not also the preemptor's.
-    side: VertexId,
+    /// The top of the queue's subtree: the child of the lowest cohort that also contains the preemptor.
+    subtree: VertexId,
 }
 
 pub fn victims(search: &VictimSearch, ledger: &mut Ledger) -> Option<Vec<Victim>> {
     let (own, quota) = (search.preemptor.queue, ledger.quota());
     let mut queues = other_queues(search, quota);
-    let may_borrow = own.spec.preemption.while_borrowing.is_some();
+    let preempts_while_borrowing = own.spec.preemption.while_borrowing.is_some();
     let is_nominal_used_up = search.contested.iter().any(|fr| !quota.account(own.vertex, *fr).covers(1));
-    // Each attempt says whether the preemptor has to fit within its nominal quota.
-    let attempts: &[bool] = match may_borrow {
-        _ if queues.is_empty() => &[false],
-        false if is_nominal_used_up => &[false],
-        false if queues.iter().all(|queue| queue.class != Class::Reclaim) => &[true, false],
-        _ => &[false, true],
+    let is_any_reclaimable = queues.iter().any(|queue| queue.class == Class::Reclaim);
+    let in_order: &[Borrowing] = match preempts_while_borrowing {
+        // All victims come from the preemptor's own queue, so its borrowing costs no other queue a workload.
+        _ if queues.is_empty() => &[Allowed],
+        // Without `borrowWithinCohort`, a queue at its nominal quota may take nothing from a fellow borrower.
+        false if is_nominal_used_up => &[Allowed],
+        // Only a preemptor within its nominal quota may preempt the other queues, which go before its own queue.
+        false if !is_any_reclaimable => &[Forbidden, Allowed],
+        // A preemptor that may borrow has less to free. One that does not borrow has more candidates.
+        _ => &[Allowed, Forbidden],
     };
-    queues.push(VictimQueue { queue: own, class: Class::SameQueue, side: own.vertex });
-    attempts.iter().find_map(|&within_nominal| {
-        ledger.trying(|ledger| attempt(VictimSearch { within_nominal, ..*search }, &queues, ledger))
+    queues.push(VictimQueue { queue: own, class: Class::SameQueue, subtree: own.vertex });
+    in_order.iter().find_map(|&borrowing| {
+        ledger.with_rollback(|ledger| search_once(VictimSearch { borrowing, ..*search }, &queues, ledger))
     })
 }
 
@@ -49,9 +57,10 @@ fn other_queues<'a>(search: &VictimSearch<'a>, quota: &Forest) -> Vec<VictimQueu
     let ours = search.preemptor.queue.vertex;
     let covering = quota.lowest_covering(ours, search.usage);
     let classify = |queue: &'a Queue| {
-        let (our_side, side) = quota.sides(ours, queue.vertex);
-        let class = if covering >= Some(our_side) { Class::Reclaim } else { Class::BothBorrow };
-        VictimQueue { queue, class, side }
+        let (our_subtree, subtree) = quota.sides(ours, queue.vertex);
+        let is_covered = covering.is_some_and(|vertex| vertex.is_at_or_below(our_subtree));
+        let class = if is_covered { Class::Reclaim } else { Class::BothBorrow };
+        VictimQueue { queue, class, subtree }
     };
     let borrowers = search.borrowers(quota).into_iter().map(classify);
     let has_candidates = |queue| search.candidates(queue).next().is_some();
@@ -59,13 +68,13 @@ fn other_queues<'a>(search: &VictimSearch<'a>, quota: &Forest) -> Vec<VictimQueu
 }
 
 impl VictimQueue<'_> {
-    /// Returns whether the queue, and each cohort above it on its side, borrows a contested flavor-resource.
+    /// Returns whether the queue, and each cohort above it in its subtree, borrows a contested flavor-resource.
     fn is_borrowing(&self, search: &VictimSearch, quota: &Forest) -> bool {
-        let mut path = quota.path(self.queue.vertex).take_while(|vertex| *vertex >= self.side);
+        let mut path = quota.path(self.queue.vertex).take_while(|vertex| vertex.is_at_or_below(self.subtree));
         path.all(|vertex| search.borrows_contested(vertex, quota))
     }
 
-    fn reason(&self, search: &VictimSearch, candidate: &WorkloadInfo) -> PreemptionReason {
+    fn reason(&self, search: &VictimSearch, candidate: &ReservedInfo) -> PreemptionReason {
         let (preemptor, priority) = (search.preemptor, candidate.state.priority);
         let threshold = preemptor.queue.spec.preemption.while_borrowing;
         let is_low = Some(priority) <= threshold && priority < preemptor.shape.priority;
@@ -78,14 +87,15 @@ impl VictimQueue<'_> {
 
     /// Returns the candidates. A preemptor that will itself borrow has nothing to reclaim from another borrower.
     fn candidates<'a>(&'a self, search: VictimSearch<'a>) -> Candidates<'a> {
-        let may_reclaim = search.within_nominal || self.class != Class::BothBorrow;
+        let may_reclaim = search.borrowing == Forbidden || self.class != Class::BothBorrow;
         let is_allowed =
-            move |it: &WorkloadInfo| may_reclaim || self.reason(&search, it) != PreemptionReason::Reclaim;
+            move |it: &ReservedInfo| may_reclaim || self.reason(&search, it) != PreemptionReason::Reclaim;
         Candidates::new(self.queue.vertex, search.candidates(self.queue).filter(move |it| is_allowed(it)))
     }
 }
 
-fn attempt(search: VictimSearch, queues: &[VictimQueue], ledger: &mut Ledger) -> Option<Vec<Victim>> {
+/// Removes candidates, class by class and in eviction order, until the preemptor fits. Returns a minimal set of them.
+fn search_once(search: VictimSearch, queues: &[VictimQueue], ledger: &mut Ledger) -> Option<Vec<Victim>> {
     let mut victims = Vec::new();
     for class in [Class::Reclaim, Class::BothBorrow, Class::SameQueue] {
         let of_class = queues.iter().filter(|queue| queue.class == class);
@@ -98,7 +108,7 @@ fn attempt(search: VictimSearch, queues: &[VictimQueue], ledger: &mut Ledger) ->
                 continue;
             };
             if search.remove(list.victim(candidate, queue.reason(&search, candidate)), &mut victims, ledger) {
-                return Some(search.reprieve(victims, ledger));
+                return Some(search.fill_back(victims, ledger));
             }
         }
     }

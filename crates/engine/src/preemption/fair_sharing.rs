@@ -1,4 +1,6 @@
-//! Preemption under fair sharing. Each victim comes from the queue with the largest share, compared from the root down.
+//! Preemption under fair sharing. Each candidate comes from the queue with the largest share, compared from the root
+//! down. A queue's *side* is its subtree below the lowest cohort that it shares with another queue. Victims that are
+//! not needed fill back, which leaves a minimal set.
 //!
 //! A share sums all flavors, so it cannot tell who owns a contested flavor. Two rules therefore come on top of the
 //! shares. A cohort that borrows none of the contested quota loses no workload to an outsider. A cohort that owns the
@@ -13,15 +15,15 @@ use super::{Victim, VictimSearch};
 use crate::config::Queue;
 use crate::ledger::Ledger;
 use crate::quota::{DominantResourceShare, Forest, Usage, VertexId};
-use crate::workloads::WorkloadInfo;
+use crate::workloads::ReservedInfo;
 use crate::{FairSharingStrategy, PreemptionReason};
 
-struct Attempt<'a, 'l> {
+struct ShareSearch<'a, 'l> {
     search: &'a VictimSearch<'a>,
     ledger: &'a mut Ledger<'l>,
     victims: Vec<Victim>,
     /// The first candidate of each queue that failed the first strategy.
-    to_retry: BTreeMap<VertexId, &'a Arc<WorkloadInfo>>,
+    to_retry: BTreeMap<VertexId, &'a Arc<ReservedInfo>>,
     /// The preemptor's cohorts reclaim their own quota with no test of shares.
     cohorts_reclaim: bool,
 }
@@ -33,14 +35,15 @@ pub fn victims(
     ledger: &mut Ledger,
 ) -> Option<Vec<Victim>> {
     let (first, second) = (*strategies.first()?, strategies.get(1));
-    let attempt = |cohorts_reclaim, ledger: &mut Ledger| {
+    let search_once = |cohorts_reclaim, ledger: &mut Ledger| {
         let (victims, to_retry) = Default::default();
-        let mut attempt = Attempt { search, ledger, victims, to_retry, cohorts_reclaim };
-        let fits = attempt.run_first(first) || second.is_some_and(|second| attempt.run_second(*second));
-        fits.then(|| search.reprieve(attempt.victims, attempt.ledger))
+        let mut run = ShareSearch { search, ledger, victims, to_retry, cohorts_reclaim };
+        let fits = run.run_first(first) || second.is_some_and(|second| run.run_second(*second));
+        fits.then(|| search.fill_back(run.victims, run.ledger))
     };
-    let by_shares = ledger.trying(|ledger| attempt(false, ledger));
-    by_shares.or_else(|| share_may_hide_ownership(search, ledger.quota()).then(|| attempt(true, ledger))?)
+    let by_shares = ledger.with_rollback(|ledger| search_once(false, ledger));
+    by_shares
+        .or_else(|| share_may_hide_ownership(search, ledger.quota()).then(|| search_once(true, ledger))?)
 }
 
 /// Returns whether one of the preemptor's cohorts owns some of all the contested quota, and borrows other quota.
@@ -54,7 +57,7 @@ fn share_may_hide_ownership(search: &VictimSearch, quota: &Forest) -> bool {
     })
 }
 
-impl<'a> Attempt<'a, '_> {
+impl<'a> ShareSearch<'a, '_> {
     /// Returns the preemptor's queue.
     fn ours(&self) -> VertexId {
         self.search.preemptor.queue.vertex
@@ -125,17 +128,18 @@ impl<'a> Attempt<'a, '_> {
     /// Returns whether a cohort that contains the queue, and not the preemptor, borrows none of the contested quota.
     fn is_in_non_borrowing_cohort(&self, queue: VertexId) -> bool {
         let (_, their_side) = self.quota().sides(self.ours(), queue);
-        let mut cohorts = self.quota().path(queue).skip(1).take_while(|cohort| *cohort >= their_side);
+        let mut cohorts =
+            self.quota().path(queue).skip(1).take_while(|cohort| cohort.is_at_or_below(their_side));
         cohorts.any(|cohort| !self.search.borrows_contested(cohort, self.quota()))
     }
 
     /// Returns whether the queue is outside a cohort that would borrow no contested quota with the preemptor admitted.
     fn borrows_from_our_cohort(&self, queue: VertexId) -> bool {
         let (our_side, _) = self.quota().sides(self.ours(), queue);
+        let extra = || self.quota().propagate(our_side, self.ours(), self.search.usage);
         self.cohorts_reclaim
             && our_side != self.ours()
-            && self
-                .covers_contested(our_side, &self.quota().propagate(our_side, self.ours(), self.search.usage))
+            && self.covers_contested(our_side, &extra())
             && self.search.borrows_contested(queue, self.quota())
     }
 
@@ -160,7 +164,7 @@ impl<'a> Attempt<'a, '_> {
         &mut self,
         strategy: FairSharingStrategy,
         list: &mut Candidates<'a>,
-    ) -> Option<&'a Arc<WorkloadInfo>> {
+    ) -> Option<&'a Arc<ReservedInfo>> {
         let (queue, mut failed) = (list.queue, None::<&Usage>);
         let may_pass = self.has_larger_share(queue);
         for candidate in list.by_ref() {
@@ -194,10 +198,8 @@ impl<'a> Attempt<'a, '_> {
 
     /// Returns the index of the queue with the largest share. On a tie a cohort beats a queue, and ours is last.
     fn pick_queue(&self, lists: &[Candidates]) -> Option<usize> {
-        let entrants = lists
-            .iter()
-            .enumerate()
-            .filter_map(|(index, list)| Some((list.queue, (list.peek_order()?, index))));
+        let indexed = lists.iter().enumerate();
+        let entrants = indexed.filter_map(|(index, list)| Some((list.queue, (list.peek_order()?, index))));
         let winner = self.quota().tournament(entrants, |(order, index), child| {
             let (quota, queue) = (self.quota(), lists[*index].queue);
             let share = match quota.path(self.ours()).any(|vertex| vertex == child) {
@@ -214,7 +216,7 @@ impl<'a> Attempt<'a, '_> {
         self.quota().share_with(vertex, &self.quota().propagate(vertex, self.ours(), self.search.usage))
     }
 
-    fn passes(&self, strategy: FairSharingStrategy, queue: VertexId, candidate: &WorkloadInfo) -> bool {
+    fn passes(&self, strategy: FairSharingStrategy, queue: VertexId, candidate: &ReservedInfo) -> bool {
         let (quota, (our_side, their_side)) = (self.quota(), self.quota().sides(self.ours(), queue));
         let final_share = || quota.share_without(their_side, queue, &candidate.footprint.usage);
         match strategy {

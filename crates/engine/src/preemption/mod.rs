@@ -1,7 +1,9 @@
 //! Preemption: finds the victims that a workload has to evict in order to fit.
 //!
-//! Candidates are removed one by one until the workload fits. The victims that turn out not to be needed are then
-//! reprieved. Classical preemption and fair sharing differ only in the order of removal.
+//! A search removes candidates from the ledger one by one until the workload fits. `fill_back` then puts back each
+//! victim that is not needed, which leaves a minimal set. Candidates go from the lowest priority up, and within a
+//! priority from the latest quota reservation back. `candidates` says who is a candidate and defines that order.
+//! `classical` and `fair_sharing` differ only in the queue from which they take the next candidate.
 
 mod candidates;
 mod classical;
@@ -9,23 +11,22 @@ mod fair_sharing;
 mod opportunistic;
 mod precheck;
 mod preemptor;
-mod rounds;
 
 use std::sync::Arc;
 
+pub use self::candidates::{EvictionOrder, eviction_order};
 pub use self::opportunistic::Displacer;
 pub use self::precheck::PreemptionPrecheck;
-pub use self::preemptor::{NOBODY, Preemptor};
-pub use self::rounds::Rounds;
+pub use self::preemptor::{NONE_IGNORED, Preemptor, Rounds};
+use crate::PreemptionReason;
 use crate::capacity::PlacementRequest;
 use crate::ledger::Ledger;
 use crate::quota::{FlavorResource, Forest, Usage, VertexId};
-use crate::workloads::WorkloadInfo;
-use crate::{Name, PreemptionReason};
+use crate::workloads::ReservedInfo;
 
 #[derive(Clone)]
 pub struct Victim {
-    pub workload: Arc<WorkloadInfo>,
+    pub workload: Arc<ReservedInfo>,
     pub queue: VertexId,
     pub role: Role,
 }
@@ -34,13 +35,14 @@ pub struct Victim {
 pub enum Role {
     /// The preemptor is entitled to evict the victim.
     Chosen(PreemptionReason),
+    /// The preemptor chose the victim in an earlier pass.
     PreemptedEarlier,
     /// The victim is evicted already, and takes the place of a victim that the preemptor is entitled to.
     Substitute,
 }
 
 impl Victim {
-    pub fn new(workload: &Arc<WorkloadInfo>, queue: VertexId, role: Role) -> Self {
+    pub fn new(workload: &Arc<ReservedInfo>, queue: VertexId, role: Role) -> Self {
         Self { workload: workload.clone(), queue, role }
     }
 }
@@ -49,8 +51,9 @@ pub fn remove_all<'v>(victims: impl IntoIterator<Item = &'v Victim>, ledger: &mu
     victims.into_iter().for_each(|victim| ledger.remove(victim.queue, &victim.workload.footprint));
 }
 
-/// Puts back each removed victim that is not needed, from the last to the first, and returns the other victims.
-fn reprieve(mut victims: Vec<Victim>, ledger: &mut Ledger, fits: impl Fn(&Ledger) -> bool) -> Vec<Victim> {
+/// Reduces the removed victims to a minimal set, as Kueue's `fillBackWorkloads` does. The victims fill back from the
+/// last removed to the first, and each one stays back if the preemptor still fits. Returns the others.
+fn fill_back(mut victims: Vec<Victim>, ledger: &mut Ledger, fits: impl Fn(&Ledger) -> bool) -> Vec<Victim> {
     victims.reverse();
     victims.retain(|victim| {
         let without_victim = ledger.mark();
@@ -65,26 +68,33 @@ fn reprieve(mut victims: Vec<Victim>, ledger: &mut Ledger, fits: impl Fn(&Ledger
     victims
 }
 
-/// A search leaves the ledger as it found it, and returns no victims if it cannot find enough.
+/// A search for a minimal set of victims. It leaves the ledger as it was, and returns none if there are too few.
 #[derive(Clone, Copy)]
 pub struct VictimSearch<'a> {
     preemptor: &'a Preemptor<'a>,
     usage: &'a Usage,
+    /// The flavor-resources that need preemption.
     contested: &'a [FlavorResource],
     /// `None` if only quota matters.
     request: Option<PlacementRequest<'a>>,
     /// Only workloads on the request's target may be stopped.
     only_on_target: bool,
-    /// The substitutes have been removed from the ledger, and so are no candidates.
+    /// The evicted workloads are already removed from the ledger as substitutes, so the search skips them.
     skips_evicted: bool,
-    /// The usage has to fit without any borrowing.
-    within_nominal: bool,
+    borrowing: Borrowing,
+}
+
+/// Whether the preemptor may borrow once its victims have stopped, or has to fit within its nominal quota.
+#[derive(Clone, Copy, PartialEq)]
+enum Borrowing {
+    Allowed,
+    Forbidden,
 }
 
 impl<'a> VictimSearch<'a> {
     pub fn new(preemptor: &'a Preemptor, usage: &'a Usage, contested: &'a [FlavorResource]) -> Self {
-        let (request, only_on_target, skips_evicted, within_nominal) = Default::default();
-        Self { preemptor, usage, contested, request, only_on_target, skips_evicted, within_nominal }
+        let (request, borrowing) = (None, Borrowing::Allowed);
+        Self { preemptor, usage, contested, request, borrowing, only_on_target: false, skips_evicted: false }
     }
 
     pub fn with_placement(self, request: PlacementRequest<'a>, only_on_target: bool) -> Self {
@@ -95,10 +105,11 @@ impl<'a> VictimSearch<'a> {
         if !self.preemptor.may_preempt() {
             return Vec::new();
         }
-        let found = ledger.trying(|ledger| match &self.preemptor.context.config.settings.fair_sharing {
-            Some(strategies) => fair_sharing::victims(self, strategies, ledger),
-            None => classical::victims(self, ledger),
-        });
+        let found =
+            ledger.with_rollback(|ledger| match &self.preemptor.context.config.settings.fair_sharing {
+                Some(strategies) => fair_sharing::victims(self, strategies, ledger),
+                None => classical::victims(self, ledger),
+            });
         found.unwrap_or_default()
     }
 
@@ -110,38 +121,23 @@ impl<'a> VictimSearch<'a> {
         if substitutes.is_empty() {
             return entitled_to;
         }
-        ledger.trying(|ledger| {
+        ledger.with_rollback(|ledger| {
             remove_all(&substitutes, ledger);
             let search = Self { skips_evicted: true, ..*self };
             let others = if self.fits(ledger) { Vec::new() } else { search.victims(ledger) };
             remove_all(&others, ledger);
-            let found = self.fits(ledger).then(|| [self.reprieve(substitutes, ledger), others].concat());
+            let found = self.fits(ledger).then(|| [self.fill_back(substitutes, ledger), others].concat());
             found.unwrap_or(entitled_to)
         })
     }
 
     fn substitutes(&self) -> Vec<Victim> {
         let Preemptor { context, workloads, .. } = self.preemptor;
-        let evicted = workloads.reserved.evicted().filter(|it| !it.state.overdue && self.is_in_the_way(it));
-        let substitute = |workload, queue: &Name| {
-            Some(Victim::new(workload, context.queue(queue)?.vertex, Role::Substitute))
+        let substitute = |workload: &Arc<ReservedInfo>| {
+            Some(Victim::new(workload, context.queue(&workload.queue)?.vertex, Role::Substitute))
         };
-        evicted.filter_map(|workload| substitute(workload, &workload.queue)).collect()
-    }
-
-    /// Returns whether a workload uses a contested flavor-resource, and can be stopped where it runs.
-    fn is_in_the_way(&self, WorkloadInfo { name, footprint, state, .. }: &WorkloadInfo) -> bool {
-        let target =
-            self.request.and_then(|request| request.target).filter(|_| self.only_on_target && !state.evicted);
-        self.contested.iter().any(|fr| footprint.usage.has(*fr))
-            && !self.preemptor.ignored.contains(name)
-            && !(self.skips_evicted && state.evicted && !state.overdue)
-            && self.preemptor.context.reachable.includes(&footprint.placement)
-            && footprint
-                .placement
-                .cluster
-                .iter()
-                .all(|name| target.is_none_or(|target| target.cluster == *name))
+        let evicted = workloads.reserved.evicted().filter(|evicted| !evicted.state.overdue);
+        evicted.filter(|evicted| self.frees_contested(evicted)).filter_map(substitute).collect()
     }
 
     fn borrows_contested(&self, vertex: VertexId, quota: &Forest) -> bool {
@@ -153,7 +149,7 @@ impl<'a> VictimSearch<'a> {
         let is_owned =
             || self.usage.iter().all(|(fr, amount)| quota.account(queue.vertex, fr).covers(amount));
         quota.fits(queue.vertex, self.usage)
-            && (!self.within_nominal || is_owned())
+            && (self.borrowing == Borrowing::Allowed || is_owned())
             && self.request.is_none_or(|request| ledger.provider(queue).fits(request))
     }
 
@@ -164,7 +160,7 @@ impl<'a> VictimSearch<'a> {
         self.fits(ledger)
     }
 
-    fn reprieve(&self, victims: Vec<Victim>, ledger: &mut Ledger) -> Vec<Victim> {
-        reprieve(victims, ledger, |ledger| self.fits(ledger))
+    fn fill_back(&self, victims: Vec<Victim>, ledger: &mut Ledger) -> Vec<Victim> {
+        fill_back(victims, ledger, |ledger| self.fits(ledger))
     }
 }

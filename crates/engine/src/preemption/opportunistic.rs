@@ -5,11 +5,11 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::candidates::{Candidates, first_to_evict};
-use super::{Role, Victim, remove_all, reprieve};
+use super::{Role, Victim, fill_back, remove_all};
 use crate::PreemptionReason;
 use crate::ledger::Ledger;
 use crate::quota::VertexId;
-use crate::workloads::{Footprint, OpportunisticUsage, ReservedWorkloads, WorkloadInfo};
+use crate::workloads::{Footprint, OpportunisticUsage, ReservedInfo, ReservedWorkloads};
 
 pub struct Displacer<'a> {
     pub displaceable: &'a [OpportunisticUsage<'a>],
@@ -31,16 +31,16 @@ impl<'a> Displacer<'a> {
                 return Vec::new();
             };
             let name = &candidate.workload.name;
-            if is_in_the_way(&candidate, queue, wanted, ledger) && seen.insert(name.clone()) {
+            if frees_what_lacks(&candidate, queue, wanted, ledger) && seen.insert(name.clone()) {
                 remove_all([&candidate], ledger);
                 victims.push(candidate);
             }
         }
-        reprieve(victims, ledger, fits)
+        fill_back(victims, ledger, fits)
     }
 
     /// Returns a workload as a victim, if the workload is displaceable.
-    pub fn victim(&self, workload: &Arc<WorkloadInfo>, role: Role) -> Option<Victim> {
+    pub fn victim(&self, workload: &Arc<ReservedInfo>, role: Role) -> Option<Victim> {
         let usage = self.displaceable.iter().find(|usage| usage.includes(workload))?;
         Some(Victim::new(workload, usage.queue.vertex, role))
     }
@@ -66,7 +66,7 @@ impl<'a> Displacer<'a> {
 }
 
 /// Returns whether a candidate uses any of the quota or capacity that is still lacking.
-fn is_in_the_way(candidate: &Victim, queue: VertexId, wanted: &Footprint, ledger: &Ledger) -> bool {
+fn frees_what_lacks(candidate: &Victim, queue: VertexId, wanted: &Footprint, ledger: &Ledger) -> bool {
     let (quota, Footprint { usage, placement, .. }) = (ledger.quota(), &*candidate.workload.footprint);
     let has_quota = quota.root(candidate.queue) == quota.root(queue)
         && wanted.usage.iter().any(|(fr, amount)| usage.get(fr) > 0 && amount > quota.available(queue, fr));

@@ -32,7 +32,7 @@ struct BorrowingSide<'a> {
 
 impl<'a> PreemptionPrecheck<'a> {
     pub fn new(context: &PassContext<'a>, quota: &'a Forest, reserved: &'a ReservedWorkloads) -> Self {
-        let borrowers = || context.active_queues().iter().filter(|queue| quota.is_borrowing(queue.vertex));
+        let borrowers = || context.active_queues.iter().filter(|queue| quota.is_borrowing(queue.vertex));
         let lowest_priority = borrowers().filter_map(|queue| reserved.lowest_priority_in(&queue.name)).min();
         let mut precheck = Self { quota, reserved, lowest_priority, sides: None };
         if context.has_fair_sharing() {

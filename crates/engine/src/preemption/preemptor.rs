@@ -1,24 +1,28 @@
-//! A pending workload under evaluation, and whom its queue's preemption policy lets it evict.
+//! A pending workload under evaluation: whom its queue's preemption policy lets it evict, and how often.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
+use foldhash::HashMap;
+
 use crate::config::Queue;
 use crate::quota::{FlavorResource, Forest};
 use crate::scheduler::PassContext;
-use crate::workloads::{Head, WorkloadInfo, Workloads};
+use crate::workloads::{Head, ReservedInfo, Workloads};
 use crate::{Amount, Instant, Name, PreemptionBlocked, Preempts, Shape};
 
-pub const NOBODY: &BTreeSet<Name> = &BTreeSet::new();
+pub const NONE_IGNORED: &BTreeSet<Name> = &BTreeSet::new();
 
+/// Any pending workload that is being assigned flavors, even if the workload may not preempt.
 pub struct Preemptor<'a> {
     pub context: &'a PassContext<'a>,
     pub workloads: &'a Workloads,
     pub queue: &'a Queue,
     pub shape: &'a Shape,
-    /// Workloads that are no candidates, because they are another preemptor's victims.
+    /// Workloads that are not candidates, because they are another preemptor's victims.
     pub(super) ignored: &'a BTreeSet<Name>,
-    may_borrow: bool,
+    /// If unset, only the queue's nominal quota is available.
+    pub may_borrow: bool,
     queued_at: Instant,
     /// If set, the preemptor finds no victims at all.
     forbidden: Option<PreemptionBlocked>,
@@ -32,7 +36,7 @@ impl<'a> Preemptor<'a> {
         let forbidden = (!head.shape.may_preempt).then_some(PreemptionBlocked::Forbidden);
         let forbidden = forbidden.or(is_exhausted.then_some(PreemptionBlocked::OutOfRounds));
         let (shape, queued_at, may_borrow) = (&head.shape, head.rank.queued_at, true);
-        let (ignored, protected) = (NOBODY, Cell::new(None));
+        let (ignored, protected) = (NONE_IGNORED, Cell::new(None));
         Self { context, workloads, queue, shape, ignored, may_borrow, queued_at, forbidden, protected }
     }
 
@@ -40,9 +44,9 @@ impl<'a> Preemptor<'a> {
         Self { ignored, ..self }
     }
 
-    /// Restricts the workload to free quota, and to its queue's nominal quota unless it `may_borrow`.
-    pub fn without_preemption(self, may_borrow: bool) -> Self {
-        Self { forbidden: Some(PreemptionBlocked::Forbidden), may_borrow, ..self }
+    /// Restricts the workload to quota that is free.
+    pub fn without_preemption(self) -> Self {
+        Self { forbidden: Some(PreemptionBlocked::Forbidden), ..self }
     }
 
     /// Returns what the workload could take now.
@@ -85,23 +89,51 @@ impl<'a> Preemptor<'a> {
     }
 
     /// Returns whether a policy allows preempting a workload, by priority and age.
-    pub fn outranks(&self, policy: Preempts, WorkloadInfo { state, .. }: &WorkloadInfo) -> bool {
+    pub fn outranks(&self, policy: Preempts, ReservedInfo { state, .. }: &ReservedInfo) -> bool {
         let is_lower_or_newer = state.priority < self.shape.priority || state.queued_at > self.queued_at;
         policy.allows(self.shape.priority, state.priority)
             && (policy != Preempts::LowerOrNewer || is_lower_or_newer)
     }
 
     /// Returns when a workload will have had its queue's minimum runtime, if that still protects the workload.
-    pub fn protected_until(&self, workload: &WorkloadInfo, queue: &Queue) -> Option<Instant> {
+    pub fn protected_until(&self, workload: &ReservedInfo, queue: &Queue) -> Option<Instant> {
         let (state, min_runtime) = (workload.state, queue.spec.preemption.min_runtime_millis);
         let end = state.started_at().after(min_runtime);
         (min_runtime > 0 && self.context.now < end && !state.evicted && !workload.is_tentative).then_some(end)
     }
 
     /// Returns whether a minimum runtime protects a candidate, and remembers that for `blocked`.
-    pub(super) fn is_protected(&self, candidate: &WorkloadInfo, queue: &Queue) -> bool {
+    pub(super) fn is_protected(&self, candidate: &ReservedInfo, queue: &Queue) -> bool {
         let Some(end) = self.protected_until(candidate, queue) else { return false };
         self.protected.update(|first| Some(first.map_or(end, |first| first.min(end))));
         true
+    }
+}
+
+/// How often one workload may choose victims while nothing in its scheduling group arrives, ends or is edited. The
+/// second round is for a preemptor whose deferred admission is itself preempted.
+const MAX_ROUNDS: u8 = 2;
+
+/// How often each workload has chosen victims, by queue. Policies can be written that trade the same quota back and
+/// forth for ever, and the limit on rounds is what stops them.
+#[derive(Default)]
+pub struct Rounds(HashMap<Name, HashMap<Name, u8>>);
+
+impl Rounds {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_exhausted(&self, queue: &str, workload: &str) -> bool {
+        self.0.get(queue).and_then(|counts| counts.get(workload)).is_some_and(|count| *count >= MAX_ROUNDS)
+    }
+
+    pub fn spend(&mut self, queue: &Name, workload: &Name) {
+        *self.0.entry(queue.clone()).or_default().entry(workload.clone()).or_default() += 1;
+    }
+
+    /// Resets a queue's counts, and returns whether any of its workloads had run out.
+    pub fn reset(&mut self, queue: &str) -> bool {
+        self.0.remove(queue).is_some_and(|counts| counts.values().any(|count| *count >= MAX_ROUNDS))
     }
 }

@@ -5,7 +5,6 @@
 
 mod dominant_resource_share;
 mod flavor_resource;
-mod lending;
 mod traversal;
 
 use std::collections::BTreeSet;
@@ -51,7 +50,7 @@ pub struct Account {
     pub used: Amount,
     children_borrowed: Amount,
     /// An amount that is neither used nor available.
-    headroom: Amount,
+    withheld: Amount,
 }
 
 impl Account {
@@ -62,7 +61,7 @@ impl Account {
         local_quota: 0,
         used: 0,
         children_borrowed: 0,
-        headroom: 0,
+        withheld: 0,
     };
 
     pub fn is_borrowing(&self) -> bool {
@@ -170,10 +169,10 @@ impl Forest {
         }
     }
 
-    /// Raises the headroom of one account to at least an amount, or clears the headroom if given `None`.
-    pub fn set_headroom(&mut self, vertex: VertexId, fr: FlavorResource, amount: Option<Amount>) {
+    /// Raises what one account withholds to at least an amount, or withholds nothing if given `None`.
+    pub fn set_withheld(&mut self, vertex: VertexId, fr: FlavorResource, amount: Option<Amount>) {
         if let Some(account) = self.vertices[vertex.0].accounts.get_mut(fr.index) {
-            account.headroom = amount.map_or(0, |amount| account.headroom.max(amount));
+            account.withheld = amount.map_or(0, |amount| account.withheld.max(amount));
         }
     }
 
@@ -192,7 +191,7 @@ impl Forest {
 
     /// Returns what a queue could take now.
     pub fn available(&self, queue: VertexId, fr: FlavorResource) -> Amount {
-        let bounds = self.bounds(queue, fr, |account| account.used + account.headroom);
+        let bounds = self.bounds(queue, fr, |account| account.used + account.withheld);
         bounds.map(|(bound, _)| bound).min().unwrap_or(Amount::MAX).max(0)
     }
 
@@ -264,4 +263,25 @@ impl Forest {
             (vertex, covers)
         })
     }
+
+    /// Returns how much of a vertex's quota is used outside its subtree. Only reports use this, so the rule is only a
+    /// convention: a cohort's own quota is used first, and then its children's, in proportion to their idle quota.
+    pub fn lent(&self, vertex: VertexId, fr: FlavorResource) -> Amount {
+        let path: Vec<_> = self.path(vertex).map(|vertex| self.account(vertex, fr)).collect();
+        path.iter().zip(&path[1..]).rev().fold(0, |lent_above, (child, parent)| {
+            let idle = (child.subtree_quota - child.used.max(child.local_quota)).max(0);
+            let beyond_nominal = parent.children_borrowed - parent.quota.nominal;
+            let idle_in_children = parent.subtree_quota - parent.used + beyond_nominal;
+            part_of(idle, beyond_nominal + lent_above - parent.borrowed(), idle_in_children)
+        })
+    }
+}
+
+/// Returns `amount` times `part / whole`, and never more than `amount`.
+fn part_of(amount: Amount, part: Amount, whole: Amount) -> Amount {
+    if part >= whole {
+        return amount;
+    }
+    let inexact = || (amount as f64 * (part as f64 / whole as f64)) as Amount;
+    if part <= 0 { 0 } else { amount.checked_mul(part).map_or_else(inexact, |product| product / whole) }
 }

@@ -4,6 +4,13 @@ use std::collections::BTreeMap;
 
 use super::{Forest, VertexId};
 
+impl VertexId {
+    /// Compares two vertices that lie on one path to a root.
+    pub fn is_at_or_below(self, other: Self) -> bool {
+        self >= other
+    }
+}
+
 impl Forest {
     pub fn parent(&self, vertex: VertexId) -> Option<VertexId> {
         self.vertices[vertex.0].parent
@@ -42,7 +49,7 @@ impl Forest {
         (ours, theirs)
     }
 
-    /// Picks one of the queues' entrants. Each cohort passes up the winner among its children that has the lowest key.
+    /// Picks one of the queues' entrants. Each cohort promotes the winner among its children that has the lowest key.
     /// `key` is given an entrant and the child that it comes through. An entrant with no key drops out.
     pub fn tournament<T, K: Ord>(
         &self,

@@ -9,14 +9,14 @@ use super::projection::TentativeAdmission;
 use super::{Deferred, PassState};
 use crate::backfill::Planner;
 use crate::flavor_assigner::FlavorScope;
-use crate::preemption::{NOBODY, Role};
+use crate::preemption::{NONE_IGNORED, Role};
 use crate::quota::Forest;
-use crate::set_aside::{Binds, Charge, SetAside};
+use crate::set_aside::{AppliesTo, Charge, SetAside};
 use crate::workload::pod_count;
-use crate::workloads::{DeferredAdmission, Footprint, WorkloadInfo};
+use crate::workloads::{DeferredAdmission, Footprint, ReservedInfo};
 use crate::{Placement, QuotaReservation};
 
-/// How long a workload waits for what new victims will free, before it settles for a flavor that is free now.
+/// How long a deferred workload waits for new victims, before it takes another flavor that is free now.
 const MILLIS_BEFORE_REASSIGNING: i64 = 2_000;
 
 /// Returns the deferred admissions, and whether any workload got other flavors than it had won in the projection.
@@ -29,14 +29,14 @@ pub fn commit<'a>(
 ) -> (Deferred, bool) {
     let any_displaced = tentative.iter().any(|admission| !admission.displaced.is_empty());
 
-    // First, start the admissions that fit as they are.
-    let waiting = start_in_order(tentative, not_freed_by_victims, state, |admission, state| {
+    // First, reserve quota for the admissions that fit as they are.
+    let waiting = reserve_in_order(tentative, not_freed_by_victims, state, |admission, state| {
         state.ledger.is_free(admission.queue.vertex, &admission.workload.footprint)
     });
     let waiting_count = waiting.len();
 
     // Then try other flavors. With the other admissions set aside in full, what fits is free both now and later.
-    let waiting = start_in_order(waiting, whole_footprint, state, |admission, state| {
+    let waiting = reserve_in_order(waiting, whole_footprint, state, |admission, state| {
         // Opportunistic workloads must not drive a regular workload to a flavor or a worker that it likes less.
         if any_displaced && admission.victims.is_empty() {
             return false;
@@ -54,8 +54,8 @@ pub fn commit<'a>(
     (deferred, any_reassigned)
 }
 
-/// Starts each admission that `fits` beside the set-asides of all the others, and returns the rest.
-fn start_in_order<'a>(
+/// Reserves quota for each admission that `fits` beside the set-asides of all the others, and returns the rest.
+fn reserve_in_order<'a>(
     admissions: Vec<TentativeAdmission<'a>>,
     set_aside_for: fn(&TentativeAdmission, &Forest) -> SetAside,
     state: &mut PassState<'a>,
@@ -63,7 +63,7 @@ fn start_in_order<'a>(
 ) -> Vec<TentativeAdmission<'a>> {
     let set_asides =
         Vec::from_iter(admissions.iter().map(|admission| set_aside_for(admission, state.ledger.quota())));
-    let start = state.ledger.mark();
+    let mark = state.ledger.mark();
     state.ledger.set_aside(&set_asides);
     // For each StrictFIFO queue, the first position that has been left waiting.
     let (mut first_waiting, mut waiting) = (HashMap::default(), Vec::new());
@@ -85,7 +85,7 @@ fn start_in_order<'a>(
             waiting.push(admission);
         }
     }
-    state.ledger.rewind(start);
+    state.ledger.rewind(mark);
     waiting
 }
 
@@ -95,15 +95,15 @@ fn not_freed_by_victims(admission: &TentativeAdmission, quota: &Forest) -> SetAs
     let (queue, Footprint { usage, placement, .. }) = (admission.queue, &*admission.workload.footprint);
     let in_tree = admission.all_victims().filter(|it| quota.root(it.queue) == quota.root(queue.vertex));
     let freed_quota = in_tree.map(|victim| &victim.workload.footprint.usage);
-    let usage = admission.has_preempted.then(|| usage.beyond(freed_quota));
+    let usage = admission.needs_pods_stopped.then(|| usage.beyond(freed_quota));
     let freed = admission.all_victims().map(|victim| (-1, &victim.workload.footprint.placement));
     let placement =
         (!admission.displaced.is_empty()).then(|| Placement { spread_group: None, ..placement.net(freed) });
-    SetAside::usage(queue, usage.unwrap_or_default(), placement.unwrap_or_default(), Binds::All)
+    SetAside::usage(queue, usage.unwrap_or_default(), placement.unwrap_or_default(), AppliesTo::All)
 }
 
 fn whole_footprint(TentativeAdmission { queue, workload, .. }: &TentativeAdmission, _: &Forest) -> SetAside {
-    SetAside { charge: Charge::Usage(queue.vertex, workload.footprint.clone()), binds: Binds::All }
+    SetAside { charge: Charge::Usage(queue.vertex, workload.footprint.clone()), applies_to: AppliesTo::All }
 }
 
 /// Returns a new admission, if the queue would now give the workload as many pods with no victims.
@@ -112,13 +112,16 @@ fn reassign<'a>(
     state: &mut PassState,
     backfill: &mut Planner,
 ) -> Option<TentativeAdmission<'a>> {
-    let assignment = nominate(state, backfill, old.queue, &old.head, FlavorScope::All, NOBODY);
+    let assignment = nominate(state, backfill, old.queue, &old.head, FlavorScope::All, NONE_IGNORED);
     let is_as_large = pod_count(&assignment.pod_sets) >= pod_count(&old.workload.footprint.pod_sets);
-    (is_as_large && assignment.fits() && !assignment.awaits_others()).then_some(())?;
+    if !is_as_large || !assignment.fits() || assignment.needs_pods_stopped() {
+        return None;
+    }
     let placement = find_placement(state, backfill, old.queue, &old.head, &assignment, &[])?;
-    let is_as_sure = !placement.trial || old.placement().trial;
+    let adds_no_trial_offer = !placement.trial || old.placement().trial;
     let now = state.context.now;
-    is_as_sure.then(|| TentativeAdmission::new(old.queue, old.head.clone(), assignment, placement, now))
+    adds_no_trial_offer
+        .then(|| TentativeAdmission::new(old.queue, old.head.clone(), assignment, placement, now))
 }
 
 fn reserve_quota(admission: TentativeAdmission, state: &mut PassState) {
@@ -138,12 +141,13 @@ fn defer(admission: &TentativeAdmission) -> DeferredAdmission {
         let in_role = admission.all_victims().filter(|it| (it.role == Role::Substitute) == is_substitute);
         in_role.map(|victim| victim.workload.name.clone()).collect()
     });
-    let (reservation, has_preempted) = (Some(reservation(&admission.workload)), admission.has_preempted);
+    let (reservation, needs_pods_stopped) =
+        (Some(reservation(&admission.workload)), admission.needs_pods_stopped);
     let ends_by = admission.workload.state.ends_by();
-    DeferredAdmission { reservation, victims, substitutes, has_preempted, ends_by }
+    DeferredAdmission { reservation, victims, substitutes, needs_pods_stopped, ends_by }
 }
 
-fn reservation(WorkloadInfo { name, queue, footprint, .. }: &WorkloadInfo) -> QuotaReservation {
+fn reservation(ReservedInfo { name, queue, footprint, .. }: &ReservedInfo) -> QuotaReservation {
     let (pod_sets, placement) = (footprint.pod_sets.clone(), footprint.placement.clone());
     QuotaReservation { workload: name.clone(), queue: queue.clone(), pod_sets, placement }
 }

@@ -12,12 +12,12 @@ use crate::backfill::Planner;
 use crate::config::Queue;
 use crate::flavor_assigner::{FlavorAssignment, FlavorScope};
 use crate::preemption::{Victim, remove_all};
-use crate::set_aside::{Binds, SetAside};
+use crate::set_aside::{AppliesTo, SetAside};
 use crate::workloads::Head;
 use crate::{Name, PendingReason, Placement};
 
-/// Each cycle with a victim requeues the inadmissible shapes, so a burst of preemptions would cost the product of the
-/// two. Once a pass has requeued this many shapes, it requeues only when the queues have nothing else to try.
+/// Each cycle with a victim requeues the inadmissible shapes, so a burst would cost preemptions × inadmissible shapes.
+/// Once a pass has requeued this many shapes, it requeues only when the queues have nothing else to try.
 const MAX_EAGER_REQUEUES: usize = 4096;
 
 /// Runs cycles until another cycle could not change anything.
@@ -38,11 +38,15 @@ pub fn run_cycles<'a>(state: &mut PassState<'a>, backfill: &mut Planner, project
         let result = cycle.schedule(&mut participants, projection);
         is_quota_freed |= !result.victims.is_empty();
         is_replanned |= result.any_admitted && backfill.replan(state);
-        let is_settled = !history.end_cycle(result.any_progress) || participants.is_empty();
-
+        let is_stalled = !history.advance_and_may_progress(result.any_progress) || participants.is_empty();
+        // New victims or a new backfill plan may let inadmissible workloads in. Without either, only the shapes that
+        // lost their nodes for one cycle are tried again, and only once the cycles have stalled.
         let is_changed = is_quota_freed || is_replanned;
-        let is_retrying = is_settled && !is_changed && history.requeue_retries(&mut state.workloads.pending);
-        if is_retrying || is_changed && (is_settled || requeued < MAX_EAGER_REQUEUES) {
+        let is_requeue_due = match is_changed {
+            true => is_stalled || requeued < MAX_EAGER_REQUEUES,
+            false => is_stalled && history.requeue_retries(&mut state.workloads.pending),
+        };
+        if is_requeue_due {
             // Freed quota requeues every shape, so the skipped queues need not catch up first.
             if !is_quota_freed {
                 participants.catch_up_skipped(state, &history);
@@ -51,10 +55,10 @@ pub fn run_cycles<'a>(state: &mut PassState<'a>, backfill: &mut Planner, project
             requeued += if is_quota_freed { state.requeue_inadmissible() } else { 0 };
             (participants, is_quota_freed, is_replanned) = (Participants::new(state, &history), false, false);
             history.note_progress();
-        } else if is_settled {
+        } else if is_stalled {
             break;
         } else if result.any_admitted {
-            participants.review(state, &history);
+            participants.reclassify(state, &history);
         }
     }
     // The heads that are still active block their queues.
@@ -80,8 +84,8 @@ struct CycleResult {
     /// The victims of the admitted entries. They count as using their quota until the cycle ends.
     victims: Vec<Victim>,
     victim_names: BTreeSet<Name>,
-    /// A rejected entry that does not block its queue has set something aside.
-    any_brief_set_aside: bool,
+    /// A rejected entry that does not block its queue has set something aside, which lasts for this cycle only.
+    any_rejected_set_aside: bool,
 }
 
 impl<'a> Cycle<'_, 'a, '_> {
@@ -91,6 +95,7 @@ impl<'a> Cycle<'_, 'a, '_> {
 
         // 2. Nominate each head: assign flavors and find victims, all against the same usage.
         let mut entries = self.nominate(heads);
+        // The heads of skipped queues are nominated too, if they could change which entries win.
         let more_heads = queues.skipped_heads_that_matter(&entries, self.state, self.history);
         entries.extend(self.nominate(more_heads));
 
@@ -98,16 +103,16 @@ impl<'a> Cycle<'_, 'a, '_> {
         let mut order =
             EntryOrder::new(entries, self.state.context.has_fair_sharing(), self.state.ledger.quota());
 
-        // 4. Admit or reject each entry. What an entry takes or sets aside binds the later entries of this cycle.
-        let start = self.state.ledger.mark();
+        // 4. Admit or reject each entry. What an entry takes or sets aside is lost to this cycle's later entries.
+        let mark = self.state.ledger.mark();
         while let Some(entry) = order.next(self.state.ledger.quota()) {
             self.process(entry);
         }
-        self.state.ledger.rewind(start);
+        self.state.ledger.rewind(mark);
 
         // 5. Move the admitted workloads into the projection, and their victims out of it.
         self.result.victims.iter().for_each(|victim| self.history.note_usage_changed(victim.queue));
-        projection.assume_all(self.admitted, self.state);
+        projection.add_all(self.admitted, self.state);
         self.result
     }
 
@@ -115,13 +120,14 @@ impl<'a> Cycle<'_, 'a, '_> {
         let mut entries = Vec::with_capacity(heads.len());
         for (queue, head) in heads {
             let cursor = self.history.take_cursor(queue.vertex, head.name());
-            // A head that its queue does not accept is passed over, even under StrictFIFO.
-            match (self.state.context.rejects(queue, &head), &head.shape.invalid) {
-                (Some(reason), _) => self.pass_over(&head, reason),
-                (None, Some(_)) if self.backfill.blocks_queue(queue, &head) => {}
-                (None, Some(message)) => self.pass_over(&head, PendingReason::Invalid(message.clone())),
+            // A head that its queue refuses is skipped, even under StrictFIFO.
+            match (self.state.context.why_refused(queue, &head), &head.shape.invalid) {
+                (Some(reason), _) => self.skip_head(&head, reason),
+                // An invalid head that blocks its queue stays at the head, and gets no entry.
+                (None, Some(_)) if self.head_blocks_queue(queue, &head) => {}
+                (None, Some(message)) => self.skip_head(&head, PendingReason::Invalid(message.clone())),
                 (None, None) => {
-                    let assignment = self.assign(queue, &head, FlavorScope::After(&cursor));
+                    let assignment = self.assign(queue, &head, FlavorScope::From(&cursor));
                     entries.push(Entry { queue, head, assignment, skipped_flavors: !cursor.is_empty() });
                 }
             }
@@ -132,14 +138,18 @@ impl<'a> Cycle<'_, 'a, '_> {
     fn process(&mut self, mut entry: Entry<'a>) {
         let is_taken = |victim: &Victim| self.result.victim_names.contains(&victim.workload.name);
         if entry.assignment.victims.iter().any(is_taken) {
-            self.nominate_again(&mut entry, true);
+            // An earlier entry has the same victim, so nominate again as if the earlier entries' victims had stopped.
+            let mark = self.state.ledger.mark();
+            remove_all(&self.result.victims, &mut self.state.ledger);
+            self.nominate_again(&mut entry);
+            self.state.ledger.rewind(mark);
             if entry.assignment.fits() {
                 return self.retry_first(entry);
             }
         } else if self.has_lost_its_nodes(&entry) {
-            self.nominate_again(&mut entry, false);
-            // Kueue leaves the workload inadmissible. But the set-aside ends with the cycle, and no event would follow.
-            if self.result.any_brief_set_aside && !entry.assignment.is_admissible() {
+            self.nominate_again(&mut entry);
+            // A rejected entry keeps nodes only until this cycle ends, and no event marks that. Kueue does not retry.
+            if self.result.any_rejected_set_aside && !entry.assignment.is_admissible() {
                 self.history.retry_later(entry.head.shape.clone());
             }
         }
@@ -152,7 +162,7 @@ impl<'a> Cycle<'_, 'a, '_> {
         }
         let Entry { queue, head, assignment, .. } = entry;
         match find_placement(self.state, self.backfill, queue, &head, &assignment, &self.result.victims) {
-            Some(placement) => self.admit(queue, head, assignment, placement),
+            Some(placement) => self.admit_tentatively(queue, head, assignment, placement),
             // An earlier entry took the quota. The head stays, and tries its remaining flavors in the next cycle.
             None => self.history.keep_cursor(queue.vertex, head.rank.workload, assignment.cursor),
         }
@@ -165,33 +175,30 @@ impl<'a> Cycle<'_, 'a, '_> {
     /// Returns whether an entry's quota is still there, but earlier entries have taken its nodes.
     fn has_lost_its_nodes(&mut self, Entry { queue, assignment, .. }: &Entry) -> bool {
         assignment.nodes.is_specific()
-            && self.state.ledger.trying(|ledger| {
+            && self.state.ledger.with_rollback(|ledger| {
                 remove_all(self.result.victims.iter().chain(&assignment.victims), ledger);
                 ledger.quota().fits(queue.vertex, &assignment.usage)
                     && !ledger.capacity().is_free(&assignment.nodes)
             })
     }
 
-    /// Nominates an entry again in the same flavors, perhaps as if the victims of earlier entries had gone.
-    fn nominate_again(&mut self, entry: &mut Entry, without_victims: bool) {
-        let start = self.state.ledger.mark();
-        remove_all(self.result.victims.iter().filter(|_| without_victims), &mut self.state.ledger);
+    /// Nominates an entry again in the same flavors.
+    fn nominate_again(&mut self, entry: &mut Entry) {
         entry.assignment =
             self.assign(entry.queue, &entry.head, FlavorScope::Only(&entry.assignment.pod_sets));
         entry.skipped_flavors = true;
-        self.state.ledger.rewind(start);
     }
 
     /// Gives an entry the first try, in the next cycle, at what another preemptor's victims leave over.
     fn retry_first(&mut self, Entry { queue, head, assignment, .. }: Entry) {
-        let set_aside = SetAside::usage(queue, assignment.usage, assignment.nodes, Binds::All);
+        let set_aside = SetAside::usage(queue, assignment.usage, assignment.nodes, AppliesTo::All);
         self.state.ledger.set_aside([&set_aside]);
         if !queue.spec.strict_fifo {
             self.history.set_sticky_head(queue.vertex, Some(head.rank.workload));
         }
     }
 
-    /// Applies `block_admission`. A preemptor is never blocked, because the starting workload may be its victim.
+    /// Applies `blockAdmission`. A preemptor is never blocked, because the starting workload may be its victim.
     fn is_admission_blocked(&self, entry: &Entry) -> bool {
         let is_blocking = self.state.context.config.settings.block_admission;
         let starts_in_cycle =
@@ -199,13 +206,19 @@ impl<'a> Cycle<'_, 'a, '_> {
         entry.assignment.victims.is_empty() && (starts_in_cycle || self.state.is_admission_blocked())
     }
 
-    fn admit(&mut self, queue: &'a Queue, head: Head, assignment: FlavorAssignment, placement: Placement) {
+    fn admit_tentatively(
+        &mut self,
+        queue: &'a Queue,
+        head: Head,
+        assignment: FlavorAssignment,
+        placement: Placement,
+    ) {
         let admission = TentativeAdmission::new(queue, head, assignment, placement, self.state.context.now);
         self.state.ledger.add(queue.vertex, &admission.workload.footprint);
         if admission.victims.iter().any(|victim| !victim.workload.state.evicted) {
             self.state.workloads.rounds.spend(&queue.name, &admission.workload.name);
         }
-        if admission.has_preempted {
+        if admission.needs_pods_stopped {
             self.history.set_sticky_head(queue.vertex, None);
         }
         self.history.note_usage_changed(queue.vertex);
@@ -218,19 +231,20 @@ impl<'a> Cycle<'_, 'a, '_> {
     /// Marks an entry inadmissible, unless the entry blocks its queue or has flavors left to try.
     fn reject(&mut self, entry: Entry) {
         let Entry { queue, head, assignment, skipped_flavors } = &entry;
-        let blocks_queue = self.backfill.blocks_queue(queue, head);
+        let blocks_queue = self.head_blocks_queue(queue, head);
         // The reason is found first, or the entry's own set-aside would seem to be in its way.
         let reason = (!blocks_queue && assignment.cursor.is_empty()).then(|| match assignment.rejection() {
             Some(reason) if !skipped_flavors => reason.clone(),
             _ => explain(self.state, self.backfill, queue, head),
         });
-        if entry.guards_quota() {
-            self.state.ledger.set_aside([&entry.entitlement(self.state.ledger.quota())]);
-            self.result.any_brief_set_aside |= !blocks_queue;
+        if entry.keeps_quota() {
+            self.state.ledger.set_aside([&entry.quota_to_keep(self.state.ledger.quota())]);
+            self.result.any_rejected_set_aside |= !blocks_queue;
         }
         match reason {
             None => self.history.keep_cursor(queue.vertex, entry.head.rank.workload, entry.assignment.cursor),
-            // The head fits a flavor that its cursor skipped, which may be the flavor of its backfill reservation.
+            // The head fits a flavor that its cursor skipped, perhaps the flavor of its backfill reservation. The head
+            // stays active with no cursor, so the next cycle starts from the first flavor.
             Some(PendingReason::Outranked) if self.backfill.has_reservations() => {}
             Some(reason) => {
                 mark_inadmissible(self.state, self.backfill, queue, head, reason);
@@ -239,8 +253,13 @@ impl<'a> Cycle<'_, 'a, '_> {
         }
     }
 
-    fn pass_over(&mut self, head: &Head, reason: PendingReason) {
-        self.state.workloads.pending.pass_over(head.name(), reason);
+    /// Applies StrictFIFO, which lets later workloads pass only from the queue's backfill reservation on.
+    fn head_blocks_queue(&self, queue: &Queue, head: &Head) -> bool {
+        queue.spec.strict_fifo && !self.backfill.has_reservation_up_to(queue, head)
+    }
+
+    fn skip_head(&mut self, head: &Head, reason: PendingReason) {
+        self.state.workloads.pending.skip_head(head.name(), reason);
         self.result.any_progress = true;
     }
 }

@@ -7,7 +7,7 @@ use crate::Preempts;
 use crate::config::Queue;
 use crate::flavor_assigner::{FlavorAssignment, Mode};
 use crate::quota::{DominantResourceShare, Forest, VertexId};
-use crate::set_aside::{Binds, SetAside};
+use crate::set_aside::{AppliesTo, SetAside};
 use crate::workloads::{Head, Rank};
 
 /// A queue's head with its flavor assignment.
@@ -20,28 +20,28 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Returns whether the entry sets its entitlement aside even when rejected. A queue that can reclaim its quota
-    /// from any workload has no need to keep others off that quota.
-    pub fn guards_quota(&self) -> bool {
+    /// Returns whether the entry keeps quota from later entries even when rejected. A queue that can reclaim its quota
+    /// from any workload (`reclaimWithinCohort: Any`) has no need to.
+    pub fn keeps_quota(&self) -> bool {
         matches!(self.assignment.mode, Mode::Preempt(_))
             && self.queue.spec.preemption.reclaim != Preempts::Any
     }
 
     /// Returns the part of the assignment that the queue's limits allow, to be kept from the cycle's later entries.
-    pub fn entitlement(&self, quota: &Forest) -> SetAside {
+    pub fn quota_to_keep(&self, quota: &Forest) -> SetAside {
         let usage = self.assignment.usage.map(|fr, amount| {
             let account = quota.account(self.queue.vertex, fr);
             let limit =
                 if self.assignment.borrowing_level == 0 { Some(0) } else { account.quota.borrowing_limit };
             limit.map_or(amount, |limit| amount.min(account.quota.nominal + limit - account.used).max(0))
         });
-        SetAside::usage(self.queue, usage, self.assignment.nodes.clone(), Binds::All)
+        SetAside::usage(self.queue, usage, self.assignment.nodes.clone(), AppliesTo::All)
     }
 }
 
 /// Returns whether at least two entries may take quota from later entries. Otherwise their order cannot matter.
 pub fn order_matters(entries: &[Entry]) -> bool {
-    entries.iter().filter(|entry| entry.assignment.is_admissible() || entry.guards_quota()).nth(1).is_some()
+    entries.iter().filter(|entry| entry.assignment.is_admissible() || entry.keeps_quota()).nth(1).is_some()
 }
 
 /// The entries that have not been processed yet.
@@ -51,8 +51,8 @@ pub struct EntryOrder<'a> {
     tournament: Option<Tournament>,
 }
 
-/// The order under fair sharing: each cohort passes up the best of its children's best entries. An admission moves only
-/// the shares above its own queue, so only the cohorts on that path compare their children again.
+/// The order under fair sharing. Each cohort picks the entry of its child with the lowest share, and hands that entry
+/// to its parent. An admission moves only the shares above its own queue, so only those cohorts pick again.
 #[derive(Default)]
 struct Tournament {
     /// The entrants at each cohort, one from each child. A queue with no cohort is listed under itself.
@@ -101,7 +101,7 @@ impl Tournament {
         // A parent's id is lower than its children's, so this goes from the leaves up.
         let mut next = tournament.entrants.keys().next_back().copied();
         while let Some(cohort) = next {
-            quota.edges(cohort).take(1).for_each(|edge| tournament.pass_up(edge, entries, quota));
+            quota.edges(cohort).take(1).for_each(|edge| tournament.promote(edge, entries, quota));
             next = tournament.entrants.range(..cohort).next_back().map(|(cohort, _)| *cohort);
         }
         tournament
@@ -121,7 +121,7 @@ impl Tournament {
         self.entrants.get(&cohort)?.peek().map(|Reverse(entrant)| entrant.index)
     }
 
-    fn pass_up(&mut self, edge: (VertexId, VertexId), entries: &[Option<Entry>], quota: &Forest) {
+    fn promote(&mut self, edge: (VertexId, VertexId), entries: &[Option<Entry>], quota: &Forest) {
         if let Some((index, Some(entry))) = self.best_at(edge.0).map(|index| (index, &entries[index])) {
             self.enter(edge, index, entry, quota);
         }
@@ -130,7 +130,7 @@ impl Tournament {
     /// Returns the index of the next entry. Of several trees, the last goes first.
     fn take_winner(&mut self, entries: &[Option<Entry>], quota: &Forest) -> Option<usize> {
         if let Some(queue) = self.last_winner.take() {
-            quota.edges(queue).for_each(|edge| self.pass_up(edge, entries, quota));
+            quota.edges(queue).for_each(|edge| self.promote(edge, entries, quota));
         }
         while self.best_at(*self.roots.last()?).is_none() {
             self.roots.pop_last();

@@ -10,7 +10,8 @@ use crate::quota::VertexId;
 use crate::workloads::PendingQueues;
 use crate::{Name, Shape};
 
-/// Cursors can chase each other for very long before a state repeats. No queue has this many flavors.
+/// The most cycles in a row that may move only flavor cursors, which can take very long to repeat a state. No queue has
+/// this many flavors, so every flavor is tried.
 const MAX_IDLE_CYCLES: usize = 256;
 
 /// A queue, and one of its workloads.
@@ -19,7 +20,7 @@ type Key = (VertexId, Name);
 #[derive(Default)]
 pub struct CycleHistory {
     cycle: usize,
-    /// Each workload's cursor, with the cycle that left it.
+    /// Each workload's cursor, with the cycle that saved it.
     cursors: BTreeMap<Key, (usize, Cursor)>,
     /// The last cycle in which each queue admitted or lost a workload.
     usage_changed_in: HashMap<VertexId, usize>,
@@ -40,8 +41,8 @@ impl CycleHistory {
 
     /// Takes a workload's cursor. A cursor is stale if its workload missed a cycle and its queue's usage changed since.
     pub fn take_cursor(&mut self, queue: VertexId, workload: &Name) -> Cursor {
-        let (left_in, cursor) = self.cursors.remove(&(queue, workload.clone())).unwrap_or_default();
-        let is_stale = left_in + 1 != self.cycle && self.usage_changed_in.get(&queue) >= Some(&left_in);
+        let (saved_in, cursor) = self.cursors.remove(&(queue, workload.clone())).unwrap_or_default();
+        let is_stale = saved_in + 1 != self.cycle && self.usage_changed_in.get(&queue) >= Some(&saved_in);
         if is_stale { Cursor::default() } else { cursor }
     }
 
@@ -85,7 +86,7 @@ impl CycleHistory {
     }
 
     /// Ends a cycle, and returns whether another cycle could go differently from those already run.
-    pub fn end_cycle(&mut self, any_progress: bool) -> bool {
+    pub fn advance_and_may_progress(&mut self, any_progress: bool) -> bool {
         self.cycle += 1;
         if any_progress {
             self.note_progress();

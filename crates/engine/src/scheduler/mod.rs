@@ -1,4 +1,5 @@
-//! One scheduling pass over one scheduling group: decide on a projection of the future, and commit to the present.
+//! One scheduling pass over one scheduling group. The pass admits workloads as if all victims had stopped, and then
+//! reserves only the quota that is free now.
 //!
 //! Victims take seconds or minutes to stop. Deciding on the present would offer what the first victim frees to whoever
 //! is next in the queue, and the preemptor would have to evict again. A pass therefore works on a *projection* in which
@@ -15,18 +16,16 @@ mod history;
 mod nominate;
 mod participants;
 mod projection;
-mod renew;
+mod resume;
 mod state;
-mod timers;
 
 use std::collections::BTreeMap;
 
 use self::commit::commit;
 use self::cycle::run_cycles;
 use self::projection::Projection;
-use self::renew::renew;
-pub use self::state::{PassContext, PassState};
-pub use self::timers::Timers;
+use self::resume::resume_deferred;
+pub use self::state::{PassContext, PassState, Timers};
 use crate::backfill::{BackfillReservations, Planner};
 use crate::workloads::{DeferredAdmission, OpportunisticUsage};
 use crate::{Name, PendingReason};
@@ -41,7 +40,7 @@ pub fn run_pass(
     mut deferred: Deferred,
 ) -> Deferred {
     let context = state.context;
-    for queue in context.queues() {
+    for queue in &context.queues {
         let reasons = queue.inactive.iter().cloned().map(PendingReason::Inactive);
         reasons.for_each(|reason| state.workloads.pending.mark_all_inadmissible(&queue.name, &reason));
     }
@@ -49,15 +48,16 @@ pub fn run_pass(
     let displaceable = state.displaceable();
     let awaited_before = awaited(&deferred);
     let mut most_deferred = 0;
-    // Each further round follows a new quota reservation or a longer list of deferred admissions, so the rounds end.
+    // The steps repeat only after a new quota reservation or a longer list of deferred admissions, so the loop ends.
     loop {
         let present = state.ledger.mark();
 
         // 1. Disregard the opportunistic workloads that regular workloads may displace.
-        state.waive(displaceable.iter().map(OpportunisticUsage::as_set_aside).collect());
+        state.opportunistic_usage = displaceable.iter().map(OpportunisticUsage::as_set_aside).collect();
+        state.ledger.waive(&state.opportunistic_usage);
 
         // 2. Make the deferred admissions tentative again, so that nothing takes their quota.
-        renew(deferred, &displaceable, &backfill, &mut projection, state);
+        resume_deferred(deferred, &displaceable, &backfill, &mut projection, state);
 
         // 3. Run admission cycles until nothing more fits.
         run_cycles(state, &mut backfill, &mut projection);
@@ -65,21 +65,24 @@ pub fn run_pass(
         // 4. Bring the opportunistic workloads back, and evict those that are in the way of an admission.
         projection.displace(&displaceable, state);
 
-        // 5. Undo the projection.
+        // 5. Undo the projection. Its victims stay marked as evicted.
         let was_blocked = state.is_admission_blocked();
-        let tentative = projection.undo(state);
+        let tentative = projection.take_admissions(state);
         state.ledger.rewind(present);
 
         // 6. Reserve quota for each tentative admission that fits the present, and defer the others.
+        // A workload may switch at once to flavors that are free, unless this pass chose victims and is the first to
+        // defer the workload.
         let may_reassign =
             |workload: &str| !projection.has_preemptions() || awaited_before.contains_key(workload);
         let any_reassigned;
         (deferred, any_reassigned) = commit(tentative, may_reassign, state, &mut backfill);
 
-        // Go round again if the commit has left flavors unused, or has deferred the workload that blocked admission.
+        // Repeat if a workload left the flavors that it had won, or if the workload that blocked admission was deferred.
+        let is_unblocked = was_blocked && !state.is_admission_blocked() && deferred.len() > most_deferred;
         if any_reassigned {
             state.requeue_inadmissible();
-        } else if !was_blocked || state.is_admission_blocked() || deferred.len() <= most_deferred {
+        } else if !is_unblocked {
             break;
         }
         most_deferred = most_deferred.max(deferred.len());

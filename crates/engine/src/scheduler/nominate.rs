@@ -6,7 +6,7 @@ use super::PassState;
 use crate::backfill::{Conflicts, Planner};
 use crate::config::Queue;
 use crate::flavor_assigner::{FlavorAssignment, FlavorScope, assign};
-use crate::preemption::{NOBODY, Preemptor, Victim};
+use crate::preemption::{NONE_IGNORED, Preemptor, Victim};
 use crate::quota::Usage;
 use crate::workload::pod_count;
 use crate::workloads::Head;
@@ -21,7 +21,7 @@ pub fn nominate(
     scope: FlavorScope,
     ignored: &BTreeSet<Name>,
 ) -> FlavorAssignment {
-    let mut assign_ungated = |state: &mut PassState| {
+    let mut assign_ignoring_gate = |state: &mut PassState| {
         let preemptor = Preemptor::new(state.context, state.workloads, queue, head).ignoring(ignored);
         let assignment = assign(&preemptor, scope, &mut state.ledger);
         if let Some(PreemptionBlocked::MinRuntimeUntil(end)) = preemptor.blocked() {
@@ -29,15 +29,16 @@ pub fn nominate(
         }
         avoid_backfill(state, backfill, queue, head, scope, assignment)
     };
-    let ungated = assign_ungated(state);
-    if !head.shape.preemption_gated || !ungated.is_admissible() {
-        return ungated;
+    let ignoring_gate = assign_ignoring_gate(state);
+    if !head.shape.preemption_gated || !ignoring_gate.is_admissible() {
+        return ignoring_gate;
     }
-    // A gated workload gets only what needs no victim, and an opportunistic workload would be a victim too.
-    match state.has_waived().then(|| state.for_workload(&head.shape, assign_ungated)) {
+    // A closed preemption gate allows only what needs no victim, and an opportunistic workload would be a victim too.
+    let any_opportunistic = !state.opportunistic_usage.is_empty();
+    match any_opportunistic.then(|| state.with_set_asides_for(&head.shape, assign_ignoring_gate)) {
         Some(assignment) if assignment.is_admissible() && assignment.victims.is_empty() => assignment,
-        None if ungated.victims.is_empty() => ungated,
-        _ => ungated.rejected(PendingReason::PreemptionGated),
+        None if ignoring_gate.victims.is_empty() => ignoring_gate,
+        _ => ignoring_gate.rejected(PendingReason::PreemptionGated),
     }
 }
 
@@ -59,11 +60,11 @@ fn avoid_backfill(
     let delays = |_: &Name| conflicts.fit(request, &assignment, &[], &mut state.ledger).is_none();
     let Some(blocker) = blocker.filter(delays) else { return assignment };
     backfill.note_blocked(queue);
-    // Try other flavors or fewer pods: within the queue's nominal quota, and then beside all the reservations.
+    // Try other flavors or fewer pods: within nominal quota, and then borrowing beside all the backfill reservations.
     let borrowing: &[bool] = if queue.has_alternatives(&head.shape) { &[false, true] } else { &[] };
     let alternatives = borrowing.iter().map(|&borrows| {
-        let workload =
-            Preemptor::new(state.context, state.workloads, queue, head).without_preemption(borrows);
+        let mut workload = Preemptor::new(state.context, state.workloads, queue, head).without_preemption();
+        workload.may_borrow = borrows;
         let conflicts = Conflicts::new(backfill, queue, head, borrows, Some(now));
         state.ledger.with_set_asides(conflicts.set_asides(), |ledger| assign(&workload, scope, ledger))
     });
@@ -82,7 +83,7 @@ pub fn find_placement(
 ) -> Option<Placement> {
     let conflicts = Conflicts::of(backfill, queue, head, assignment, state.context.now);
     let request = assignment.request(queue, &head.shape);
-    state.for_workload(&head.shape, |state| {
+    state.with_set_asides_for(&head.shape, |state| {
         conflicts.fit(request, assignment, other_victims, &mut state.ledger)
     })
 }
@@ -94,7 +95,10 @@ pub fn explain(state: &mut PassState, backfill: &mut Planner, queue: &Queue, hea
     }
     let is_blocked = state.is_admission_blocked();
     let otherwise = if is_blocked { PendingReason::AdmissionBlocked } else { PendingReason::Outranked };
-    nominate(state, backfill, queue, head, FlavorScope::All, NOBODY).rejection().cloned().unwrap_or(otherwise)
+    nominate(state, backfill, queue, head, FlavorScope::All, NONE_IGNORED)
+        .rejection()
+        .cloned()
+        .unwrap_or(otherwise)
 }
 
 /// Marks a head inadmissible, with all the workloads of its shape that would fare no better.
@@ -110,10 +114,11 @@ pub fn mark_inadmissible(
     let blocker = conflicts.blocker(&Usage::default());
     match (&reason, blocker.map(|blocker| (blocker, pending.reason(head.name())))) {
         (PendingReason::BackfillFor(_), _) => {
+            // If no start is known, no time limit is short enough, not even 0.
             let max_limit = conflicts.latest_start().map_or(-1, |start| start.0.saturating_sub(now.0));
-            pending.pass_to_shorter(&head.rank, max_limit, reason);
+            pending.skip_to_shorter(&head.rank, max_limit, reason);
         }
-        // Keep the old kind of reason, or each reservation that is served would change every reason twice.
+        // Keep `BackfillFor`, or every pending workload's reason would change twice as each backfill reservation ends.
         (_, Some((blocker, Some(PendingReason::BackfillFor(_))))) if reason.is_contention() => {
             pending.mark_inadmissible(head.name(), PendingReason::BackfillFor(blocker.clone()));
         }

@@ -36,9 +36,8 @@ struct SkippedQueue<'a> {
 
 impl<'a> Participants<'a> {
     pub fn new(state: &mut PassState<'a>, history: &CycleHistory) -> Self {
-        let mut participants =
-            Self { queues: state.context.active_queues().to_vec(), skipped: BTreeMap::new() };
-        participants.review(state, history);
+        let mut participants = Self { queues: state.context.active_queues.clone(), skipped: BTreeMap::new() };
+        participants.reclassify(state, history);
         participants
     }
 
@@ -47,7 +46,7 @@ impl<'a> Participants<'a> {
     }
 
     /// Decides again which queues are skipped, as quota stands now.
-    pub fn review(&mut self, state: &mut PassState<'a>, history: &CycleHistory) {
+    pub fn reclassify(&mut self, state: &mut PassState<'a>, history: &CycleHistory) {
         let candidates = take(&mut self.queues).into_iter().map(|queue| {
             let shortfall =
                 history.sticky_head(queue.vertex).map_or_else(|| min_shortfall(queue, state), |_| None);
@@ -84,10 +83,10 @@ impl<'a> Participants<'a> {
         state: &mut PassState,
         history: &mut CycleHistory,
     ) -> Heads<'a> {
-        let may_guard_quota = |skipped: &SkippedQueue| skipped.queue.spec.preemption.reclaim != Preempts::Any;
+        let may_keep_quota = |skipped: &SkippedQueue| skipped.queue.spec.preemption.reclaim != Preempts::Any;
         if entries.iter().any(|entry| entry.assignment.is_admissible())
             && (state.context.has_fair_sharing() && order_matters(entries)
-                || self.skipped.values().any(may_guard_quota))
+                || self.skipped.values().any(may_keep_quota))
         {
             let recalled = self.catch_up_skipped(state, history);
             return self.join(recalled, state, history);
@@ -104,7 +103,7 @@ impl<'a> Participants<'a> {
     /// Marks inadmissible all that the skipped queues have left, and returns the heads that are still active.
     pub fn finish(mut self, state: &mut PassState) -> Heads<'a> {
         self.skipped.values().for_each(|skipped| reject_again(skipped.queue, usize::MAX, state));
-        state.workloads.pending.finish_passing_over();
+        state.workloads.pending.finish_skipping();
         self.heads(state, &CycleHistory::default())
     }
 

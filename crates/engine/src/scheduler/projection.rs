@@ -9,20 +9,20 @@ use super::PassState;
 use crate::config::Queue;
 use crate::flavor_assigner::FlavorAssignment;
 use crate::preemption::{Displacer, Role, Victim, remove_all};
-use crate::workloads::{Footprint, Head, OpportunisticUsage, WorkloadInfo};
+use crate::workloads::{Footprint, Head, OpportunisticUsage, ReservedInfo};
 use crate::{Instant, Name, Placement, Preemption, ReservationState};
 
 /// A workload that has quota in the projection.
 pub struct TentativeAdmission<'a> {
     pub queue: &'a Queue,
     pub head: Head,
-    pub workload: Arc<WorkloadInfo>,
+    pub workload: Arc<ReservedInfo>,
     /// The victims that come from the pass's own queues.
     pub victims: Vec<Victim>,
     /// The opportunistic victims of a regular workload.
     pub displaced: Vec<Victim>,
-    /// The workload has had victims, or has waited for terminating pods.
-    pub has_preempted: bool,
+    /// The workload has waited for its own victims or for terminating pods.
+    pub needs_pods_stopped: bool,
 }
 
 impl<'a> TentativeAdmission<'a> {
@@ -33,18 +33,19 @@ impl<'a> TentativeAdmission<'a> {
         placement: Placement,
         now: Instant,
     ) -> Self {
-        let has_preempted = assignment.awaits_others();
+        let needs_pods_stopped = assignment.needs_pods_stopped();
         let FlavorAssignment { usage, pod_sets, victims, .. } = assignment;
         let state = ReservationState::new(head.shape.priority, head.rank.queued_at, head.time_limit, now);
-        let workload = Arc::new(WorkloadInfo {
+        let workload = Arc::new(ReservedInfo {
             name: head.name().clone(),
             queue: queue.name.clone(),
             local_queue: head.shape.local_queue.clone(),
             footprint: Arc::new(Footprint { usage, placement, pod_sets }),
-            state: ReservationState { starting: !has_preempted, ..state },
+            // A workload that waits for pods to stop must not trigger `blockAdmission`.
+            state: ReservationState { starting: !needs_pods_stopped, ..state },
             is_tentative: true,
         });
-        Self { queue, head, workload, victims, displaced: Vec::new(), has_preempted }
+        Self { queue, head, workload, victims, displaced: Vec::new(), needs_pods_stopped }
     }
 
     pub fn all_victims(&self) -> impl Iterator<Item = &Victim> + Clone {
@@ -74,18 +75,18 @@ impl<'a> Projection<'a> {
         self.preemptions.into_values()
     }
 
-    /// Assumes the admissions of one cycle. An inherited victim is reprieved if it still fits after all of them.
-    pub fn assume_all(&mut self, admissions: Vec<TentativeAdmission<'a>>, state: &mut PassState) {
-        let assumed = admissions.into_iter().map(|it| (it.workload.name.clone(), self.assume(it, state)));
-        for (workload, mut inherited) in assumed.collect::<Vec<_>>() {
-            inherited.retain(|victim| !self.reprieve(victim, state));
+    /// Adds the admissions of one cycle. An inherited victim is put back if it still fits after all of them.
+    pub fn add_all(&mut self, admissions: Vec<TentativeAdmission<'a>>, state: &mut PassState) {
+        let added = admissions.into_iter().map(|it| (it.workload.name.clone(), self.add(it, state)));
+        for (workload, mut inherited) in added.collect::<Vec<_>>() {
+            inherited.retain(|victim| !self.fill_back(victim, state));
             self.admissions.entry(workload).and_modify(|admission| admission.victims.extend(inherited));
         }
     }
 
     /// Adds a workload and removes its victims. A victim that is itself only tentative becomes pending again, and the
     /// new admission inherits that victim's own victims, which are returned.
-    fn assume(&mut self, mut admission: TentativeAdmission<'a>, state: &mut PassState) -> Vec<Victim> {
+    fn add(&mut self, mut admission: TentativeAdmission<'a>, state: &mut PassState) -> Vec<Victim> {
         let mut inherited = Vec::new();
         for victim in take(&mut admission.victims) {
             remove_all([&victim], &mut state.ledger);
@@ -107,7 +108,7 @@ impl<'a> Projection<'a> {
         inherited
     }
 
-    fn record_preemption(&mut self, Victim { workload, role, .. }: &Victim, preemptor: &WorkloadInfo) {
+    fn record_preemption(&mut self, Victim { workload, role, .. }: &Victim, preemptor: &ReservedInfo) {
         if let (Role::Chosen(reason), false) = (*role, workload.state.evicted) {
             let [victim, preemptor, queue] =
                 [&workload.name, &preemptor.name, &preemptor.queue].map(Name::clone);
@@ -116,7 +117,7 @@ impl<'a> Projection<'a> {
     }
 
     /// Puts a victim back if it fits, and returns whether it does.
-    fn reprieve(&mut self, Victim { workload, queue, .. }: &Victim, state: &mut PassState) -> bool {
+    fn fill_back(&mut self, Victim { workload, queue, .. }: &Victim, state: &mut PassState) -> bool {
         let fits = state.ledger.is_free(*queue, &workload.footprint);
         if fits {
             state.ledger.add(*queue, &workload.footprint);
@@ -128,7 +129,7 @@ impl<'a> Projection<'a> {
 
     /// Counts the opportunistic workloads again, and gives each admission in turn the victims that it needs among them.
     pub fn displace(&mut self, displaceable: &[OpportunisticUsage], state: &mut PassState) {
-        state.end_waivers();
+        state.ledger.set_aside(&take(&mut state.opportunistic_usage));
         if displaceable.is_empty() {
             return;
         }
@@ -141,14 +142,14 @@ impl<'a> Projection<'a> {
             admission.displaced.iter().for_each(|victim| state.remove_reserved(&victim.workload));
         }
         for admission in admissions.values_mut() {
-            let TentativeAdmission { queue, head, workload, displaced, has_preempted, .. } = admission;
+            let TentativeAdmission { queue, head, workload, displaced, needs_pods_stopped, .. } = admission;
             if !head.shape.preemption_gated {
                 let displacer = Displacer { displaceable, reserved: &state.workloads.reserved };
                 for victim in displacer.victims(queue.vertex, &workload.footprint, &mut state.ledger) {
                     state.remove_reserved(&victim.workload);
                     self.record_preemption(&victim, workload);
                     displaced.push(victim);
-                    *has_preempted = true;
+                    *needs_pods_stopped = true;
                 }
             }
             state.ledger.add(queue.vertex, &workload.footprint);
@@ -156,14 +157,14 @@ impl<'a> Projection<'a> {
         self.admissions = admissions;
     }
 
-    /// Returns the admissions, and restores the present in all but the ledger. The victims now count as evicted.
-    pub fn undo(&mut self, state: &mut PassState) -> Vec<TentativeAdmission<'a>> {
+    /// Takes the admissions out, and marks their victims as evicted. The caller has to rewind the ledger.
+    pub fn take_admissions(&mut self, state: &mut PassState) -> Vec<TentativeAdmission<'a>> {
         let admissions: Vec<_> = take(&mut self.admissions).into_values().collect();
         for admission in &admissions {
             state.ledger.count_offer(&admission.head.shape, admission.placement(), -1);
             state.remove_reserved(&admission.workload);
             for victim in admission.all_victims() {
-                let mut workload = WorkloadInfo::clone(&victim.workload);
+                let mut workload = ReservedInfo::clone(&victim.workload);
                 workload.state.evicted = true;
                 state.add_reserved(Arc::new(workload));
             }

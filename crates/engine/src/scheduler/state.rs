@@ -1,15 +1,14 @@
 //! What every step of a scheduling pass reads, and what the steps may change.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Timers;
 use crate::capacity::{Capacity, Reachable};
 use crate::config::{Config, GroupId, Queue};
 use crate::ledger::Ledger;
 use crate::quota::VertexId;
-use crate::set_aside::{SetAside, Subject};
-use crate::workloads::{Head, OpportunisticUsage, WorkloadInfo, Workloads};
+use crate::set_aside::{SetAside, WorkloadTraits};
+use crate::workloads::{Head, OpportunisticUsage, ReservedInfo, Workloads};
 use crate::{Instant, Name, Outcome, PendingReason, Placement, Shape};
 
 /// What stays fixed during a pass. A pass covers either the regular or the opportunistic queues of a scheduling group.
@@ -23,8 +22,9 @@ pub struct PassContext<'a> {
     /// the capacity that a regular workload waits for, and be displaced in its turn, for ever.
     pub closed_to_trials: BTreeSet<Name>,
     /// Sorted by name, which is also the order of their vertices.
-    queues: Vec<&'a Queue>,
-    active_queues: Vec<&'a Queue>,
+    pub queues: Vec<&'a Queue>,
+    /// The queues that admit workloads, and whose workloads can be preempted.
+    pub active_queues: Vec<&'a Queue>,
 }
 
 impl<'a> PassContext<'a> {
@@ -40,15 +40,6 @@ impl<'a> PassContext<'a> {
         let active_queues = queues.iter().copied().filter(|queue| queue.is_active()).collect();
         let (reachable, closed_to_trials) = (capacity.reachable(), BTreeSet::new());
         Self { config, group, is_opportunistic, reachable, now, closed_to_trials, queues, active_queues }
-    }
-
-    pub fn queues(&self) -> &[&'a Queue] {
-        &self.queues
-    }
-
-    /// Returns the queues that admit workloads, and whose workloads can be preempted.
-    pub fn active_queues(&self) -> &[&'a Queue] {
-        &self.active_queues
     }
 
     /// Returns a queue, if it belongs to this pass.
@@ -68,8 +59,8 @@ impl<'a> PassContext<'a> {
         self.config.settings.fair_sharing.is_some()
     }
 
-    pub fn rejects(&self, queue: &Queue, head: &Head) -> Option<PendingReason> {
-        queue.rejects(&head.shape, &self.config.specs)
+    pub fn why_refused(&self, queue: &Queue, head: &Head) -> Option<PendingReason> {
+        queue.why_refused(&head.shape, &self.config.specs)
     }
 }
 
@@ -79,10 +70,11 @@ pub struct PassState<'a> {
     pub workloads: &'a mut Workloads,
     pub timers: &'a mut Timers,
     pub outcome: &'a mut Outcome,
-    /// The set-asides that bind only some of the pass's workloads. Each is in force only while those are evaluated.
-    waived: Vec<SetAside>,
+    /// The opportunistic usage that the ledger leaves out during the cycles. It still applies to a workload with a
+    /// closed preemption gate, which cannot evict anyone.
+    pub(super) opportunistic_usage: Vec<SetAside>,
     /// The queues to which a tentatively admitted workload has returned.
-    replenished: Vec<VertexId>,
+    pub returned_to: Vec<VertexId>,
 }
 
 impl<'a> PassState<'a> {
@@ -93,11 +85,12 @@ impl<'a> PassState<'a> {
         timers: &'a mut Timers,
         outcome: &'a mut Outcome,
     ) -> Self {
-        Self { context, ledger, workloads, timers, outcome, waived: Vec::new(), replenished: Vec::new() }
+        let (opportunistic_usage, returned_to) = Default::default();
+        Self { context, ledger, workloads, timers, outcome, opportunistic_usage, returned_to }
     }
 
     /// Runs a step, and then undoes what the step logged in the ledger.
-    pub fn trying<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn with_rollback<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
         let start = self.ledger.mark();
         let result = step(self);
         self.ledger.rewind(start);
@@ -106,34 +99,20 @@ impl<'a> PassState<'a> {
 
     /// Runs a step as if the terminating pods had stopped.
     pub fn after_termination<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
-        self.trying(|state| {
+        self.with_rollback(|state| {
             state.ledger.assume_terminated(true);
             step(state)
         })
     }
 
-    /// Runs a step for one workload, with the waived set-asides that bind the workload in force.
-    pub(super) fn for_workload<T>(&mut self, shape: &Shape, step: impl FnOnce(&mut Self) -> T) -> T {
-        let (is_opportunistic, is_gated) = (self.context.is_opportunistic, shape.preemption_gated);
-        let subject = Subject { is_opportunistic, is_gated, ends_by: None };
-        self.trying(|state| {
-            state.ledger.set_aside(state.waived.iter().filter(|set_aside| set_aside.binds(subject)));
+    /// Runs a step with the opportunistic usage counted that a workload of this shape cannot displace.
+    pub(super) fn with_set_asides_for<T>(&mut self, shape: &Shape, step: impl FnOnce(&mut Self) -> T) -> T {
+        let (is_opportunistic, is_preemption_gated) = (self.context.is_opportunistic, shape.preemption_gated);
+        let traits = WorkloadTraits { is_opportunistic, is_preemption_gated, ends_by: None };
+        self.with_rollback(|state| {
+            state.ledger.set_aside(state.opportunistic_usage.iter().filter(|usage| usage.applies_to(traits)));
             step(state)
         })
-    }
-
-    pub(super) fn waive(&mut self, set_asides: Vec<SetAside>) {
-        self.ledger.waive(&set_asides);
-        self.waived = set_asides;
-    }
-
-    pub(super) fn has_waived(&self) -> bool {
-        !self.waived.is_empty()
-    }
-
-    /// Puts the waived set-asides back in force for every workload.
-    pub(super) fn end_waivers(&mut self) {
-        self.ledger.set_aside(&std::mem::take(&mut self.waived));
     }
 
     pub(super) fn displaceable(&self) -> Vec<OpportunisticUsage<'a>> {
@@ -141,34 +120,50 @@ impl<'a> PassState<'a> {
         sums.displaceable(context.group, context.is_opportunistic, context.config, self.ledger.capacity())
     }
 
+    /// Applies `waitForPodsReady.blockAdmission`.
     pub(super) fn is_admission_blocked(&self) -> bool {
         self.context.config.settings.block_admission && self.workloads.reserved.any_starting()
     }
 
-    pub(super) fn add_reserved(&mut self, workload: Arc<WorkloadInfo>) {
+    pub(super) fn add_reserved(&mut self, workload: Arc<ReservedInfo>) {
         self.workloads.reserved.insert(workload.clone());
         self.workloads.update_afs_usage(&workload.local_queue, self.context.config);
     }
 
-    pub(super) fn remove_reserved(&mut self, workload: &WorkloadInfo) {
+    pub(super) fn remove_reserved(&mut self, workload: &ReservedInfo) {
         self.workloads.reserved.remove(&workload.name);
         self.workloads.update_afs_usage(&workload.local_queue, self.context.config);
     }
 
     /// Makes a tentatively admitted workload pending again.
     pub(super) fn return_to_queue(&mut self, queue: &Queue, Head { rank, shape, time_limit }: Head) {
-        self.replenished.push(queue.vertex);
+        self.returned_to.push(queue.vertex);
         let route = Ok(queue.name.clone());
         self.workloads.pending.insert(rank.workload, shape, (rank.queued_at, time_limit), route);
     }
 
-    pub fn take_replenished(&mut self) -> impl Iterator<Item = VertexId> {
-        self.replenished.drain(..)
-    }
-
-    /// Requeues the inadmissible workloads of all the pass's queues, and returns how many shapes they have.
+    /// Requeues the inadmissible workloads of the pass's queues, and returns how many shapes they have. Between passes,
+    /// as when a workload finishes, `Dirty::requeue_affected_workloads` does the requeueing.
     pub(super) fn requeue_inadmissible(&mut self) -> usize {
         let pending = &mut self.workloads.pending;
         self.context.active_queues.iter().map(|queue| pending.requeue_inadmissible(&queue.name)).sum()
+    }
+}
+
+/// When to requeue each queue: for example when a minimum runtime ends, or a backfill reservation is due.
+#[derive(Default)]
+pub struct Timers(BTreeMap<Name, Instant>);
+
+impl Timers {
+    pub fn requeue_at(&mut self, queue: &Name, at: Instant) {
+        self.0.entry(queue.clone()).and_modify(|first| *first = at.min(*first)).or_insert(at);
+    }
+
+    pub fn take_due(&mut self, now: Instant) -> Vec<Name> {
+        self.0.extract_if(.., |_, at| *at <= now).map(|(queue, _)| queue).collect()
+    }
+
+    pub fn next(&self) -> Option<Instant> {
+        self.0.values().copied().min()
     }
 }

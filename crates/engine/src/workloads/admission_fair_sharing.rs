@@ -1,4 +1,5 @@
-//! Admission fair sharing (AFS): each LocalQueue's recent usage, as an average whose past halves in each half-life.
+//! Admission fair sharing (AFS): each LocalQueue's recent usage, as an average that decays exponentially with
+//! `usageHalfLifeTime`. The usage leads `Bucket::sort_key`, which orders the pending workloads.
 //!
 //! The average is exact over time, so a job that starts and ends between two samples counts. Each admission also
 //! carries an *entry penalty* of one sampling interval. Without the penalty, a LocalQueue with many jobs would get them
@@ -43,8 +44,8 @@ pub struct UsageAverages {
 }
 
 impl AdmissionFairSharing {
-    /// Returns the fraction of the average that the usage over this many milliseconds replaces.
-    fn alpha(&self, millis: i64) -> f64 {
+    /// Returns the decay over this many milliseconds: the fraction of the average that newer usage replaces.
+    fn decay(&self, millis: i64) -> f64 {
         let half_lives = millis.max(0) as f64 / self.half_life_millis as f64;
         if self.half_life_millis > 0 { 1.0 - 0.5_f64.powf(half_lives) } else { 0.0 }
     }
@@ -91,8 +92,8 @@ impl UsageAverages {
         }
     }
 
-    /// Takes a sample and notes what the LocalQueue uses from now on. A LocalQueue that is not under AFS is forgotten.
-    pub fn advance(&mut self, id: &LocalQueueId, all: &ReservedWorkloads, config: &Config, now: Instant) {
+    /// Decays the average, and notes what the LocalQueue uses from now on. Forgets a LocalQueue that is not under AFS.
+    pub fn take_sample(&mut self, id: &LocalQueueId, all: &ReservedWorkloads, config: &Config, now: Instant) {
         let Some((afs, _)) = config.afs_settings(id) else { return drop(self.averages.remove(id)) };
         self.next_tick.get_or_insert(now.after(afs.interval_millis.max(1)));
         let totals = all.local_queue_totals(id);
@@ -100,11 +101,11 @@ impl UsageAverages {
         let fresh =
             || Average { sample: UsageSample { at: now, consumed: Amounts::new() }, ..Average::default() };
         let Average { sample, in_use, entered } = self.averages.entry(id.clone()).or_insert_with(fresh);
-        let (alpha, mut consumed) = (afs.alpha(now.0.saturating_sub(sample.at.0)), Amounts::new());
+        let (decay, mut consumed) = (afs.decay(now.0.saturating_sub(sample.at.0)), Amounts::new());
         if afs.half_life_millis > 0 {
-            add(&mut consumed, 1.0 - alpha, &sample.consumed);
-            add(&mut consumed, alpha, in_use.as_ref().unwrap_or(&current));
-            add(&mut consumed, afs.alpha(afs.interval_millis), entered);
+            add(&mut consumed, 1.0 - decay, &sample.consumed);
+            add(&mut consumed, decay, in_use.as_ref().unwrap_or(&current));
+            add(&mut consumed, afs.decay(afs.interval_millis), entered);
         }
         consumed.retain(|_, amount| *amount >= NEGLIGIBLE);
         (*sample, *in_use, *entered) = (UsageSample { consumed, at: now }, Some(current), Amounts::new());
@@ -116,7 +117,7 @@ impl UsageAverages {
         let mut used = self.sample(id).map(|sample| sample.consumed.clone()).unwrap_or_default();
         if let Some(totals) = all.local_queue_totals(id) {
             let entering = totals.reserved_usage.map(|fr, amount| amount - totals.admitted_usage.get(fr));
-            add(&mut used, afs.alpha(afs.interval_millis), &by_resource(&entering, config));
+            add(&mut used, afs.decay(afs.interval_millis), &by_resource(&entering, config));
         }
         let weighted =
             used.iter().map(|(resource, amount)| afs.weights.get(resource).unwrap_or(&1.0) * amount);

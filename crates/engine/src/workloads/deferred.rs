@@ -8,7 +8,7 @@ use super::ReservedWorkloads;
 use crate::config::{Config, GroupId};
 use crate::preemption::Role;
 use crate::quota::Usage;
-use crate::set_aside::{Binds, SetAside};
+use crate::set_aside::{AppliesTo, SetAside};
 use crate::{Instant, Name, Placement, QuotaReservation};
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct DeferredAdmission {
     /// Workloads that were evicted for other reasons, and that the preemptor waits for instead of further victims.
     pub substitutes: Vec<Name>,
     /// The workload has had victims or has waited for terminating pods. Otherwise it relies on another's victims.
-    pub has_preempted: bool,
+    pub needs_pods_stopped: bool,
     /// When the workload would have reached its time limit, had it started in the latest pass.
     pub ends_by: Option<Instant>,
 }
@@ -40,25 +40,23 @@ impl DeferredAdmission {
     }
 }
 
-/// The deferred admissions by workload. Those of one scheduling group are in the order in which they were made.
 #[derive(Default)]
-pub struct DeferredAdmissions(IndexMap<Name, DeferredAdmission>);
+pub struct DeferredAdmissions {
+    /// The admissions of one scheduling group are in the order in which they were made.
+    pub by_workload: IndexMap<Name, DeferredAdmission>,
+}
 
 impl DeferredAdmissions {
     pub fn get(&self, workload: &str) -> Option<&DeferredAdmission> {
-        self.0.get(workload)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_workload.get(workload)
     }
 
     pub fn awaited(&self) -> impl Iterator<Item = &Name> {
-        self.0.values().flat_map(DeferredAdmission::awaited)
+        self.by_workload.values().flat_map(DeferredAdmission::awaited)
     }
 
     pub fn reservations(&self) -> impl Iterator<Item = &QuotaReservation> {
-        self.0.values().filter_map(|admission| admission.reservation.as_ref())
+        self.by_workload.values().filter_map(|admission| admission.reservation.as_ref())
     }
 
     /// Returns the workers on which regular workloads wait for capacity.
@@ -69,28 +67,13 @@ impl DeferredAdmissions {
         waiting.filter_map(|given| given.placement.cluster.as_ref())
     }
 
-    pub fn extend(&mut self, admissions: Vec<(Name, DeferredAdmission)>) {
-        self.0.extend(admissions);
-    }
-
-    pub fn remove(&mut self, workload: &str) -> Option<DeferredAdmission> {
-        self.0.shift_remove(workload)
-    }
-
-    pub fn take_if(
-        &mut self,
-        mut test: impl FnMut(&Name, &DeferredAdmission) -> bool,
-    ) -> Vec<(Name, DeferredAdmission)> {
-        self.0.extract_if(.., |workload, admission| test(workload, admission)).collect()
-    }
-
     /// Records a preemption by an earlier engine, unless this engine has already worked out the preemptor's admission.
     pub fn restore(&mut self, victim: Name, preemptor: Name) {
-        let admission = self.0.entry(preemptor).or_default();
-        // The order of victims decides which are reprieved, and must not depend on the order of events.
+        let admission = self.by_workload.entry(preemptor).or_default();
+        // The order of victims decides which fill back, and must not depend on the order of events.
         if let (None, Err(index)) = (&admission.reservation, admission.victims.binary_search(&victim)) {
             admission.victims.insert(index, victim);
-            admission.has_preempted = true;
+            admission.needs_pods_stopped = true;
         }
     }
 
@@ -101,13 +84,12 @@ impl DeferredAdmissions {
             let QuotaReservation { queue, placement, .. } = admission.reservation.as_ref()?;
             let queue = config.queue(queue).filter(|_| placement.is_specific())?;
             let awaited = admission.awaited().filter_map(|name| reserved.get(name));
-            let freed = awaited
-                .filter(|victim| !reserved.is_opportunistic(victim))
-                .map(|victim| (-1, &victim.footprint.placement));
-            let binds = if queue.spec.opportunistic { Binds::Opportunistic } else { Binds::All };
-            Some(SetAside::usage(queue, Usage::default(), placement.net(freed), binds))
+            let regular = awaited.filter(|victim| !reserved.is_opportunistic(victim));
+            let freed = regular.map(|victim| (-1, &victim.footprint.placement));
+            let applies_to = if queue.spec.opportunistic { AppliesTo::Opportunistic } else { AppliesTo::All };
+            Some(SetAside::usage(queue, Usage::default(), placement.net(freed), applies_to))
         };
-        self.0.values().filter_map(set_aside).collect()
+        self.by_workload.values().filter_map(set_aside).collect()
     }
 
     /// Returns the quota that the admissions of one scheduling group keep from its opportunistic workloads.
@@ -115,7 +97,7 @@ impl DeferredAdmissions {
         self.reservations().filter_map(move |QuotaReservation { queue, pod_sets, .. }| {
             let queue = config.queue(queue).filter(|queue| queue.group == group)?;
             let usage = config.interner.usage(pod_sets);
-            Some(SetAside::usage(queue, usage, Placement::default(), Binds::Opportunistic))
+            Some(SetAside::usage(queue, usage, Placement::default(), AppliesTo::Opportunistic))
         })
     }
 }

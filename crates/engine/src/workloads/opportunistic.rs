@@ -7,10 +7,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Footprint, WorkloadInfo};
+use super::{Footprint, ReservedInfo};
 use crate::capacity::Capacity;
 use crate::config::{Config, GroupId, Queue};
-use crate::set_aside::{Binds, Charge, SetAside, Subject};
+use crate::set_aside::{AppliesTo, Charge, SetAside, WorkloadTraits};
 use crate::workload::pod_count;
 use crate::{Amount, Name, PodSetAssignment, bounded};
 
@@ -48,16 +48,17 @@ impl OpportunisticSums {
     ) -> Vec<OpportunisticUsage<'a>> {
         let has_fleet = |group| config.hierarchy.has_fleet(group);
         let competes = |queue: &&Queue| queue.group == group || has_fleet(group) && has_fleet(queue.group);
-        let (subject, mut usages) = (Subject { is_opportunistic, ..Subject::default() }, Vec::new());
+        let (traits, mut usages) =
+            (WorkloadTraits { is_opportunistic, ..WorkloadTraits::default() }, Vec::new());
         for (name, sums) in &self.0 {
             let Some(queue) = config.queue(name).filter(competes) else { continue };
             usages.extend(sums.values().map(|sum| OpportunisticUsage { queue, sum: sum.clone() }));
         }
-        usages.retain(|it| !it.as_set_aside().binds(subject) && capacity.is_reachable(&it.sum.placement));
+        usages.retain(|it| !it.as_set_aside().applies_to(traits) && capacity.is_reachable(&it.sum.placement));
         usages
     }
 
-    pub(super) fn count(&mut self, WorkloadInfo { queue, footprint, .. }: &WorkloadInfo, sign: Amount) {
+    pub(super) fn count(&mut self, ReservedInfo { queue, footprint, .. }: &ReservedInfo, sign: Amount) {
         let Some(sums) = self.0.get_mut(queue) else { return };
         let sum = Arc::make_mut(sums.entry(footprint.placement.cluster.clone()).or_default());
         sum.placement.cluster.clone_from(&footprint.placement.cluster);
@@ -81,13 +82,13 @@ impl OpportunisticUsage<'_> {
         &self.sum.placement.cluster
     }
 
-    pub fn includes(&self, workload: &WorkloadInfo) -> bool {
+    pub fn includes(&self, workload: &ReservedInfo) -> bool {
         workload.queue == self.queue.name && workload.footprint.placement.cluster == *self.cluster()
     }
 
     /// Returns the sum as a set-aside. The accounts count running workloads, so the set-aside is in force until waived.
     pub fn as_set_aside(&self) -> SetAside {
         let charge = Charge::Usage(self.queue.vertex, self.sum.clone());
-        SetAside { charge, binds: Binds::OpportunisticOrGated }
+        SetAside { charge, applies_to: AppliesTo::OpportunisticOrGated }
     }
 }

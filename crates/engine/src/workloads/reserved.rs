@@ -1,6 +1,5 @@
-//! The workloads that have a quota reservation, with indexes and totals. They outlive any hierarchy and any queue.
+//! The workloads that have quota, with indexes and totals. A workload stays here when its queue is edited or deleted.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -8,12 +7,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::opportunistic::OpportunisticSums;
+use crate::preemption::{EvictionOrder, eviction_order};
 use crate::quota::Usage;
 use crate::{Instant, LocalQueueId, Name, Placement, PodSetAssignment, ReservationState};
 
 /// A workload that has quota.
 #[derive(Clone, Debug, PartialEq)]
-pub struct WorkloadInfo {
+pub struct ReservedInfo {
     pub name: Name,
     pub queue: Name,
     pub local_queue: LocalQueueId,
@@ -31,14 +31,7 @@ pub struct Footprint {
     pub pod_sets: Vec<PodSetAssignment>,
 }
 
-/// Lower is preempted first: the lowest priority, and then the most recent quota reservation.
-pub type EvictionOrder = (i32, Reverse<Instant>, Name);
-
-impl WorkloadInfo {
-    pub fn eviction_order(&self) -> EvictionOrder {
-        (self.state.priority, Reverse(self.state.reserved_at), self.name.clone())
-    }
-
+impl ReservedInfo {
     pub fn is_admitted(&self) -> bool {
         self.state.admitted_at.is_some()
     }
@@ -62,15 +55,15 @@ impl Totals {
 }
 
 /// The workloads of each queue, sorted by a key.
-type Index<K> = HashMap<Name, BTreeMap<K, Arc<WorkloadInfo>>>;
+type Index<K> = HashMap<Name, BTreeMap<K, Arc<ReservedInfo>>>;
 
 #[derive(Default)]
 pub struct ReservedWorkloads {
-    by_name: HashMap<Name, Arc<WorkloadInfo>>,
+    by_name: HashMap<Name, Arc<ReservedInfo>>,
     by_eviction_order: Index<EvictionOrder>,
     /// The workloads that have a time limit, by when they reach it.
     by_end: Index<(Instant, Name)>,
-    evicted: BTreeMap<Name, Arc<WorkloadInfo>>,
+    evicted: BTreeMap<Name, Arc<ReservedInfo>>,
     priority_counts: BTreeMap<i32, usize>,
     /// How many regular workloads are starting. Admission is never blocked for an opportunistic workload.
     starting: usize,
@@ -80,26 +73,26 @@ pub struct ReservedWorkloads {
 }
 
 impl ReservedWorkloads {
-    pub fn get(&self, workload: &str) -> Option<&Arc<WorkloadInfo>> {
+    pub fn get(&self, workload: &str) -> Option<&Arc<ReservedInfo>> {
         self.by_name.get(workload)
     }
 
     /// Returns all the workloads, in no particular order.
-    pub fn all(&self) -> impl Iterator<Item = &Arc<WorkloadInfo>> {
+    pub fn all(&self) -> impl Iterator<Item = &Arc<ReservedInfo>> {
         self.by_name.values()
     }
 
     /// Returns a queue's workloads in eviction order.
-    pub fn in_queue(&self, queue: &str) -> impl Iterator<Item = &Arc<WorkloadInfo>> + use<'_> {
+    pub fn in_queue(&self, queue: &str) -> impl Iterator<Item = &Arc<ReservedInfo>> + use<'_> {
         self.by_eviction_order.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
     /// Returns a queue's workloads that have a time limit, from the first to reach it.
-    pub fn by_end(&self, queue: &str) -> impl Iterator<Item = &Arc<WorkloadInfo>> + use<'_> {
+    pub fn by_end(&self, queue: &str) -> impl Iterator<Item = &Arc<ReservedInfo>> + use<'_> {
         self.by_end.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
-    pub fn evicted(&self) -> impl Iterator<Item = &Arc<WorkloadInfo>> {
+    pub fn evicted(&self) -> impl Iterator<Item = &Arc<ReservedInfo>> {
         self.evicted.values()
     }
 
@@ -127,7 +120,7 @@ impl ReservedWorkloads {
         &self.opportunistic
     }
 
-    pub fn is_opportunistic(&self, workload: &WorkloadInfo) -> bool {
+    pub fn is_opportunistic(&self, workload: &ReservedInfo) -> bool {
         self.opportunistic.has_queue(&workload.queue)
     }
 
@@ -141,10 +134,10 @@ impl ReservedWorkloads {
     }
 
     /// Adds a workload, which must not be present yet.
-    pub fn insert(&mut self, workload: Arc<WorkloadInfo>) {
+    pub fn insert(&mut self, workload: Arc<ReservedInfo>) {
         self.count(&workload, 1);
-        let WorkloadInfo { name, queue, state, .. } = &*workload;
-        let order = workload.eviction_order();
+        let ReservedInfo { name, queue, state, .. } = &*workload;
+        let order = eviction_order(&workload);
         self.by_eviction_order.entry(queue.clone()).or_default().insert(order, workload.clone());
         if let Some(end) = state.ends_by() {
             self.by_end.entry(queue.clone()).or_default().insert((end, name.clone()), workload.clone());
@@ -153,18 +146,18 @@ impl ReservedWorkloads {
         self.by_name.insert(name.clone(), workload);
     }
 
-    pub fn remove(&mut self, name: &str) -> Option<Arc<WorkloadInfo>> {
+    pub fn remove(&mut self, name: &str) -> Option<Arc<ReservedInfo>> {
         let workload = self.by_name.remove(name)?;
         self.count(&workload, -1);
         self.evicted.remove(name);
-        unindex(&mut self.by_eviction_order, &workload.queue, &workload.eviction_order());
+        unindex(&mut self.by_eviction_order, &workload.queue, &eviction_order(&workload));
         if let Some(end) = workload.state.ends_by() {
             unindex(&mut self.by_end, &workload.queue, &(end, workload.name.clone()));
         }
         Some(workload)
     }
 
-    fn count(&mut self, workload: &WorkloadInfo, sign: i8) {
+    fn count(&mut self, workload: &ReservedInfo, sign: i8) {
         count_in(&mut self.queue_totals, &workload.queue, workload, sign);
         count_in(&mut self.local_queue_totals, &workload.local_queue, workload, sign);
         self.opportunistic.count(workload, sign.into());
@@ -187,7 +180,7 @@ fn unindex<K: Ord>(index: &mut Index<K>, queue: &str, key: &K) {
     }
 }
 
-fn count_in<K: Clone + Eq + Hash>(all: &mut HashMap<K, Totals>, key: &K, workload: &WorkloadInfo, sign: i8) {
+fn count_in<K: Clone + Eq + Hash>(all: &mut HashMap<K, Totals>, key: &K, workload: &ReservedInfo, sign: i8) {
     let totals = all.entry(key.clone()).or_default();
     totals.reserving = totals.reserving.saturating_add_signed(sign.into());
     totals.reserved_usage.count(&workload.footprint.usage, sign.into());

@@ -40,9 +40,8 @@ impl<'a> PodCounts<'a> {
         let depth = |domain: &DomainId| self.domains.all[*domain].depth;
         let mut candidates = self.candidates(request).peekable();
         let narrowest = depth(candidates.peek()?);
-        let fills = candidates
-            .take_while(|domain| depth(domain) == narrowest)
-            .map(|domain| self.fill(domain, request));
+        let of_narrowest = candidates.take_while(|domain| depth(domain) == narrowest);
+        let fills = of_narrowest.map(|domain| self.fill(domain, request));
         fills.min_by_key(|leaves| Reverse(leaves.iter().map(|(_, pods)| *pods).min()))
     }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::leaf_usage::LeafUsage;
 use super::pod_counts::CountCache;
 use crate::topology::{ends_in_nodes, key_flavor, leaf_name};
 use crate::{Amount, CapacityAmounts, CapacityKey, FlavorSpec, Name, NodeSpec, bounded, lookup};
@@ -66,7 +65,7 @@ pub struct LeafResource {
     /// The part of `terminating` that should have stopped long ago.
     pub overdue: Amount,
     pub ours: Amount,
-    pub headroom: Amount,
+    pub withheld: Amount,
 }
 
 /// A node, with the usage of the pods that are not our workloads' live pods.
@@ -245,5 +244,34 @@ impl Domains {
         let mut values: Vec<_> = upwards.map(|domain| self.all[domain].label_value.clone()).collect();
         values.reverse();
         values
+    }
+}
+
+/// The flavor, resource and amount of what our workloads use in each leaf. No amount is 0. The usage outlives any node,
+/// so a node that returns is as full as it was.
+#[derive(Clone, Default)]
+pub struct LeafUsage(HashMap<Name, Vec<(Name, Name, Amount)>>);
+
+impl LeafUsage {
+    pub fn get(&self, CapacityKey { pool, flavor, resource }: &CapacityKey) -> Amount {
+        let mut entries = self.0.get(pool).into_iter().flatten();
+        entries.find(|entry| (&entry.0, &entry.1) == (flavor, resource)).map_or(0, |entry| entry.2)
+    }
+
+    pub fn count(&mut self, amounts: &CapacityAmounts, sign: Amount) {
+        for in_leaf in Vec::from_iter(amounts).chunk_by(|(a, _), (b, _)| Arc::ptr_eq(&a.pool, &b.pool)) {
+            let leaf = &in_leaf[0].0.pool;
+            let entries = self.0.entry(leaf.clone()).or_default();
+            for (CapacityKey { flavor, resource, .. }, amount) in in_leaf {
+                match entries.iter_mut().find(|entry| (&entry.0, &entry.1) == (flavor, resource)) {
+                    Some(entry) => entry.2 += sign * bounded(**amount),
+                    None => entries.push((flavor.clone(), resource.clone(), sign * bounded(**amount))),
+                }
+            }
+            entries.retain(|(.., amount)| *amount != 0);
+            if entries.is_empty() {
+                self.0.remove(leaf);
+            }
+        }
     }
 }

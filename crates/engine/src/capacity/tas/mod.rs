@@ -2,7 +2,6 @@
 
 mod domain_choice;
 mod domains;
-mod leaf_usage;
 mod node_replacement;
 mod pod_counts;
 mod topology_assignment;
@@ -12,8 +11,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use self::domains::{Domains, LeafResource, NodeInfo};
-use self::leaf_usage::LeafUsage;
+use self::domains::{Domains, LeafResource, LeafUsage, NodeInfo};
 pub use self::node_replacement::{NodeReplacement, ReplacementRequest};
 use self::pod_counts::View;
 use self::topology_assignment::{Assigner, NoFit, Pods};
@@ -64,12 +62,10 @@ impl Nodes {
         let has_shrunk =
             |(resource, old): &(Name, Amount)| !used.iter().any(|new| new.0 == *resource && new.1 >= *old);
         let is_freed = self.non_tas_usage.get(name).into_iter().flatten().any(has_shrunk);
-        self.edit(
-            name,
-            |Self { non_tas_usage: all, .. }| {
-                if used.is_empty() { all.remove(name) } else { all.insert(name.clone(), used) }
-            },
-        );
+        self.edit(name, |nodes| match used.is_empty() {
+            true => nodes.non_tas_usage.remove(name),
+            false => nodes.non_tas_usage.insert(name.clone(), used),
+        });
         is_freed
     }
 
@@ -98,8 +94,8 @@ impl Nodes {
         self.adjust(amounts, |leaf, amount| leaf.ours = (leaf.ours + sign * amount).max(0));
     }
 
-    pub fn set_headroom(&mut self, amounts: &CapacityAmounts, in_force: bool) {
-        self.adjust(amounts, |it, amount| it.headroom = if in_force { it.headroom.max(amount) } else { 0 });
+    pub fn set_withheld(&mut self, amounts: &CapacityAmounts, in_force: bool) {
+        self.adjust(amounts, |it, amount| it.withheld = if in_force { it.withheld.max(amount) } else { 0 });
     }
 
     fn adjust(&mut self, amounts: &CapacityAmounts, change: impl Fn(&mut LeafResource, Amount)) {

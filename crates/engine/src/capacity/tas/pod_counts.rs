@@ -61,7 +61,7 @@ impl LeafResource {
     }
 
     fn unassigned(&self) -> Amount {
-        self.allocatable - self.non_tas - self.ours - self.headroom
+        self.allocatable - self.non_tas - self.ours - self.withheld
     }
 }
 

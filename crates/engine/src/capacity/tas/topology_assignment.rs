@@ -106,7 +106,7 @@ impl<'a> Assigner<'a> {
 
     /// Checks that the pod sets fit. This is much cheaper than `assign`, because the last pod set is only counted.
     pub fn check(mut all: Vec<Pods<'a>>, view: View) -> Result<(), NoFit<'a>> {
-        let last = all.pop_if(|pods| pods.pod_set.group().is_none());
+        let last = all.pop_if(|pods| pods.pod_set.pod_set_group().is_none());
         let assigner = Self::assign(all, view)?;
         let Some(pods) = last else { return Ok(()) };
         let fitting = pods.counts(view, &assigner.usage()).max_fit(pods.request());

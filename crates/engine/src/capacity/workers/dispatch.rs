@@ -1,76 +1,55 @@
-//! The dispatch strategies. No other code in the engine tells them apart.
+//! The two dispatch strategies, which no other code in the engine tells apart. Normally the engine chooses the worker
+//! with the best score, in the same decision as the quota. Under `first_to_admit` the workload is offered to the
+//! eligible workers, as by MultiKueue's dispatchers, so the placement names no worker.
 
 use super::Workers;
 use super::candidate::{Candidate, Score};
-use crate::capacity::{PlacementRequest, TargetCluster};
-use crate::{FleetSpec, PendingReason, Placement, Shape, Unavailable};
+use crate::capacity::{PlacementRequest, Provider, TargetCluster};
+use crate::{Name, PendingReason, Placement, Shape, Unavailable};
 
-type Found = Result<Placement, PendingReason>;
-
-pub trait Dispatcher {
-    fn find(&self, workers: &Workers, fleet: &FleetSpec, request: PlacementRequest) -> Found;
-
-    /// Returns why a worker cannot take a shape now.
-    fn unavailability(&self, candidate: &Candidate, shape: &Shape) -> Option<Unavailable>;
-
-    /// Returns whether a worker could take a shape once other workloads had left.
-    fn could_fit(&self, candidate: &Candidate, shape: &Shape) -> bool;
-
-    fn targets(&self, _: &Workers, _: &FleetSpec, _: &Shape) -> Option<Vec<TargetCluster>> {
-        None
-    }
-}
-
-pub fn dispatcher(fleet: &FleetSpec) -> &'static dyn Dispatcher {
-    if fleet.first_to_admit { &FirstToAdmit } else { &BestScore }
-}
-
-/// The engine chooses the worker, in the same decision as the quota.
-struct BestScore;
-
-/// The workload is offered to the eligible workers, as by MultiKueue's dispatchers, so the placement names no worker.
-struct FirstToAdmit;
-
-impl Dispatcher for BestScore {
-    fn find(&self, workers: &Workers, fleet: &FleetSpec, request: PlacementRequest) -> Found {
-        let PlacementRequest { shape, target, .. } = request;
-        let Some(target) = target else {
-            let (best, fit) = select(workers.candidates(fleet), |candidate| candidate.evaluate(shape))?;
-            return Ok(best.placement(shape, fit));
-        };
-        let candidate = workers.candidates(fleet).find(|candidate| candidate.member.name == target.cluster);
-        let placement = candidate.and_then(|candidate| candidate.placement_at_target(shape, target));
-        placement.ok_or(PendingReason::NoWorker(Vec::new()))
+impl Provider for Workers {
+    fn find(&self, request: PlacementRequest) -> Result<Placement, PendingReason> {
+        let PlacementRequest { queue, shape, target, .. } = request;
+        let Some(fleet) = &queue.fleet else { return Ok(Placement::default()) };
+        let mut candidates = self.candidates(fleet);
+        if fleet.first_to_admit {
+            select(candidates, |candidate| Ok((candidate.eligibility(shape)?, ())))?;
+            Ok(Placement::default())
+        } else if let Some(target) = target {
+            let candidate = candidates.find(|candidate| candidate.member.name == target.cluster);
+            let placement = candidate.and_then(|candidate| candidate.placement_at_target(shape, target));
+            placement.ok_or(PendingReason::NoWorker(Vec::new()))
+        } else {
+            let (best, fit) = select(candidates, |candidate| candidate.evaluate(shape))?;
+            Ok(best.placement(shape, fit))
+        }
     }
 
-    fn unavailability(&self, candidate: &Candidate, shape: &Shape) -> Option<Unavailable> {
-        candidate.evaluate(shape).err()
+    fn could_fit(&self, PlacementRequest { queue, shape, .. }: PlacementRequest) -> bool {
+        let Some(fleet) = &queue.fleet else { return true };
+        self.candidates(fleet).any(|candidate| match fleet.first_to_admit {
+            true => candidate.eligibility(shape).is_ok(),
+            false => candidate.as_targets(shape).iter().any(Option::is_some),
+        })
     }
 
-    fn could_fit(&self, candidate: &Candidate, shape: &Shape) -> bool {
-        candidate.as_targets(shape).iter().any(Option::is_some)
-    }
-
-    fn targets(&self, workers: &Workers, fleet: &FleetSpec, shape: &Shape) -> Option<Vec<TargetCluster>> {
-        let mut targets =
-            Vec::from_iter(workers.candidates(fleet).flat_map(|it| it.as_targets(shape)).flatten());
+    fn targets(&self, PlacementRequest { queue, shape, .. }: PlacementRequest) -> Option<Vec<TargetCluster>> {
+        let candidates = self.candidates(queue.fleet.as_ref().filter(|fleet| !fleet.first_to_admit)?);
+        let mut targets = Vec::from_iter(candidates.flat_map(|worker| worker.as_targets(shape)).flatten());
         targets.sort_by_key(|(score, target)| (target.trial, *score));
         Some(targets.into_iter().map(|(_, target)| target).collect())
     }
+
+    fn scarce_resources(&self, PlacementRequest { shape, target, .. }: PlacementRequest) -> Vec<Name> {
+        let queue = target.and_then(|target| self.get(&target.cluster)?.queue_for(shape).ok()?);
+        queue.map(|queue| queue.scarce_resources(shape)).unwrap_or_default()
+    }
 }
 
-impl Dispatcher for FirstToAdmit {
-    fn find(&self, workers: &Workers, fleet: &FleetSpec, request: PlacementRequest) -> Found {
-        select(workers.candidates(fleet), |candidate| Ok((candidate.eligibility(request.shape)?, ())))?;
-        Ok(Placement::default())
-    }
-
-    fn unavailability(&self, candidate: &Candidate, shape: &Shape) -> Option<Unavailable> {
-        candidate.eligibility(shape).err()
-    }
-
-    fn could_fit(&self, candidate: &Candidate, shape: &Shape) -> bool {
-        candidate.eligibility(shape).is_ok()
+impl Candidate<'_> {
+    /// Returns why the worker cannot take a shape now.
+    pub fn unavailability(&self, shape: &Shape) -> Option<Unavailable> {
+        if self.fleet.first_to_admit { self.eligibility(shape).err() } else { self.evaluate(shape).err() }
     }
 }
 

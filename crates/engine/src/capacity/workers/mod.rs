@@ -4,17 +4,14 @@ mod candidate;
 mod dispatch;
 mod offer_backoff;
 mod predicted_fit;
-mod usage;
 mod worker;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use self::candidate::Candidate;
-pub use self::dispatch::dispatcher;
 use self::worker::Worker;
-use super::{PlacementRequest, Provider, TargetCluster};
-use crate::{FleetSpec, Instant, Name, PendingReason, Placement, Shape};
+use crate::{FleetSpec, Instant, Name, Shape};
 
 #[derive(Clone, Default)]
 pub struct Workers {
@@ -59,26 +56,5 @@ impl Workers {
             let worker = self.get(&member.name).unwrap_or(&self.unknown);
             Candidate { fleet, position, member, worker, any_soft_taints }
         })
-    }
-}
-
-impl Provider for Workers {
-    fn find(&self, request: PlacementRequest) -> Result<Placement, PendingReason> {
-        let Some(fleet) = &request.queue.fleet else { return Ok(Placement::default()) };
-        dispatcher(fleet).find(self, fleet, request)
-    }
-
-    fn could_fit(&self, PlacementRequest { queue, shape, .. }: PlacementRequest) -> bool {
-        let Some(fleet) = &queue.fleet else { return true };
-        self.candidates(fleet).any(|candidate| dispatcher(fleet).could_fit(&candidate, shape))
-    }
-
-    fn targets(&self, PlacementRequest { queue, shape, .. }: PlacementRequest) -> Option<Vec<TargetCluster>> {
-        queue.fleet.as_ref().and_then(|fleet| dispatcher(fleet).targets(self, fleet, shape))
-    }
-
-    fn scarce_resources(&self, PlacementRequest { shape, target, .. }: PlacementRequest) -> Vec<Name> {
-        let queue = target.and_then(|target| self.get(&target.cluster)?.queue_for(shape).ok()?);
-        queue.map(|queue| queue.scarce_resources(shape)).unwrap_or_default()
     }
 }

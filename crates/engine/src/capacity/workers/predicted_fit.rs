@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::usage::{QueueUsage, Used};
 use crate::{
     Amount, CapacityAmounts, CapacityKey, FlavorQuota, FlavorSpec, Name, NoFitReason, PODS, PodSet, Preempts,
     QueueSpec, Quota, ResourceGroup, Shape, Unavailable, bounded, lookup, to_f64,
@@ -186,7 +185,7 @@ impl<'a> WorkerQueue<'a> {
         if need.is_free() && need.used() >= 0 {
             return None;
         }
-        let is_open = used.is_none_or(|used| used.headroom.is_none());
+        let is_open = used.is_none_or(|used| used.withheld.is_none());
         let borrowable = if is_open && self.spec.cohort.is_some() { quota.borrowing_limit? } else { 0 };
         let max = bounded(quota.nominal) + bounded(borrowable);
         let may_preempt = is_open && self.spec.preemption.within_queue != Preempts::Never;
@@ -203,4 +202,68 @@ fn requests(pod_set: &PodSet, count: u32, group: &ResourceGroup) -> Few<(usize, 
         Some((column, bounded(per_pod.saturating_mul(count.into())))).filter(|(_, amount)| *amount > 0)
     };
     group.resources.iter().enumerate().filter_map(request).collect()
+}
+
+/// The usage of one ClusterQueue, by flavor and then by resource.
+pub type QueueUsage = BTreeMap<Name, BTreeMap<Name, Used>>;
+
+/// What is used of one worker's quota, with no entry for an unused key. Every choice of a worker reads the usage of
+/// every worker, so the maps are nested by queue and flavor, and those names are compared only once.
+#[derive(Clone, Default)]
+pub struct WorkerUsage(BTreeMap<Name, QueueUsage>);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Used {
+    /// Counted from our own records, and so never behind our decisions.
+    pub ours: Amount,
+    pub external: Amount,
+    /// What is set aside. The worker sees this as free, and would give it to an offer that we expect to borrow.
+    pub withheld: Option<Amount>,
+}
+
+impl Used {
+    pub fn total(&self) -> Amount {
+        self.ours + self.external + self.withheld.unwrap_or(0)
+    }
+}
+
+impl WorkerUsage {
+    pub fn in_queue(&self, name: &str) -> Option<&QueueUsage> {
+        self.0.get(name)
+    }
+
+    pub fn change(&mut self, key: &CapacityKey, change: impl FnOnce(&mut Used)) {
+        let CapacityKey { pool, flavor, resource } = key;
+        let in_queue = self.0.entry(pool.clone()).or_default();
+        let in_flavor = in_queue.entry(flavor.clone()).or_default();
+        let used = in_flavor.entry(resource.clone()).or_default();
+        change(used);
+        if *used == Used::default() {
+            in_flavor.remove(resource);
+            in_queue.retain(|_, in_flavor| !in_flavor.is_empty());
+        }
+        if in_queue.is_empty() {
+            self.0.remove(pool);
+        }
+    }
+
+    pub fn ours(&self) -> CapacityAmounts {
+        self.amounts(|used| used.ours)
+    }
+
+    pub fn external(&self) -> CapacityAmounts {
+        self.amounts(|used| used.external)
+    }
+
+    fn amounts(&self, part: fn(&Used) -> Amount) -> CapacityAmounts {
+        let mut amounts = CapacityAmounts::new();
+        for (pool, in_queue) in &self.0 {
+            for (flavor, in_flavor) in in_queue {
+                let entries = in_flavor.iter().filter(|(_, used)| part(used) != 0);
+                let key = |resource| CapacityKey::new(pool, flavor, resource);
+                amounts.extend(entries.map(|(resource, used)| (key(resource), part(used))));
+            }
+        }
+        amounts
+    }
 }

@@ -1,19 +1,18 @@
 //! One worker cluster: its description, what runs there, and whether its nodes could fit a workload.
 
 use std::cell::{OnceCell, RefCell};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::offer_backoff::OfferBackoff;
-use super::predicted_fit::{PredictedFit, WorkerQueue};
-use super::usage::WorkerUsage;
-use crate::capacity::node_fit;
+use super::predicted_fit::{PredictedFit, WorkerQueue, WorkerUsage};
 use crate::capacity::tas::Nodes;
 use crate::workload::pod_count;
 use crate::workloads::Footprint;
 use crate::{
-    Amount, CapacityAmounts, ClusterSpec, FlavorSpec, HOSTNAME, Name, NoFitReason, PodSet, Shape, Taint,
-    Unavailable, WorkerQueues, WorkerQuotaView, bounded,
+    Amount, CapacityAmounts, ClusterSpec, FlavorSpec, HOSTNAME, Name, NoFitReason, NodeSpec, PodSet, Shape,
+    Taint, Unavailable, WorkerQueues, WorkerQuotaView, bounded, lookup,
 };
 
 const MAX_CACHED_NODE_CHECKS: usize = 10_000;
@@ -90,10 +89,10 @@ impl Worker {
         }
     }
 
-    pub fn set_headroom(&mut self, amounts: &CapacityAmounts, is_in_force: bool) {
+    pub fn set_withheld(&mut self, amounts: &CapacityAmounts, is_in_force: bool) {
         for (key, amount) in amounts {
             let raised = Some(bounded(*amount));
-            self.usage.change(key, |used| used.headroom = used.headroom.max(raised).filter(|_| is_in_force));
+            self.usage.change(key, |used| used.withheld = used.withheld.max(raised).filter(|_| is_in_force));
         }
     }
 
@@ -140,16 +139,15 @@ impl Worker {
     fn match_nodes(&self, shape: &Shape) -> Result<(), Unavailable> {
         let queue = self.queue_for(shape)?;
         // If the worker's flavors are not known, they may tolerate anything.
+        let known = queue.as_ref().filter(|queue| !queue.flavors.is_empty());
         let is_excused = |taint: &Taint| {
-            queue.iter().filter(|queue| !queue.flavors.is_empty()).all(
-                |WorkerQueue { spec, flavors, .. }| {
-                    let mut listed = spec.flavors().filter_map(|name| flavors.get(name));
-                    listed.any(|flavor| taint.is_tolerated_by(&flavor.tolerations))
-                },
-            )
+            let Some(WorkerQueue { spec, flavors, .. }) = known else { return true };
+            spec.flavors()
+                .filter_map(|name| flavors.get(name))
+                .any(|it| taint.is_tolerated_by(&it.tolerations))
         };
         let mut pod_sets = shape.pod_sets.iter().filter(|pod_set| pod_set.count > 0);
-        let no_node = pod_sets.find_map(|pod_set| node_fit::no_fit(&self.spec.nodes, pod_set, is_excused));
+        let no_node = pod_sets.find_map(|pod_set| no_node_fits(&self.spec.nodes, pod_set, is_excused));
         let no_domain = || shape.pod_sets.iter().find_map(|it| self.lacks_domain(queue.as_ref()?, shape, it));
         no_node.map(Unavailable::NoNode).or_else(no_domain).map_or(Ok(()), Err)
     }
@@ -184,4 +182,34 @@ impl Worker {
         nodes.set_flavors(flavors.iter().filter_map(|(name, flavor)| Some((name, flavor, levels(flavor)?))));
         nodes
     }
+}
+
+/// Returns what is wrong with the node that comes closest, unless some node would fit when idle or none is known.
+/// `excused` says whether the worker may add a toleration for a taint when it starts the pod.
+fn no_node_fits(
+    nodes: &[Arc<NodeSpec>],
+    pods: &PodSet,
+    excused: impl Fn(&Taint) -> bool,
+) -> Option<NoFitReason> {
+    let mut closest = None::<NoFitReason>;
+    for node in nodes {
+        let label = pods.label_mismatch(|requirement| !requirement.matches(&node.labels));
+        let reason = label.or_else(|| untolerated(node, pods, &excused)).or_else(|| too_small(node, pods))?;
+        if closest.as_ref().is_none_or(|closest| reason.nearness() > closest.nearness()) {
+            closest = Some(reason);
+        }
+    }
+    closest
+}
+
+fn untolerated(node: &NodeSpec, pod_set: &PodSet, excused: impl Fn(&Taint) -> bool) -> Option<NoFitReason> {
+    // Many clusters taint their GPU nodes with the resource's name, and let in every pod that requests the resource.
+    let is_requested = |taint: &Taint| lookup(pod_set.on_node(), &taint.key).is_some();
+    let is_passed = |it: &Taint| it.is_tolerated_by(&pod_set.tolerations) || is_requested(it) || excused(it);
+    node.taints.iter().find(|taint| !is_passed(taint)).cloned().map(NoFitReason::Taint)
+}
+
+fn too_small(node: &NodeSpec, pod_set: &PodSet) -> Option<NoFitReason> {
+    let max = |resource| node.allocatable.get(resource).copied().unwrap_or(0);
+    pod_set.on_node().iter().find_map(|(name, needed)| NoFitReason::too_large(name, *needed, max(name)))
 }

@@ -14,9 +14,9 @@ pub struct Bucket {
     /// `None` while the LocalQueue is missing or stopped.
     pub queue: Option<Name>,
     pub afs_usage: AfsUsage,
-    /// How many members have been passed over one by one. This is 0 between scheduling passes.
-    pub passed: usize,
-    /// The members before this one would run too long to be backfilled. This is `None` between scheduling passes.
+    /// How many members the current scheduling pass has skipped. This is 0 between passes.
+    pub skipped: usize,
+    /// Members older than this key run too long to be backfilled. This is `None` between scheduling passes.
     resume_at: Option<(Instant, Name)>,
     /// No member has a shorter time limit than this.
     min_limit: i64,
@@ -28,15 +28,15 @@ pub struct Bucket {
 impl Bucket {
     pub fn new(shape: Arc<Shape>, route: Result<Name, PendingReason>, afs_usage: AfsUsage) -> Self {
         let (queue, reason, min_limit) = (route.clone().ok(), route.err(), i64::MAX);
-        let (members, passed, resume_at, is_reason_stale) = Default::default();
-        Self { shape, members, queue, afs_usage, passed, resume_at, min_limit, reason, is_reason_stale }
+        let (members, skipped, resume_at, is_reason_stale) = Default::default();
+        Self { shape, members, queue, afs_usage, skipped, resume_at, min_limit, reason, is_reason_stale }
     }
 
-    /// Returns the position of the first member that has not been passed over.
-    pub fn position(&self) -> Option<(AfsUsage, Rank)> {
+    /// Returns the key that orders the bucket in its queue: the key of the first member that has not been skipped.
+    pub fn sort_key(&self) -> Option<(AfsUsage, Rank)> {
         let ((queued_at, workload), _) = match &self.resume_at {
             Some(first) => self.members.range(first..).next(),
-            None => self.members.iter().nth(self.passed),
+            None => self.members.iter().nth(self.skipped),
         }?;
         Some((self.afs_usage, self.rank(*queued_at, workload.clone())))
     }
@@ -67,20 +67,20 @@ impl Bucket {
         let may_backfill = time_limit.is_some() && matches!(self.reason, Some(PendingReason::BackfillFor(_)));
         let is_younger =
             self.members.keys().next().is_some_and(|(at, name)| (*at, name) < (queued_at, workload));
-        !may_backfill && !self.is_partly_passed() && is_younger
+        !may_backfill && !self.is_partly_skipped() && is_younger
     }
 
-    pub fn is_partly_passed(&self) -> bool {
-        self.passed > 0 || self.resume_at.is_some()
+    pub fn is_partly_skipped(&self) -> bool {
+        self.skipped > 0 || self.resume_at.is_some()
     }
 
     /// Makes the oldest member the bucket's head again.
-    pub fn rewind(&mut self) {
-        (self.passed, self.resume_at) = (0, None);
+    pub fn reset_head(&mut self) {
+        (self.skipped, self.resume_at) = (0, None);
     }
 
     /// Moves on to the next member whose time limit is at most `max_limit`, and returns whether there is one.
-    pub fn pass_to_shorter(&mut self, from: &Rank, max_limit: i64) -> bool {
+    pub fn skip_to_shorter(&mut self, from: &Rank, max_limit: i64) -> bool {
         if max_limit < self.min_limit {
             return false;
         }

@@ -2,17 +2,15 @@
 //!
 //! Workloads of one shape form a *bucket*. A queue orders only its buckets, each at the rank of its oldest member.
 //! A bucket is *active* until it is found not to fit. It is then *inadmissible* until something changes that could let
-//! it in. A million workloads that cannot run therefore cost no more to pass over than their shapes do.
+//! it in. A million workloads that cannot run therefore cost no more to skip than their shapes do.
 
 mod bucket;
 mod inadmissible;
-mod listing;
 mod min_shortfall;
-mod reasons;
 
 use std::borrow::Borrow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -63,15 +61,15 @@ pub struct PendingQueues {
     queues: HashMap<Name, PendingQueue>,
     /// Omits the LocalQueues whose usage is 0.
     afs_usage: HashMap<LocalQueueId, AfsUsage>,
-    /// One member of each bucket whose first members are being passed over.
-    partly_passed: Vec<Name>,
+    /// One member of each bucket whose first members are being skipped.
+    partly_skipped: Vec<Name>,
     reason_changed: Vec<Name>,
 }
 
 #[derive(Default)]
 struct PendingQueue {
     active: BTreeMap<(AfsUsage, Rank), BucketId>,
-    /// Keyed by the position that each bucket returns to.
+    /// Keyed by the sort key that each bucket returns to.
     inadmissible: BTreeMap<(AfsUsage, Rank), BucketId>,
     workload_count: usize,
     /// The head that last blocked the queue, and why that head is pending.
@@ -109,7 +107,7 @@ impl PendingQueues {
         }
         self.unlink(id);
         self.buckets[id].add(queued_at, workload, time_limit);
-        self.buckets[id].rewind();
+        self.buckets[id].reset_head();
         self.link(id, true);
     }
 
@@ -157,8 +155,8 @@ impl PendingQueues {
         let Some(queue) = bucket.queue.as_ref().and_then(|it| self.queues.get_mut(it)) else { return true };
         queue.workload_count -= bucket.members.len();
         queue.summary = None;
-        let Some(position) = bucket.position() else { return true };
-        queue.active.remove(&position).is_some() || queue.inadmissible.remove(&position).is_none()
+        let Some(key) = bucket.sort_key() else { return true };
+        queue.active.remove(&key).is_some() || queue.inadmissible.remove(&key).is_none()
     }
 
     fn link(&mut self, id: BucketId, is_active: bool) {
@@ -167,11 +165,11 @@ impl PendingQueues {
         let queue = self.queues.entry(name.clone()).or_default();
         queue.workload_count += bucket.members.len();
         queue.summary = None;
-        if let Some(position) = is_active.then(|| bucket.position()).flatten() {
-            queue.active.insert(position, id);
+        if let Some(key) = is_active.then(|| bucket.sort_key()).flatten() {
+            queue.active.insert(key, id);
         } else {
-            bucket.rewind();
-            queue.inadmissible.extend(bucket.position().map(|position| (position, id)));
+            bucket.reset_head();
+            queue.inadmissible.extend(bucket.sort_key().map(|key| (key, id)));
         }
     }
 
@@ -233,4 +231,47 @@ impl PendingQueues {
     pub fn count_in_local_queue(&self, id: &LocalQueueId) -> usize {
         self.by_local_queue.get(id).into_iter().flatten().map(|id| self.buckets[*id].members.len()).sum()
     }
+
+    pub fn in_order(&self, queue: &str) -> impl Iterator<Item = &Name> + use<'_> {
+        merge(self.buckets_in(queue))
+    }
+
+    pub fn in_order_in_local_queue(&self, id: &LocalQueueId) -> impl Iterator<Item = &Name> + use<'_> {
+        merge(self.by_local_queue.get(id).into_iter().flatten().map(|id| &self.buckets[*id]))
+    }
+
+    /// Returns each shape with its number of workloads.
+    pub fn shapes(&self, queue: &str) -> impl Iterator<Item = (&Shape, usize)> + use<'_> {
+        self.buckets_in(queue).map(|bucket| (&*bucket.shape, bucket.members.len()))
+    }
+
+    pub fn oldest_of_each_shape(&self, queue: &str) -> impl Iterator<Item = Head> + use<'_> {
+        self.buckets_in(queue).filter_map(Bucket::oldest)
+    }
+
+    pub fn oldest_of(&self, shape: &Shape) -> Option<Head> {
+        self.buckets[*self.by_shape.get(shape)?].oldest()
+    }
+
+    fn buckets_in(&self, queue: &str) -> impl Iterator<Item = &Bucket> + use<'_> {
+        let queue = self.queues.get(queue).into_iter();
+        let ids = queue.flat_map(|queue| queue.active.values().chain(queue.inadmissible.values()));
+        ids.map(|id| &self.buckets[*id])
+    }
+}
+
+/// Merges the members of buckets in queue order. The merge is lazy, so the first few cost only what the buckets do.
+fn merge<'a>(buckets: impl Iterator<Item = &'a Bucket>) -> impl Iterator<Item = &'a Name> {
+    let mut sources: Vec<_> = buckets.map(|bucket| (bucket, bucket.members.keys())).collect();
+    let count = sources.len();
+    let mut next_of = move |index: usize| {
+        let (bucket, members) = &mut sources[index];
+        Some(Reverse((bucket.afs_usage, Reverse(bucket.shape.priority), members.next()?, index)))
+    };
+    let mut heads: BinaryHeap<_> = (0..count).filter_map(&mut next_of).collect();
+    std::iter::from_fn(move || {
+        let Reverse((.., (_, workload), index)) = heads.pop()?;
+        heads.extend(next_of(index));
+        Some(workload)
+    })
 }

@@ -14,7 +14,7 @@ use crate::preemption::{Displacer, Preemptor, Role, Victim, remove_all};
 use crate::workload::pod_count;
 use crate::workloads::{DeferredAdmission, Head, OpportunisticUsage};
 
-pub fn renew<'a>(
+pub fn resume_deferred<'a>(
     deferred: Deferred,
     displaceable: &[OpportunisticUsage],
     backfill: &Planner,
@@ -26,20 +26,18 @@ pub fn renew<'a>(
     // The order of deferred admissions is not stored, so those that were restored after a restart go by rank.
     deferred.sort_by_key(|(head, admission)| admission.reservation.is_none().then(|| head.rank.clone()));
     for (head, admission) in deferred {
-        // A gate that has closed since then ends the admission, which saves any victims that were not told yet.
-        let is_gated = admission.has_preempted && head.shape.preemption_gated;
-        // The workload may have been backfilled because it would end before a reservation, which it no longer would.
-        // A reservation that starts before the earlier end was planned with the workload still running.
+        // A preemption gate that has closed since ends the admission. Victims that are not evicted yet keep running.
+        let is_preemption_gated = admission.needs_pods_stopped && head.shape.preemption_gated;
+        // A backfilled workload that has waited may now end after a backfill reservation starts, and then loses its
+        // admission. A backfill reservation that starts before the earlier end was planned with the workload running.
         let end = head.time_limit.map(|limit| state.context.now.after(limit));
-        let delay = admission.ends_by.zip(end).filter(|_| !admission.has_preempted);
+        let delay = admission.ends_by.zip(end).filter(|_| !admission.needs_pods_stopped);
         let is_allowed =
-            !is_gated && !delay.is_some_and(|(earlier, end)| backfill.any_starts_in(earlier..end));
+            !is_preemption_gated && !delay.is_some_and(|(earlier, end)| backfill.any_starts_in(earlier..end));
         let refit = |state: &mut _| refit(&head, &admission, displaceable, state);
-        match is_allowed
-            .then(|| state.for_workload(&head.shape, |state| state.after_termination(refit)))
-            .flatten()
-        {
-            Some(tentative) => projection.assume_all(vec![tentative], state),
+        let refit = || state.with_set_asides_for(&head.shape, |state| state.after_termination(refit));
+        match is_allowed.then(refit).flatten() {
+            Some(tentative) => projection.add_all(vec![tentative], state),
             None => _ = state.requeue_inadmissible(),
         }
     }
@@ -54,7 +52,9 @@ fn refit<'a>(
 ) -> Option<TentativeAdmission<'a>> {
     let (context, earlier) = (state.context, deferred.reservation.as_ref());
     let queue = context.queue(state.workloads.pending.queue_of(head.name())?)?;
-    (context.rejects(queue, head).is_none() && head.shape.invalid.is_none()).then_some(())?;
+    if context.why_refused(queue, head).is_some() || head.shape.invalid.is_some() {
+        return None;
+    }
     let (victims, displaced) = remaining_victims(deferred, displaceable, state);
     // A restored admission goes to the worker of its victims.
     let of_victims = victims.iter().chain(&displaced).find_map(|it| it.workload.footprint.placement.target());
@@ -62,7 +62,7 @@ fn refit<'a>(
     let target = earlier.map_or(of_victims, |earlier| earlier.placement.target());
 
     remove_all(&victims, &mut state.ledger);
-    let preemptor = Preemptor::new(context, state.workloads, queue, head).without_preemption(true);
+    let preemptor = Preemptor::new(context, state.workloads, queue, head).without_preemption();
     let scope = earlier.map_or(FlavorScope::All, |earlier| FlavorScope::Only(&earlier.pod_sets));
     let reduction = earlier.map_or(0, |it| head.shape.pod_count().saturating_sub(pod_count(&it.pod_sets)));
     let reduction = reduction.try_into().unwrap_or(u32::MAX);
@@ -74,7 +74,12 @@ fn refit<'a>(
     let mut tentative = TentativeAdmission::new(queue, head.clone(), assignment, placement, context.now);
     // The workload may have a long wait, and must not block admission meanwhile.
     Arc::make_mut(&mut tentative.workload).state.starting = false;
-    Some(TentativeAdmission { victims, displaced, has_preempted: deferred.has_preempted, ..tentative })
+    Some(TentativeAdmission {
+        victims,
+        displaced,
+        needs_pods_stopped: deferred.needs_pods_stopped,
+        ..tentative
+    })
 }
 
 /// Returns the awaited workloads that can still be counted on to stop: the pass's own, and the displaced ones. A
