@@ -112,13 +112,9 @@ fn queue(index: usize, policy: Policy) -> QueueSpec {
         Policy::Preempting | Policy::FairSharing => (Preempts::LowerPriority, Preempts::Any),
         Policy::Borrowing => (Preempts::Never, Preempts::LowerPriority),
     };
-    QueueSpec {
-        cohort: Some(name("group", index / 5)),
-        groups: quota(if policy == Policy::Borrowing && borrows(index) { [7, 6] } else { [13, 12] }),
-        namespace_selector: Some(Vec::new()),
-        preemption: PreemptionPolicy { within_queue, reclaim, ..Default::default() },
-        ..QueueSpec::default()
-    }
+    let groups = quota(if policy == Policy::Borrowing && borrows(index) { [7, 6] } else { [13, 12] });
+    let preemption = PreemptionPolicy { within_queue, reclaim, ..Default::default() };
+    QueueSpec { cohort: Some(name("group", index / 5)), preemption, ..open_queue(groups) }
 }
 
 fn running(index: usize) -> Event {
@@ -128,14 +124,11 @@ fn running(index: usize) -> Event {
         flavor: flavor.into(),
         amount: each * Amount::from(RUNNING_PODS),
     };
+    let resources = POD.map(grant).into();
     let reserved = ReservedWorkload {
         queue: name("queue", queue),
         local_queue: local_queue(queue),
-        pod_sets: vec![PodSetAssignment {
-            name: "main".into(),
-            count: RUNNING_PODS,
-            resources: POD.map(grant).into(),
-        }],
+        pod_sets: vec![PodSetAssignment { name: "main".into(), count: RUNNING_PODS, resources }],
         placement: Placement::default(),
         state: ReservationState { admitted_at: Some(Instant(0)), ..ReservationState::default() },
     };
@@ -147,8 +140,7 @@ fn waiting(index: usize, priority: i32) -> Event {
         ((1 + index / QUEUES % SHAPES) as u32, POD.map(|(name, amount)| (name.into(), amount)));
     let pod_set = PodSet { name: "main".into(), count, request: request.into(), ..PodSet::default() };
     let shape = Shape { priority, ..plain_shape(local_queue(index % QUEUES), pod_set, Runs::Here) };
-    let waiting = PendingWorkload { shape, queued_at: Instant(index as i64), time_limit: None };
-    Event::Workload(name("waiting", index), Some(Workload::Pending(waiting)))
+    pending(name("waiting", index), shape, Instant(index as i64))
 }
 
 /// The time includes making the events, since a million of them made beforehand would fill the caches.
@@ -160,10 +152,8 @@ fn settled(world: World, backlog: usize) -> Engine {
     let workloads = (0..RUNNING).map(running).chain((0..backlog).map(|index| waiting(index, 0)));
     declarations(world).chain(workloads).for_each(|event| engine.apply(event));
     let outcome = engine.decide(NOW);
-    assert_eq!(
-        (outcome.reservations.len(), outcome.preemptions.len(), outcome.reason_changed.len()),
-        (0, 0, backlog)
-    );
+    assert!(outcome.reservations.is_empty() && outcome.preemptions.is_empty());
+    assert_eq!(outcome.reason_changed.len(), backlog);
     engine
 }
 
@@ -197,7 +187,7 @@ fn one_arrival(bencher: Bencher, world: World) {
 #[divan::bench(args = worlds(&POLICIES[1..]), sample_count = 100, sample_size = 1)]
 fn one_preempting_arrival(bencher: Bencher, world: World) {
     let mut arrivals = (0..).map(|turn| WAITING + turn * 101).filter(|index| !borrows(index % QUEUES));
-    let grounds = if world.policy == Policy::Borrowing {
+    let expected_reason = if world.policy == Policy::Borrowing {
         PreemptionReason::FairShare
     } else {
         PreemptionReason::InClusterQueue
@@ -213,6 +203,6 @@ fn one_preempting_arrival(bencher: Bencher, world: World) {
     bencher.with_inputs(next).bench_local_values(|event| {
         engine.borrow_mut().apply(event);
         victims.replace(engine.borrow_mut().decide(NOW).preemptions);
-        assert_eq!(victims.borrow().first().map(|first| first.reason), Some(grounds));
+        assert_eq!(victims.borrow().first().map(|first| first.reason), Some(expected_reason));
     });
 }

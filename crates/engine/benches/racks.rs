@@ -50,21 +50,14 @@ fn node(index: usize, gpus: Amount) -> Event {
 
 fn loaded(nodes: usize) -> Engine {
     let resources = ["cpu", "memory", GPU].map(Name::from).to_vec();
-    let flavor = FlavorQuota {
-        flavor: "racked".into(),
-        quotas: vec![Quota { nominal: 1 << 60, ..Quota::default() }; 3],
-    };
+    let quotas = vec![Quota { nominal: 1 << 60, ..Quota::default() }; 3];
+    let flavor = FlavorQuota { flavor: "racked".into(), quotas };
+    let racked = FlavorSpec { topology: Some("site".into()), ..FlavorSpec::default() };
     let groups = vec![ResourceGroup { resources, flavors: vec![flavor] }];
     let declarations = [
         Event::Topology("site".into(), Some(LEVELS.map(Name::from).into())),
-        Event::Flavor(
-            "racked".into(),
-            Some(FlavorSpec { topology: Some("site".into()), ..FlavorSpec::default() }),
-        ),
-        Event::Queue(
-            "main".into(),
-            Some(QueueSpec { groups, namespace_selector: Some(Vec::new()), ..QueueSpec::default() }),
-        ),
+        Event::Flavor("racked".into(), Some(racked)),
+        Event::Queue("main".into(), Some(open_queue(groups))),
         Event::LocalQueue(local_queue(), pointing_to("main".into())),
     ];
     let used = |index| Event::NonTasUsage(host(index), vec![(GPU.into(), (index * 7 % 11 % 9) as Amount)]);
@@ -76,7 +69,7 @@ fn loaded(nodes: usize) -> Engine {
 }
 
 fn job(pods: u32, cpu: Amount, request_kind: Request) -> Event {
-    let (extent, slice) = match request_kind {
+    let (mode, slice) = match request_kind {
         Request::RequiredBlock => (TopologyMode::Required("block".into()), None),
         Request::PreferredRack => (TopologyMode::Preferred("rack".into()), None),
         Request::Unconstrained => (TopologyMode::Unconstrained, None),
@@ -84,21 +77,16 @@ fn job(pods: u32, cpu: Amount, request_kind: Request) -> Event {
             (TopologyMode::Required("block".into()), Some(Slice { level: "rack".into(), size: 8 }))
         }
     };
+    let topology = TopologyRequest { mode, slices: Vec::from_iter(slice), ..TopologyRequest::default() };
     let pod_set = PodSet {
         name: "main".into(),
         count: pods,
         request: vec![("cpu".into(), cpu), ("memory".into(), 64 << 30), (GPU.into(), 4)],
-        topology_request: Some(
-            TopologyRequest { mode: extent, slices: Vec::from_iter(slice), ..TopologyRequest::default() }
-                .into(),
-        ),
+        topology_request: Some(topology.into()),
         ..PodSet::default()
     };
     let shape = plain_shape(local_queue(), pod_set, Runs::Here);
-    Event::Workload(
-        "job".into(),
-        Some(Workload::Pending(PendingWorkload { shape, queued_at: NOW, time_limit: None })),
-    )
+    pending("job".into(), shape, NOW)
 }
 
 /// Each time the pods are of a size that has not been seen, so every node is counted. The job ends too.

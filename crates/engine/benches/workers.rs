@@ -29,7 +29,7 @@ fn queue(pods: Amount) -> QueueSpec {
     let quotas = POD.map(|(_, each)| Quota { nominal: each * pods, ..Quota::default() });
     let flavors = FLAVORS.map(|flavor| FlavorQuota { flavor: flavor.into(), quotas: quotas.into() }).into();
     let group = ResourceGroup { resources: POD.map(|(resource, _)| resource.into()).into(), flavors };
-    QueueSpec { groups: vec![group], namespace_selector: Some(Vec::new()), ..QueueSpec::default() }
+    open_queue(vec![group])
 }
 
 fn worker(name: &Name, in_use: Amount) -> [Event; 2] {
@@ -40,16 +40,11 @@ fn worker(name: &Name, in_use: Amount) -> [Event; 2] {
         ..WorkerQueues::default()
     };
     let used = |(resource, each): (&str, Amount)| {
-        (
-            CapacityKey { pool: "shared".into(), flavor: FLAVORS[0].into(), resource: resource.into() },
-            each * in_use,
-        )
+        let key = CapacityKey { pool: "shared".into(), flavor: FLAVORS[0].into(), resource: resource.into() };
+        (key, each * in_use)
     };
-    let spec = ClusterSpec {
-        connected: true,
-        quota_view: WorkerQuotaView::Visible(queues),
-        ..ClusterSpec::default()
-    };
+    let quota_view = WorkerQuotaView::Visible(queues);
+    let spec = ClusterSpec { connected: true, quota_view, ..ClusterSpec::default() };
     [Event::Cluster(name.clone(), Some(spec)), Event::ExternalUsage(name.clone(), POD.map(used).into())]
 }
 
@@ -91,10 +86,7 @@ fn choose(bencher: Bencher) {
 #[divan::bench(sample_count = 1000, sample_size = 1)]
 fn admit(bencher: Bencher) {
     let (mut engine, mut turns) = (manager(), 0..);
-    let arrival = |turn: usize| {
-        let waiting = PendingWorkload { shape: shape(turn), queued_at: NOW, time_limit: None };
-        Event::Workload(format!("job-{turn}").into(), Some(Workload::Pending(waiting)))
-    };
+    let arrival = |turn: usize| pending(format!("job-{turn}").into(), shape(turn), NOW);
     bencher.with_inputs(|| arrival(turns.next().unwrap_or_default())).bench_local_values(|event| {
         engine.apply(event);
         assert!(engine.decide(NOW).reservations.iter().any(|it| it.placement.cluster.is_some()));

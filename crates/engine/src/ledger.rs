@@ -24,7 +24,7 @@ impl Accounts {
     }
 
     pub fn ledger(&mut self) -> Ledger<'_> {
-        Ledger { accounts: self, log: Vec::new(), in_force: Vec::new(), is_withheld_stale: false }
+        Ledger { accounts: self, log: Vec::new(), withheld: Vec::new(), is_withheld_stale: false }
     }
 }
 
@@ -32,7 +32,7 @@ pub struct Ledger<'a> {
     accounts: &'a mut Accounts,
     log: Vec<Change>,
     /// The withheld amounts that are in force.
-    in_force: Vec<Arc<Withheld>>,
+    withheld: Vec<Arc<Withheld>>,
     /// A withheld amount was removed, which may have cleared part of another.
     is_withheld_stale: bool,
 }
@@ -159,16 +159,16 @@ impl Ledger<'_> {
         }
         self.accounts.capacity.set_withheld(&withheld.capacity, is_in_force);
         if is_in_force {
-            self.in_force.push(withheld.clone());
-        } else if let Some(index) = self.in_force.iter().rposition(|other| Arc::ptr_eq(other, withheld)) {
-            self.in_force.remove(index);
+            self.withheld.push(withheld.clone());
+        } else if let Some(index) = self.withheld.iter().rposition(|other| Arc::ptr_eq(other, withheld)) {
+            self.withheld.remove(index);
             self.is_withheld_stale = true;
         }
     }
 
     fn restore_withheld(&mut self) {
         if std::mem::take(&mut self.is_withheld_stale) {
-            std::mem::take(&mut self.in_force).iter().for_each(|withheld| self.set_withheld(withheld, true));
+            std::mem::take(&mut self.withheld).iter().for_each(|withheld| self.set_withheld(withheld, true));
         }
     }
 }

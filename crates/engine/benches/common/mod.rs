@@ -20,3 +20,12 @@ pub fn plain_shape(local_queue: LocalQueueId, pod_set: PodSet, runs: Runs) -> Sh
         preemption_gated: false,
     }
 }
+
+pub fn pending(name: Name, shape: Shape, queued_at: Instant) -> Event {
+    Event::Workload(name, Some(Workload::Pending(PendingWorkload { shape, queued_at, time_limit: None })))
+}
+
+/// Returns a queue that accepts workloads from every namespace.
+pub fn open_queue(groups: Vec<ResourceGroup>) -> QueueSpec {
+    QueueSpec { groups, namespace_selector: Some(Vec::new()), ..QueueSpec::default() }
+}

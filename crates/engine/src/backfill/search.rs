@@ -188,10 +188,8 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
         let arriving = self.ahead.iter().map(|reserved| (1, &reserved.footprint.placement));
         let freed = self.merged[..completed].iter().map(|completion| (-1, &completion.footprint.placement));
         let withheld = Withheld { quota, capacity: footprint.placement.net(arriving.chain(freed)) };
-        let set_aside = SetAside {
-            charge: Charge::Withheld(Arc::new(withheld)),
-            applies_to: AppliesTo::RunningAt(starts_by),
-        };
+        let charge = Charge::Withheld(Arc::new(withheld));
+        let set_aside = SetAside { charge, applies_to: AppliesTo::RunningAt(starts_by) };
         let ends_by = starts_by.zip(head.time_limit).map(|(start, limit)| start.after(limit));
         PlannedStart { queue, rank: head.rank.clone(), starts_by, ends_by, footprint, set_aside, is_unusable }
     }

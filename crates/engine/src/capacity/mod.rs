@@ -3,21 +3,22 @@
 //! There are two kinds of capacity: worker clusters for the queues that have a fleet, and this cluster's nodes for all
 //! other queues. The rest of the engine sees only [`Capacity`] and the [`Provider`] that it picks for a queue.
 
-mod events;
 mod placement;
 mod tas;
 mod workers;
 
 use std::collections::BTreeSet;
 
-pub use self::events::CapacityChange;
 pub use self::placement::{CapacityAmounts, CapacityKey, Placement, PlacementRequest, TargetCluster};
 use self::tas::Nodes;
 pub use self::tas::{NodeReplacement, ReplacementRequest};
 use self::workers::Workers;
-use crate::config::Queue;
-use crate::workloads::Footprint;
-use crate::{Amount, ClusterSpec, FleetSpec, Name, PendingReason, PodSet, Shape, TopologyNoFit, Unavailable};
+use crate::config::{Hierarchy, Queue};
+use crate::workloads::{Footprint, ReservedInfo};
+use crate::{
+    Amount, ClusterSpec, Event, FleetSpec, Instant, Name, Offer, PendingReason, PodSet, Refusal, Shape,
+    TopologyNoFit, Unavailable,
+};
 
 /// Finds placements in one kind of capacity.
 pub trait Provider {
@@ -69,6 +70,13 @@ impl Reachable {
     pub fn includes(&self, placement: &Placement) -> bool {
         placement.cluster.as_ref().is_none_or(|cluster| self.0.contains(cluster))
     }
+}
+
+/// A change in physical capacity that may alter decisions.
+pub enum CapacityChange {
+    Worker(Name),
+    Nodes { is_freed: bool },
+    TerminatingPods,
 }
 
 impl Capacity {
@@ -173,5 +181,75 @@ impl Capacity {
         request: ReplacementRequest,
     ) -> Option<NodeReplacement> {
         self.nodes.replace(placement, &shape.pod_sets, request)
+    }
+
+    pub fn configure(&mut self, hierarchy: &Hierarchy) {
+        self.nodes.set_flavors(hierarchy.tas_flavors());
+    }
+
+    /// Applies an event about a node or a worker, and ignores any other event.
+    pub fn apply(&mut self, event: Event) -> Option<CapacityChange> {
+        let Self { workers, nodes } = self;
+        match event {
+            Event::Node(name, node) => {
+                nodes.set_node(&name, node).then_some(CapacityChange::Nodes { is_freed: true })
+            }
+            Event::NonTasUsage(name, used) => {
+                let is_freed = nodes.set_non_tas_usage(&name, used);
+                nodes.is_in_a_flavor(&name).then_some(CapacityChange::Nodes { is_freed })
+            }
+            Event::Terminating(name, pods) => {
+                nodes.set_terminating(&name, pods);
+                nodes.is_in_a_flavor(&name).then_some(CapacityChange::TerminatingPods)
+            }
+            Event::Cluster(name, spec) => workers
+                .entry(&name)
+                .set_spec(spec.unwrap_or_default())
+                .then_some(CapacityChange::Worker(name)),
+            Event::ExternalUsage(name, used) => {
+                workers.entry(&name).set_external_usage(used).then_some(CapacityChange::Worker(name))
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns events that describe the workers and nodes, without offer limits or terminating pods.
+    pub fn to_events(&self) -> impl Iterator<Item = Event> {
+        let workers = self.workers.iter().flat_map(|(name, worker)| {
+            let spec = Event::Cluster(name.clone(), Some(worker.spec().clone()));
+            [spec, Event::ExternalUsage(name.clone(), worker.usage().external())]
+        });
+        workers.chain(self.nodes.to_events())
+    }
+
+    pub fn record_acceptance(&mut self, Offer { cluster, shape, trial, .. }: &Offer) {
+        self.workers.entry(cluster).offers.record_acceptance(shape, *trial);
+    }
+
+    pub fn record_refusal(&mut self, offer: &Offer, refusal: Refusal, at: Instant) {
+        let count = self.workers.iter().len();
+        self.workers.entry(&offer.cluster).offers.record_refusal(offer, refusal, count, at);
+    }
+
+    /// Notes that a workload has finished, which earns a full worker another offer.
+    pub fn record_finish(&mut self, workload: &ReservedInfo) {
+        if let (Some(cluster), true) = (&workload.footprint.placement.cluster, workload.is_admitted()) {
+            self.workers.entry(cluster).offers.record_freed_capacity();
+        }
+    }
+
+    /// Fires the timers that are due. Returns the shapes that may be offered again, and any change to the nodes.
+    pub fn advance(
+        &mut self,
+        now: Instant,
+        is_pending: impl Fn(&Shape) -> bool,
+    ) -> (Vec<Shape>, Option<CapacityChange>) {
+        let change = self.nodes.mark_overdue(now).then_some(CapacityChange::TerminatingPods);
+        (self.workers.renew_offers(now, is_pending), change)
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        let renewals = self.workers.iter().filter_map(|(_, worker)| worker.offers.next_renewal());
+        renewals.chain(self.nodes.next_overdue()).min()
     }
 }

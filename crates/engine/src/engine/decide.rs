@@ -26,8 +26,8 @@ impl Engine {
         self.fire_timers(now);
         self.drop_orphaned_admissions();
         self.dirty.requeue_affected_workloads(&self.config, &mut self.workloads);
-        (outcome.queues, outcome.local_queues) =
-            (take(&mut self.dirty.queues), take(&mut self.dirty.local_queues));
+        outcome.queues = take(&mut self.dirty.queues);
+        outcome.local_queues = take(&mut self.dirty.local_queues);
         if take(&mut self.dirty.are_cohorts_changed) {
             outcome.cohorts.extend(self.config.specs.cohorts.keys().cloned());
         }

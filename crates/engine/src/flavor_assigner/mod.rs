@@ -4,6 +4,7 @@ mod placement_preemption;
 mod rating;
 mod scan;
 
+use self::placement_preemption::{find_victims_and_nodes, prefer_permanent_reason};
 pub use self::scan::{Cursor, FlavorScope, assign_quota};
 use crate::capacity::{PlacementRequest, TargetCluster};
 use crate::config::Queue;
@@ -78,17 +79,25 @@ impl FlavorAssignment {
 
 /// Assigns flavors and finds victims. A workload preempts at full size before partial admission reduces it.
 pub fn assign(preemptor: &Preemptor, scope: FlavorScope, ledger: &mut Ledger) -> FlavorAssignment {
-    let mut best = assign_reduced(preemptor, scope, 0, ledger);
+    let mut assign_reduced = |reduction| {
+        let mut assignment = assign_quota(preemptor, scope, reduction, ledger);
+        match &mut assignment.mode {
+            Mode::NoFit(reason) => prefer_permanent_reason(preemptor, reason, ledger),
+            _ => find_victims_and_nodes(preemptor, &mut assignment, ledger),
+        }
+        assignment
+    };
+    let mut best = assign_reduced(0);
     if best.is_admissible() {
         return best;
     }
-    // The bisection includes 0, which has just failed. A size may fail though a larger size is admissible, so another
-    // lower bound would try other sizes and could end at another result.
+    // The bisection includes 0, which has just failed. The lower bound decides which sizes are tried, and that decides
+    // the result whenever a size is admissible though a smaller size is not.
     let max_reduction = preemptor.shape.max_reduction().min(preemptor.queue.max_reduction());
     let (mut low, mut high, mut smallest_rejected) = (0, max_reduction.saturating_add(1), None);
     while low < high {
         let reduction = low.midpoint(high);
-        match (reduction > 0).then(|| assign_reduced(preemptor, scope, reduction, ledger)) {
+        match (reduction > 0).then(|| assign_reduced(reduction)) {
             Some(smaller) if smaller.is_admissible() => (high, best) = (reduction, smaller),
             smaller => (low, smallest_rejected) = (reduction + 1, smaller),
         }
@@ -101,18 +110,4 @@ pub fn assign(preemptor: &Preemptor, scope: FlavorScope, ledger: &mut Ledger) ->
         reason.clone_from(smallest);
     }
     best
-}
-
-fn assign_reduced(
-    preemptor: &Preemptor,
-    scope: FlavorScope,
-    reduction: u32,
-    ledger: &mut Ledger,
-) -> FlavorAssignment {
-    let mut assignment = assign_quota(preemptor, scope, reduction, ledger);
-    match &mut assignment.mode {
-        Mode::NoFit(reason) => placement_preemption::prefer_permanent_reason(preemptor, reason, ledger),
-        _ => placement_preemption::find_victims_and_nodes(preemptor, &mut assignment, ledger),
-    }
-    assignment
 }

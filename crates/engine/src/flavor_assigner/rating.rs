@@ -32,15 +32,16 @@ impl Rating {
     /// unusable one.
     pub fn beats(self, other: Self, fungibility: FlavorFungibility) -> bool {
         let key = |Self { mode, borrowing_level }| {
-            let (usability, low_level) = (mode.min(FitMode::Preempt), -i64::from(borrowing_level));
-            let (mode, by_borrowing) = (mode as i64, fungibility.prefers_preempting);
-            if by_borrowing { (usability, low_level, mode) } else { (usability, mode, low_level) }
+            let (usability, less_borrowing) = (mode.min(FitMode::Preempt), -i64::from(borrowing_level));
+            match fungibility.prefers_preempting {
+                true => (usability, less_borrowing, mode as i64),
+                false => (usability, mode as i64, less_borrowing),
+            }
         };
         key(self) > key(other)
     }
 
-    /// Applies `whenCanBorrow` and `whenCanPreempt`: returns whether the queue takes this flavor and tries no later
-    /// one.
+    /// Applies `whenCanBorrow` and `whenCanPreempt`: returns whether the queue stops at a flavor with this rating.
     pub fn ends_scan(self, fungibility: FlavorFungibility) -> bool {
         let is_enough = match self.mode {
             FitMode::NoFit | FitMode::NoVictims => false,

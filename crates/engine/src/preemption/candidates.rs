@@ -67,8 +67,8 @@ impl<'a> VictimSearch<'a> {
     /// Returns the candidates that `withinClusterQueue` or `reclaimWithinCohort` allows in a queue, in
     /// [`EvictionOrder`]. Under admission fair sharing, the LocalQueue with the highest usage goes first.
     pub(super) fn candidates(self, queue: &'a Queue) -> Boxed<'a> {
-        let (preemptor @ Preemptor { workloads, .. }, policy) =
-            (self.preemptor, self.preemptor.policy_towards(queue));
+        let preemptor @ Preemptor { workloads, .. } = self.preemptor;
+        let policy = preemptor.policy_towards(queue);
         if !preemptor.may_preempt_any(policy, workloads.reserved.lowest_priority()) {
             return Box::new(std::iter::empty());
         }

@@ -1,7 +1,6 @@
 //! Classical preemption, without fair sharing. Candidates come first from the borrowers of the preemptor's own quota,
-//! then from other borrowers, and last from the preemptor's queue. Within each of those classes, the lowest priority
-//! goes first, and then the latest quota reservation. Victims that are not needed fill back, which leaves a minimal
-//! set.
+//! then from other borrowers, and last from the preemptor's queue. Within each class, the lowest priority goes first,
+//! and then the latest quota reservation. Victims that are not needed then fill back, which leaves a minimal set.
 
 use super::Borrowing::{self, Allowed, Forbidden};
 use super::candidates::{Candidates, first_to_evict};

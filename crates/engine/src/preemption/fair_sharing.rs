@@ -37,13 +37,13 @@ pub fn victims(
     let (first, second) = (*strategies.first()?, strategies.get(1));
     let search_once = |cohorts_reclaim, ledger: &mut Ledger| {
         let (victims, to_retry) = Default::default();
-        let mut run = ShareSearch { search, ledger, victims, to_retry, cohorts_reclaim };
-        let fits = run.run_first(first) || second.is_some_and(|second| run.run_second(*second));
-        fits.then(|| search.fill_back(run.victims, run.ledger))
+        let mut shares = ShareSearch { search, ledger, victims, to_retry, cohorts_reclaim };
+        let fits = shares.try_first(first) || second.is_some_and(|second| shares.try_second(*second));
+        fits.then(|| search.fill_back(shares.victims, shares.ledger))
     };
     let by_shares = ledger.with_rollback(|ledger| search_once(false, ledger));
-    by_shares
-        .or_else(|| share_may_hide_ownership(search, ledger.quota()).then(|| search_once(true, ledger))?)
+    let may_reclaim = by_shares.is_none() && share_may_hide_ownership(search, ledger.quota());
+    if may_reclaim { search_once(true, ledger) } else { by_shares }
 }
 
 /// Returns whether one of the preemptor's cohorts owns some of all the contested quota, and borrows other quota.
@@ -68,7 +68,7 @@ impl<'a> ShareSearch<'a, '_> {
     }
 
     /// Removes victims by the first strategy until the preemptor fits, and returns whether it does.
-    fn run_first(&mut self, strategy: FairSharingStrategy) -> bool {
+    fn try_first(&mut self, strategy: FairSharingStrategy) -> bool {
         let search = *self.search;
         let is_reclaiming = self.covers_contested(self.ours(), search.usage);
         let (mut borrowers, own) = (search.borrowers(self.quota()), search.preemptor.queue);
@@ -104,7 +104,7 @@ impl<'a> ShareSearch<'a, '_> {
     }
 
     /// Gives each queue one more try by the second strategy, and returns whether the preemptor fits.
-    fn run_second(&mut self, strategy: FairSharingStrategy) -> bool {
+    fn try_second(&mut self, strategy: FairSharingStrategy) -> bool {
         let to_retry = std::mem::take(&mut self.to_retry).into_iter();
         let mut lists =
             Vec::from_iter(to_retry.map(|(queue, first)| Candidates::new(queue, [first].into_iter())));

@@ -120,8 +120,8 @@ fn reassign<'a>(
     let placement = find_placement(state, backfill, old.queue, &old.head, &assignment, &[])?;
     let adds_no_trial_offer = !placement.trial || old.placement().trial;
     let now = state.context.now;
-    adds_no_trial_offer
-        .then(|| TentativeAdmission::new(old.queue, old.head.clone(), assignment, placement, now))
+    let new = || TentativeAdmission::new(old.queue, old.head.clone(), assignment, placement, now);
+    adds_no_trial_offer.then(new)
 }
 
 fn reserve_quota(admission: TentativeAdmission, state: &mut PassState) {
@@ -141,8 +141,8 @@ fn defer(admission: &TentativeAdmission) -> DeferredAdmission {
         let in_role = admission.all_victims().filter(|it| (it.role == Role::Substitute) == is_substitute);
         in_role.map(|victim| victim.workload.name.clone()).collect()
     });
-    let (reservation, needs_pods_stopped) =
-        (Some(reservation(&admission.workload)), admission.needs_pods_stopped);
+    let reservation = Some(reservation(&admission.workload));
+    let needs_pods_stopped = admission.needs_pods_stopped;
     let ends_by = admission.workload.state.ends_by();
     DeferredAdmission { reservation, victims, substitutes, needs_pods_stopped, ends_by }
 }

@@ -78,7 +78,7 @@ pub fn run_pass(
         let any_reassigned;
         (deferred, any_reassigned) = commit(tentative, may_reassign, state, &mut backfill);
 
-        // Repeat if a workload left the flavors that it had won, or if the workload that blocked admission was deferred.
+        // Repeat if a workload left the flavors that it won, or if the workload that blocked admission was deferred.
         let is_unblocked = was_blocked && !state.is_admission_blocked() && deferred.len() > most_deferred;
         if any_reassigned {
             state.requeue_inadmissible();

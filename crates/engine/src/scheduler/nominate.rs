@@ -95,10 +95,8 @@ pub fn explain(state: &mut PassState, backfill: &mut Planner, queue: &Queue, hea
     }
     let is_blocked = state.is_admission_blocked();
     let otherwise = if is_blocked { PendingReason::AdmissionBlocked } else { PendingReason::Outranked };
-    nominate(state, backfill, queue, head, FlavorScope::All, NONE_IGNORED)
-        .rejection()
-        .cloned()
-        .unwrap_or(otherwise)
+    let assignment = nominate(state, backfill, queue, head, FlavorScope::All, NONE_IGNORED);
+    assignment.rejection().cloned().unwrap_or(otherwise)
 }
 
 /// Marks a head inadmissible, with all the workloads of its shape that would fare no better.
@@ -118,7 +116,7 @@ pub fn mark_inadmissible(
             let max_limit = conflicts.latest_start().map_or(-1, |start| start.0.saturating_sub(now.0));
             pending.skip_to_shorter(&head.rank, max_limit, reason);
         }
-        // Keep `BackfillFor`, or every pending workload's reason would change twice as each backfill reservation ends.
+        // Keep `BackfillFor`, or each backfill reservation that is served would change every pending reason twice.
         (_, Some((blocker, Some(PendingReason::BackfillFor(_))))) if reason.is_contention() => {
             pending.mark_inadmissible(head.name(), PendingReason::BackfillFor(blocker.clone()));
         }

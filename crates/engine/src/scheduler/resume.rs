@@ -74,12 +74,8 @@ fn refit<'a>(
     let mut tentative = TentativeAdmission::new(queue, head.clone(), assignment, placement, context.now);
     // The workload may have a long wait, and must not block admission meanwhile.
     Arc::make_mut(&mut tentative.workload).state.starting = false;
-    Some(TentativeAdmission {
-        victims,
-        displaced,
-        needs_pods_stopped: deferred.needs_pods_stopped,
-        ..tentative
-    })
+    let needs_pods_stopped = deferred.needs_pods_stopped;
+    Some(TentativeAdmission { victims, displaced, needs_pods_stopped, ..tentative })
 }
 
 /// Returns the awaited workloads that can still be counted on to stop: the pass's own, and the displaced ones. A

@@ -7,7 +7,7 @@ use crate::world::*;
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
 
-/// LocalQueues `x` and `y` local_spec one ClusterQueue.
+/// LocalQueues `x` and `y` share one ClusterQueue.
 fn shared(spec: QueueSpec) -> World {
     let decay = AdmissionFairSharing {
         half_life_millis: 168 * HOUR,
@@ -16,9 +16,9 @@ fn shared(spec: QueueSpec) -> World {
     };
     let mut world = World::with(Settings { admission_fair_sharing: Some(decay), ..Settings::default() });
     world.declare("q", QueueSpec { admission_fair_sharing: true, ..spec });
-    ["x", "y"]
-        .into_iter()
-        .for_each(|name| _ = world.apply(Event::LocalQueue(local_queue(name), Some(pointing_to("q")))));
+    for name in ["x", "y"] {
+        world.apply(Event::LocalQueue(local_queue(name), Some(pointing_to("q"))));
+    }
     world
 }
 
@@ -44,10 +44,8 @@ fn a_day_of_use_counts_against_a_week_long_half_life_and_survives_a_restart() {
 
     let mut restarted = shared(queue(1));
     restarted.now = world.now;
-    restarted.apply(Event::RecentUsage(
-        local_queue("x"),
-        world.engine.recent_usage(&local_queue("x")).unwrap().clone(),
-    ));
+    let sample = world.engine.recent_usage(&local_queue("x")).unwrap().clone();
+    restarted.apply(Event::RecentUsage(local_queue("x"), sample));
     for world in [&mut world, &mut restarted] {
         assert_eq!(world.submit("x", ranked("x", 1, 9)).submit("y", shape("y", 1)).admitted(), "y");
         pass(world, 168 * HOUR);
@@ -58,10 +56,8 @@ fn a_day_of_use_counts_against_a_week_long_half_life_and_survives_a_restart() {
 #[test]
 fn a_burst_is_interleaved_by_weight_before_any_sample_is_taken() {
     let mut world = shared(queue(6));
-    world.apply(Event::LocalQueue(
-        local_queue("y"),
-        Some(LocalQueueSpec { weight: Weight(2.0), ..pointing_to("q") }),
-    ));
+    let weighted = LocalQueueSpec { weight: Weight(2.0), ..pointing_to("q") };
+    world.apply(Event::LocalQueue(local_queue("y"), Some(weighted)));
     world.submit_many("x", 6, shape("x", 1)).submit_many("y", 6, shape("y", 1));
     assert_eq!(world.admitted(), "x0 y0 y1 x1 y2 y3");
 }

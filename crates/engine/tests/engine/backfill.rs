@@ -40,10 +40,8 @@ fn with_no_limits_whatever_comes_free_is_kept_once_it_has_waited() {
     assert_eq!(world.at(101).decide().wake_at, Some(Instant(105)));
     assert_eq!(world.finish("a0").admitted(), "b0", "it is not due yet");
     assert_eq!(world.at(105).finish("a1").finish("a2").admitted(), "");
-    assert_eq!(
-        (world.reserved("q"), world.reason("b1")),
-        ("large".into(), Some(&PendingReason::BackfillFor("large".into())))
-    );
+    assert_eq!(world.reserved("q"), "large");
+    assert_eq!(world.reason("b1"), Some(&PendingReason::BackfillFor("large".into())));
     assert_eq!(world.submit_for("short", shape("q", 1), 1).admitted(), "", "nothing is known to be in time");
     assert_eq!(world.finish("a3").finish("b0").admitted(), "large");
     assert_eq!(world.finish("large").admitted(), "b1 b2 short");
@@ -188,10 +186,8 @@ fn any_number_that_can_never_fit_are_passed_over() {
 #[test]
 fn a_later_workload_takes_another_flavor_or_fewer_pods() {
     let mut world = World::default();
-    world.declare(
-        "q",
-        backfilling(QueueSpec { groups: groups(&[("x", owning(4)), ("y", owning(1))]), ..queue(0) }),
-    );
+    let groups = groups(&[("x", owning(4)), ("y", owning(1))]);
+    world.declare("q", backfilling(QueueSpec { groups, ..queue(0) }));
     world.submit("runs", shape("q", 1)).submit("large", shape("q", 4)).decide();
     let mut elastic = shape("q", 1);
     (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (3, Some(1));

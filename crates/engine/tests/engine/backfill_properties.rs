@@ -81,10 +81,10 @@ impl Case {
             world
                 .apply(Event::Cohort(name.into(), Some(CohortSpec { parent, groups, ..Default::default() })));
         }
-        for (name, &(books_after, strict, limit, inner)) in QUEUES.into_iter().zip(&self.queues) {
+        for (name, &(backfill_after, strict, limit, inner)) in QUEUES.into_iter().zip(&self.queues) {
             let member = member(if inner { "inner" } else { "all" }, 0);
             let groups = quotas(&|_| Quota { borrowing_limit: limit, ..owning(self.nominal) });
-            let spec = QueueSpec { backfill_after: books_after, strict_fifo: strict, groups, ..member };
+            let spec = QueueSpec { backfill_after, strict_fifo: strict, groups, ..member };
             world.declare(name, if self.workers.is_empty() { spec } else { to_fleet(spec) });
         }
         world.engine
@@ -92,18 +92,20 @@ impl Case {
 
     /// Calls `watch` after each moment, and returns when each job started.
     fn play(&self, mut watch: impl FnMut(&Engine, &Starts, Instant)) -> Starts<'_> {
-        let (mut playback, mut starts) = (Simulator::new(self.engine()), Starts(&self.jobs, BTreeMap::new()));
+        let (mut simulator, mut starts) =
+            (Simulator::new(self.engine()), Starts(&self.jobs, BTreeMap::new()));
         let arrivals =
             self.jobs.iter().scan(0, |time, job| Some(Instant(*time + job.after)).inspect(|at| *time = at.0));
         let mut arrivals = arrivals.enumerate().peekable();
-        while let Some(now) = arrivals.peek().map(|(_, at)| *at).into_iter().chain(playback.next_at()).min() {
+        while let Some(now) = arrivals.peek().map(|(_, at)| *at).into_iter().chain(simulator.next_at()).min()
+        {
             while let Some((index, _)) = arrivals.next_if(|(_, at)| *at == now) {
                 let Job { queue, cpu, priority, time_limit, .. } = self.jobs[index];
                 let shape = Arc::new(Shape { runs: Runs::Anywhere, ..ranked(QUEUES[queue], cpu, priority) });
-                playback.submit(format!("{index:02}").into(), index, shape, now, time_limit);
+                simulator.submit(format!("{index:02}").into(), index, shape, now, time_limit);
             }
-            playback.advance(now, &mut starts);
-            watch(playback.engine(), &starts, now);
+            simulator.advance(now, &mut starts);
+            watch(simulator.engine(), &starts, now);
         }
         starts
     }
@@ -168,11 +170,8 @@ fn with_exact_limits_or_none_the_first_reserved_job_starts_as_soon_as_if_nothing
             }
             let mut first = None;
             let with_all = case.play(|engine, _, _| {
-                first = first.or(QUEUES
-                    .iter()
-                    .filter_map(|queue| engine.backfill_reservation(queue))
-                    .map(index)
-                    .min());
+                let reservations = QUEUES.iter().filter_map(|queue| engine.backfill_reservation(queue));
+                first = first.or(reservations.map(index).min());
             });
             let Some(first) = first else { return 0 };
             let alone = Case { jobs: case.jobs[..=first].to_vec(), ..case.clone() };

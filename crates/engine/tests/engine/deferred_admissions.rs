@@ -37,21 +37,13 @@ fn freed_quota_waits_for_the_preemptor_however_slowly_its_victims_stop() {
 #[test]
 fn a_deferred_admission_ends_when_its_workload_goes_or_can_no_longer_fit() {
     let stopped = LocalQueueSpec { stopped: true, ..pointing_to("owner") };
+    let edit = |spec| Event::Queue("owner".into(), Some(spec));
     for (event, admitted) in [
         (Event::Workload("big".into(), None), "v0"),
         (Event::LocalQueue(local_queue("owner"), Some(stopped)), "v0"),
-        (
-            Event::Queue("owner".into(), Some(QueueSpec { namespace_selector: None, ..member("all", 8) })),
-            "v0",
-        ),
-        (
-            Event::Queue(
-                "owner".into(),
-                Some(QueueSpec { disabled: Some(DisabledReason::Stopped), ..member("all", 8) }),
-            ),
-            "v0",
-        ),
-        (Event::Queue("owner".into(), Some(member("all", 7))), ""),
+        (edit(QueueSpec { namespace_selector: None, ..member("all", 8) }), "v0"),
+        (edit(QueueSpec { disabled: Some(DisabledReason::Stopped), ..member("all", 8) }), "v0"),
+        (edit(member("all", 7)), ""),
         (Event::Queue("owner".into(), None), ""),
     ] {
         let mut world = half_freed(Settings::default());

@@ -36,10 +36,8 @@ fn evictions_stop_whatever_the_weights() {
         world.cohort("all", None, 8).declare("a", weighing(weight)).declare("b", weighing(weight));
         world.submit_many("a", 8, shape("a", 1)).admitted();
         let preemptions = world.submit_many("b", 8, shape("b", 1)).decide().preemptions;
-        assert_eq!(
-            preemptions.iter().map(|each| each.reason).collect::<Vec<_>>(),
-            [PreemptionReason::FairShare; 4]
-        );
+        let reasons: Vec<_> = preemptions.iter().map(|each| each.reason).collect();
+        assert_eq!(reasons, [PreemptionReason::FairShare; 4]);
         preemptions.iter().for_each(|each| _ = world.stop(&each.victim));
         assert_eq!(world.admitted(), "b0 b1 b2 b3", "with weight {weight}");
         assert_eq!(world.submit("stir", shape("a", 1)).admitted(), "");

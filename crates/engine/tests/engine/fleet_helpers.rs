@@ -12,6 +12,10 @@ pub fn job(cpu: Amount) -> Shape {
     shape_in("q", cpu, 0)
 }
 
+pub fn constrained(constraints: ClusterConstraints) -> Shape {
+    Shape { constraints: Some(constraints.into()), ..job(1) }
+}
+
 pub fn to_fleet(spec: QueueSpec) -> QueueSpec {
     QueueSpec { checks: vec![CheckRule { check: "fleet".into(), on_flavors: None }], ..spec }
 }
@@ -23,10 +27,9 @@ pub fn hidden() -> ClusterSpec {
 pub fn visible(cpu: Amount) -> ClusterSpec {
     let queues = WorkerQueues {
         routes: ["q", "a", "b", "z"].map(|name| (local_queue(name), Some("shared".into()))).into(),
-        aliases: [].into(),
         queues: [("shared".into(), queue(cpu))].into(),
         flavors: [("any".into(), FlavorSpec::default())].into(),
-        topologies: [].into(),
+        ..WorkerQueues::default()
     };
     ClusterSpec { quota_view: WorkerQuotaView::Visible(queues), ..hidden() }
 }
@@ -63,24 +66,22 @@ impl World {
 
     pub fn edit_fleet(&mut self, edit: impl FnOnce(&mut FleetSpec)) -> &mut Self {
         edit(&mut self.fleet);
-        self.apply(Event::Check(
-            "fleet".into(),
-            Some(CheckSpec { active: true, fleet: Some(self.fleet.clone()), provisions: false }),
-        ))
+        let spec = CheckSpec { active: true, fleet: Some(self.fleet.clone()), provisions: false };
+        self.apply(Event::Check("fleet".into(), Some(spec)))
     }
 
     /// Returns why each worker was unavailable.
     pub fn unavailable(&self, workload: &str) -> Vec<Unavailable> {
-        let why = self.reason(workload);
-        let Some(PendingReason::NoWorker(workers)) = why else { return vec![] };
+        let Some(PendingReason::NoWorker(workers)) = self.reason(workload) else { return vec![] };
         workers.iter().map(|(_, why)| why.clone()).collect()
     }
 
     fn offer(&self, workload: &str) -> Offer {
         let deferred = self.engine.deferred_admission(workload);
-        let place = deferred.map_or_else(|| &self.given[workload].placement, |deferred| &deferred.placement);
-        let (shape, cluster) = (self.submitted[workload].shape.clone(), place.cluster.clone().unwrap());
-        Offer { workload: workload.into(), cluster, shape, trial: place.trial }
+        let placement =
+            deferred.map_or_else(|| &self.given[workload].placement, |deferred| &deferred.placement);
+        let (shape, cluster) = (self.submitted[workload].shape.clone(), placement.cluster.clone().unwrap());
+        Offer { workload: workload.into(), cluster, shape, trial: placement.trial }
     }
 
     /// Has the worker admit a workload, and the manager store that.

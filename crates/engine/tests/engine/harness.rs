@@ -53,10 +53,8 @@ impl Harness {
                     (Name::from(format!("w{}", self.clock)), ranked(&queue.to_string(), 1, priority));
                 (shape.pod_sets[0].count, shape.pod_sets[0].min_count) =
                     (pods, min_count.map(|min_count| min_count.min(pods)));
-                workloads.insert(
-                    name.clone(),
-                    PendingWorkload { shape, queued_at: Instant(self.clock), time_limit: None },
-                );
+                let pending = PendingWorkload { shape, queued_at: Instant(self.clock), time_limit: None };
+                workloads.insert(name.clone(), pending);
                 Some(name)
             }
             Step::End(index) => pick(index, workloads.keys().collect()).inspect(|name| {
@@ -68,19 +66,18 @@ impl Harness {
                 running.entry(name.clone()).and_modify(|reserved| reserved.state.priority = priority);
             }),
             Step::Resize(index, pods) => {
-                pick(index, workloads.keys().filter(|name| !running.contains_key(*name)).collect()).inspect(
-                    |name| {
-                        let pod_set = &mut workloads.get_mut(name).unwrap().shape.pod_sets[0];
-                        (pod_set.count, pod_set.min_count) = (pods, None);
-                    },
-                )
+                let pending = workloads.keys().filter(|name| !running.contains_key(*name));
+                pick(index, pending.collect()).inspect(|name| {
+                    let pod_set = &mut workloads.get_mut(name).unwrap().shape.pod_sets[0];
+                    (pod_set.count, pod_set.min_count) = (pods, None);
+                })
             }
             Step::Evict(index) => pick(index, running.keys().collect())
                 .inspect(|name| running.get_mut(name).unwrap().state.evicted = true),
             Step::Stop(index) => {
-                let leaving =
+                let evicted =
                     running.iter().filter(|(_, reserved)| reserved.state.evicted).map(|(name, _)| name);
-                pick(index, leaving.collect()).inspect(|name| drop(running.remove(name)))
+                pick(index, evicted.collect()).inspect(|name| drop(running.remove(name)))
             }
         };
         changed.into_iter().for_each(|name| self.engine.apply(self.model.description(&name)));
@@ -119,8 +116,8 @@ impl Harness {
         for each @ Preemption { victim, preemptor, .. } in &outcome.preemptions {
             assert_allowed(model, each, now);
             model.preempted_by.insert(victim.clone(), preemptor.clone());
-            let leaving = &mut model.running.get_mut(victim).unwrap().state.evicted;
-            assert!(!std::mem::replace(leaving, true), "{victim} was evicted twice");
+            let evicted = &mut model.running.get_mut(victim).unwrap().state.evicted;
+            assert!(!std::mem::replace(evicted, true), "{victim} was evicted twice");
             self.engine.apply(model.description(victim));
         }
         outcome
@@ -130,8 +127,8 @@ impl Harness {
     pub fn settle(&mut self) -> usize {
         let mut evictions = 0;
         loop {
-            let leaving = self.model.running.extract_if(.., |_, reserved| reserved.state.evicted);
-            let stopped: Vec<_> = leaving.map(|(name, _)| name).collect();
+            let evicted = self.model.running.extract_if(.., |_, reserved| reserved.state.evicted);
+            let stopped: Vec<_> = evicted.map(|(name, _)| name).collect();
             if stopped.is_empty() {
                 return evictions;
             }
@@ -142,22 +139,19 @@ impl Harness {
     }
 }
 
-fn assert_allowed(
-    model: &Model,
-    Preemption { victim, preemptor, queue, reason: grounds }: &Preemption,
-    now: Instant,
-) {
-    let (victim, PendingWorkload { shape, queued_at: since, .. }) =
+fn assert_allowed(model: &Model, preemption: &Preemption, now: Instant) {
+    let Preemption { victim, preemptor, queue, reason } = preemption;
+    let (victim, PendingWorkload { shape, queued_at, .. }) =
         (&model.running[victim], &model.workloads[preemptor]);
     let [ours, theirs]: [usize; 2] = [queue, &victim.queue].map(|name| name.parse().unwrap());
     assert_eq!((model.root(ours), queue), (model.root(theirs), &shape.local_queue.name));
-    assert_eq!(*grounds == PreemptionReason::InClusterQueue, ours == theirs);
+    assert_eq!(*reason == PreemptionReason::InClusterQueue, ours == theirs);
     assert!(now.0 - victim.state.reserved_at.0 >= model.vertices[&theirs].preemption.min_runtime_millis);
     let policy = model.vertices[&ours].preemption;
     assert!(match if ours == theirs { policy.within_queue } else { policy.reclaim } {
         Never => false,
         LowerPriority => victim.state.priority < shape.priority,
-        LowerOrNewer => (victim.state.priority, since) < (shape.priority, &victim.state.queued_at),
+        LowerOrNewer => (victim.state.priority, queued_at) < (shape.priority, &victim.state.queued_at),
         Any => true,
     });
 }

@@ -19,7 +19,7 @@ pub enum Step {
     Reprioritise(Index, i32),
     /// Changes the pod count of a pending workload.
     Resize(Index, u32),
-    /// A running workload is log to stop, for a cause outside the engine.
+    /// A running workload is told to stop, for a cause outside the engine.
     Evict(Index),
     /// An evicted workload has stopped.
     Stop(Index),
@@ -56,15 +56,10 @@ fn vertex(id: usize) -> impl Strategy<Value = Vertex> {
             PreemptionPolicy { within_queue, reclaim, while_borrowing, min_runtime_millis }
         },
     );
-    let fungibility =
-        any::<[bool; 3]>().prop_map(|[looks_past_borrowing, looks_past_preempting, prefers]| {
-            let prefers_preempting = prefers && looks_past_borrowing && looks_past_preempting;
-            FlavorFungibility {
-                next_if_borrowing: looks_past_borrowing,
-                next_if_preempting: looks_past_preempting,
-                prefers_preempting,
-            }
-        });
+    let fungibility = any::<[bool; 3]>().prop_map(|[next_if_borrowing, next_if_preempting, prefers]| {
+        let prefers_preempting = prefers && next_if_borrowing && next_if_preempting;
+        FlavorFungibility { next_if_borrowing, next_if_preempting, prefers_preempting }
+    });
     let parent =
         option::weighted(0.9, 0..COHORTS).prop_map(move |parent| parent.filter(|parent| *parent < id));
     let quotas = prop_oneof![3 => vec(quota.clone(), 1), 1 => vec(quota, 2)];
@@ -98,14 +93,16 @@ pub fn history() -> impl Strategy<Value = History> {
         1 => Just(Step::Restart),
     ];
     let settings =
-        (any::<bool>(), weighted(0.2), weighted(0.3)).prop_map(|(fair, one_at_a_time, by_usage)| Settings {
-            fair_sharing: fair_sharing().fair_sharing.filter(|_| fair),
-            admission_fair_sharing: by_usage.then(|| AdmissionFairSharing {
-                half_life_millis: 20,
-                interval_millis: 5,
-                weights: Default::default(),
-            }),
-            block_admission: one_at_a_time,
+        (any::<bool>(), weighted(0.2), weighted(0.3)).prop_map(|(fair, block_admission, by_usage)| {
+            Settings {
+                fair_sharing: fair_sharing().fair_sharing.filter(|_| fair),
+                admission_fair_sharing: by_usage.then(|| AdmissionFairSharing {
+                    half_life_millis: 20,
+                    interval_millis: 5,
+                    weights: Default::default(),
+                }),
+                block_admission,
+            }
         });
     (settings, (0..VERTICES).map(vertex).collect::<Vec<_>>(), vec(vec(step, 1..4), 5..30))
         .prop_map(|(settings, vertices, batches)| History { settings, vertices, batches })

@@ -114,8 +114,8 @@ fn a_regular_job_is_told_of_regular_jobs_only_and_an_opportunistic_job_of_all() 
         preemptibilities("g2"),
         [Preemptibility::SameQueue, Preemptibility::SameQueue, Preemptibility::Regular]
     );
-    let misfits = world.engine.diagnose("waits", Instant(9)).unwrap().flavors.remove(0).reasons;
-    assert_eq!(misfits, [NoFitReason::Insufficient { resource: "cpu".into(), needed: 6, free: 4 }]);
+    let reasons = world.engine.diagnose("waits", Instant(9)).unwrap().flavors.remove(0).reasons;
+    assert_eq!(reasons, [NoFitReason::Insufficient { resource: "cpu".into(), needed: 6, free: 4 }]);
 }
 
 #[derive(Clone, Debug)]
@@ -187,23 +187,23 @@ fn play(
         world.declare(name, if in_fleet { to_fleet(spec) } else { spec });
     }
     world.join(&[("east", visible(6)), ("west", visible(6))]);
-    let (mut playback, mut timeline) = (
+    let (mut simulator, mut timeline) = (
         Simulator::new(world.engine),
         Timeline { arrivals, grace: grace.unwrap_or(0), log: BTreeMap::new(), running: BTreeMap::new() },
     );
     let mut coming =
         arrivals.iter().enumerate().filter(|(_, it)| grace.is_some() || it.queue != "z").peekable();
     while let Some(next) =
-        coming.peek().map(|(_, it)| Instant(it.at)).into_iter().chain(playback.next_end()).min()
+        coming.peek().map(|(_, it)| Instant(it.at)).into_iter().chain(simulator.next_end()).min()
     {
-        let now = playback.next_at().map_or(next, |at| at.min(next));
+        let now = simulator.next_at().map_or(next, |at| at.min(next));
         while let Some((job, Arrival { queue, cpu, priority, millis, .. })) =
             coming.next_if(|(_, it)| it.at <= now.0)
         {
             let shape = Shape { runs: Runs::Anywhere, ..ranked(queue, *cpu, *priority) };
-            playback.submit(format!("{job:03}").into(), job, shape.into(), now, Some(*millis + 100));
+            simulator.submit(format!("{job:03}").into(), job, shape.into(), now, Some(*millis + 100));
         }
-        playback.advance(now, &mut timeline);
+        simulator.advance(now, &mut timeline);
     }
     timeline.log
 }

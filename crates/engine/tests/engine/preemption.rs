@@ -11,10 +11,8 @@ fn a_borrower_preempts_only_as_many_of_its_own_as_it_needs() {
     world.declare("a", preempting(4, LowerPriority, Never)).declare("b", member("all", 6));
     assert_eq!(world.submit_many("low", 10, shape("a", 1)).decide().reservations.len(), 10);
     let preemptions = world.submit("high", ranked("a", 4, 1)).decide().preemptions;
-    assert_eq!(
-        preemptions.iter().map(|each| each.reason).collect::<Vec<_>>(),
-        [PreemptionReason::InClusterQueue; 4]
-    );
+    let reasons: Vec<_> = preemptions.iter().map(|each| each.reason).collect();
+    assert_eq!(reasons, [PreemptionReason::InClusterQueue; 4]);
 }
 
 #[test]

@@ -47,8 +47,8 @@ fn a_workload_that_fits_waits_only_for_a_set_aside_a_cursor_or_a_strict_fifo_hea
         for (name, queue, pods) in model.waiting() {
             let near = |other: usize| model.root(other) == model.root(queue);
             if engine.pending_reason(name).unwrap() == &PendingReason::Deferred {
-                let leaving = model.running.values().filter(|each| each.state.evicted);
-                assert!(leaving.map(|each| each.queue.parse().unwrap()).any(near), "{name} waits for nobody");
+                let evicted = model.running.values().filter(|each| each.state.evicted);
+                assert!(evicted.map(|each| each.queue.parse().unwrap()).any(near), "{name} waits for nobody");
                 continue;
             }
             // Only a StrictFIFO head blocks others, or sets its entitlement aside in every cycle.

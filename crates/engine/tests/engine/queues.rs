@@ -47,11 +47,8 @@ fn a_lowered_quota_stops_nothing_and_admits_nothing_until_some_is_free() {
 fn what_leaves_a_tree_can_no_longer_be_borrowed() {
     for removal in [Event::Queue("lender".into(), None), Event::Cohort("child".into(), None)] {
         let mut world = World::default();
-        world.declare("q", member("root", 2)).declare("lender", member("root", 4)).cohort(
-            "child",
-            Some("root"),
-            4,
-        );
+        world.declare("q", member("root", 2)).declare("lender", member("root", 4));
+        world.cohort("child", Some("root"), 4);
         assert_eq!(world.submit("before", shape("q", 10)).admitted(), "before");
         assert_eq!(world.finish("before").apply(removal).submit("after", shape("q", 7)).admitted(), "");
     }
@@ -150,7 +147,7 @@ fn block_admission_lets_each_tree_start_a_workload_in_turn() {
     assert_eq!(world.reason("b0"), Some(&PendingReason::AdmissionBlocked));
     assert!(
         matches!(world.reason("huge"), Some(PendingReason::NoFlavor { .. })),
-        "it is log its real reason"
+        "it is told its real reason"
     );
     assert_eq!(world.report("a0", |state| state.starting = true).admitted(), "");
     assert_eq!(world.report("a0", |state| state.starting = false).admitted(), "b0");

@@ -93,10 +93,8 @@ impl Model {
         let (total, kept, used) =
             (self.total(vertex, flavor), self.kept(vertex, flavor), self.used(vertex, flavor, charges));
         let Some(parent) = self.vertices[&vertex].parent else { return total - used };
-        let cap = self
-            .quota(vertex, flavor)
-            .borrowing_limit
-            .map(|limit| total - kept - (used - kept).max(0) + limit);
+        let limit = self.quota(vertex, flavor).borrowing_limit;
+        let cap = limit.map(|limit| total - kept - (used - kept).max(0) + limit);
         (kept - used).max(0) + self.free(parent, flavor, charges).min(cap.unwrap_or(Amount::MAX))
     }
 
@@ -119,21 +117,17 @@ impl Model {
             return Event::Cohort(name, Some(CohortSpec { parent: cohort, groups, weight }));
         }
         let base = QueueSpec { admission_fair_sharing: true, ..queue(0) };
-        Event::Queue(
-            name,
-            Some(QueueSpec { cohort, groups, strict_fifo: strict, preemption, fungibility, weight, ..base }),
-        )
+        let spec = QueueSpec { cohort, groups, strict_fifo: strict, preemption, fungibility, weight, ..base };
+        Event::Queue(name, Some(spec))
     }
 
     pub fn description(&self, name: &Name) -> Event {
         let waiting = || self.workloads.get(name).cloned().map(Workload::Pending);
-        Event::Workload(
-            name.clone(),
-            self.running.get(name).cloned().map(Workload::Reserved).or_else(waiting),
-        )
+        let reserved = self.running.get(name).cloned().map(Workload::Reserved);
+        Event::Workload(name.clone(), reserved.or_else(waiting))
     }
 
-    /// Returns the events that record an engine all that the model knows.
+    /// Returns the events that tell an engine all that the model knows.
     pub fn events(&self) -> Vec<Event> {
         let flavors = FLAVORS.map(|name| Event::Flavor(name.into(), Some(FlavorSpec::default())));
         let local_queues = (COHORTS..VERTICES)

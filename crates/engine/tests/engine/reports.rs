@@ -98,10 +98,8 @@ fn a_cohorts_own_quota_is_borrowed_first_and_the_rest_in_proportion_to_what_is_i
     assert_eq!(queues, [(0, 2), (0, 4), (8, 0)]);
 
     let cohorts = world.engine.cohort_reports();
-    assert_eq!(
-        (figures(&cohorts["lab"].totals), &cohorts["lab"].ancestors[..]),
-        ((0, 4), &["all".into()][..])
-    );
+    assert_eq!(figures(&cohorts["lab"].totals), (0, 4));
+    assert_eq!(cohorts["lab"].ancestors, ["all".into()]);
     let all = &cohorts["all"].totals;
     assert_eq!((all.reserving, all.resources[0].quota.nominal, all.resources[0].reserved), (2, 15, 9));
 }
@@ -156,7 +154,7 @@ fn the_limit_that_is_named_is_the_tightest_on_the_way_to_the_root() {
     world.cohort("all", None, 9).apply(Event::Cohort("lab".into(), Some(lab)));
     world.declare("alone", queue(1)).declare("free", member("all", 1)).declare("inner", member("lab", 1));
     world.declare("capped", QueueSpec { groups: limited(Some(1)), ..member("all", 0) }).decide();
-    let limit = |world: &World, queue, misfit| world.engine.limit(queue, "any", misfit).unwrap();
+    let limit = |world: &World, queue, no_fit| world.engine.limit(queue, "any", no_fit).unwrap();
     let short = NoFitReason::Insufficient { resource: "cpu".into(), needed: 1, free: 0 };
     let expected = [
         Limit::Nominal,

@@ -7,22 +7,19 @@ use crate::fleet_helpers::*;
 
 const WORKERS: [&str; 3] = ["east", "west", "north"];
 
-fn replica(portions: &[ReplicaShare]) -> Shape {
-    let portions = WORKERS.into_iter().map(Name::from).zip(portions.iter().copied()).collect();
-    let spread = Some(Spread { group: "serve".into(), shares: portions });
-    Shape {
-        constraints: Some(ClusterConstraints { spread, ..ClusterConstraints::default() }.into()),
-        ..job(1)
-    }
+fn replica(shares: &[ReplicaShare]) -> Shape {
+    let shares = WORKERS.into_iter().map(Name::from).zip(shares.iter().copied()).collect();
+    let spread = Some(Spread { group: "serve".into(), shares });
+    constrained(ClusterConstraints { spread, ..ClusterConstraints::default() })
 }
 
 fn counts(placed: &str) -> [u32; 3] {
     WORKERS.map(|worker| placed.matches(worker).count() as u32)
 }
 
-fn spread(replicas: u32, capacity: [Amount; 3], portions: &[ReplicaShare]) -> [u32; 3] {
+fn spread(replicas: u32, capacity: [Amount; 3], shares: &[ReplicaShare]) -> [u32; 3] {
     let mut world = fleet(&[0, 1, 2].map(|index| (WORKERS[index], visible(capacity[index]))));
-    counts(&world.submit_many("r", replicas as _, replica(portions)).admitted())
+    counts(&world.submit_many("r", replicas as _, replica(shares)).admitted())
 }
 
 fn weighing(weight: u32) -> ReplicaShare {
@@ -34,19 +31,11 @@ fn replicas_follow_weights_or_else_free_capacity_within_each_workers_bounds() {
     let (any, roomy) = (ReplicaShare::default(), [99; 3]);
     assert_eq!(spread(12, roomy, &[weighing(2), weighing(1)]), [8, 4, 0]);
     assert_eq!(spread(12, [3, 99, 99], &[weighing(2), weighing(1)]), [3, 9, 0]);
-    assert_eq!(
-        spread(6, [4, 99, 99], &[weighing(1), weighing(0), ReplicaShare { min: 1, ..weighing(0) }]),
-        [4, 1, 1]
-    );
+    let at_least_one = ReplicaShare { min: 1, ..weighing(0) };
+    assert_eq!(spread(6, [4, 99, 99], &[weighing(1), weighing(0), at_least_one]), [4, 1, 1]);
     assert_eq!(spread(8, [30, 10, 99], &[any, any]), [6, 2, 0]);
-    assert_eq!(
-        spread(
-            8,
-            [30, 10, 99],
-            &[ReplicaShare { max: Some(2), ..any }, any, ReplicaShare { max: Some(1), ..any }]
-        ),
-        [2, 5, 1]
-    );
+    let at_most = |max| ReplicaShare { max: Some(max), ..any };
+    assert_eq!(spread(8, [30, 10, 99], &[at_most(2), any, at_most(1)]), [2, 5, 1]);
 }
 
 #[test]
@@ -66,10 +55,10 @@ proptest! {
         replicas in 0..40_u32,
         bounds in prop::array::uniform3((0..5_u32, 0..6_u32, 0..12_u32)),
     ) {
-        let portions = bounds.map(|(weight, min, more)| ReplicaShare { weight: Some(weight), min, max: Some(min + more) });
-        let placed = spread(replicas, [99; 3], &portions);
-        let each = || placed.into_iter().zip(portions);
-        let most: u32 = portions.iter().filter_map(|it| it.max).sum();
+        let shares = bounds.map(|(weight, min, more)| ReplicaShare { weight: Some(weight), min, max: Some(min + more) });
+        let placed = spread(replicas, [99; 3], &shares);
+        let each = || placed.into_iter().zip(shares);
+        let most: u32 = shares.iter().filter_map(|it| it.max).sum();
         prop_assert_eq!(placed.iter().sum::<u32>(), replicas.min(most));
         prop_assert!(each().all(|(count, it)| Some(count) <= it.max));
         prop_assert!(each().all(|(count, it)| count >= it.min) || each().all(|(count, it)| count <= it.min));

@@ -7,12 +7,15 @@ use roadstead_engine::*;
 
 use crate::backfill::backfilling;
 use crate::fleet_helpers::*;
+use crate::workers::is;
 use crate::world::*;
 
 pub const LEVELS: [&str; 3] = ["block", "rack", HOSTNAME];
 
 pub const ALL_LOST: ReplacementRequest =
     ReplacementRequest { running: &|_, _| 0, wanted: &|_| None, includes_overcommitted: true };
+
+const ALL_RUNNING: ReplacementRequest = ReplacementRequest { running: &|_, _| 1, ..ALL_LOST };
 
 pub fn node(name: &str, cpu: Amount) -> NodeSpec {
     let labels = LEVELS.into_iter().zip([&name[..1], &name[1..2], name]);
@@ -45,9 +48,9 @@ pub fn site_with<'a>(
     world
 }
 
-pub fn pods(count: u32, cpu: Amount, closeness: TopologyRequest) -> Shape {
+pub fn pods(count: u32, cpu: Amount, topology: TopologyRequest) -> Shape {
     let mut shape = shape("q", cpu);
-    (shape.pod_sets[0].count, shape.pod_sets[0].topology_request) = (count, Some(closeness.into()));
+    (shape.pod_sets[0].count, shape.pod_sets[0].topology_request) = (count, Some(topology.into()));
     shape
 }
 
@@ -57,14 +60,13 @@ pub fn within(level: &str) -> TopologyRequest {
 
 pub fn on(host: &str, cpu: Amount, priority: i32) -> Shape {
     let mut shape = ranked("q", cpu, priority);
-    shape.pod_sets[0].node_selector =
-        vec![Requirement { key: HOSTNAME.into(), operator: Operator::In(vec![host.into()]) }];
+    shape.pod_sets[0].node_selector = is(HOSTNAME, host);
     shape
 }
 
 /// Returns the host of each pod, by pod set and rank.
-pub fn hosts(place: &Placement) -> Vec<&str> {
-    let all = place.topology_assignments.iter().flat_map(|it| &it.domains);
+pub fn hosts(placement: &Placement) -> Vec<&str> {
+    let all = placement.topology_assignments.iter().flat_map(|it| &it.domains);
     all.flat_map(|it| std::iter::repeat_n(&*it.values[0], it.count as usize)).collect()
 }
 
@@ -85,7 +87,7 @@ impl World {
     /// Replaces failed nodes on which nothing runs, and returns the hosts. Returns no hosts if replacement fails.
     pub fn replace_failed(&mut self, workload: &str) -> String {
         let repair = self.engine.replace_nodes(workload, &self.submitted[workload].shape, ALL_LOST).unwrap();
-        repair.placement.map(|place| hosts(&place).join(" ")).unwrap_or_default()
+        repair.placement.map(|placement| hosts(&placement).join(" ")).unwrap_or_default()
     }
 }
 
@@ -180,15 +182,8 @@ fn a_failed_node_is_replaced_within_the_required_domain_or_not_at_all() {
     let mut world = site(queue(99), [("a1-1", 1), ("a1-2", 1), ("a1-3", 1), ("a2-1", 1)]);
     world.submit("job", pods(2, 1, within("rack"))).decide();
     assert_eq!(world.node("a1-1", None).replace_failed("job"), "a1-3 a1-2");
-    assert_eq!(
-        world.engine.replace_nodes(
-            "job",
-            &world.submitted["job"].shape,
-            ReplacementRequest { running: &|_, _| 1, ..ALL_LOST }
-        ),
-        None,
-        "its pod runs on"
-    );
+    let repair = world.engine.replace_nodes("job", &world.submitted["job"].shape, ALL_RUNNING);
+    assert_eq!(repair, None, "its pod runs on");
     assert_eq!(world.node("a1-3", None).replace_failed("job"), "");
 }
 
@@ -230,11 +225,8 @@ fn only_the_pods_that_are_wanted_have_to_move() {
     let mut world = site(queue(99), [("a1-1", 3), ("a1-2", 2)]);
     world.submit("job", pods(4, 1, within("rack"))).decide();
     assert_eq!(world.node("a1-1", None).replace_failed("job"), "");
-    let repair = world.engine.replace_nodes(
-        "job",
-        &world.submitted["job"].shape,
-        ReplacementRequest { wanted: &|_| Some(1), ..ALL_LOST },
-    );
+    let one_wanted = ReplacementRequest { wanted: &|_| Some(1), ..ALL_LOST };
+    let repair = world.engine.replace_nodes("job", &world.submitted["job"].shape, one_wanted);
     assert_eq!(hosts(&repair.unwrap().placement.unwrap()), ["a1-1", "a1-1", "a1-2", "a1-2"]);
 }
 
@@ -245,11 +237,7 @@ fn a_pod_on_a_node_that_was_unschedulable_from_the_start_still_ties_its_job_to_i
     let mut world = site(queue(99), [("a1-1", 1), ("a2-2", 1)]);
     world.node("a2-1", Some(NodeSpec { allocatable: [].into(), ..node("a2-1", 0) })).given = earlier.given;
     world.report("job", |_| ()).decide();
-    let repair = world.engine.replace_nodes(
-        "job",
-        &earlier.submitted["job"].shape,
-        ReplacementRequest { running: &|_, _| 1, ..ALL_LOST },
-    );
+    let repair = world.engine.replace_nodes("job", &earlier.submitted["job"].shape, ALL_RUNNING);
     assert_eq!(hosts(&repair.unwrap().placement.unwrap()), ["a2-1", "a2-2"]);
 }
 
@@ -277,14 +265,16 @@ fn full_nodes_are_not_taken_for_a_lack_of_quota() {
 fn a_node_that_another_pod_has_taken_is_replaced() {
     let mut world = site(queue(99), [("a1-1", 2), ("a1-2", 2)]);
     world.submit("job", pods(2, 1, within("rack"))).decide();
-    assert_eq!(
-        world.apply(Event::NonTasUsage("a1-1".into(), vec![("cpu".into(), 1)])).replace_failed("job"),
-        "a1-1 a1-2"
-    );
+    world.apply(Event::NonTasUsage("a1-1".into(), vec![("cpu".into(), 1)]));
+    assert_eq!(world.replace_failed("job"), "a1-1 a1-2");
 }
 
-fn in_pairs(closeness: TopologyRequest) -> TopologyRequest {
-    TopologyRequest { slices: vec![Slice { level: HOSTNAME.into(), size: 2 }], ..closeness }
+fn balanced() -> TopologyRequest {
+    TopologyRequest { mode: TopologyMode::Preferred("rack".into()), is_balanced: true, ..Default::default() }
+}
+
+fn in_pairs(topology: TopologyRequest) -> TopologyRequest {
+    TopologyRequest { slices: vec![Slice { level: HOSTNAME.into(), size: 2 }], ..topology }
 }
 
 #[test]
@@ -299,28 +289,20 @@ fn a_leader_takes_no_capacity_that_a_slice_of_its_workers_needs() {
 
 #[test]
 fn balanced_pods_take_the_same_nodes_in_equal_numbers_as_far_as_they_fit() {
-    let preferring = |is_balanced| TopologyRequest {
-        mode: TopologyMode::Preferred("rack".into()),
-        is_balanced,
-        ..TopologyRequest::default()
-    };
-    for (capacity, closeness, expected) in [
-        ([7, 6], preferring(false), [7, 1]),
-        ([7, 6], preferring(true), [4, 4]),
-        ([7, 3], preferring(true), [5, 3]),
-        ([7, 3], in_pairs(preferring(true)), [6, 2]),
+    for (capacity, topology, expected) in [
+        ([7, 6], TopologyRequest { is_balanced: false, ..balanced() }, [7, 1]),
+        ([7, 6], balanced(), [4, 4]),
+        ([7, 3], balanced(), [5, 3]),
+        ([7, 3], in_pairs(balanced()), [6, 2]),
     ] {
         let mut world = site(queue(99), ["a1-1", "a1-2"].into_iter().zip(capacity));
-        assert_eq!(world.submit("job", pods(8, 1, closeness)).admitted(), "job");
+        assert_eq!(world.submit("job", pods(8, 1, topology)).admitted(), "job");
         assert_eq!(["a1-1", "a1-2"].map(|host| world.hosts("job").matches(host).count()), expected);
     }
 }
 
 #[test]
 fn a_preference_for_nodes_counts_only_if_all_the_pods_fit_there() {
-    let is = |level: &str, value: &str| {
-        vec![Requirement { key: level.into(), operator: Operator::In(vec![value.into()]) }]
-    };
     for (count, preferred, expected) in [
         (1, vec![], "a1-1"),
         (1, vec![is("block", "b"), is("block", "a"), is("rack", "2")], "b2-1"),
@@ -337,12 +319,8 @@ fn a_preference_for_nodes_counts_only_if_all_the_pods_fit_there() {
 #[test]
 fn balanced_pods_take_the_rack_in_which_they_are_most_even() {
     let mut world = site(queue(99), [("a1-1", 3), ("a1-2", 1), ("a2-1", 3), ("a2-2", 3)]);
-    let balanced = TopologyRequest {
-        mode: TopologyMode::Preferred("rack".into()),
-        is_balanced: true,
-        ..TopologyRequest::default()
-    };
-    assert_eq!(world.submit("job", pods(4, 1, balanced)).admitted(), "job");
+
+    assert_eq!(world.submit("job", pods(4, 1, balanced())).admitted(), "job");
     assert_eq!(world.hosts("job"), "a2-1 a2-1 a2-2 a2-2");
 }
 

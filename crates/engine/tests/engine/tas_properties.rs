@@ -31,30 +31,23 @@ struct Model {
     cpu: BTreeMap<&'static str, Amount>,
     down: BTreeSet<&'static str>,
     others: BTreeMap<&'static str, Amount>,
-    leaving: BTreeSet<Name>,
+    evicted: BTreeSet<Name>,
 }
 
 fn shapes() -> impl Strategy<Value = Shape> {
     let level = || (0..LEVELS.len()).prop_map(|depth| Name::from(LEVELS[depth]));
-    let extent = prop_oneof![
+    let mode = prop_oneof![
         1 => Just(TopologyMode::Unconstrained), 1 => level().prop_map(TopologyMode::Preferred), 3 => level().prop_map(TopologyMode::Required),
     ];
-    (extent, 1..5_u32, 1..4_i128, 0..3, 0..6_usize, select(&["q", "other"][..])).prop_map(
-        |(extent, count, cpu, priority, sliced, queue)| {
+    (mode, 1..5_u32, 1..4_i128, 0..3, 0..6_usize, select(&["q", "other"][..])).prop_map(
+        |(mode, count, cpu, priority, sliced, queue)| {
             let widest =
-                LEVELS.iter().position(|it| extent.level().is_none_or(|level| **level == **it)).unwrap();
+                LEVELS.iter().position(|it| mode.level().is_none_or(|level| **level == **it)).unwrap();
             let slices =
                 Vec::from_iter(LEVELS.get(widest + sliced).map(|it| Slice { level: (*it).into(), size: 2 }));
             let count = if slices.is_empty() { count } else { 2 * count };
-            Shape {
-                priority,
-                local_queue: local_queue(queue),
-                ..pods(
-                    count,
-                    cpu,
-                    TopologyRequest { mode: extent, slices, group: None, is_balanced: cpu % 2 == 0 },
-                )
-            }
+            let topology = TopologyRequest { mode, slices, group: None, is_balanced: cpu % 2 == 0 };
+            Shape { priority, local_queue: local_queue(queue), ..pods(count, cpu, topology) }
         },
     )
 }
@@ -85,8 +78,8 @@ fn share_a(level: &str, hosts: &[&str]) -> bool {
 }
 
 fn required(pod_set: &PodSet) -> Option<&str> {
-    let extent = &pod_set.topology_request.as_ref().unwrap().mode;
-    extent.level().filter(|_| matches!(extent, TopologyMode::Required(_))).map(|level| &**level)
+    let mode = &pod_set.topology_request.as_ref().unwrap().mode;
+    mode.level().filter(|_| matches!(mode, TopologyMode::Required(_))).map(|level| &**level)
 }
 
 fn slice(pod_set: &PodSet) -> Option<&Slice> {
@@ -100,8 +93,8 @@ impl Model {
         let spec =
             QueueSpec { backfill_after: backfills.then_some(0), ..preempting(999, LowerPriority, Never) };
         let world = site_with(Settings { block_admission, ..Settings::default() }, spec, cpu.clone());
-        let (down, others, leaving) = Default::default();
-        let mut model = Self { world, cpu, down, others, leaving };
+        let (down, others, evicted) = Default::default();
+        let mut model = Self { world, cpu, down, others, evicted };
         for (number, step) in steps.into_iter().enumerate() {
             model.world.now += 100;
             model.take(step, &number.to_string());
@@ -118,14 +111,12 @@ impl Model {
             Step::End(index) => {
                 let count = world.submitted.len().max(1);
                 let Some(name) = world.submitted.keys().nth(index.index(count)).cloned() else { return };
-                _ = (
-                    world.finish(&name).submitted.remove(&name),
-                    world.given.remove(&name),
-                    self.leaving.remove(&name),
-                );
+                world.finish(&name).submitted.remove(&name);
+                world.given.remove(&name);
+                self.evicted.remove(&name);
             }
             Step::Stop => {
-                std::mem::take(&mut self.leaving).iter().for_each(|it| _ = world.stop(it).given.remove(it))
+                std::mem::take(&mut self.evicted).iter().for_each(|it| _ = world.stop(it).given.remove(it))
             }
             Step::Fail(host) => {
                 _ = (self.down.insert(host), world.node(host, None));
@@ -146,13 +137,14 @@ impl Model {
         else {
             return;
         };
-        let Some(place) = repair.placement else {
-            self.leaving.insert(name.clone());
+        let Some(placement) = repair.placement else {
+            self.evicted.insert(name.clone());
             self.world.report(name, |state| state.evicted = true);
             return;
         };
-        let before = std::mem::replace(&mut self.world.given.get_mut(name).unwrap().placement, place.clone());
-        let mut new = hosts(&place);
+        let before =
+            std::mem::replace(&mut self.world.given.get_mut(name).unwrap().placement, placement.clone());
+        let mut new = hosts(&placement);
         for kept in hosts(&before).into_iter().filter(|host| !self.down.contains(host)) {
             match new.iter().position(|host| *host == kept) {
                 Some(at) => _ = new.remove(at),
@@ -172,7 +164,7 @@ impl Model {
         }
         for Preemption { victim, .. } in preemptions {
             self.world.report(&victim, |state| state.evicted = true);
-            self.leaving.insert(victim);
+            self.evicted.insert(victim);
         }
         let is_unblocked = self.world.engine.settings().block_admission && !reservations.is_empty();
         is_unblocked || wake_at.is_some_and(|at| at.0 <= self.world.now)
@@ -229,7 +221,7 @@ fn a_pod_set_waits_only_while_it_has_no_placement_or_victims_are_leaving() {
         let mut checks = 0;
         Model::play((false, block_admission, cpu, steps), |model| {
             let waiting = model.world.submitted.keys().filter(|name| !model.world.given.contains_key(*name));
-            for name in waiting.filter(|_| model.leaving.is_empty()) {
+            for name in waiting.filter(|_| model.evicted.is_empty()) {
                 assert!(!model.fits(model.pod_set(name)), "{name} waits: {:?}", model.world.reason(name));
                 checks += 1;
             }
@@ -248,7 +240,7 @@ fn evictions_stop_when_arrivals_do_and_so_does_a_forecast() {
             model.take(Step::Stop, "");
             model.decide();
         }
-        assert_eq!((model.leaving.len(), model.world.engine.deferred_admissions().count()), (0, 0));
+        assert_eq!((model.evicted.len(), model.world.engine.deferred_admissions().count()), (0, 0));
         deferred + model.world.given.len()
     });
 }

@@ -139,22 +139,22 @@ proptest! {
             let spec = to_fleet(preempting(quota, LowerPriority, Any));
             world.declare(team, QueueSpec { cohort: spec.cohort.clone().filter(|_| team != "z"), ..spec });
         }
-        let mut leaving = Vec::<Name>::new();
+        let mut evicted = Vec::<Name>::new();
         for (number, (verb, team, cpu, priority)) in steps.into_iter().enumerate() {
             let gone = match verb {
                 0 => world.given.keys().nth(team).cloned().inspect(|name| _ = world.finish(name)),
-                1 => leaving.first().cloned().inspect(|name| _ = world.stop(name)),
+                1 => evicted.first().cloned().inspect(|name| _ = world.stop(name)),
                 _ => {
                     world.submit(&format!("w{number}"), shape_in(teams[team], cpu, priority));
                     None
                 }
             };
             world.given.retain(|name, _| Some(name) != gone.as_ref());
-            leaving.retain(|name| Some(name) != gone.as_ref());
+            evicted.retain(|name| Some(name) != gone.as_ref());
             for Preemption { victim, preemptor, .. } in world.decide().preemptions {
                 let deferred = world.engine.deferred_admission(&preemptor).map(|deferred| &deferred.placement.cluster);
                 prop_assert!(deferred.is_none_or(|cluster| *cluster == world.given[&victim].placement.cluster));
-                leaving.push(victim);
+                evicted.push(victim);
             }
             for (worker, capacity) in workers.into_iter().zip(capacities) {
                 let there = world.given.values().filter(|each| each.placement.cluster.as_deref() == Some(worker));

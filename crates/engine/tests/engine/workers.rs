@@ -7,7 +7,7 @@ use roadstead_engine::*;
 use crate::fleet_helpers::*;
 use crate::world::*;
 
-fn is(key: &str, value: &str) -> Vec<Requirement> {
+pub fn is(key: &str, value: &str) -> Vec<Requirement> {
     vec![Requirement { key: key.into(), operator: Operator::In(vec![value.into()]) }]
 }
 
@@ -23,10 +23,6 @@ fn tolerating(key: &str) -> Vec<Toleration> {
     vec![Toleration { key: Some(key.into()), value: None, effect: None }]
 }
 
-fn constrained(wishes: ClusterConstraints) -> Shape {
-    Shape { constraints: Some(wishes.into()), ..job(1) }
-}
-
 fn short(needed: Amount, free: Amount) -> Unavailable {
     Unavailable::NoFlavor("any".into(), NoFitReason::Insufficient { resource: "cpu".into(), needed, free })
 }
@@ -40,10 +36,8 @@ fn a_job_goes_where_most_is_free_and_waits_with_no_quota_when_none_has_capacity(
     assert_eq!(world.engine.queue_report("q").reserving, 3);
     assert_eq!(world.finish("j1").admitted(), "j3@east");
     assert_eq!(world.submit("small", job(2)).admitted(), "");
-    assert_eq!(
-        world.apply(Event::ExternalUsage("west".into(), CapacityAmounts::new())).admitted(),
-        "small@west"
-    );
+    world.apply(Event::ExternalUsage("west".into(), CapacityAmounts::new()));
+    assert_eq!(world.admitted(), "small@west");
 }
 
 #[test]
@@ -114,22 +108,16 @@ fn a_job_names_the_labels_that_it_needs_or_prefers_and_the_taints_that_it_tolera
         fleet.members[2].taints = vec![taint("costly")];
     });
     let (to_cloud, anywhere) = (is("site", "cloud"), ClusterConstraints::default);
-    for (wishes, placed) in [
+    let at_any_cost = ClusterConstraints { tolerations: tolerating("costly"), ..anywhere() };
+    for (constraints, placed) in [
         (anywhere(), "a@own"),
         (ClusterConstraints { tolerations: tolerating("slow"), ..anywhere() }, "a@spare"),
-        (ClusterConstraints { tolerations: tolerating("costly"), ..anywhere() }, "a@cloud"),
-        (
-            ClusterConstraints {
-                tolerations: tolerating("costly"),
-                preference: is("site", "own"),
-                ..anywhere()
-            },
-            "a@own",
-        ),
+        (at_any_cost.clone(), "a@cloud"),
+        (ClusterConstraints { preference: is("site", "own"), ..at_any_cost.clone() }, "a@own"),
         (ClusterConstraints { avoided: vec!["own".into()], ..anywhere() }, "a@spare"),
         (ClusterConstraints { selector: to_cloud, ..anywhere() }, ""),
     ] {
-        assert_eq!(world.finish("a").submit("a", constrained(wishes)).admitted(), placed);
+        assert_eq!(world.finish("a").submit("a", constrained(constraints)).admitted(), placed);
     }
     assert_eq!(
         world.unavailable("a")[1..],
@@ -154,8 +142,8 @@ fn a_pod_needs_a_node_that_it_selects_tolerates_and_fits() {
     arm.pod_sets[0].node_affinity = vec![is("arch", "riscv"), is("arch", "arm64")];
     assert_eq!(world.submit("a", arm.clone()).admitted(), "");
     let too_small = NoFitReason::TooLarge { resource: "cpu".into(), needed: 4, max: 2 };
-    let misfits = [NoFitReason::NodeLabel("arch".into()), NoFitReason::Taint(taint("mine")), too_small];
-    assert_eq!(world.unavailable("a"), misfits.map(Unavailable::NoNode));
+    let reasons = [NoFitReason::NodeLabel("arch".into()), NoFitReason::Taint(taint("mine")), too_small];
+    assert_eq!(world.unavailable("a"), reasons.map(Unavailable::NoNode));
 
     arm.pod_sets[0].tolerations = tolerating("mine");
     assert_eq!(world.submit("b", arm).admitted(), "b@tainted");
@@ -165,10 +153,8 @@ fn a_pod_needs_a_node_that_it_selects_tolerates_and_fits() {
 #[test]
 fn capacity_is_counted_by_flavor() {
     let worker = edited(visible(0), |queues| {
-        queues.queues.insert(
-            "shared".into(),
-            QueueSpec { groups: groups(&[("old", owning(4)), ("new", owning(4))]), ..queue(0) },
-        );
+        let groups = groups(&[("old", owning(4)), ("new", owning(4))]);
+        queues.queues.insert("shared".into(), QueueSpec { groups, ..queue(0) });
         queues.flavors = ["old", "new"]
             .map(|it| (it.into(), FlavorSpec { labels: labels("gpu", it), ..FlavorSpec::default() }))
             .into();
@@ -338,13 +324,13 @@ fn a_rejection_rules_a_worker_out_and_a_bias_counts_as_any_score() {
         biases: vec![("small".into(), thousandths)],
         ..ClusterConstraints::default()
     };
-    for (wishes, placed) in [
+    for (constraints, placed) in [
         (biased(300), "a@large"),
         (biased(500), "a@small"),
         (ClusterConstraints { rejections: vec![("small".into(), bar)], ..biased(9000) }, "a@large"),
     ] {
         let mut world = fleet(&[("small", visible(2)), ("large", visible(10))]);
-        assert_eq!(world.submit("a", constrained(wishes)).admitted(), placed);
+        assert_eq!(world.submit("a", constrained(constraints)).admitted(), placed);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use roadstead_engine::FairSharingStrategy::{LessThanInitialShare, LessThanOrEqualToFinalShare};
 use roadstead_engine::*;
 
 #[derive(Default)]
@@ -26,11 +27,8 @@ pub fn groups(flavors: &[(&str, Quota)]) -> Vec<ResourceGroup> {
 }
 
 pub fn queue(cpu: Amount) -> QueueSpec {
-    QueueSpec {
-        groups: groups(&[("any", owning(cpu))]),
-        namespace_selector: Some(Vec::new()),
-        ..QueueSpec::default()
-    }
+    let groups = groups(&[("any", owning(cpu))]);
+    QueueSpec { groups, namespace_selector: Some(Vec::new()), ..QueueSpec::default() }
 }
 
 pub fn member(cohort: &str, cpu: Amount) -> QueueSpec {
@@ -39,10 +37,8 @@ pub fn member(cohort: &str, cpu: Amount) -> QueueSpec {
 
 /// Returns a queue in the cohort `all`.
 pub fn preempting(cpu: Amount, within_queue: Preempts, reclaim: Preempts) -> QueueSpec {
-    QueueSpec {
-        preemption: PreemptionPolicy { within_queue, reclaim, ..Default::default() },
-        ..member("all", cpu)
-    }
+    let preemption = PreemptionPolicy { within_queue, reclaim, ..Default::default() };
+    QueueSpec { preemption, ..member("all", cpu) }
 }
 
 pub fn pointing_to(queue: &str) -> LocalQueueSpec {
@@ -75,32 +71,24 @@ pub fn ranked(queue: &str, cpu: Amount, priority: i32) -> Shape {
 }
 
 pub fn fair_sharing() -> Settings {
-    Settings {
-        fair_sharing: Some(vec![
-            FairSharingStrategy::LessThanOrEqualToFinalShare,
-            FairSharingStrategy::LessThanInitialShare,
-        ]),
-        ..Settings::default()
-    }
+    let strategies = vec![LessThanOrEqualToFinalShare, LessThanInitialShare];
+    Settings { fair_sharing: Some(strategies), ..Settings::default() }
 }
 
 /// Returns what a controller reports once it has stored a quota reservation.
-pub fn as_reserved(
-    QuotaReservation { queue, pod_sets, placement: place, .. }: QuotaReservation,
-    waiting: &PendingWorkload,
-    now: Instant,
-) -> ReservedWorkload {
-    let PendingWorkload { shape, queued_at: since, time_limit } = waiting.clone();
-    let (priority, admitted_at) = (shape.priority, Some(now));
-    let tenure = ReservationState {
+pub fn as_reserved(given: QuotaReservation, pending: &PendingWorkload, now: Instant) -> ReservedWorkload {
+    let QuotaReservation { queue, pod_sets, placement, .. } = given;
+    let PendingWorkload { shape: Shape { priority, local_queue, .. }, queued_at, time_limit } =
+        pending.clone();
+    let state = ReservationState {
         priority,
-        queued_at: since,
+        queued_at,
         time_limit,
         reserved_at: now,
-        admitted_at,
+        admitted_at: Some(now),
         ..ReservationState::default()
     };
-    ReservedWorkload { queue, local_queue: shape.local_queue, pod_sets, placement: place, state: tenure }
+    ReservedWorkload { queue, local_queue, pod_sets, placement, state }
 }
 
 impl World {
@@ -118,11 +106,8 @@ impl World {
     }
 
     pub fn cohort(&mut self, name: &str, parent: Option<&str>, cpu: Amount) -> &mut Self {
-        let spec = CohortSpec {
-            parent: parent.map(Name::from),
-            groups: groups(&[("any", owning(cpu))]),
-            weight: Weight::default(),
-        };
+        let spec =
+            CohortSpec { parent: parent.map(Name::from), groups: queue(cpu).groups, ..Default::default() };
         self.apply(Event::Cohort(name.into(), Some(spec)))
     }
 
@@ -134,10 +119,8 @@ impl World {
     /// Submits a workload that is younger than all earlier workloads.
     pub fn submit(&mut self, name: &str, shape: Shape) -> &mut Self {
         self.arrivals += 1;
-        self.submitted.insert(
-            name.into(),
-            PendingWorkload { shape, queued_at: Instant(self.arrivals), time_limit: None },
-        );
+        let pending = PendingWorkload { shape, queued_at: Instant(self.arrivals), time_limit: None };
+        self.submitted.insert(name.into(), pending);
         self.stop(name)
     }
 
@@ -180,8 +163,8 @@ impl World {
     }
 
     pub fn preemption_blocked(&self, workload: &str) -> Option<PreemptionBlocked> {
-        let PendingReason::NoFlavor { preemption: blocked, .. } = self.reason(workload)? else { return None };
-        *blocked
+        let PendingReason::NoFlavor { preemption, .. } = self.reason(workload)? else { return None };
+        *preemption
     }
 
     /// Returns what is wrong with a workload's first flavor.

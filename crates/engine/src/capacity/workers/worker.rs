@@ -142,9 +142,8 @@ impl Worker {
         let known = queue.as_ref().filter(|queue| !queue.flavors.is_empty());
         let is_excused = |taint: &Taint| {
             let Some(WorkerQueue { spec, flavors, .. }) = known else { return true };
-            spec.flavors()
-                .filter_map(|name| flavors.get(name))
-                .any(|it| taint.is_tolerated_by(&it.tolerations))
+            let mut listed = spec.flavors().filter_map(|name| flavors.get(name));
+            listed.any(|flavor| taint.is_tolerated_by(&flavor.tolerations))
         };
         let mut pod_sets = shape.pod_sets.iter().filter(|pod_set| pod_set.count > 0);
         let no_node = pod_sets.find_map(|pod_set| no_node_fits(&self.spec.nodes, pod_set, is_excused));
