@@ -3,23 +3,22 @@
 //! There are two kinds of capacity: worker clusters for the queues that have a fleet, and this cluster's nodes for all
 //! other queues. The rest of the engine sees only [`Capacity`] and the [`Provider`] that it picks for a queue.
 
-mod events;
-mod node_fit;
 mod placement;
-mod queries;
 mod tas;
 mod workers;
 
 use std::collections::BTreeSet;
 
-pub use self::events::CapacityChange;
 pub use self::placement::{CapacityAmounts, CapacityKey, Placement, PlacementRequest, TargetCluster};
 use self::tas::Nodes;
 pub use self::tas::{NodeReplacement, ReplacementRequest};
 use self::workers::Workers;
-use crate::config::Queue;
-use crate::workloads::Footprint;
-use crate::{Amount, Name, PendingReason, Shape};
+use crate::config::{Hierarchy, Queue};
+use crate::workloads::{Footprint, ReservedInfo};
+use crate::{
+    Amount, ClusterSpec, Event, FleetSpec, Instant, Name, Offer, PendingReason, PodSet, Refusal, Shape,
+    TopologyNoFit, Unavailable,
+};
 
 /// Finds placements in one kind of capacity.
 pub trait Provider {
@@ -73,6 +72,13 @@ impl Reachable {
     }
 }
 
+/// A change in physical capacity that may alter decisions.
+pub enum CapacityChange {
+    Worker(Name),
+    Nodes { is_freed: bool },
+    TerminatingPods,
+}
+
 impl Capacity {
     pub fn provider(&self, queue: &Queue) -> &dyn Provider {
         if queue.fleet.is_some() { &self.workers } else { &self.nodes }
@@ -113,11 +119,11 @@ impl Capacity {
         }
     }
 
-    /// Raises the headroom to at least a placement's amounts, or clears the headroom there.
-    pub fn set_headroom(&mut self, Placement { cluster, amounts, .. }: &Placement, is_in_force: bool) {
+    /// Raises what is withheld to at least a placement's amounts, or withholds nothing there.
+    pub fn set_withheld(&mut self, Placement { cluster, amounts, .. }: &Placement, is_in_force: bool) {
         match cluster {
-            Some(name) => self.workers.entry(name).set_headroom(amounts, is_in_force),
-            None => self.nodes.set_headroom(amounts, is_in_force),
+            Some(name) => self.workers.entry(name).set_withheld(amounts, is_in_force),
+            None => self.nodes.set_withheld(amounts, is_in_force),
         }
     }
 
@@ -129,5 +135,121 @@ impl Capacity {
     /// Sets whether terminating pods count as stopped, and returns the earlier setting.
     pub fn assume_terminated(&mut self, assumed: bool) -> bool {
         self.nodes.assume_terminated(assumed)
+    }
+
+    pub fn worker_spec(&self, name: &str) -> Option<&ClusterSpec> {
+        Some(self.workers.get(name)?.spec())
+    }
+
+    /// Returns what our workloads use on a worker, and what all other workloads use.
+    pub fn worker_usage(&self, name: &str) -> (CapacityAmounts, CapacityAmounts) {
+        self.workers.get(name).map(|it| (it.usage().ours(), it.usage().external())).unwrap_or_default()
+    }
+
+    /// Returns the workers that could run a shape once they had free capacity, in the fleet's order.
+    pub fn eligible_workers(&self, fleet: &FleetSpec, shape: &Shape) -> Vec<Name> {
+        let eligible =
+            self.workers.candidates(fleet).filter(|candidate| candidate.eligibility(shape).is_ok());
+        eligible.map(|candidate| candidate.member.name.clone()).collect()
+    }
+
+    /// Returns each of a fleet's workers, with the reason why it is unavailable now, if it is.
+    pub fn worker_availability(&self, fleet: &FleetSpec, shape: &Shape) -> Vec<(Name, Option<Unavailable>)> {
+        let candidates = self.workers.candidates(fleet);
+        candidates.map(|worker| (worker.member.name.clone(), worker.unavailability(shape))).collect()
+    }
+
+    /// Returns the workers that last refused a shape although their free quota allowed it.
+    pub fn unreliable_workers(&self, shape: &Shape) -> impl Iterator<Item = &Name> {
+        self.workers.iter().filter(|it| it.1.offers.was_refused_unexpectedly(shape)).map(|(name, _)| name)
+    }
+
+    /// Returns why a flavor's nodes cannot fit these pod sets together, each at its smallest size.
+    pub fn topology_no_fit(&self, flavor: &str, pod_sets: &[&PodSet]) -> Option<TopologyNoFit> {
+        self.nodes.no_fit(flavor, pod_sets)
+    }
+
+    /// Returns nodes for pod sets whose topology assignment was delayed.
+    pub fn find_delayed(&self, request: PlacementRequest) -> Result<Placement, PendingReason> {
+        self.nodes.find_delayed(request)
+    }
+
+    pub fn replace_nodes(
+        &self,
+        placement: &Placement,
+        shape: &Shape,
+        request: ReplacementRequest,
+    ) -> Option<NodeReplacement> {
+        self.nodes.replace(placement, &shape.pod_sets, request)
+    }
+
+    pub fn configure(&mut self, hierarchy: &Hierarchy) {
+        self.nodes.set_flavors(hierarchy.tas_flavors());
+    }
+
+    /// Applies an event about a node or a worker, and ignores any other event.
+    pub fn apply(&mut self, event: Event) -> Option<CapacityChange> {
+        let Self { workers, nodes } = self;
+        match event {
+            Event::Node(name, node) => {
+                nodes.set_node(&name, node).then_some(CapacityChange::Nodes { is_freed: true })
+            }
+            Event::NonTasUsage(name, used) => {
+                let is_freed = nodes.set_non_tas_usage(&name, used);
+                nodes.is_in_a_flavor(&name).then_some(CapacityChange::Nodes { is_freed })
+            }
+            Event::Terminating(name, pods) => {
+                nodes.set_terminating(&name, pods);
+                nodes.is_in_a_flavor(&name).then_some(CapacityChange::TerminatingPods)
+            }
+            Event::Cluster(name, spec) => workers
+                .entry(&name)
+                .set_spec(spec.unwrap_or_default())
+                .then_some(CapacityChange::Worker(name)),
+            Event::ExternalUsage(name, used) => {
+                workers.entry(&name).set_external_usage(used).then_some(CapacityChange::Worker(name))
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns events that describe the workers and nodes, without offer limits or terminating pods.
+    pub fn to_events(&self) -> impl Iterator<Item = Event> {
+        let workers = self.workers.iter().flat_map(|(name, worker)| {
+            let spec = Event::Cluster(name.clone(), Some(worker.spec().clone()));
+            [spec, Event::ExternalUsage(name.clone(), worker.usage().external())]
+        });
+        workers.chain(self.nodes.to_events())
+    }
+
+    pub fn record_acceptance(&mut self, Offer { cluster, shape, trial, .. }: &Offer) {
+        self.workers.entry(cluster).offers.record_acceptance(shape, *trial);
+    }
+
+    pub fn record_refusal(&mut self, offer: &Offer, refusal: Refusal, at: Instant) {
+        let count = self.workers.iter().len();
+        self.workers.entry(&offer.cluster).offers.record_refusal(offer, refusal, count, at);
+    }
+
+    /// Notes that a workload has finished, which earns a full worker another offer.
+    pub fn record_finish(&mut self, workload: &ReservedInfo) {
+        if let (Some(cluster), true) = (&workload.footprint.placement.cluster, workload.is_admitted()) {
+            self.workers.entry(cluster).offers.record_freed_capacity();
+        }
+    }
+
+    /// Fires the timers that are due. Returns the shapes that may be offered again, and any change to the nodes.
+    pub fn advance(
+        &mut self,
+        now: Instant,
+        is_pending: impl Fn(&Shape) -> bool,
+    ) -> (Vec<Shape>, Option<CapacityChange>) {
+        let change = self.nodes.mark_overdue(now).then_some(CapacityChange::TerminatingPods);
+        (self.workers.renew_offers(now, is_pending), change)
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        let renewals = self.workers.iter().filter_map(|(_, worker)| worker.offers.next_renewal());
+        renewals.chain(self.nodes.next_overdue()).min()
     }
 }
