@@ -50,7 +50,7 @@ impl Engine {
         outcome.reason_changed = self.workloads.pending.take_reason_changed();
         let at_once = (!self.dirty.workers.is_empty()).then_some(now);
         let (capacity, sampling) = (self.accounts.capacity.next_timer(), self.workloads.averages.next_tick());
-        outcome.wake_at = [self.timers.next(), capacity, sampling, at_once].into_iter().flatten().min();
+        outcome.wake_at = [self.timers.next(now), capacity, sampling, at_once].into_iter().flatten().min();
         outcome
     }
 
@@ -95,8 +95,11 @@ impl Engine {
         let (shapes_to_retry, change) =
             self.accounts.capacity.advance(now, |shape| self.workloads.pending.has_shape(shape));
         change.into_iter().for_each(|change| self.note_capacity_change(change));
-        shapes_to_retry.iter().for_each(|shape| self.requeue_shape(shape));
-        let queues = self.timers.take_due(now);
+        let (queues, shapes) = self.timers.take_due(now);
+        shapes_to_retry
+            .iter()
+            .chain(shapes.iter().map(|shape| &**shape))
+            .for_each(|shape| self.requeue_shape(shape));
         queues.iter().for_each(|queue| _ = self.workloads.pending.requeue_inadmissible(queue));
         self.dirty.queues.extend(queues);
     }

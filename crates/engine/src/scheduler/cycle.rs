@@ -148,9 +148,9 @@ impl<'a> Cycle<'_, 'a, '_> {
             }
         } else if self.has_lost_its_nodes(&entry) {
             self.nominate_again(&mut entry);
-            // A rejected entry keeps nodes only until this cycle ends, and no event marks that. Kueue does not retry.
+            // The nodes may be set aside for an earlier, rejected entry. That ends with this cycle, and requeues nothing.
             if self.result.any_rejected_set_aside && !entry.assignment.is_admissible() {
-                self.history.retry_later(entry.head.shape.clone());
+                self.state.timers.retry(entry.head.shape.clone(), self.history);
             }
         }
         if !entry.assignment.is_admissible() {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::history::CycleHistory;
 use crate::capacity::{Capacity, Reachable};
 use crate::config::{Config, GroupId, Queue};
 use crate::ledger::Ledger;
@@ -150,20 +151,35 @@ impl<'a> PassState<'a> {
     }
 }
 
-/// When to requeue each queue: for example when a minimum runtime ends, or a backfill reservation is due.
+/// The workloads that a pass wants evaluated again, though no event may come.
 #[derive(Default)]
-pub struct Timers(BTreeMap<Name, Instant>);
+pub struct Timers {
+    /// When to requeue each queue: for example when a minimum runtime ends, or a backfill reservation is due.
+    queues: BTreeMap<Name, Instant>,
+    /// The shapes whose nodes were set aside for a rejected head. They get a follow-up decision at once.
+    shapes: Vec<Arc<Shape>>,
+    is_follow_up: bool,
+}
 
 impl Timers {
     pub fn requeue_at(&mut self, queue: &Name, at: Instant) {
-        self.0.entry(queue.clone()).and_modify(|first| *first = at.min(*first)).or_insert(at);
+        self.queues.entry(queue.clone()).and_modify(|first| *first = at.min(*first)).or_insert(at);
     }
 
-    pub fn take_due(&mut self, now: Instant) -> Vec<Name> {
-        self.0.extract_if(.., |_, at| *at <= now).map(|(queue, _)| queue).collect()
+    pub fn take_due(&mut self, now: Instant) -> (Vec<Name>, Vec<Arc<Shape>>) {
+        self.is_follow_up = !self.shapes.is_empty();
+        let queues = self.queues.extract_if(.., |_, at| *at <= now).map(|(queue, _)| queue);
+        (queues.collect(), std::mem::take(&mut self.shapes))
     }
 
-    pub fn next(&self) -> Option<Instant> {
-        self.0.values().copied().min()
+    pub fn next(&self, now: Instant) -> Option<Instant> {
+        self.queues.values().copied().chain(self.shapes.first().map(|_| now)).min()
+    }
+
+    /// Arranges another try for a shape whose nodes were set aside. Kueue makes none, so the try comes in a follow-up
+    /// decision, and this one stays the same as Kueue's. A follow-up may requeue the rejected head as well. So it
+    /// retries within its own pass, where that head is inadmissible, and never asks for a second follow-up.
+    pub fn retry(&mut self, shape: Arc<Shape>, history: &mut CycleHistory) {
+        if self.is_follow_up { history.retry_later(shape) } else { self.shapes.push(shape) }
     }
 }

@@ -325,14 +325,14 @@ fn balanced_pods_take_the_rack_in_which_they_are_most_even() {
 }
 
 #[test]
-fn a_workload_whose_nodes_a_rejected_head_had_set_aside_starts_in_the_same_decision() {
+fn a_workload_whose_nodes_a_rejected_head_had_set_aside_starts_in_one_follow_up_decision() {
     let mut world = site(backfilling(member("all", 99)), [("a1-1", 4)]);
     world.submit_for("runs", shape("q", 2), 1000).submit("large", shape("q", 4)).decide();
     assert_eq!(world.at(200).submit("blocked", shape("q", 2)).admitted(), "");
     assert_eq!(world.submit_for("first", shape("other", 1), 100).admitted(), "first");
     // Any change to a node has the reservation planned again, which requeues `blocked`.
     world.apply(Event::NonTasUsage("a1-1".into(), vec![])).submit_for("second", shape("other", 1), 100);
-    assert_eq!(world.admitted(), "second");
+    assert_eq!([world.admitted(), world.admitted()], ["", "second"]);
     assert_eq!(world.decide().wake_at, None);
 }
 
