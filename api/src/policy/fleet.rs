@@ -159,8 +159,11 @@ pub enum Victims {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OnWorkerLost {
+    // Requeue after `workerLostTimeout`. The job may run twice.
     Rerun,
+    // Requeue once the worker must have stopped the job.
     Fence,
+    // Never requeue on a timeout.
     #[default]
     Wait,
 }

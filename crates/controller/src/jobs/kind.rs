@@ -179,7 +179,7 @@ pub trait JobKind: Send + Sync {
 
     /// Edits a user's update so that it neither starts nor stops the job. Returns a warning if that changes the effect.
     fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
-        webhook::keep_managed_fields(old, update)
+        webhook::keep_suspend_and_podset_info(old, update)
     }
 
     /// Records the errors in settings that only this kind has. It is skipped while the job has pod set info.

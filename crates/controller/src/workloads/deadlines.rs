@@ -82,9 +82,8 @@ impl Deadlines {
         self.pods_ready.is_some()
     }
 
-    /// True if the Workload waits for its pods to be ready. This controller sets `PodsReady` whenever it reserves quota
-    /// for an unmanaged job. So such a job without the condition was admitted by a controller that did not wait for
-    /// pods, and is left to run.
+    /// True if `waitForPodsReady` applies and the pods are not ready. A missing `PodsReady` condition counts as not
+    /// ready, unless another controller manages the job's kind: then a controller that did not wait admitted it.
     pub fn awaits_pods(&self, status: &WorkloadStatus, job: &JobReport) -> bool {
         let ready = status.conditions.get(PODS_READY);
         self.tracks_pods() && ready.map_or(*job != JobReport::Unmanaged, |ready| !ready.is_true())

@@ -91,8 +91,8 @@ pub fn assign(preemptor: &Preemptor, scope: FlavorScope, ledger: &mut Ledger) ->
     if best.is_admissible() {
         return best;
     }
-    // The bisection includes 0, which has just failed. The lower bound decides which sizes are tried, and that decides
-    // the result whenever a size is admissible though a smaller size is not.
+    // Partial admission: bisect for the fewest pods to drop, down to each pod set's `minCount`. A smaller size is not
+    // always easier to admit, so the result depends on which sizes are tried. Hence 0 stays the lower bound.
     let max_reduction = preemptor.shape.max_reduction().min(preemptor.queue.max_reduction());
     let (mut low, mut high, mut smallest_rejected) = (0, max_reduction.saturating_add(1), None);
     while low < high {

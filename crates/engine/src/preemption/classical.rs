@@ -1,8 +1,8 @@
 //! Classical preemption, without fair sharing. Candidates come first from the borrowers of the preemptor's own quota,
 //! then from other borrowers, and last from the preemptor's queue. Within each class, the lowest priority goes first,
-//! and then the latest quota reservation. Victims that are not needed then fill back, which leaves a minimal set.
+//! and then the latest quota reservation. `fill_back` then spares the victims that are not needed, leaving a minimal set.
 
-use super::Borrowing::{self, Allowed, Forbidden};
+use super::Borrowing::{self, MayBorrow, WithinNominal};
 use super::candidates::{Candidates, first_to_evict};
 use super::{Victim, VictimSearch};
 use crate::PreemptionReason;
@@ -35,18 +35,19 @@ pub fn victims(search: &VictimSearch, ledger: &mut Ledger) -> Option<Vec<Victim>
     let preempts_while_borrowing = own.spec.preemption.while_borrowing.is_some();
     let is_nominal_used_up = search.contested.iter().any(|fr| !quota.account(own.vertex, *fr).covers(1));
     let is_any_reclaimable = queues.iter().any(|queue| queue.class == Class::Reclaim);
-    let in_order: &[Borrowing] = match preempts_while_borrowing {
+    // A search lets the preemptor borrow, or keeps it within its nominal quota. The second has more candidates.
+    let searches: &[Borrowing] = match preempts_while_borrowing {
         // All victims come from the preemptor's own queue, so its borrowing costs no other queue a workload.
-        _ if queues.is_empty() => &[Allowed],
+        _ if queues.is_empty() => &[MayBorrow],
         // Without `borrowWithinCohort`, a queue at its nominal quota may take nothing from a fellow borrower.
-        false if is_nominal_used_up => &[Allowed],
+        false if is_nominal_used_up => &[MayBorrow],
         // Only a preemptor within its nominal quota may preempt the other queues, which go before its own queue.
-        false if !is_any_reclaimable => &[Forbidden, Allowed],
+        false if !is_any_reclaimable => &[WithinNominal, MayBorrow],
         // A preemptor that may borrow has less to free. One that does not borrow has more candidates.
-        _ => &[Allowed, Forbidden],
+        _ => &[MayBorrow, WithinNominal],
     };
     queues.push(VictimQueue { queue: own, class: Class::SameQueue, subtree: own.vertex });
-    in_order.iter().find_map(|&borrowing| {
+    searches.iter().find_map(|&borrowing| {
         ledger.with_rollback(|ledger| search_once(VictimSearch { borrowing, ..*search }, &queues, ledger))
     })
 }
@@ -86,7 +87,7 @@ impl VictimQueue<'_> {
 
     /// Returns the candidates. A preemptor that will itself borrow has nothing to reclaim from another borrower.
     fn candidates<'a>(&'a self, search: VictimSearch<'a>) -> Candidates<'a> {
-        let may_reclaim = search.borrowing == Forbidden || self.class != Class::BothBorrow;
+        let may_reclaim = search.borrowing == WithinNominal || self.class != Class::BothBorrow;
         let is_allowed =
             move |it: &ReservedInfo| may_reclaim || self.reason(&search, it) != PreemptionReason::Reclaim;
         Candidates::new(self.queue.vertex, search.candidates(self.queue).filter(move |it| is_allowed(it)))

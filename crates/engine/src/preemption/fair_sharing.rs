@@ -1,6 +1,6 @@
 //! Preemption under fair sharing. Each candidate comes from the queue with the largest share, compared from the root
-//! down. A queue's *side* is its subtree below the lowest cohort that it shares with another queue. Victims that are
-//! not needed fill back, which leaves a minimal set.
+//! down. A queue's *side* is its subtree below the lowest cohort that it shares with another queue. `fill_back` then
+//! spares the victims that are not needed, which leaves a minimal set.
 //!
 //! A share sums all flavors, so it cannot tell who owns a contested flavor. Two rules therefore come on top of the
 //! shares. A cohort that borrows none of the contested quota loses no workload to an outsider. A cohort that owns the
@@ -46,7 +46,7 @@ pub fn victims(
     if may_reclaim { search_once(true, ledger) } else { by_shares }
 }
 
-/// Returns whether one of the preemptor's cohorts owns some of all the contested quota, and borrows other quota.
+/// Returns whether one of the preemptor's cohorts has quota in every contested flavor-resource, and borrows another.
 fn share_may_hide_ownership(search: &VictimSearch, quota: &Forest) -> bool {
     let VictimSearch { preemptor, contested, usage, .. } = search;
     quota.edges(preemptor.queue.vertex).skip(1).any(|(cohort, _)| {
@@ -143,18 +143,19 @@ impl<'a> ShareSearch<'a, '_> {
             && self.search.borrows_contested(queue, self.quota())
     }
 
-    /// Drops the queues that can yield no victim. With no victims on our side, our share can only gain on the others.
+    /// Drops the queues whose side has a smaller share than ours. With no victims on our side, preemption lowers only
+    /// the other shares, so those queues never yield a victim.
     fn drop_smaller_shares(&self, borrowers: &mut Vec<&Queue>) {
         let sides = |queue: &Queue| self.quota().sides(self.ours(), queue.vertex);
         // Neighbours in the list are mostly neighbours in the tree, and so have the same answer.
         let mut last = None;
-        let mut has_larger_share = |queue: &&Queue| match last {
+        let mut has_at_least_our_share = |queue: &&Queue| match last {
             Some((known, answer)) if known == sides(queue) => answer,
-            _ => last.insert((sides(queue), self.has_larger_share(queue.vertex))).1,
+            _ => last.insert((sides(queue), self.has_at_least_our_share(queue.vertex))).1,
         };
         if borrowers.iter().all(|queue| sides(queue).0 == self.ours()) {
-            borrowers.retain(has_larger_share);
-        } else if !borrowers.iter().any(&mut has_larger_share) {
+            borrowers.retain(has_at_least_our_share);
+        } else if !borrowers.iter().any(&mut has_at_least_our_share) {
             borrowers.clear();
         }
     }
@@ -166,7 +167,7 @@ impl<'a> ShareSearch<'a, '_> {
         list: &mut Candidates<'a>,
     ) -> Option<&'a Arc<ReservedInfo>> {
         let (queue, mut failed) = (list.queue, None::<&Usage>);
-        let may_pass = self.has_larger_share(queue);
+        let may_pass = self.has_at_least_our_share(queue);
         for candidate in list.by_ref() {
             // A candidate that is no smaller than a failed candidate would leave its side with no larger share.
             let usage = &candidate.footprint.usage;
@@ -187,7 +188,7 @@ impl<'a> ShareSearch<'a, '_> {
     }
 
     /// Returns whether the queue's side has at least our side's share. If not, no candidate passes any strategy.
-    fn has_larger_share(&self, queue: VertexId) -> bool {
+    fn has_at_least_our_share(&self, queue: VertexId) -> bool {
         let (our_side, their_side) = self.quota().sides(self.ours(), queue);
         self.our_share(our_side) <= self.quota().share(their_side)
     }

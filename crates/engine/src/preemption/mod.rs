@@ -3,7 +3,8 @@
 //! A search removes candidates from the ledger one by one until the workload fits. `fill_back` then puts back each
 //! victim that is not needed, which leaves a minimal set. Candidates go from the lowest priority up, and within a
 //! priority from the latest quota reservation back. `candidates` says who is a candidate and defines that order.
-//! `classical` and `fair_sharing` differ only in the queue from which they take the next candidate.
+//! `classical` takes candidates by class of queue. `fair_sharing` takes them from the queue with the largest share, as
+//! far as `preemptionStrategies` allows.
 
 mod candidates;
 mod classical;
@@ -51,8 +52,8 @@ pub fn remove_all<'v>(victims: impl IntoIterator<Item = &'v Victim>, ledger: &mu
     victims.into_iter().for_each(|victim| ledger.remove(victim.queue, &victim.workload.footprint));
 }
 
-/// Reduces the removed victims to a minimal set, as Kueue's `fillBackWorkloads` does. The victims fill back from the
-/// last removed to the first, and each one stays back if the preemptor still fits. Returns the others.
+/// Reduces the removed victims to a minimal set, as Kueue's `fillBackWorkloads` does. Victims are put back from the
+/// last removed to the first, and a victim is spared if the preemptor still fits. Returns the victims that are needed.
 fn fill_back(mut victims: Vec<Victim>, ledger: &mut Ledger, fits: impl Fn(&Ledger) -> bool) -> Vec<Victim> {
     victims.reverse();
     victims.retain(|victim| {
@@ -87,13 +88,13 @@ pub struct VictimSearch<'a> {
 /// Whether the preemptor may borrow once its victims have stopped, or has to fit within its nominal quota.
 #[derive(Clone, Copy, PartialEq)]
 enum Borrowing {
-    Allowed,
-    Forbidden,
+    MayBorrow,
+    WithinNominal,
 }
 
 impl<'a> VictimSearch<'a> {
     pub fn new(preemptor: &'a Preemptor, usage: &'a Usage, contested: &'a [FlavorResource]) -> Self {
-        let (request, borrowing) = (None, Borrowing::Allowed);
+        let (request, borrowing) = (None, Borrowing::MayBorrow);
         Self { preemptor, usage, contested, request, borrowing, only_on_target: false, skips_evicted: false }
     }
 
@@ -149,7 +150,7 @@ impl<'a> VictimSearch<'a> {
         let is_owned =
             || self.usage.iter().all(|(fr, amount)| quota.account(queue.vertex, fr).covers(amount));
         quota.fits(queue.vertex, self.usage)
-            && (self.borrowing == Borrowing::Allowed || is_owned())
+            && (self.borrowing == Borrowing::MayBorrow || is_owned())
             && self.request.is_none_or(|request| ledger.provider(queue).fits(request))
     }
 

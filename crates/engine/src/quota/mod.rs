@@ -216,7 +216,8 @@ impl Forest {
         bounds.min().map_or(queue, |(_, vertex)| vertex)
     }
 
-    /// Returns the bound that each limit on the way to the root sets. A bound includes the unused local quota below it.
+    /// Returns the most that a queue may take under each `borrowingLimit` on the way to the root, which cannot borrow.
+    /// A bound includes the unused local quota below it. Other queues' `lendingLimit`s are in `subtree_quota` already.
     fn bounds(
         &self,
         queue: VertexId,

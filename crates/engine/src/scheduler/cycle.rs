@@ -40,18 +40,18 @@ pub fn run_cycles<'a>(state: &mut PassState<'a>, backfill: &mut Planner, project
         is_replanned |= result.any_admitted && backfill.replan(state);
         let is_stalled = !history.advance_and_may_progress(result.any_progress) || participants.is_empty();
         // New victims or a new backfill plan may let inadmissible workloads in. Without either, only the shapes that
-        // lost their nodes for one cycle are tried again, and only once the cycles have stalled.
-        let is_changed = is_quota_freed || is_replanned;
-        let is_requeue_due = match is_changed {
+        // had a placement conflict are requeued, and only once the cycles have stalled.
+        let may_admit_more = is_quota_freed || is_replanned;
+        let needs_new_heads = match may_admit_more {
             true => is_stalled || requeued < MAX_EAGER_REQUEUES,
             false => is_stalled && history.requeue_retries(&mut state.workloads.pending),
         };
-        if is_requeue_due {
+        if needs_new_heads {
             // Freed quota requeues every shape, so the skipped queues need not catch up first.
             if !is_quota_freed {
                 participants.catch_up_skipped(state, &history);
             }
-            requeued += if is_changed { backfill.requeue_blocked(state) } else { 0 };
+            requeued += if may_admit_more { backfill.requeue_blocked(state) } else { 0 };
             requeued += if is_quota_freed { state.requeue_inadmissible() } else { 0 };
             (participants, is_quota_freed, is_replanned) = (Participants::new(state, &history), false, false);
             history.note_progress();
@@ -144,9 +144,10 @@ impl<'a> Cycle<'_, 'a, '_> {
             self.nominate_again(&mut entry);
             self.state.ledger.rewind(mark);
             if entry.assignment.fits() {
-                return self.retry_first(entry);
+                // The entry needs no victims of its own, but its quota is free only from the next cycle on.
+                return self.retry_in_next_cycle(entry);
             }
-        } else if self.has_lost_its_nodes(&entry) {
+        } else if self.has_placement_conflict(&entry) {
             self.nominate_again(&mut entry);
             // The nodes may be set aside for an earlier, rejected entry. That ends with this cycle, and requeues nothing.
             if self.result.any_rejected_set_aside && !entry.assignment.is_admissible() {
@@ -156,7 +157,7 @@ impl<'a> Cycle<'_, 'a, '_> {
         if !entry.assignment.is_admissible() {
             return self.reject(entry);
         }
-        // A blocked workload keeps no cursor, because nothing is wrong with its flavors.
+        // A workload that waits for `blockAdmission` keeps no cursor, because nothing is wrong with its flavors.
         if self.is_admission_blocked(&entry) {
             return;
         }
@@ -173,7 +174,7 @@ impl<'a> Cycle<'_, 'a, '_> {
     }
 
     /// Returns whether an entry's quota is still there, but earlier entries have taken its nodes.
-    fn has_lost_its_nodes(&mut self, Entry { queue, assignment, .. }: &Entry) -> bool {
+    fn has_placement_conflict(&mut self, Entry { queue, assignment, .. }: &Entry) -> bool {
         assignment.nodes.is_specific()
             && self.state.ledger.with_rollback(|ledger| {
                 remove_all(self.result.victims.iter().chain(&assignment.victims), ledger);
@@ -190,7 +191,7 @@ impl<'a> Cycle<'_, 'a, '_> {
     }
 
     /// Gives an entry the first try, in the next cycle, at what another preemptor's victims leave over.
-    fn retry_first(&mut self, Entry { queue, head, assignment, .. }: Entry) {
+    fn retry_in_next_cycle(&mut self, Entry { queue, head, assignment, .. }: Entry) {
         let set_aside = SetAside::usage(queue, assignment.usage, assignment.nodes, AppliesTo::All);
         self.state.ledger.set_aside([&set_aside]);
         if !queue.spec.strict_fifo {
@@ -242,6 +243,7 @@ impl<'a> Cycle<'_, 'a, '_> {
             self.result.any_rejected_set_aside |= !blocks_queue;
         }
         match reason {
+            // The head stays active: it blocks a StrictFIFO queue, or has flavors left to try.
             None => self.history.keep_cursor(queue.vertex, entry.head.rank.workload, entry.assignment.cursor),
             // The head fits a flavor that its cursor skipped, perhaps the flavor of its backfill reservation. The head
             // stays active with no cursor, so the next cycle starts from the first flavor.
@@ -253,7 +255,8 @@ impl<'a> Cycle<'_, 'a, '_> {
         }
     }
 
-    /// Applies StrictFIFO, which lets later workloads pass only from the queue's backfill reservation on.
+    /// Under StrictFIFO, a head that does not fit blocks the workloads behind it. It does not if it, or an earlier
+    /// workload of its queue, has a backfill reservation.
     fn head_blocks_queue(&self, queue: &Queue, head: &Head) -> bool {
         queue.spec.strict_fifo && !self.backfill.has_reservation_up_to(queue, head)
     }

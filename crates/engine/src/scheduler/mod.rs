@@ -71,8 +71,8 @@ pub fn run_pass(
         state.ledger.rewind(present);
 
         // 6. Reserve quota for each tentative admission that fits the present, and defer the others.
-        // A workload may switch at once to flavors that are free, unless this pass chose victims and is the first to
-        // defer the workload.
+        // A workload that does not fit yet may take another flavor that is free now. If this pass chose any victims, a
+        // newly deferred workload first waits a while for them.
         let may_reassign =
             |workload: &str| !projection.has_preemptions() || awaited_before.contains_key(workload);
         let any_reassigned;

@@ -116,7 +116,8 @@ pub fn mark_inadmissible(
             let max_limit = conflicts.latest_start().map_or(-1, |start| start.0.saturating_sub(now.0));
             pending.skip_to_shorter(&head.rank, max_limit, reason);
         }
-        // Keep `BackfillFor`, or each backfill reservation that is served would change every pending reason twice.
+        // Keep `BackfillFor`, or every pending reason would change twice whenever a workload with a backfill
+        // reservation starts.
         (_, Some((blocker, Some(PendingReason::BackfillFor(_))))) if reason.is_contention() => {
             pending.mark_inadmissible(head.name(), PendingReason::BackfillFor(blocker.clone()));
         }

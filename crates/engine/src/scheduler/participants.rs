@@ -129,7 +129,8 @@ impl<'a> SkippedQueue<'a> {
     }
 }
 
-/// Returns the shortfall of a queue that may be skipped. Physical capacity may change a reason though quota does not.
+/// Returns the shortfall of a queue that may be skipped. A queue that checks capacity may not be skipped, since
+/// capacity can change a pending reason while quota stays the same.
 fn min_shortfall(queue: &Queue, state: &mut PassState) -> Option<Arc<MinShortfall>> {
     let is_plain = !queue.spec.strict_fifo && !queue.uses_capacity();
     let ([group], true) = (&queue.flavor_groups[..], is_plain) else { return None };

@@ -28,8 +28,8 @@ pub fn resume_deferred<'a>(
     for (head, admission) in deferred {
         // A preemption gate that has closed since ends the admission. Victims that are not evicted yet keep running.
         let is_preemption_gated = admission.needs_pods_stopped && head.shape.preemption_gated;
-        // A backfilled workload that has waited may now end after a backfill reservation starts, and then loses its
-        // admission. A backfill reservation that starts before the earlier end was planned with the workload running.
+        // Waiting moves a backfilled workload's end later. The workload loses its admission if a backfill reservation
+        // starts between its planned end and its new end.
         let end = head.time_limit.map(|limit| state.context.now.after(limit));
         let delay = admission.ends_by.zip(end).filter(|_| !admission.needs_pods_stopped);
         let is_allowed =

@@ -106,7 +106,7 @@ impl<'a> PassState<'a> {
         })
     }
 
-    /// Runs a step with the opportunistic usage counted that a workload of this shape cannot displace.
+    /// Runs a step while counting the opportunistic usage that a workload of this shape cannot displace.
     pub(super) fn with_set_asides_for<T>(&mut self, shape: &Shape, step: impl FnOnce(&mut Self) -> T) -> T {
         let (is_opportunistic, is_preemption_gated) = (self.context.is_opportunistic, shape.preemption_gated);
         let traits = WorkloadTraits { is_opportunistic, is_preemption_gated, ends_by: None };

@@ -126,6 +126,8 @@ impl Evaluation<'_> {
         self.state.set(succeeded, Membership::Retained);
     }
 
+    /// Gives out each role's quota: first to the Workload's owners, then to started pods, then to the oldest. The
+    /// remaining pods are excess.
     fn assign_live_pods(&mut self) {
         let Self { group, workload, .. } = *self;
         let size: usize = self.roles.iter().map(RolePods::size).sum();

@@ -40,7 +40,8 @@ pub fn remove_queue_labels(child: &mut Value) {
     [keys::QUEUE_NAME, keys::MANAGED].iter().for_each(|key| json::remove_entry(child, LABELS, key));
 }
 
-/// Suspends a new job. If its queue `runs` jobs on workers, also sets `managedBy` to keep the local operator off it.
+/// Suspends a job that joins a queue. If the queue leads to workers, also sets `managedBy` to keep the local operator
+/// off the job.
 pub fn suspend_new_job(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> Result<(), String> {
     kind.set_suspended(job, true);
     let description = kind.description();
@@ -96,7 +97,7 @@ fn annotation_field(key: &str) -> String {
 
 /// Keeps `suspend`, the pod set info and the admitted counts through an update, and returns a warning for the user. A
 /// running job whose pod counts or requests change is suspended, to queue again.
-pub fn keep_managed_fields(old: &Job, job: &mut Value) -> Option<&'static str> {
+pub fn keep_suspend_and_podset_info(old: &Job, job: &mut Value) -> Option<&'static str> {
     if old.ended.is_some() {
         return None;
     }

@@ -17,7 +17,8 @@ const FULL_TIMEOUT: SignedDuration = SignedDuration::from_secs(3);
 const FULL_TRIAL_TIMEOUT: SignedDuration = SignedDuration::from_secs(1);
 /// How long a worker may take to answer an offer, while it updates none of our other offers.
 const ANSWER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
-/// The same for making a copy the offer's owner. The copy may be running, so a hung connection has to be noticed first.
+/// How long a silent worker may take to set the job's copy as the offer's owner. The copy may be running, so a hung
+/// connection has to be noticed first.
 const OWNERSHIP_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 /// Replaces those two timeouts while the worker is updating our other offers.
 const BUSY_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);

@@ -51,12 +51,12 @@ pub enum Rejection {
     Outage(Name),
 }
 
-/// Whether home has stored how much of its work a copy has finished.
+/// Whether the home cluster has stored how much of its work a copy has finished.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Progress {
     #[default]
     Saved,
-    /// Home is up to date, but the copy may yet finish more work.
+    /// The home cluster is up to date, but the copy may yet finish more work.
     Growing,
     Unsaved,
 }
@@ -120,7 +120,8 @@ impl Limits {
     /// Returns the limits that do not depend on the worker's state.
     pub fn new(home: &Workload, settings: &FleetSettings, may_run_twice: bool) -> Self {
         let lease = home.status.placement.as_ref().and_then(|placement| placement.lease_seconds);
-        // The lease that the job was sent with counts, whatever the policy has become since.
+        // `Wait`, the default, never requeues, whatever `workerLostTimeout` is. Otherwise a job that was sent with a
+        // lease is requeued once the worker must have stopped it, and under `Rerun` any other after that timeout.
         let lost_after = match (if may_run_twice { OnWorkerLost::Rerun } else { settings.on_lost }, lease) {
             (OnWorkerLost::Wait, _) | (OnWorkerLost::Fence, None) => None,
             (OnWorkerLost::Rerun, None) => Some(settings.lost_timeout),

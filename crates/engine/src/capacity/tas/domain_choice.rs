@@ -45,7 +45,8 @@ impl<'a> PodCounts<'a> {
         fills.min_by_key(|leaves| Reverse(leaves.iter().map(|(_, pods)| *pods).min()))
     }
 
-    /// Returns each domain of an allowed level that fits the whole request, best first.
+    /// Returns each domain that fits the whole request: the narrowest allowed level first, and within a level the
+    /// smallest domain first. A required level allows only that level.
     pub fn candidates(&self, request: DomainRequest) -> impl Iterator<Item = DomainId> {
         self.allowed_depths(request).flat_map(move |depth| {
             let mut fitting = self.descendants(request.within, depth);
