@@ -40,7 +40,8 @@ pub fn all() -> Vec<CustomResourceDefinition> {
     ];
     for definition in &mut definitions {
         for version in &mut definition.spec.versions {
-            version.additional_printer_columns = Some(columns(&definition.spec.names.kind));
+            let columns = columns(&definition.spec.names.kind);
+            version.additional_printer_columns = (!columns.is_empty()).then_some(columns);
             if let Some(root) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut())
             {
                 forbid_nulls(root);
