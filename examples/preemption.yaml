@@ -1,5 +1,7 @@
-# Jobs of 8 GPUs each, for the queues of manager-queues.yaml once they may preempt. Apply one step at a time:
-# -l step=borrow, then -l step=reclaim, then -l step=rush.
+# Jobs of 8 GPUs each, for the queues of manager-queues.yaml. First let those queues preempt:
+#   kubectl patch clusterqueues vision speech --type=merge \
+#     --patch='{"spec":{"preemption":{"reclaimWithinCohort":"Any","withinClusterQueue":"LowerPriority"}}}'
+# Then apply one step at a time: -l step=borrow, then -l step=reclaim, then -l step=rush.
 apiVersion: batch/v1
 kind: Job
 metadata:

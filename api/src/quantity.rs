@@ -296,7 +296,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_too_fine_rounds_away_from_zero() {
+    fn a_quantity_that_is_too_fine_rounds_away_from_zero() {
         assert_eq!(quantity("0.1n").nanos, 1);
         assert_eq!(quantity("-1e-2000000000").nanos, -1);
         assert_eq!(quantity("1.00000000000000000000000000000000000000000000001").nanos, NANOS_PER_UNIT + 1);
@@ -305,7 +305,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_too_large_is_capped() {
+    fn a_quantity_that_is_too_large_is_capped() {
         for text in ["8Ei", "1e2000000000", &"9".repeat(500)] {
             assert_eq!(quantity(text).ceil_units(), i64::MAX.into(), "{text}");
         }

@@ -33,7 +33,7 @@ pub struct Worker {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("moving"))]
 pub struct Args {
-    /// Also evict the worker's jobs, which are requeued for other workers, and wait until they have left.
+    /// Also evict the worker's jobs, and wait until they have left. Their running pods start over on other workers.
     #[arg(long, group = "moving")]
     drain: bool,
     /// Like --drain, for a worker that cannot be reached. A job that is still running there will run twice.

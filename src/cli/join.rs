@@ -101,7 +101,7 @@ pub struct LeaveArgs {
 /// Drains a worker if asked to, and then undoes its join.
 pub async fn leave(LeaveArgs { contexts, drain, timeout, manager_only }: LeaveArgs) -> Result<()> {
     let manager = contexts.connect(&contexts.manager).await?;
-    let advice = |error| anyhow!("{error}\nIf it is gone for good, add --manager-only.");
+    let advice = |error| anyhow!("{error}\nIf the worker is gone for good, add --manager-only.");
     let worker =
         if manager_only { None } else { Some(contexts.connect(&contexts.worker).await.map_err(advice)?) };
     let leave = Leave { manager, worker, name: contexts.worker_name()? };
@@ -203,21 +203,23 @@ async fn print_summary(join @ Join { manager, worker, settings, .. }: &Join) -> 
     for (queue, problem) in &queues {
         match problem {
             Some(why) => eprint(format!(
-                "warning: jobs of LocalQueue {queue} cannot go there yet: {why}, or use --queues."
+                "warning: jobs of LocalQueue {queue} cannot go to this worker yet: {why}, or use --queues."
             )),
             None => usable.push(queue),
         }
     }
     if let Some(first) = usable.first() {
         let (all, label, name) = (list(usable.iter(), ", "), keys::QUEUE_NAME, first.name());
-        print(format!("It takes the jobs of LocalQueue {all}. Give a job the label {label}: {name}."))?;
+        print(format!(
+            "The worker takes the jobs of LocalQueue {all}. Give a job the label {label}: {name}."
+        ))?;
     }
     let has_queue = |namespace: &str| queues.iter().any(|(queue, _)| queue.namespace() == Some(namespace));
     let without_queue = Vec::from_iter(settings.namespaces.iter().filter(|namespace| !has_queue(namespace)));
     if !without_queue.is_empty() {
         print(format!(
-            "No queue of namespace {} leads to it yet. Create a LocalQueue there, for a ClusterQueue that has the \
-             fleet's AdmissionCheck.",
+            "No queue of namespace {} sends jobs to this worker yet. Create a LocalQueue in that namespace, for a \
+             ClusterQueue that has the fleet's AdmissionCheck.",
             list(without_queue.iter(), ", ")
         ))?;
     }

@@ -164,11 +164,14 @@ fn tables(Plan { admitted, preempted, pending, running }: &Plan) -> String {
         };
         entries.iter().map(row).collect()
     };
+    let victims = match preempted.len() {
+        0 => "none".into(),
+        count => format!("{count} of the {running} with quota"),
+    };
     let summary = format!(
-        "{} would be admitted, {} would wait, and {} of the {running} with quota would be preempted.",
+        "{} would be admitted, {} would wait, and {victims} would be preempted.",
         admitted.len(),
-        pending.len(),
-        preempted.len(),
+        pending.len()
     );
     let admitted_rows = admitted.iter().map(|(key, admitted)| admitted_row(key, admitted)).collect();
     let sections = [

@@ -52,9 +52,14 @@ pub fn token_policy(name: &str, user: &str, lifetime: Duration) -> [(Kind, Value
 
 /// Returns whether a stored policy allows jobs only in this LocalQueue.
 pub fn allows_only(policy: &Value, queue: &str) -> bool {
-    let mut messages =
-        items(&policy["spec"]["validations"]).iter().filter_map(|rule| rule["message"].as_str());
-    messages.any(|message| message.ends_with(&format!(" LocalQueue {queue}")))
+    let rules = items(&policy["spec"]["validations"]);
+    rules.iter().filter_map(|rule| rule["expression"].as_str()).any(|rule| rule.ends_with(&equals(queue)))
+}
+
+/// Returns the end of the rule that compares a job's LocalQueue with `queue`. No other rule ends with a comparison to
+/// a name.
+fn equals(queue: &str) -> String {
+    format!(" == {}", json!(queue))
 }
 
 fn is_user(user: &str) -> Value {
@@ -87,7 +92,7 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
     let queue_label = metadata_value("object", "labels", keys::QUEUE_NAME);
     let queue_name = format!("({is_workload} ? object.spec.?queueName.orValue('') : {queue_label})");
     let (is_queued, queue_description) = match join.remote_queue() {
-        Some(queue) => (format!("{queue_name} == {}", json!(queue)), format!("LocalQueue {queue}")),
+        Some(queue) => (format!("{queue_name}{}", equals(queue)), format!("LocalQueue {queue}")),
         None => (format!("{queue_name} != ''"), "a LocalQueue".into()),
     };
     let suspended_rules =

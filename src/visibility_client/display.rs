@@ -108,7 +108,7 @@ pub fn starts(job: &QueuedJob, now: Timestamp) -> Option<String> {
 pub fn start_forecast(QueuedJob { estimate, backfill_reservation, .. }: &QueuedJob) -> Vec<String> {
     let limit = backfill_reservation.as_ref().and_then(|it| it.starts_by);
     let limit =
-        limit.map(|time| format!("Its reservation is met by {time}, if every job runs to its limit."));
+        limit.map(|time| format!("The job's backfill reservation is met by {time}, even if every running job uses its whole time limit."));
     estimate.iter().map(|it| it.message.clone()).chain(limit).collect()
 }
 
@@ -140,7 +140,8 @@ pub fn headline(Explanation { job, line_length, .. }: &Explanation) -> String {
     }
 }
 
-pub const NEVER_FITS: &str = "It can never start as things are set up, even if nothing else runs.";
+pub const NEVER_FITS: &str =
+    "The job can never start with the present quotas and clusters, even if nothing else runs.";
 
 #[cfg(test)]
 mod tests {

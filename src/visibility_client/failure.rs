@@ -24,7 +24,7 @@ impl VisibilityClient {
             ApiError::Refused { code: 401, .. } => {
                 format!("the cluster at {server} does not accept your credentials: log in again")
             }
-            ApiError::Refused { code: 403, message } if !message.starts_with("admission webhook") => {
+            ApiError::Refused { code: 403, .. } if !error.is_webhook_denial() => {
                 self.why_no_visibility_api().await.unwrap_or_else(|| forbidden(&error, scope))
             }
             _ if error.code() == Some(404) => {
@@ -116,7 +116,7 @@ fn forbidden(error: &ApiError, scope: &Scope) -> String {
     match scope {
         Scope::Namespace(namespace) if is_visibility_api => format!(
             "you may not see the jobs and queues of namespace {namespace:?}: choose another with --namespace, or ask \
-             for the role \"view\" there"
+             for the role \"roadstead:batch-user\" or \"view\" there"
         ),
         Scope::All if is_visibility_api => "you may not see all namespaces: choose one with --namespace if the command takes that, or ask an administrator".into(),
         _ => format!("{message}: ask an administrator for that right"),

@@ -61,7 +61,7 @@ fn the_controller_catches_up_after_the_api_server_was_unreachable() {
     team.submit_pending("second", 1, "WaitingForQuota");
 
     relay.cut();
-    controller.logged("lost touch with the API server");
+    controller.logged("lost the connection to the API server");
     assert_fails(sandbox.manager.through(&relay).roadstead("jobs"), "cannot reach the cluster at");
     team.cluster.delete("Job", "team/first");
     relay.heal();

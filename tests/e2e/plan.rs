@@ -246,7 +246,7 @@ fn a_policy_that_would_do_nothing_is_warned_of() {
 }
 
 #[test]
-fn what_a_cluster_stores_is_planned_with_each_job_counted_once() {
+fn exported_objects_are_planned_with_each_job_counted_once() {
     let team = Team::local("export", 2);
     team.run("running", 2);
     team.submit_pending("waiting", 3, "ExceedsMaxQuota");

@@ -97,7 +97,7 @@ fn a_setting_with_no_effect_is_warned_of_and_shown_in_a_condition() {
 }
 
 #[test]
-fn what_a_workload_was_charged_for_cannot_be_changed() {
+fn the_charged_fields_of_a_workload_cannot_be_changed() {
     let team = Team::local("charged", 1);
     team.run("job", 1);
     let key = team.workload_key("job");

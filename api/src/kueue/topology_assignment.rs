@@ -167,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn what_domains_share_is_written_once() {
+    fn a_prefix_that_domains_share_is_written_once() {
         let domains: Vec<_> = from_value(
             json!([{"values": ["b", "rack-1"], "count": 4}, {"values": ["b", "rack-12"], "count": 2}]),
         )

@@ -1,5 +1,8 @@
 //! kube's typed [`Api`] on top of our [`Client`], for the commands.
 //!
+//! The commands use it to read the fields of Kubernetes' own kinds. They use `Client` itself for custom kinds, and where
+//! one piece of code handles objects of any kind, as `join` does when it applies and prunes.
+//!
 //! Every request goes through `Client`, so it has the same deadline, `Retry-After` handling and error classes as any
 //! other request. Replies are read whole, so an `Api` from here cannot watch.
 

@@ -44,6 +44,7 @@ pub enum Input {
     Prefiltered(PrefilterRequest, PrefilterResult),
     /// An error is a phrase that follows the worker's name in a message.
     DependenciesSynced(DependencySync, Result<(), String>),
+    /// The pod's log, or why the pod is stuck. An error says why the pod could not be read.
     PilotInspected(Inspection, Result<String, String>),
     /// The forecast, and how long it took to make.
     Forecasted(Forecast, Duration),

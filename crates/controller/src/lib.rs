@@ -7,6 +7,7 @@
 //! | [`jobs`] | Jobs of every kind: creates their Workloads, starts them and stops them |
 //! | [`coverage`] | The pods of started jobs, so that none runs without quota |
 //! | [`multikueue`] | Worker clusters, and the offers and copies on them |
+//! | [`fencing`] | ManagerLeases, which this cluster acknowledges when it is a worker |
 //! | `provisioning` | ProvisioningRequests, which ask an autoscaler for nodes |
 //! | [`topology`] | Nodes, and the topology domain that each pod is sent to |
 //! | [`pilots`] | PilotPools |
@@ -21,6 +22,7 @@ pub mod config_cache;
 pub mod coverage;
 #[cfg(test)]
 mod faults;
+pub mod fencing;
 #[cfg(test)]
 mod fixtures;
 pub mod io;

@@ -15,8 +15,8 @@ use roadstead_model::cluster::{
 use crate::coverage::{NewPod, Uncovered};
 use crate::io::{Command, Input};
 use crate::metrics::Metrics;
-use crate::multikueue::{ManagerView, MultiKueue};
-use crate::reconcilers::{Context, Reconcilers};
+use crate::multikueue::MultiKueue;
+use crate::reconcilers::{Context, ManagerView, Reconcilers};
 use crate::views::StateView;
 
 /// How long the first pass waits for workers that are still being connected to. Without this wait the quickest worker
@@ -120,17 +120,17 @@ impl<'a> Machine<'a> {
             Notification::DryRunPassed(job) => return self.reconcilers.jobs.dry_run_passed(&job),
             Notification::Rewound => {
                 tracing::warn!(
-                    "the cluster's store has gone back in time, as after a restore: loading afresh"
+                    "the cluster's store has gone back in time, as after a restore: reloading all state"
                 );
                 self.is_rewound = true;
             }
             Notification::Health(Health::Down(problem)) => {
                 self.is_connected = false;
-                tracing::warn!(problem, "lost touch with the API server");
+                tracing::warn!(problem, "lost the connection to the API server");
             }
             Notification::Health(Health::Live) if !self.is_connected => {
                 self.is_connected = true;
-                tracing::info!("in touch with the API server");
+                tracing::info!("connected to the API server");
             }
             Notification::Health(_) | Notification::Access => {}
         }

@@ -68,8 +68,8 @@ pub enum Preemptibility {
 }
 
 impl Diagnosis {
-    /// Returns the attempts of each choice in which no flavor fits now.
-    pub fn unmet_choices(&self) -> impl Iterator<Item = &[FlavorAttempt]> {
+    /// Returns the attempts for each set of alternative flavors of which none fits now.
+    fn unmet_choices(&self) -> impl Iterator<Item = &[FlavorAttempt]> {
         let choices = self.flavors.chunk_by(|a, b| a.choice == b.choice);
         choices.filter(|attempts| attempts.iter().all(|attempt| !attempt.reasons.is_empty()))
     }

@@ -193,7 +193,7 @@ multiKueue:
     }
 
     #[test]
-    fn what_cannot_be_one_configuration_is_refused() {
+    fn input_that_is_not_one_configuration_is_refused() {
         assert!(error_of(&format!("{CLEAN}---\n{CLEAN}")).contains("more than one document"));
         assert!(error_of("# Nothing yet.\n").contains("it is empty"));
         assert!(error_of(&"#".repeat(SIZE_LIMIT + 1)).contains("larger than 1 MiB"));

@@ -87,7 +87,7 @@ pub fn timeout_advice(fleet: &str, policy: Option<&FleetPolicySpec>, config: &Mu
         policy.and_then(|policy| policy.worker_lost_timeout).or(config.worker_lost_timeout).is_some();
     (has_timeout && policy.is_none_or(|policy| policy.on_worker_lost.is_none())).then(|| {
         format!(
-            "workerLostTimeout is set, but the jobs of fleet {fleet:?} wait for a worker that is out of reach. To run \
+            "workerLostTimeout is set, but the jobs of fleet {fleet:?} wait for a worker that is unreachable. To run \
              them elsewhere after the timeout, as Kueue does, set spec.onWorkerLost to Rerun in FleetPolicy {fleet:?}."
         )
     })

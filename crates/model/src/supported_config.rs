@@ -71,7 +71,7 @@ supported! {
         "How long a job that the controller deactivated is kept, before it is deleted with its Workload";
     "multiKueue.origin" "`multikueue`" "The label value that marks this manager's copies";
     "multiKueue.workerLostTimeout" "`15m`"
-        "How long a worker may be [out of reach](../faults.md#an-unreachable-worker) before its jobs are run elsewhere, if their policy or annotation allows that";
+        "How long a worker may be [unreachable](../faults.md#an-unreachable-worker) before its jobs are run elsewhere, if their policy or annotation allows that";
     "multiKueue.externalFrameworks" "None" "Kinds that another controller queues and that are copied to workers, each as `{name: Kind.version.group}`";
     "multiKueue.dispatcherName" "None"
         "One of [Kueue's dispatchers](../placement.md#dispatchers), to use instead of offering each job to the best worker";

@@ -8,7 +8,7 @@ use roadstead_client::certificate::INJECT_CA_FROM;
 use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef};
 use serde_json::{Value, json};
 
-use crate::{Error, failed_to};
+use crate::{Error, failed_to, v1beta1};
 
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many CRDs are applied at once. Each takes two JSON trees, so more would set a small controller's peak memory.
@@ -87,7 +87,7 @@ async fn apply_one(client: &Client, definition: &Definition, webhook: &Value) ->
     let object = definition.object();
     let stored = client.get_json(&object).await?;
     let mut desired = definition.manifest();
-    let needs_webhook = !desired["spec"]["conversion"].is_null() || has_v1beta1_workloads(&stored);
+    let needs_webhook = !desired["spec"]["conversion"].is_null() || v1beta1::has_old_workloads(&stored);
     let conversion = if needs_webhook { webhook.clone() } else { json!({"strategy": "None"}) };
     if stored["metadata"]["annotations"].get(INJECT_CA_FROM).is_some() {
         client.merge(&object, None, json!({"metadata": {"annotations": {INJECT_CA_FROM: null}}})).await?;
@@ -103,16 +103,6 @@ async fn apply_one(client: &Client, definition: &Definition, webhook: &Value) ->
     }
     desired["spec"]["conversion"] = conversion;
     client.apply(Kind::CRD, desired).await
-}
-
-/// True if this is the CRD of Workloads, and Kueue may have stored or served Workloads as `v1beta1`.
-fn has_v1beta1_workloads(crd: &Value) -> bool {
-    crd["spec"]["names"]["kind"] == Kind::WORKLOAD.name
-        && (crd["spec"]["conversion"]["strategy"] == "Webhook" || stores_v1beta1(crd))
-}
-
-pub(crate) fn stores_v1beta1(crd: &Value) -> bool {
-    crd["status"]["storedVersions"].as_array().is_some_and(|versions| versions.contains(&"v1beta1".into()))
 }
 
 /// True if two values differ only as an API server normalises them: it drops empty lists, and writes `1.0` as `1`.

@@ -9,6 +9,7 @@
 //! | [`server`] | Serves probes, metrics, admission webhooks, the visibility API and tunnels |
 //! | `leader` | Leader election, and the leader's tasks: registering webhooks, and taking over from Kueue |
 //! | [`crds`], `certificates`, `local_install` | Installs the CRDs, the serving certificate, and RBAC for `--local` |
+//! | `v1beta1` | Migrates the objects that an older Kueue stored |
 
 mod certificates;
 pub mod crds;
@@ -20,6 +21,7 @@ mod pilot_pods;
 pub mod server;
 mod startup;
 mod tasks;
+mod v1beta1;
 pub mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -29,11 +31,12 @@ use roadstead_model::cluster::ApiError;
 
 pub use self::certificates::CERTIFICATE_SECRET;
 pub use self::leader::lease_reader;
-pub use self::leader::takeover::{KUEUE_WEBHOOKS, stored_as_v1beta1};
+pub use self::leader::takeover::KUEUE_WEBHOOKS;
 pub use self::local_install::{LOCAL_USER, SECRET_READER_ROLE};
 use self::server::ListenError;
 pub use self::server::metrics::registry;
 pub use self::startup::{Controller, cluster_id};
+pub use self::v1beta1::stored_as_v1beta1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,4 +1,13 @@
 //! The sandbox: a fleet on this machine, with real control planes, real controllers and simulated nodes.
+//!
+//! Start with [`Sandbox::start`].
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `tools`, `download` | Finds or installs etcd and the programs of Kubernetes |
+//! | `control_plane`, `ports`, `processes` | Starts one cluster's processes, and ends them |
+//! | `fleet` | Registers the workers with the manager |
+//! | `nodes`, `kubelet`, `ray` | Simulates nodes, their pods, and KubeRay. `event_loop` runs the last two |
 
 mod control_plane;
 mod download;

@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use super::{CheckResult, Doctor};
 use crate::join::POD_POLICY_SUFFIX;
 
-const RERUNS_JOBS: &str = "Its spec.onWorkerLost is Rerun, so a job may run twice when a worker is out of reach. Earlier \
+const RERUNS_JOBS: &str = "Its spec.onWorkerLost is Rerun, so a job may run twice when a worker is unreachable. Earlier \
                            releases filled that in by default. Unless you chose it, remove the field.";
 const OPEN_TO_ALL: &str =
     "join made it open to every namespace. Set its spec.namespaceSelector to those that may use it.";

@@ -25,7 +25,8 @@ const NO_WEBHOOKS: &str = "Roadstead has its permissions but no webhooks, so it 
 const NO_VISIBILITY_API: &str = "It does not answer, has been withdrawn for not answering, or is switched off: look at \
                                  the controller's log, and at any firewall between the API server and the controller's \
                                  Service.";
-const BOTH_REGISTERED: &str = "It is Kueue's, and Roadstead's webhooks are registered too: delete those of the controller that is stopped.";
+const BOTH_REGISTERED: &str = "Both Kueue and Roadstead have registered webhooks: delete the webhook configurations of \
+                               the controller that is stopped.";
 
 impl Doctor<'_> {
     pub(super) async fn check_installation(&mut self) -> CheckResult {
@@ -137,7 +138,9 @@ impl Doctor<'_> {
         match (check_kubernetes(self.client, role).await, as_manager) {
             (_, Err(Unreadable(error))) | (Err(Unreadable(error)), _) => return Err(error),
             (Err(TooOld(problem)), _) => self.problem("Kubernetes", format!("{problem}.")),
-            (_, Err(TooOld(limit))) => self.warn("Kubernetes", format!("It can be a worker. {limit}.")),
+            (_, Err(TooOld(limit))) => {
+                self.warn("Kubernetes", format!("This cluster can only be a worker. {limit}."))
+            }
             (Ok(version), _) => self.ok("Kubernetes", format!("Version {version} works.")),
         }
         for (kind, problem) in check_operators(self.client, role).await? {

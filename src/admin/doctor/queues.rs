@@ -95,7 +95,8 @@ impl Doctor<'_> {
         for queue in queues.iter().map(|queue| &queue.meta.key) {
             let namespace = Key::global(queue.namespace().unwrap_or_default()).of(Kind::NAMESPACE);
             let namespace = self.client.get(&namespace).await?;
-            if let Some(message) = namespace.and_then(|namespace| what_is_unqueued(&namespace.meta, &config))
+            if let Some(message) =
+                namespace.and_then(|namespace| default_queue_exceptions(&namespace.meta, &config))
             {
                 self.warn(queue.of(Kind::LOCAL_QUEUE), message);
             }
@@ -147,7 +148,7 @@ const NOT_SELECTED: &str = "Jobs with no queue label run without quota here. Hav
 const PODS_DISABLED: &str = "Pods with no queue label, such as a Deployment's, run without quota here. Add pod to integrations.frameworks.";
 
 /// Says what the default LocalQueue of a namespace does not catch, if anything.
-fn what_is_unqueued(namespace: &Meta, config: &Configuration) -> Option<&'static str> {
+fn default_queue_exceptions(namespace: &Meta, config: &Configuration) -> Option<&'static str> {
     let selector = config.managed_jobs_namespace_selector.clone().unwrap_or_default();
     if exempt_namespaces(config).contains(&namespace.key.name()) {
         Some(EXEMPT)

@@ -50,7 +50,7 @@ fn table(clusters: &[ClusterSummary], wide: bool) -> Table {
         let hidden_note = (*connected && room.is_none()).then(|| "The worker hides its quota.".into());
         let unreachable_note = (*unreachable > 0).then(|| {
             let (jobs, name) = (counted(*unreachable, "job"), &metadata.name);
-            format!("{jobs} there cannot be seen. If it is gone for good: `roadstead cordon {name} --lost`.")
+            format!("{jobs} there cannot be seen. If the worker is gone for good: `roadstead cordon {name} --lost`.")
         });
         let stray_note = (!strays.is_empty()).then(|| stray_advice(&metadata.name, strays.len()));
         let notes =

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn what_kueues_schema_refuses_is_invalid_and_what_its_webhook_refuses_is_forbidden() {
+fn a_refusal_is_invalid_under_kueues_schema_rules_and_forbidden_under_its_webhook_rules() {
     let weighing = |weight| json!({"fairSharing": {"weight": weight}});
     for (kind, spec, code) in [
         ("ClusterQueue", json!({"queueingStrategy": "LIFO"}), "422"),

@@ -102,7 +102,7 @@ fn a_secret_is_copied_only_if_the_administrator_and_its_owner_both_allow_it() {
     fleet.edit_policy(json!({"followers": {"secretNamespaces": ["hush"]}}));
     home.cluster.until_observed("FleetPolicy", "hush", 2);
     home.submit_with("after", 1, using("willing"));
-    home.until_message("after", "which the manager may not read at home");
+    home.until_message("after", "and the manager's controller may not read the original");
     let binding =
         "create rolebinding reader -n hush --clusterrole=roadstead:secret-reader --user=roadstead:controller";
     home.cluster.kubectl_ok(binding);

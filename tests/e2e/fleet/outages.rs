@@ -33,9 +33,9 @@ fn a_job_stays_on_an_unreachable_worker_until_the_worker_is_declared_lost() {
     until_eq(|| serving(west), 1);
     let message = home.until_workload("waits", "WorkerUnreachable", "True/WorkerUnreachable");
     assert_contains(&message, "it keeps its place");
-    assert_contains(&home.cluster.roadstead("explain waits -n team").unwrap(), "is out of reach");
+    assert_contains(&home.cluster.roadstead("explain waits -n team").unwrap(), "is unreachable");
     assert_contains(&home.cluster.roadstead("jobs -n team").unwrap(), "WorkerUnreachable");
-    assert_fails(home.cluster.roadstead("logs waits -n team"), "it is out of reach");
+    assert_fails(home.cluster.roadstead("logs waits -n team"), "it is unreachable");
     assert_fails(home.cluster.roadstead("cordon west --lost"), "use --drain");
     assert_contains(&home.cluster.roadstead("clusters").unwrap(), "1 job there cannot be seen");
     assert_contains(

@@ -19,7 +19,7 @@ fn a_job_survives_brief_partitions_and_a_crash_and_moves_only_when_its_worker_is
     home.backdate("moves");
 
     relay.cut();
-    home.until_event_with("moves", "WorkerUnreachable", r#""east" is out of reach"#);
+    home.until_event_with("moves", "WorkerUnreachable", r#""east" is unreachable"#);
     relay.heal();
     until_worker(&sandbox, "east", "Active", "True/Active");
     relay.cut();

@@ -15,7 +15,7 @@ fn a_job_that_fits_no_worker_is_never_offered_and_says_why_for_each() {
 }
 
 #[test]
-fn what_a_workers_own_users_take_counts_and_the_freest_worker_is_chosen() {
+fn usage_by_a_workers_own_users_counts_and_the_freest_worker_is_chosen() {
     let fleet = Fleet::new("freest", 9, [Some(4), Some(3)]);
     fleet.workers[0].submit("theirs", 3);
     until_eq(|| fleet.workers[0].reserved_cpu(), "3");
@@ -55,7 +55,7 @@ fn a_policy_and_a_jobs_annotations_choose_among_the_workers() {
 
     fleet.home.submit_with("insists", 1, on("worker-2"));
     let message = fleet.home.until_waiting("insists", "Misconfigured");
-    assert_contains(&message, r#""worker-1" fails the job's roadstead.dev/cluster-selector"#);
+    assert_contains(&message, r#""worker-1" does not match the job's roadstead.dev/cluster-selector"#);
     assert_contains(&message, r#""worker-2" has taint "cloud""#);
     fleet.home.cluster.patch("Job", "choosy/insists", tolerant());
     fleet.until_running("insists", 1);

@@ -4,39 +4,39 @@ use super::*;
 
 #[test]
 fn jobs_are_chosen_and_printed_as_kubectl_would() {
-    let team = Team::local("habits", 1);
+    let team = Team::local("flags", 1);
     team.submit_with("first", 1, json!({"metadata": {"labels": {"trial": "1"}}}));
     team.until_workload("first", "PodsReady", "True/Started");
     team.submit_pending("second", 1, "WaitingForQuota");
     team.cluster.create(&team.pod("second", 1));
     team.submit_with("plain", 0, unlabelled());
     let pod = team.until_running("first", 1).remove(0);
-    let refusal = team.cluster.roadstead(&format!("logs -n habits {}", pod.name()));
+    let refusal = team.cluster.roadstead(&format!("logs -n flags {}", pod.name()));
     assert_fails(refusal, "is a pod of a queued job: name the job, or its Workload \"job-first-");
     let commands = [
-        "explain -n habits plain",
+        "explain -n flags plain",
         "jobs --context managr",
-        "-n habits jobs -l trial=1",
-        "jobs -A --queue habits --state waiting,held",
-        "jobs --context manager --namespace=habits --state failed",
-        "jobs -n habits --queue habbits",
-        "jobs -n habit",
-        "jobs -n habits -l a:b",
-        "explain -n habits frist",
-        "explain -n habits second",
-        "explain -n habits rayjob/first",
-        "explain habits/job/first",
-        "clusters -n habits",
-        "hold -n habits lq/habbits",
-        "hold clusterqueue habbits",
-        "hold -n habits first",
-        "release -n habits jobs.batch/second",
-        "logs -n habits job/second",
-        "logs -n habits first -c mian",
+        "-n flags jobs -l trial=1",
+        "jobs -A --queue flags --state waiting,held",
+        "jobs --context manager --namespace=flags --state failed",
+        "jobs -n flags --queue flaggs",
+        "jobs -n flag",
+        "jobs -n flags -l a:b",
+        "explain -n flags frist",
+        "explain -n flags second",
+        "explain -n flags rayjob/first",
+        "explain flags/job/first",
+        "clusters -n flags",
+        "hold -n flags lq/flaggs",
+        "hold clusterqueue flaggs",
+        "hold -n flags first",
+        "release -n flags jobs.batch/second",
+        "logs -n flags job/second",
+        "logs -n flags first -c mian",
     ];
-    until_snapshot("habits", || team.cluster.transcript(&commands));
+    until_snapshot("flags", || team.cluster.transcript(&commands));
 
-    let data = |arguments: &str| team.cluster.roadstead(&format!("-n habits {arguments}")).unwrap();
+    let data = |arguments: &str| team.cluster.roadstead(&format!("-n flags {arguments}")).unwrap();
     let json: Value = serde_json::from_str(&data("explain job second -o json")).unwrap();
     assert_eq!(serde_saphyr::from_str::<Value>(&data("explain job second -o yaml")).unwrap(), json);
     assert_eq!((&json["position"], &json["holders"][0]["jobs"][0]["name"]), (&json!(1), &json!("first")));

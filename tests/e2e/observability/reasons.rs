@@ -54,50 +54,50 @@ fn asking(requests: Value) -> Value {
 
 #[test]
 fn a_job_that_waits_for_a_misconfiguration_to_be_fixed() {
-    let team = Team::local("amiss", 2);
+    let team = Team::local("invalid", 2);
     let cluster = team.cluster;
-    cluster.add("LimitRange", "amiss/most", json!({"limits": [{"type": "Pod", "max": {"cpu": 50}}]}));
-    cluster.create(&local_queue("amiss/lost", "amiss-absent"));
-    cluster.add("LocalQueue", "amiss/paused", json!({"clusterQueue": "amiss", "stopPolicy": "Hold"}));
+    cluster.add("LimitRange", "invalid/most", json!({"limits": [{"type": "Pod", "max": {"cpu": 50}}]}));
+    cluster.create(&local_queue("invalid/lost", "invalid-absent"));
+    cluster.add("LocalQueue", "invalid/paused", json!({"clusterQueue": "invalid", "stopPolicy": "Hold"}));
     let spot =
         json!({"nodeLabels": {"pool": "spot"}, "nodeTaints": [{"key": "spot", "effect": "NoSchedule"}]});
-    cluster.add("ResourceFlavor", "amiss-spot", spot);
-    cluster.add("ResourceFlavor", "amiss-own", json!({"nodeLabels": {"pool": "own"}}));
-    let pools = add_queue(&team, "pools", 0, quota(&[("amiss-own", 2), ("amiss-spot", 2)]));
-    let limited =
+    cluster.add("ResourceFlavor", "invalid-spot", spot);
+    cluster.add("ResourceFlavor", "invalid-own", json!({"nodeLabels": {"pool": "own"}}));
+    let pools = add_queue(&team, "pools", 0, quota(&[("invalid-own", 2), ("invalid-spot", 2)]));
+    let contested =
         |cpu| pod_spec(json!({"containers": [{"name": "main", "image": "a", "resources": {"limits": cpu}}]}));
-    let small = || limited(json!({"cpu": 1}));
+    let small = || contested(json!({"cpu": 1}));
     let jobs = [
         ("a-no-local-queue", 1, labelled("queue-name", "absent")),
         ("b-local-queue-held", 1, labelled("queue-name", "paused")),
         ("c-no-cluster-queue", 1, labelled("queue-name", "lost")),
         ("d-cluster-queue-held", 1, add_queue(&team, "held", 1, json!({"stopPolicy": "Hold"}))),
-        ("e-no-flavor", 1, add_queue(&team, "bland", 0, quota(&[("amiss-absent", 1)]))),
+        ("e-no-flavor", 1, add_queue(&team, "bland", 0, quota(&[("invalid-absent", 1)]))),
         ("f-namespace", 1, add_queue(&team, "closed", 1, json!({"namespaceSelector": null}))),
         ("g-wrong-queue", 1, json!({"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}})),
-        ("h-refused-pods", 1, limited(json!({"cpu": 60}))),
-        ("i-uncovered", 1, limited(json!({"cpu": 1, "example.org/fpga": 1}))),
+        ("h-refused-pods", 1, contested(json!({"cpu": 60}))),
+        ("i-uncovered", 1, contested(json!({"cpu": 1, "example.org/fpga": 1}))),
         ("j-too-large", 3, json!({})),
         ("k-unmatched", 1, with(pools, pod_spec(json!({"nodeSelector": {"pool": "spot"}})))),
         ("l-held", 4, json!({})),
     ];
     submit_waiting(&team, jobs.map(|(name, pods, changes)| (name, pods, with(small(), changes))));
-    cluster.roadstead("hold -n amiss l-held").unwrap();
-    team.submit_with("m-no-class", 1, labelled("priority-class", "amiss-absent"));
-    snapshot_jobs(&team, "amiss");
+    cluster.roadstead("hold -n invalid l-held").unwrap();
+    team.submit_with("m-no-class", 1, labelled("priority-class", "invalid-absent"));
+    snapshot_jobs(&team, "invalid");
 }
 
 #[test]
 fn a_job_that_waits_for_others() {
-    let member = |settings| with(json!({"cohortName": "crowded"}), settings);
-    let team = Team::new(&fleet().manager, "crowded")
+    let member = |settings| with(json!({"cohortName": "contested"}), settings);
+    let team = Team::new(&fleet().manager, "contested")
         .with_queue(2, member(json!({"queueingStrategy": "StrictFIFO"})));
     let borrower = add_queue(&team, "guest", 0, member(json!({})));
     let urgent = team.class(9);
     let ranked = add_queue(&team, "ranked", 1, preempting_lower_priority());
     let patient = add_queue(&team, "patient", 1, preempting_lower_priority());
-    team.cluster.add("QueuePolicy", "crowded-patient", json!({"preemption": {"minRuntime": "1h"}}));
-    team.cluster.until_condition("QueuePolicy", "crowded-patient", "Active", "True/Ready");
+    team.cluster.add("QueuePolicy", "contested-patient", json!({"preemption": {"minRuntime": "1h"}}));
+    team.cluster.until_condition("QueuePolicy", "contested-patient", "Active", "True/Ready");
     let [slow, turned] =
         ["slow", "turned"].map(|name| add_queue(&team, name, 1, preempting_lower_priority()));
     let by_hand = managed_by_test();
@@ -123,31 +123,31 @@ fn a_job_that_waits_for_others() {
         ("l-awaits-victims", 1, with(slow, urgent)),
     ];
     submit_waiting(&team, waiting);
-    snapshot_jobs(&team, "crowded");
+    snapshot_jobs(&team, "contested");
 }
 
 #[test]
 fn a_job_that_waits_for_a_check() {
-    fleet().manager.add("AdmissionCheck", "vetted", json!({"controllerName": "example.org/test"}));
-    fleet().manager.activate_check("vetted");
-    let team = Team::new(&fleet().manager, "vetted").with_queue(2, checked_by("vetted"));
+    fleet().manager.add("AdmissionCheck", "checked", json!({"controllerName": "example.org/test"}));
+    fleet().manager.activate_check("checked");
+    let team = Team::new(&fleet().manager, "checked").with_queue(2, checked_by("checked"));
     for (job, state, pause) in [("a-pending", "Pending", Value::Null), ("b-paused", "Retry", json!(9999))] {
         team.submit(job, 1);
         team.until_workload(job, "Admitted", "False/UnsatisfiedAdmissionChecks");
         let check = json!({
-            "name": "vetted", "state": state, "message": "The budget is not approved", "requeueAfterSeconds": pause,
+            "name": "checked", "state": state, "message": "The budget is not approved", "requeueAfterSeconds": pause,
             "lastTransitionTime": jiff::Timestamp::now(),
         });
         team.patch_workload_status(job, json!({"admissionChecks": [check]}));
     }
-    snapshot_jobs(&team, "vetted");
+    snapshot_jobs(&team, "checked");
 }
 
 #[test]
 fn a_job_that_waits_for_a_worker() {
-    let fleet = Fleet::new("berthed", 9, [Some(3), Some(2)]);
+    let fleet = Fleet::new("placed", 9, [Some(3), Some(2)]);
     fleet.workers[0].submit("theirs", 2);
-    let seen_at_home = || fleet.home.cluster.roadstead("clusters -n berthed -o json").unwrap();
+    let seen_at_home = || fleet.home.cluster.roadstead("clusters -n placed -o json").unwrap();
     until_contains(seen_at_home, r#""others": "2""#);
     assert_eq!(fleet.run("a-runs", 2, on("worker-2")), "worker-2");
     let on_windows = pod_spec(json!({"nodeSelector": {"kubernetes.io/os": "windows"}}));
@@ -155,7 +155,7 @@ fn a_job_that_waits_for_a_worker() {
         &fleet.home,
         [("b-full", 2, json!({})), ("c-too-large", 4, json!({})), ("d-no-node", 1, on_windows)],
     );
-    snapshot_jobs(&fleet.home, "berthed");
+    snapshot_jobs(&fleet.home, "placed");
 }
 
 #[test]
@@ -184,19 +184,19 @@ fn a_queue_is_described_with_what_it_borrows_and_lends_and_its_first_jobs() {
 
 #[test]
 fn a_job_that_waits_for_a_backfill_reservation_and_every_start_estimate() {
-    let team = Team::local("booked", 4);
-    team.cluster.add("QueuePolicy", "booked", json!({"backfill": {"reserveAfter": "1s"}}));
-    let limited = |seconds| labelled("max-exec-time-seconds", seconds);
-    team.run_with("a-runs", 2, limited("36000"));
-    submit_waiting(&team, [("b-large", 4, limited("36000"))]);
+    let team = Team::local("backfill", 4);
+    team.cluster.add("QueuePolicy", "backfill", json!({"backfill": {"reserveAfter": "1s"}}));
+    let contested = |seconds| labelled("max-exec-time-seconds", seconds);
+    team.run_with("a-runs", 2, contested("36000"));
+    submit_waiting(&team, [("b-large", 4, contested("36000"))]);
     team.until_message("b-large", "It has a backfill reservation");
     submit_waiting(
         &team,
-        [("c-too-long", 1, limited("72000")), ("d-endless", 4, json!({})), ("e-last", 4, json!({}))],
+        [("c-too-long", 1, contested("72000")), ("d-endless", 4, json!({})), ("e-last", 4, json!({}))],
     );
-    snapshot_jobs(&team, "booked");
+    snapshot_jobs(&team, "backfill");
 
-    team.run_with("f-short", 1, limited("600"));
+    team.run_with("f-short", 1, contested("600"));
     team.end_pods("a-runs", 0);
     team.end_pods("f-short", 0);
     team.until_running("b-large", 4);

@@ -15,7 +15,7 @@ fn the_oldest_kubernetes_can_be_a_worker_and_is_refused_as_a_manager() {
         let both = std::env::join_paths([&old.kubeconfig, &new.kubeconfig]).unwrap();
         printed(old.command(ROADSTEAD, &pair).env("KUBECONFIG", both), "")
     };
-    assert_contains(&old.roadstead("doctor").unwrap(), "It can be a worker. Kubernetes 1.30");
+    assert_contains(&old.roadstead("doctor").unwrap(), "This cluster can only be a worker. Kubernetes 1.30");
     assert_fails(join(old, new), "a manager needs 1.32 or later");
     join(new, old).unwrap();
     jobs_end_at_home_and_none_loses_a_field(

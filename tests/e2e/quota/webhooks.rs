@@ -36,7 +36,7 @@ fn a_queue_label_that_another_webhook_adds_queues_a_pod_and_a_job() {
 }
 
 #[test]
-fn what_a_webhook_after_ours_labels_is_refused_and_doctor_names_that_webhook() {
+fn a_job_that_a_later_webhook_labels_is_refused_and_doctor_names_that_webhook() {
     let team = Team::local("last-word", 0);
     let _hook = Webhook::start(&team, &"z".repeat(20), add_queue_label);
     for manifest in [team.pod("pod", 1), job(&team.key("job"), "", 1)] {

@@ -1,7 +1,6 @@
 //! A cache of the objects that administrators write: queues, cohorts, flavors, admission checks and fleets.
 
 mod fleets;
-mod manager_leases;
 mod observe;
 
 use std::collections::BTreeSet;
@@ -19,7 +18,7 @@ use roadstead_model::cluster::{Key, Kind, ObjectRef, Store};
 use roadstead_model::effective_requests::EffectiveRequests;
 
 pub use self::fleets::{Fleets, QueueRoutes};
-pub use self::manager_leases::{LEASE_LAPSED, ManagerLeases};
+use crate::fencing::ManagerLeases;
 use crate::workloads::Workload;
 use crate::workloads::deadlines::Deadlines;
 use crate::workloads::stored::{current_or_final_admission, local_queue_key};

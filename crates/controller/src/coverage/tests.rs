@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::fixtures::object;
 use crate::jobs::Jobs;
-use crate::multikueue::ManagerView;
+use crate::reconcilers::ManagerView;
 
 /// A Workload that was admitted with two pods, and the watch of its pods.
 struct Fixture {

@@ -15,7 +15,7 @@ use super::pod_group::{EvaluatedGroup, PodGroup};
 use super::reconciler::JobReconciler;
 use super::warnings::Warnings;
 use super::{Job, Jobs, RemoteJob, is_from_manager};
-use crate::workloads::{JobReport, Scheduler, Workload, after};
+use crate::workloads::{JobReport, Scheduler, Workload, after, is_for_pod_group};
 
 /// Kueue's importer labels a pod and then creates its Workload, and the two watches may show that in either order.
 const TIME_TO_SEE_POD: SignedDuration = SignedDuration::from_secs(10);
@@ -91,7 +91,7 @@ impl Jobs {
                 JobReport::Deleted
             }
             Some(_) => JobReport::Unmanaged,
-            None if meta.annotation_is_true(keys::IS_GROUP) && !is_known_group() => JobReport::Unmanaged,
+            None if is_for_pod_group(meta) && !is_known_group() => JobReport::Unmanaged,
             // Deleting a job with --cascade=orphan removes the owner reference, and leaves the label.
             None if meta.label(keys::JOB_UID).is_some() => JobReport::Deleted,
             None => JobReport::None,

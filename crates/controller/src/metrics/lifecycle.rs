@@ -100,16 +100,16 @@ impl Update<'_> {
     }
 
     /// Returns for how many seconds a condition has been true, if it is true in this version.
-    pub fn true_for(&self, version: &Workload, type_: &str) -> Option<f64> {
+    fn true_for(&self, version: &Workload, type_: &str) -> Option<f64> {
         Some(self.seconds_since(version.status.conditions.get_if_true(type_)?.last_transition_time))
     }
 
     /// Returns whole seconds, since stored times have no fractions.
-    pub fn seconds_since(&self, start: impl Into<Timestamp>) -> f64 {
+    fn seconds_since(&self, start: impl Into<Timestamp>) -> f64 {
         (self.now.as_second() - start.into().as_second()).max(0) as f64
     }
 
-    pub fn seconds_queued(&self) -> f64 {
+    fn seconds_queued(&self) -> f64 {
         self.true_for(self.new, REQUEUED).unwrap_or_else(|| self.seconds_since(self.new.meta.created))
     }
 

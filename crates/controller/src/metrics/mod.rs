@@ -9,7 +9,6 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use prometheus::{DEFAULT_BUCKETS, HistogramVec, IntCounterVec, Registry, exponential_buckets};
 use roadstead_api::config::{Configuration, CustomLabel, LocalQueueMetrics, SourceKind};
-use roadstead_api::keys;
 use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_engine::Engine;
 use roadstead_model::cluster::Key;
@@ -21,7 +20,7 @@ pub use self::series::metric_options;
 use crate::config_cache::ConfigCache;
 use crate::jobs::Job;
 use crate::workloads::stored::local_queue_key;
-use crate::workloads::{Decision, Scheduler, Workload};
+use crate::workloads::{Decision, Scheduler, Workload, is_for_pod_group};
 
 const QUEUE: &str = "cluster_queue";
 const CLASS: &str = "priority_class";
@@ -177,7 +176,7 @@ impl Latencies {
         let queue =
             cache.cluster_queue_of(workload).filter(|queue| cache.cluster_queues.contains_key(*queue));
         if let Some((queue, admitted)) = queue.zip(workload.status.conditions.get_if_true(ADMITTED)) {
-            let labels = [gate, queue, &workload.meta.annotation_is_true(keys::IS_GROUP).to_string()];
+            let labels = [gate, queue, &is_for_pod_group(&workload.meta).to_string()];
             self.gate_removal.with_label_values(&labels).observe(seconds(admitted.last_transition_time, now));
         }
     }

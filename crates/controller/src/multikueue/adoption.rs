@@ -12,12 +12,12 @@ use roadstead_model::cluster::{Key, Kind, Meta, Now};
 use roadstead_model::fleet::Cordon;
 use roadstead_model::messages::Reason;
 
+use super::MultiKueue;
 use super::copies::{Copies, is_leaving};
 use super::identity::{AttemptId, is_addressed_to, lease_seconds, was_created_for};
 use super::worker::{ManagerState, SameNameCopy, Worker};
-use super::{ManagerView, MultiKueue};
 use crate::jobs::Job;
-use crate::reconcilers::Context;
+use crate::reconcilers::{Context, ManagerView};
 use crate::workloads::{Adoption, Workload};
 
 /// How long jobs wait for the first connection to a worker. A job that was created after the manager began to connect

@@ -16,7 +16,7 @@ use super::copies::Copies;
 use super::identity::{RemoteMeta, lease_name};
 use super::worker::suffixed_name;
 use crate::jobs::Job;
-use crate::workloads::{PodSetQuota, Workload};
+use crate::workloads::{PodSetQuota, Workload, is_for_pod_group};
 
 /// Where and how a Workload is submitted on a worker.
 struct Target {
@@ -104,7 +104,7 @@ impl<'a> Copies<'a, '_> {
         // An offer is created without a status, so a gate that is open at home would be closed on the worker.
         spec.preemption_gates.retain(|gate| !status.is_gate_open(&gate.name));
         // The pods of a group that have succeeded are not sent again, and the worker must not wait for them.
-        for done in status.reclaimable_pods.iter().filter(|_| meta.annotation_is_true(keys::IS_GROUP)) {
+        for done in status.reclaimable_pods.iter().filter(|_| is_for_pod_group(meta)) {
             if let Some(pod_set) = spec.pod_sets.iter_mut().find(|pod_set| pod_set.name == done.name) {
                 pod_set.count = pod_set.count.saturating_sub(done.count).max(0);
             }

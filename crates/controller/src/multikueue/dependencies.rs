@@ -5,13 +5,13 @@
 use roadstead_model::cluster::{Key, Kind, Owner};
 use roadstead_model::dependencies::{self, ObjectReference};
 
+use super::MultiKueue;
 use super::attempt::{Attempt, DependencyState};
 use super::copies::is_leaving;
 use super::tasks::DependencySync;
-use super::{ManagerView, MultiKueue};
 use crate::io::Task;
 use crate::jobs::Job;
-use crate::reconcilers::Context;
+use crate::reconcilers::{Context, ManagerView};
 use crate::workloads::Workload;
 
 /// Returns the objects that a Workload's pods refer to, as far as its FleetPolicy covers them. Pods of one role in a

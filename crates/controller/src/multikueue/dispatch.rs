@@ -5,13 +5,13 @@ use jiff::SignedDuration;
 use roadstead_model::cluster::{Key, Kind, KubeEvent, Now, Writer};
 use roadstead_model::fleet::{Cordon, FleetSettings};
 
+use super::MultiKueue;
 use super::attempt::{Attempt, Feedback, Limits, Observation, Progress, Rejection, RemoteState};
 use super::copies::{is_leaving, other_checks_ready};
 use super::migration::MigrationCheck;
 use super::strays::has_job;
-use super::{ManagerView, MultiKueue};
 use crate::jobs::Job;
-use crate::reconcilers::Context;
+use crate::reconcilers::{Context, ManagerView};
 use crate::workloads::{AttemptState, JobReport, OfferOutcome, OfferRef, Workload, job_kind};
 
 impl MultiKueue {

@@ -8,11 +8,11 @@ use roadstead_engine::{FilterRejection, Name, PreemptionPolicy};
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 use roadstead_model::queues::local_queue_id;
 
+use super::MultiKueue;
 use super::copies::is_offered_to;
 use super::strays::has_job;
 use super::worker::Worker;
-use super::{ManagerView, MultiKueue};
-use crate::reconcilers::Context;
+use crate::reconcilers::{Context, ManagerView};
 use crate::workloads::Workload;
 
 /// True if the manager or the worker may evict others on this worker for a Workload.

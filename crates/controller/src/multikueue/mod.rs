@@ -71,7 +71,7 @@ use self::worker::Worker;
 pub use self::worker::{ParsedSnapshot, parse_snapshot};
 use self::worker_sync::WorkerSummary;
 use crate::io::{Command, Task};
-use crate::jobs::{Jobs, KindRef};
+use crate::jobs::KindRef;
 use crate::workloads::Scheduler;
 
 #[derive(Default)]
@@ -92,13 +92,6 @@ pub struct MultiKueue {
     prefilter: Prefilter,
     pub(crate) deletion_costs: DeletionCosts,
     tasks: Vec<Task>,
-}
-
-/// A read-only view of the home cluster's Workloads, queues and jobs.
-#[derive(Clone, Copy)]
-pub struct ManagerView<'a> {
-    pub scheduler: &'a Scheduler,
-    pub jobs: &'a Jobs,
 }
 
 impl MultiKueue {

@@ -11,8 +11,8 @@ use roadstead_model::cluster::{Key, Kind, Lane, Write};
 use roadstead_model::queues::{labels, selects};
 use serde_json::json;
 
-use super::ManagerView;
 use crate::jobs::Job;
+use crate::reconcilers::ManagerView;
 use crate::workloads::Workload;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";

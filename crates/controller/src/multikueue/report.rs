@@ -19,8 +19,9 @@ use super::adoption::Search;
 use super::attempt::{Attempt, Limits};
 use super::identity::was_created_for;
 use super::worker::{Worker, suffixed_name, usage_to_api};
-use super::{ManagerView, MultiKueue, status};
+use super::{MultiKueue, status};
 use crate::jobs::{Job, RemoteJob};
+use crate::reconcilers::ManagerView;
 use crate::workloads::{
     AttemptState, CopyReport, Ending, JobReport, PodReport, PodSetQuota, Workload, has_just_started,
 };
@@ -280,5 +281,5 @@ fn unreachable_message(attempt: &Attempt, workload: &Workload, home: ManagerView
         }
         (None, _) => format!("The job may be running still, so it keeps its place. {give_up}"),
     };
-    format!("Worker cluster {cluster:?} is out of reach, so the status here is stale. {outlook}.")
+    format!("Worker cluster {cluster:?} is unreachable, so the status here is stale. {outlook}.")
 }

@@ -12,9 +12,10 @@ use super::prefilter::Prefilter;
 use super::registry::WorkerRegistry;
 use super::report::JobCounts;
 use super::worker::{Worker, WorkerCache};
-use super::{ManagerView, MultiKueue, quota};
+use super::{MultiKueue, quota};
 use crate::conditions::{ConditionState, from_state, write_active};
 use crate::config_cache::ConfigCache;
+use crate::reconcilers::ManagerView;
 
 /// The condition of a MultiKueueCluster that gets no new jobs.
 pub const CORDONED: &str = "Cordoned";
@@ -125,8 +126,9 @@ pub fn cordon_reason(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts
         left => format!("The worker gets no new jobs, and {left} have yet to leave."),
     };
     if unreachable > 0 && cordon == Cordon::Draining {
-        message +=
-            &format!(" It is out of reach. If it is gone for good, run `roadstead cordon {cluster} --lost`.");
+        message += &format!(
+            " The worker is unreachable. If it is gone for good, run `roadstead cordon {cluster} --lost`."
+        );
     }
     Reason::new("Draining", message)
 }

@@ -3,14 +3,14 @@
 use roadstead_model::cluster::{Key, Kind, Notification, Now, ObjectRef, WorkQueue, WriteFailure};
 use roadstead_model::messages::excerpt;
 
+use super::MultiKueue;
 use super::attempt::{Attempt, WritePolicy};
 use super::copies::Copies;
 use super::registry::WorkerRegistry;
 use super::worker::{Rejections, View};
-use super::{ManagerView, MultiKueue};
 use crate::io::{WorkerConnection, WorkerEvent};
 use crate::jobs::Jobs;
-use crate::reconcilers::Context;
+use crate::reconcilers::{Context, ManagerView};
 
 impl MultiKueue {
     /// Handles an event from a worker's connection, unless that connection has been replaced.

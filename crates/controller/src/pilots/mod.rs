@@ -26,8 +26,8 @@ use self::size::Size;
 use crate::config_cache::ConfigCache;
 use crate::io::{Command, Task};
 use crate::jobs::{Job, Jobs};
-use crate::multikueue::{ManagerView, MultiKueue};
-use crate::reconcilers::Context;
+use crate::multikueue::MultiKueue;
+use crate::reconcilers::{Context, ManagerView};
 
 #[derive(Default)]
 pub struct Pilots {

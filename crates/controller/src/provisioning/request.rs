@@ -56,7 +56,7 @@ pub fn evictions(Workload { status, .. }: &Workload) -> String {
 
 impl<'a> WorkloadCheck<'a> {
     /// Returns the number of the check's current request, from 1.
-    pub fn request_number(&self) -> i32 {
+    fn request_number(&self) -> i32 {
         self.status.retry_count.unwrap_or(0).saturating_add(1)
     }
 

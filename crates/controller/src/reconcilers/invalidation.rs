@@ -1,4 +1,5 @@
-//! What is derived from what. Reconcilers record an [`Invalidation`] in the work queue, and this file acts on it.
+//! Rebuilds derived state after a change. Reconcilers record an [`Invalidation`] in the work queue, and this file acts
+//! on it.
 
 use std::collections::BTreeSet;
 

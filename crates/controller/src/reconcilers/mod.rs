@@ -19,7 +19,7 @@ use crate::coverage::{Coverage, NewPod, Uncovered};
 use crate::io::Command;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
-use crate::multikueue::{ManagerView, MultiKueue};
+use crate::multikueue::MultiKueue;
 use crate::pilots::Pilots;
 use crate::provisioning::Provisioning;
 use crate::queues::Queues;
@@ -44,6 +44,13 @@ pub struct Reconcilers<'a> {
 }
 
 pub type Invalidations = BTreeSet<Invalidation>;
+
+/// A read-only view of the home cluster's Workloads, queues and jobs.
+#[derive(Clone, Copy)]
+pub struct ManagerView<'a> {
+    pub scheduler: &'a Scheduler,
+    pub jobs: &'a Jobs,
+}
 
 /// What the reconcilers after `jobs` read, and the work queue in which they enqueue what else is affected.
 pub struct Context<'a> {

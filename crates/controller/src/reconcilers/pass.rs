@@ -15,11 +15,10 @@
 use indexmap::IndexSet;
 use roadstead_model::cluster::{Connection, Incomplete, Key, Kind, Lane, Now, ObjectRef, Write, Writer};
 
-use super::{Context, Invalidations, Reconcilers};
+use super::{Context, Invalidations, ManagerView, Reconcilers};
 use crate::coverage::Coverage;
 use crate::io::{Command, Task};
 use crate::jobs::Job;
-use crate::multikueue::ManagerView;
 use crate::workloads::OfferRef;
 
 /// The objects that one pass reconciles.

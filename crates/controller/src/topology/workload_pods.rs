@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
 use roadstead_engine::{Name, NodeReplacement, Placement, ReplacementRequest};
@@ -13,7 +12,7 @@ use roadstead_model::topology::assignment;
 
 use super::node_usage::NodeUsage;
 use super::ungater::{Pod, Ungater};
-use crate::workloads::{AssignmentSolver, TopologyReport, Workload};
+use crate::workloads::{AssignmentSolver, TopologyReport, Workload, is_for_pod_group};
 
 /// The API's limit on `status.unhealthyNodes`.
 const MAX_UNHEALTHY_NODES: usize = 8;
@@ -41,8 +40,7 @@ pub fn expected_pod_count(status: &WorkloadStatus) -> usize {
 fn replaces_every_pod(Workload { meta, status, .. }: &Workload) -> bool {
     let is_owned_by_a_pod =
         meta.controller.iter().chain(meta.co_owners.values()).any(|owner| owner.is_a(Kind::POD));
-    (!is_owned_by_a_pod || meta.annotation_is_true(keys::IS_GROUP))
-        && status.reclaimable_pods.iter().all(|it| it.count == 0)
+    (!is_owned_by_a_pod || is_for_pod_group(meta)) && status.reclaimable_pods.iter().all(|it| it.count == 0)
 }
 
 /// Whether the status has all the topology assignments of this placement.

@@ -18,8 +18,6 @@ use super::{JobReport, Reports, TopologyReport, Workload, WorkloadRecord, job_ki
 use crate::config_cache::ConfigCache;
 
 const ADMISSION_GATED: &str = "AdmissionGated";
-/// How the message about admission gates begins. Stored conditions are recognized by this text, so it must not change.
-const GATED_PREFIX: &str = "It is not queued until the annotation";
 
 impl WorkloadRecord {
     /// Returns the Workload as the engine should count it, or `None` if it neither has quota nor is queued. Quota is
@@ -140,14 +138,17 @@ pub fn admission_gate_reason(annotation: Option<&str>) -> Option<Reason> {
     let gates = Vec::from_iter(admission_gates::names(annotation).map(|name| format!("{:?}", excerpt(name))));
     (!gates.is_empty()).then(|| {
         let (key, gates) = (keys::ADMISSION_GATED_BY, list(gates.iter(), ", "));
-        Reason::new(ADMISSION_GATED, format!("{GATED_PREFIX} {key} no longer names {gates}."))
+        Reason::new(
+            ADMISSION_GATED,
+            format!("The job is not queued until the annotation {key} no longer names {gates}."),
+        )
     })
 }
 
 /// True if a stored condition came from `admission_gate_reason`. A closed preemption gate gives the same reason, and
-/// `BlockedOnPreemptionGates` outlasts that cause, so only the message tells the two apart.
+/// `BlockedOnPreemptionGates` outlasts that cause, so the two differ only in whether the message names the annotation.
 pub(super) fn is_about_admission_gates(condition: &Condition) -> bool {
-    condition.reason == ADMISSION_GATED && condition.message.starts_with(GATED_PREFIX)
+    condition.reason == ADMISSION_GATED && condition.message.contains(keys::ADMISSION_GATED_BY)
 }
 
 fn device_claims(Workload { spec, .. }: &Workload) -> Option<Reason> {

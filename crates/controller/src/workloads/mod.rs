@@ -50,12 +50,12 @@ pub use self::reports::{
     OWNER_NOT_FOUND, PodReport, Reports, TopologyReport,
 };
 pub use self::status_builder::STATUS_MANAGER;
-pub use self::stored::{Workload, job_kind, job_name};
+pub use self::stored::{Workload, is_for_pod_group, job_kind, job_name};
 pub use self::topology::AssignmentSolver;
 use crate::config_cache::ConfigCache;
 
-/// The engine, and the objects from which it is fed. It is the scheduler to all other reconcilers, since it owns the
-/// engine: every event for the engine, and every decision of the engine, goes through it.
+/// The engine, and the objects from which it is fed. Every event for the engine, and every decision of the engine, passes
+/// through this type.
 pub struct Scheduler {
     engine: Engine,
     cache: ConfigCache,

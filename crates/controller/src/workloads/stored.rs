@@ -1,4 +1,4 @@
-//! A Workload as the API server stores it, and the facts that are read from one, such as its job's state and the cause.
+//! A Workload as the API server stores it, and the facts that are read from one, such as its job's name and state.
 
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{
@@ -8,7 +8,7 @@ use roadstead_api::kueue::{Admission, CheckState, WorkloadSpec, WorkloadStatus};
 use roadstead_api::meta::Condition;
 use roadstead_api::visibility::{Cause, JobName, JobState, POD_GROUP};
 use roadstead_engine::Name;
-use roadstead_model::cluster::{Key, Kind, Stored, qualified};
+use roadstead_model::cluster::{Key, Kind, Meta, Stored, qualified};
 use roadstead_model::messages::excerpt;
 
 use super::WAIT_FOR_START;
@@ -18,11 +18,16 @@ pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
 /// The reason of a deactivation, and the prefix of one that has a cause, such as `DeactivatedDueToAdmissionCheck`.
 pub const DEACTIVATED: &str = "Deactivated";
 
+/// True if the Workload with this metadata is a pod group's. Such a Workload has no controlling owner.
+pub fn is_for_pod_group(workload: &Meta) -> bool {
+    workload.annotation_is_true(keys::IS_GROUP)
+}
+
 /// Returns the kind of job that would be copied to a worker for this Workload.
 pub fn job_kind(Workload { meta, .. }: &Workload) -> Option<Name> {
     match &meta.controller {
         Some(job) => Some(qualified(&job.api_version, &job.kind).into()),
-        None => meta.annotation_is_true(keys::IS_GROUP).then(|| Kind::POD.name.into()),
+        None => is_for_pod_group(meta).then(|| Kind::POD.name.into()),
     }
 }
 
@@ -31,7 +36,7 @@ pub fn job_name(Workload { meta, .. }: &Workload) -> JobName {
     let parent = || meta.co_owners.values().find(|owner| owner.is_a(Kind::STATEFUL_SET));
     let (kind, name) = match meta.controller.as_ref().or_else(parent) {
         Some(job) => (job.kind.as_str(), job.name.as_str()),
-        None if meta.annotation_is_true(keys::IS_GROUP) => (POD_GROUP, meta.key.name()),
+        None if is_for_pod_group(meta) => (POD_GROUP, meta.key.name()),
         None => (Kind::WORKLOAD.name, meta.key.name()),
     };
     JobName { kind: kind.into(), name: name.into() }

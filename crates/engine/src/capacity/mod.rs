@@ -1,7 +1,8 @@
 //! Physical capacity. Quota says who may run, and capacity says where. A workload fits when it has both.
 //!
 //! There are two kinds of capacity: worker clusters for the queues that have a fleet, and this cluster's nodes for all
-//! other queues. The rest of the engine sees only [`Capacity`] and the [`Provider`] that it picks for a queue.
+//! other queues. The rest of the engine reaches them only through [`Capacity`] and the [`Provider`] that it picks for a
+//! queue. Whether a queue's flavors have a topology is configuration (`Queue::uses_tas`), which any module may read.
 
 mod placement;
 mod tas;

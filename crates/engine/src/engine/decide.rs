@@ -213,7 +213,7 @@ impl GroupOrder {
     }
 
     /// Remembers a group that has had its pass, if admission is blocked and the group may have more to admit.
-    pub fn note_pass(&mut self, group: GroupId, config: &Config, workloads: &Workloads, any_deferred: bool) {
+    fn note_pass(&mut self, group: GroupId, config: &Config, workloads: &Workloads, any_deferred: bool) {
         let queues = config.hierarchy.group(group);
         let has_work = || any_deferred || queues.iter().any(|queue| workloads.pending.head(queue).is_some());
         if config.settings.block_admission && workloads.reserved.any_starting() && has_work() {
@@ -222,7 +222,7 @@ impl GroupOrder {
     }
 
     /// Moves the group that has admitted a workload behind the other blocked groups.
-    pub fn rotate(&mut self, admitted: &[QuotaReservation], config: &Config) {
+    fn rotate(&mut self, admitted: &[QuotaReservation], config: &Config) {
         let group = admitted.first().and_then(|reservation| config.hierarchy.group_of(&reservation.queue));
         self.blocked.sort_by_key(|queue| config.hierarchy.group_of(queue) == group);
     }

@@ -1,7 +1,7 @@
 //! Rules out preemption without a search for victims.
 //!
-//! In a full cohort tree nearly every search is in vain, and for the same reason. The borrowers are therefore surveyed
-//! once, for what it would take to preempt any of them.
+//! In a full cohort tree nearly every search finds no victims, and for the same reason. So the borrowers are summarised
+//! once, as the least that a workload needs in order to preempt any of them.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;

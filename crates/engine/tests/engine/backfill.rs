@@ -61,7 +61,7 @@ fn a_later_workload_starts_if_it_ends_in_time_or_takes_what_is_to_spare() {
 }
 
 #[test]
-fn what_ends_in_time_leaves_the_spare_quota_to_others() {
+fn a_job_that_ends_in_time_leaves_the_spare_quota_to_others() {
     let mut world = with_reservation(queue(8));
     world.submit_for("short", shape("q", 1), 9).submit("endless", shape("q", 1));
     assert_eq!(world.admitted(), "short endless");

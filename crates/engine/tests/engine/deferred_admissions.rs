@@ -84,7 +84,7 @@ fn each_preemptor_starts_when_its_own_victims_have_stopped() {
 }
 
 #[test]
-fn what_a_large_victim_leaves_over_is_given_out_with_no_further_eviction() {
+fn quota_that_a_large_victim_leaves_over_is_given_out_with_no_further_eviction() {
     let mut world = World::default();
     declare(&mut world).submit("large", shape("borrower", 8)).admitted();
     assert_eq!(world.submit_many("p", 2, shape("owner", 4)).admitted(), "p0>large");
@@ -143,7 +143,7 @@ fn a_restored_admission_does_not_shrink_a_workload_that_had_more_victims_to_tell
 }
 
 #[test]
-fn what_a_deferred_workload_no_longer_asks_for_goes_to_others() {
+fn quota_that_a_deferred_workload_no_longer_asks_for_goes_to_others() {
     let mut world = half_freed(Settings::default());
     assert_eq!(world.engine.awaited("big").map(|name| &**name).collect::<Vec<_>>(), ["v1"]);
     assert_eq!(world.submit("tiny", shape("third", 1)).admitted(), "");

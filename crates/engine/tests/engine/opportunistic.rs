@@ -51,7 +51,7 @@ fn opportunistic_jobs_are_evicted_first_and_admitted_last() {
 }
 
 #[test]
-fn opportunistic_jobs_fill_what_a_backfill_reservation_gathers_and_leave_when_it_is_enough() {
+fn opportunistic_jobs_use_a_backfill_reservations_quota_until_its_job_can_start() {
     let mut world = World::default();
     world.declare("a", QueueSpec { backfill_after: Some(0), ..member("all", 4) });
     world.declare("z", opportunistic(member("all", 0)));

@@ -44,7 +44,7 @@ fn a_lowered_quota_stops_nothing_and_admits_nothing_until_some_is_free() {
 }
 
 #[test]
-fn what_leaves_a_tree_can_no_longer_be_borrowed() {
+fn quota_that_leaves_a_tree_can_no_longer_be_borrowed() {
     for removal in [Event::Queue("lender".into(), None), Event::Cohort("child".into(), None)] {
         let mut world = World::default();
         world.declare("q", member("root", 2)).declare("lender", member("root", 4));

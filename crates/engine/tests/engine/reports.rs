@@ -185,7 +185,7 @@ fn a_shortfall_says_how_much_of_it_only_its_own_queue_can_free() {
 }
 
 #[test]
-fn what_a_job_of_several_pod_sets_lacks_is_said_once_and_for_all_of_them() {
+fn the_shortfall_of_several_pod_sets_is_reported_once_as_their_sum() {
     let mut world = World::default();
     let pod_sets = [1, 9, 2].into_iter().flat_map(|cpu| shape("q", cpu).pod_sets).collect();
     world.declare("q", queue(8)).submit("ray", Shape { pod_sets, ..shape("q", 0) }).decide();

@@ -284,7 +284,7 @@ fn a_workload_that_cannot_run_where_its_queue_runs_is_not_admitted() {
 }
 
 #[test]
-fn what_can_run_anywhere_goes_where_its_queue_sends_it() {
+fn a_workload_that_can_run_anywhere_goes_where_its_queue_sends_it() {
     let mut world = fleet(&[("east", visible(9))]);
     world.declare("local", queue(1));
     let anywhere = |queue| Shape { runs: Runs::Anywhere, ..shape(queue, 1) };

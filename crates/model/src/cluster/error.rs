@@ -8,6 +8,8 @@ use serde::Deserialize;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// How an API server says that it has no such resource, as opposed to no such object.
 const NO_SUCH_RESOURCE: &str = "the server could not find the requested resource";
+/// How an API server begins the message of a request that an admission webhook denied.
+const WEBHOOK_DENIAL: &str = "admission webhook";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
@@ -88,6 +90,11 @@ impl ApiError {
         if let Self::Unavailable { message, .. } = self { failed_webhook(message) } else { None }
     }
 
+    /// True if an admission webhook denied the request, whatever code it chose.
+    pub fn is_webhook_denial(&self) -> bool {
+        matches!(self, Self::Refused { message, .. } if message.starts_with(WEBHOOK_DENIAL))
+    }
+
     /// True if a ResourceQuota refused the object for what its pods request, and not for the number of objects.
     pub fn exceeds_compute_quota(&self) -> bool {
         matches!(self, Self::Refused { code: 403, message } if message.contains("exceeded quota") && !message.contains("count/"))
@@ -117,7 +124,7 @@ impl ApiError {
             500.. if !is_from_api_server => Self::NoAnswer(message),
             _ if !is_from_api_server => unavailable(message),
             // A webhook may refuse with any code.
-            _ if code < 500 || message.starts_with("admission webhook") => Self::Refused { code, message },
+            _ if code < 500 || message.starts_with(WEBHOOK_DENIAL) => Self::Refused { code, message },
             _ if code == 503 || failed_webhook(&message).is_some() => unavailable(message),
             _ => Self::NoAnswer(message),
         }

@@ -101,14 +101,16 @@ impl Explainer<'_> {
                  (preemption.borrowWithinCohort is Never)."
             ),
             PendingReason::PreemptionGated => "But this job has a closed preemption gate.",
-            PendingReason::NoWorker(_) => "But that would not free enough on any one worker cluster.",
+            PendingReason::NoWorker(_) => {
+                "But preempting them would not free enough on any one worker cluster."
+            }
             PendingReason::NoFlavor { flavors, .. }
                 if flavors.iter().any(|(_, why)| matches!(why, NoFitReason::Topology(_))) =>
             {
                 "But this job's pods would still not fit on the nodes."
             }
             PendingReason::NoFlavor { .. } if in_other_queues && self.fair_sharing => {
-                "But that would free too little, or leave this job's ClusterQueue with the larger fair share."
+                "But preempting them would free too little, or leave this job's ClusterQueue with the larger fair share."
             }
             PendingReason::NoFlavor { .. } if in_other_queues && !preempts_while_borrowing => {
                 "But this job would still not fit within its ClusterQueue's own quota."
@@ -116,7 +118,7 @@ impl Explainer<'_> {
             PendingReason::NoFlavor { .. } if in_other_queues => {
                 "But the jobs that preemption.borrowWithinCohort allows as victims would free too little."
             }
-            PendingReason::NoFlavor { .. } => "But that would free too little.",
+            PendingReason::NoFlavor { .. } => "But preempting them would free too little.",
             _ => "But this job preempts only when it reaches the front of the queue.",
         };
         text.into()
@@ -175,7 +177,10 @@ impl Explainer<'_> {
                 ask(format!("make the FleetPolicy's clusterSelector match {cluster}"))
             }
             Unavailable::NotSelected(_) => {
-                format!("change the job's annotation {} to allow {cluster}.", keys::CLUSTER_SELECTOR)
+                let (selector, label) = (keys::CLUSTER_SELECTOR, keys::CLUSTER_NAME);
+                format!(
+                    "change the job's annotation {selector} to match {cluster}, as \"{label}={name}\" does."
+                )
             }
             Unavailable::Tainted(taint) => {
                 format!(
@@ -197,7 +202,7 @@ impl Explainer<'_> {
                 "wait until the worker clusters have been checked for this job.".into()
             }
             Unavailable::Rejected(rejection) => format!(
-                "fix this, or ask an administrator to: {cluster} {}. Roadstead then checks the cluster again.",
+                "fix this cause, or ask an administrator to fix it: {cluster} {}. The cluster is then checked again.",
                 rejection.reason.trim_end_matches('.')
             ),
             Unavailable::AtMaxReplicas(_) => {

@@ -28,8 +28,12 @@ pub fn no_worker(clusters: &[(Name, Unavailable)], pending: &PendingContext) -> 
 pub(super) fn unavailable(cluster: &str, why: &Unavailable, pending: &PendingContext) -> String {
     let PendingContext { namespace, avoided, .. } = pending;
     match why {
-        Unavailable::NotInFleet(key) => format!("fails the FleetPolicy's clusterSelector on {key:?}"),
-        Unavailable::NotSelected(key) => format!("fails the job's {} on {key:?}", keys::CLUSTER_SELECTOR),
+        Unavailable::NotInFleet(key) => {
+            format!("does not match the FleetPolicy's clusterSelector in label {key:?}")
+        }
+        Unavailable::NotSelected(key) => {
+            format!("does not match the job's {} in label {key:?}", keys::CLUSTER_SELECTOR)
+        }
         Unavailable::Tainted(taint) => {
             format!("has taint {:?}, which is not in the job's {}", taint.key, keys::CLUSTER_TOLERATIONS)
         }

@@ -26,7 +26,7 @@ use crate::event_loop::LoopHandle;
 use crate::server::probes::{Heartbeat, Readiness};
 use crate::server::visibility::ApiServiceRegistrar;
 use crate::server::webhook::WebhookConfigs;
-use crate::{Controller, Error, crds, failed_to};
+use crate::{Controller, Error, crds, failed_to, v1beta1};
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(4));
 /// This many failures are normal while a change propagates in an API server, and are not logged.
@@ -116,7 +116,7 @@ impl LeaderTasks<'_> {
             let is_registered = api_services.start(is_local).await;
             readiness.send_modify(|state| *state = Ok(()));
             tracing::info!("ready");
-            let migration = retry("migrate from v1beta1", async || takeover::migrate(&client).await);
+            let migration = retry("migrate from v1beta1", async || v1beta1::migrate(&client).await);
             let adoption = OptionFuture::from(adopted_any.is_none().then_some(adoption));
             tokio::join!(adoption, migration, api_services.run(is_registered)).2
         };

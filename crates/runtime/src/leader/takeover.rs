@@ -1,12 +1,11 @@
-//! Takes over a cluster from Kueue: removes Kueue's webhooks, adopts its jobs, and migrates `v1beta1` objects.
+//! Takes over a cluster from Kueue: removes Kueue's webhooks, and adopts its jobs.
 
 use roadstead_api::keys;
 use roadstead_client::Client;
 use roadstead_controller::jobs::{KindRef, Scope};
-use roadstead_model::cluster::{ApiError, Key, Kind, Object, ObjectRef, Source};
+use roadstead_model::cluster::{ApiError, Key, Kind, Object};
 use serde_json::json;
 
-use crate::crds;
 use crate::server::webhook::OBSOLETE_CONFIGURATION;
 
 /// Kueue's webhook configurations. With Kueue stopped, they would make the API server refuse every pod.
@@ -58,39 +57,4 @@ async fn record_runtime(client: &Client, kind: &KindRef, job: &Object) -> Result
     let mut patch = json!({});
     kind.apply_runtime(&mut patch, &runtime.read().unwrap_or_default());
     client.merge(&job.meta.key.of(kind.kind()), None, patch).await
-}
-
-/// Returns the kinds of which an older Kueue may have stored objects as `v1beta1`. Only a running controller can
-/// convert those objects.
-pub async fn stored_as_v1beta1(client: &Client) -> Result<Vec<Kind>, ApiError> {
-    let mut kinds = Vec::new();
-    for kind in [Kind::CLUSTER_QUEUE, Kind::LOCAL_QUEUE, Kind::MULTIKUEUE_CLUSTER, Kind::WORKLOAD] {
-        if crds::stores_v1beta1(&client.get_json(&crd_of(kind)).await?) {
-            kinds.push(kind);
-        }
-    }
-    Ok(kinds)
-}
-
-/// Rewrites every object of those kinds in the current version. Any write does that, even an empty patch.
-pub async fn migrate(client: &Client) -> Result<(), ApiError> {
-    for kind in stored_as_v1beta1(client).await? {
-        let mut keys = Vec::new();
-        let source = Source { metadata_only: true, ..Source::all(kind) };
-        client.list(&source, |object| keys.push(object.meta.key)).await?;
-        for key in keys {
-            match client.merge(&key.of(kind), None, json!({})).await {
-                Err(error) if error.code() == Some(404) => {}
-                result => result?,
-            }
-        }
-        let set_versions = json!({"op": "add", "path": "/status/storedVersions", "value": [kind.version()]});
-        client.patch_status(&crd_of(kind), vec![set_versions]).await?;
-        tracing::info!(kind = kind.name, "stored every object as v1beta2");
-    }
-    Ok(())
-}
-
-fn crd_of(kind: Kind) -> ObjectRef {
-    Key::global(&format!("{}.{}", kind.plural, kind.group())).of(Kind::CRD)
 }

@@ -101,8 +101,8 @@ impl Controller {
         self.install_crds(&clients.controller, &webhooks.configs).await?;
 
         // Create the state machine, and its I/O. All of their writes wait while this replica is not the leader.
-        let home = cluster_id(&clients.controller).await.map_err(failed_to("identify the cluster"))?;
-        let machine = Machine::new(&self.config, home, &servers.metrics.registry, Now::read())?;
+        let id = cluster_id(&clients.controller).await.map_err(failed_to("identify the cluster"))?;
+        let machine = Machine::new(&self.config, id, &servers.metrics.registry, Now::read())?;
         let metrics = WriteMetrics::register(&servers.metrics.registry)?;
         let guarded = clients.controller.guarded_by(self.uses_leader_election().then(|| elector.guard()));
         let tunnels = servers.serve_tunnels(guarded.clone(), metrics.clone())?;

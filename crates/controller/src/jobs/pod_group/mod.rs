@@ -25,7 +25,7 @@ use crate::config_cache::ConfigCache;
 use crate::jobs::owners::WorkloadOwner;
 use crate::jobs::warnings::Warnings;
 use crate::jobs::{podset_info, warnings};
-use crate::workloads::{JobReport, Scheduler, Workload, after};
+use crate::workloads::{JobReport, Scheduler, Workload, after, is_for_pod_group};
 
 /// The pods of a group are created one by one, so a new pod is not warned at once that others are missing.
 const WARNING_DELAY: SignedDuration = SignedDuration::from_secs(2);
@@ -64,7 +64,7 @@ impl<'a> PodGroup<'a> {
     fn workload(&self) -> Option<&'a Workload> {
         self.stored.filter(|Workload { meta, .. }| {
             let is_adoptable = self.is_prebuilt() && meta.label(keys::JOB_UID).is_none();
-            meta.controller.is_none() && (meta.annotation_is_true(keys::IS_GROUP) || is_adoptable)
+            meta.controller.is_none() && (is_for_pod_group(meta) || is_adoptable)
         })
     }
 

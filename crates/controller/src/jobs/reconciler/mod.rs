@@ -27,7 +27,7 @@ use super::{Job, Jobs};
 use crate::config_cache::ConfigCache;
 use crate::jobs::pod_sets;
 use crate::jobs::workload::{admission_gates_patch, update, update_admission_gates};
-use crate::workloads::{OWNER_NOT_FOUND, Workload};
+use crate::workloads::{OWNER_NOT_FOUND, Workload, is_for_pod_group};
 
 /// What is known of a job's copy on a worker.
 #[derive(Clone, Copy)]
@@ -242,5 +242,5 @@ impl<'a> JobReconciler<'a> {
 }
 
 fn is_unowned(Workload { meta, .. }: &Workload) -> bool {
-    meta.controller.is_none() && !meta.annotation_is_true(keys::IS_GROUP)
+    meta.controller.is_none() && !is_for_pod_group(meta)
 }

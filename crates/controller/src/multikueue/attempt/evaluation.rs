@@ -6,7 +6,7 @@ use roadstead_api::meta::Condition;
 use roadstead_model::messages::excerpt;
 
 use super::{CopyState, DependencyState, Limits, Observation, Progress, Rejection, RemoteState};
-use crate::config_cache::LEASE_LAPSED;
+use crate::fencing::LEASE_LAPSED;
 use crate::multikueue::copies::{is_leaving, is_orphaned};
 use crate::multikueue::worker::RENAME_ADVICE;
 use crate::workloads::{EXECUTION_TIME_EXCEEDED, OWNER_NOT_FOUND, Workload};
@@ -104,7 +104,7 @@ pub fn evaluate(home: &Workload, observation: &Observation, limits: &Limits) -> 
         // The lease is still being renewed, so the worker will not stop the job.
         Observation::CannotList if is_placed && limits.fenced => Evaluation::Continue,
         _ if is_placed => limits.lost_after.map_or(Evaluation::Continue, |timeout| {
-            let reason = format!("has been out of reach for {timeout:#}");
+            let reason = format!("has been unreachable for {timeout:#}");
             wait(Awaited::Connection, timeout, Cause::Connection, reason)
         }),
         Observation::Connecting => Evaluation::Continue,

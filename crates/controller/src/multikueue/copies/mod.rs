@@ -10,13 +10,14 @@ use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
 use roadstead_model::cluster::{Key, Kind, Lane, Meta, ObjectRef, Write};
 
+use super::MultiKueue;
 use super::attempt::{CopyState, WritePolicy};
 use super::identity::{AttemptId, Identity, is_addressed_to};
 use super::strays::DeletedWorkloads;
 use super::worker::View;
-use super::{ManagerView, MultiKueue};
 use crate::config_cache::ConfigCache;
 use crate::jobs::Job;
+use crate::reconcilers::ManagerView;
 use crate::workloads::Workload;
 
 /// One worker's offers and copies, beside the home cluster's state.

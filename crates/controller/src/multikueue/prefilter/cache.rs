@@ -38,7 +38,7 @@ struct Entry {
     id: u64,
     /// How many Workloads have this input.
     workloads: usize,
-    /// Those of the Workloads that need a worker.
+    /// The Workloads with this input that need a worker.
     waiting: HashSet<Key>,
     result: Option<PrefilterResult>,
     state: RequestState,

@@ -16,9 +16,9 @@ use roadstead_model::fleet::timeout_advice;
 use self::cache::PrefilterCache;
 use self::requests::{fleet_version, input_for};
 use super::tasks::{FleetVersion, PrefilterRequest, PrefilterResult};
-use super::{ManagerView, MultiKueue, replicas};
+use super::{MultiKueue, replicas};
 use crate::config_cache::ConfigCache;
-use crate::reconcilers::Context;
+use crate::reconcilers::{Context, ManagerView};
 use crate::workloads::{JobReport, Scheduler, Workload};
 
 #[derive(Default)]

@@ -16,10 +16,11 @@ use serde_json::{Value, json};
 use crate::config_cache::ConfigCache;
 use crate::io::Task;
 use crate::jobs::Job;
+use crate::multikueue::MultiKueue;
 use crate::multikueue::dependencies::dependencies_of;
 use crate::multikueue::replicas::DELETION_COST;
 use crate::multikueue::tasks::{CandidateWorker, FleetVersion, PrefilterInput, PrefilterTargets};
-use crate::multikueue::{ManagerView, MultiKueue};
+use crate::reconcilers::ManagerView;
 use crate::workloads::{Scheduler, Workload};
 
 pub fn fleet_version(fleet: &str, cache: &ConfigCache) -> FleetVersion {

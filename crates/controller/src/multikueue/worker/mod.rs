@@ -55,7 +55,7 @@ pub struct Worker {
     pub liveness: Liveness,
     pub rejections: Rejections,
     pub other_managers: OtherManagers,
-    /// Those of our offers that are strays.
+    /// Our offers on this worker of which the home cluster has no record.
     pub strays: BTreeSet<Key>,
     /// When this process first tried to connect to the worker, unless it has succeeded since.
     pub never_seen_since: Option<Now>,

@@ -136,7 +136,7 @@ impl AdvertisedPilot<'_> {
         self.slots.iter().any(|slot| slot.is_claimed)
     }
 
-    pub fn has_had_a_job(&self) -> bool {
+    fn has_had_a_job(&self) -> bool {
         self.slots.iter().any(|slot| slot.is_claimed || slot.jobs_started > 0)
     }
 

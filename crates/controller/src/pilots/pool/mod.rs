@@ -22,7 +22,8 @@ use super::phase::{Outcome, Phase};
 use super::size::Size;
 use super::{Inspection, InspectionKind};
 use crate::jobs::Job;
-use crate::multikueue::{ManagerView, MultiKueue};
+use crate::multikueue::MultiKueue;
+use crate::reconcilers::ManagerView;
 use crate::workloads::after;
 
 /// A pilot exits with 0 even if it never joined its pool, so a shorter run than this counts as a failure.

@@ -97,7 +97,7 @@ impl ProbeState {
     }
 
     /// Returns `None` if a probe is due at once. The time is no later than `wanted_at`, unless the pool is unreachable.
-    pub fn next_probe_at(&self, spec: &PilotPoolSpec, wanted_at: Option<Timestamp>) -> Option<Timestamp> {
+    fn next_probe_at(&self, spec: &PilotPoolSpec, wanted_at: Option<Timestamp>) -> Option<Timestamp> {
         let default = if spec.mode == Mode::Demand { DEMAND_INTERVAL } else { BACKFILL_INTERVAL };
         let interval = spec.demand.interval.map_or(default, |it| it.0);
         let regular = self.last_report.as_ref()?.1.checked_add(interval).unwrap_or(Timestamp::MAX);

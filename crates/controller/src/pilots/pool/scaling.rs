@@ -94,7 +94,7 @@ pub fn max_pilots(limits: &Limits) -> u32 {
 
 /// Returns how many pilots of each size should wait. `wanted` is how many there is work for, most urgent size first.
 /// `others` counts the pilots that are not waiting.
-pub fn waiting_targets(
+fn waiting_targets(
     wanted: &[(Size, u32)],
     supply: &BTreeMap<Size, Supply>,
     others: u32,

@@ -27,7 +27,8 @@ use super::record::WorkloadRecord;
 use super::status_builder::{Eviction, StatusBuilder};
 use super::stored::{DEACTIVATED, completion, is_deactivated, is_offer, local_queue_key};
 use super::{AttemptState, CopyReport, JobReport, Reports, Workload};
-use crate::config_cache::{ConfigCache, LEASE_LAPSED};
+use crate::config_cache::ConfigCache;
+use crate::fencing::LEASE_LAPSED;
 
 pub struct WorkloadReconciler<'a> {
     pub record: &'a WorkloadRecord,

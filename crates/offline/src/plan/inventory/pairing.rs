@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
-use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::validation::FieldErrors;
 use roadstead_controller::conditions::condition;
 use roadstead_controller::jobs::{Job, Jobs, webhook};
-use roadstead_controller::workloads::{JobProgress, JobReport, Reports, Workload, WorkloadRecord};
+use roadstead_controller::workloads::{
+    JobProgress, JobReport, Reports, Workload, WorkloadRecord, is_for_pod_group,
+};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Meta, Owner, Stored};
 use roadstead_model::documents::Origin;
@@ -131,7 +132,7 @@ impl Pairing<'_> {
         }
         let by_queue =
             || self.inventory.cache.runs(&meta.key.sibling(&spec.queue_name)).unwrap_or(Runs::Here);
-        let has_job = meta.controller.is_some() || meta.annotation_is_true(keys::IS_GROUP);
+        let has_job = meta.controller.is_some() || is_for_pod_group(meta);
         let runs = job.map(|(job, origin)| self.runs(job, origin));
         let constraints = job.and_then(|(job, _)| job.constraints.clone());
         let job = runs.or(has_job.then(by_queue)).map_or(JobReport::None, |runs| {

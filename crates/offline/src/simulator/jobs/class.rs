@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{TopologyError, TopologyRequest, WorkloadSpec, topology_error};
+use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{Name, Runs, Shape};
 use roadstead_model::cluster::{Key, Meta};
@@ -56,8 +57,10 @@ impl Template {
             serde_json::from_str(&spec.to_string()).map_err(|error| error.to_string())?;
         let request = WorkloadRequest { key: queue, spec: &spec, priority, reclaimable: &[], observed: None };
         let shape = request.shape(Runs::Anywhere, &cache.effective_requests)?;
-        let constraints = cluster_constraints::read(&self.job);
-        let constraints = constraints.map_err(|error| error.to_string().replace("metadata.", ""))?;
+        // A scenario has its annotations in the source, and not under `metadata`.
+        let constraints = cluster_constraints::read(&self.job).map_err(|FieldError { field, problem }| {
+            FieldError::new(field.trim_start_matches("metadata."), problem).to_string()
+        })?;
         let local_queue =
             cache.local_queues.get(queue).ok_or_else(|| format!("a variant has no LocalQueue {queue}"))?;
         Ok(Class {

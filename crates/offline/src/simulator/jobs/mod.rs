@@ -202,8 +202,10 @@ impl Queues {
         let mut by_name = HashMap::<_, Vec<_>>::new();
         all().for_each(|key| by_name.entry(key.name()).or_default().push(key));
         let mut known: HashMap<_, _> = all().map(|key| (key.to_string(), key.clone())).collect();
-        let unique = all().filter(|key| by_name[key.name()].len() == 1);
-        known.extend(unique.map(|key| (key.name().to_owned(), key.clone())));
+        let is_unique = |key: &&Key| by_name[key.name()].len() == 1;
+        known.extend(all().filter(is_unique).map(|key| (key.name().to_owned(), key.clone())));
+        let shortest = |key| if is_unique(&key) { key.name().to_owned() } else { key.to_string() };
+        let spellings = Vec::from_iter(all().map(shortest));
 
         let find = |field: &str, name: &str| match (known.get(name), by_name.get(name)) {
             (Some(key), _) => Ok(key.clone()),
@@ -211,8 +213,8 @@ impl Queues {
                 Err(FieldError::new(field, format!("several have that name: write it as {}", keys[0])))
             }
             (None, None) => {
-                let advice =
-                    suggestion(name, by_name.keys().copied()).unwrap_or("add one to the manifests".into());
+                let advice = suggestion(name, spellings.iter().map(String::as_str));
+                let advice = advice.unwrap_or("add one to the manifests".into());
                 Err(FieldError::new(field, format!("there is no LocalQueue {:?}: {advice}", excerpt(name))))
             }
         };

@@ -171,7 +171,7 @@ impl Parameters {
     }
 
     /// Returns the offset and the limit. As in Kueue, values that are out of range are clamped.
-    pub fn offset_and_limit(&self) -> (usize, usize) {
+    fn offset_and_limit(&self) -> (usize, usize) {
         let count = |number: i64| usize::try_from(number).unwrap_or(0);
         (count(self.offset), self.limit.map_or(DEFAULT_LIMIT, count).min(MAX_PENDING))
     }

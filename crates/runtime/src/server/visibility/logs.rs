@@ -33,7 +33,7 @@ impl Handler<'_> {
         let job = self.job(parameters);
         let location = self.server.queries.ask(move |view| view.pod_location(&job)).await??;
         if location.is_unreachable {
-            return Err(failure(location.cluster.as_ref(), ApiError::unavailable("it is out of reach")));
+            return Err(failure(location.cluster.as_ref(), ApiError::unavailable("it is unreachable")));
         }
         Ok(location)
     }

@@ -78,7 +78,9 @@ impl DependencySyncer {
         }
         Ok(match look_up(&self.connector.home, object).await? {
             Lookup::Found(found) => Original::of(object.kind, found.as_ref()),
-            Lookup::Forbidden => Original::NotCopied("which the manager may not read at home"),
+            Lookup::Forbidden => {
+                Original::NotCopied("and the manager's controller may not read the original")
+            }
         })
     }
 

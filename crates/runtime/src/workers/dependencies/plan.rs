@@ -43,7 +43,7 @@ impl Content {
 impl Original {
     pub fn of(kind: Kind, found: Option<&Object>) -> Self {
         let Some((object, Ok(content))) = found.map(|object| (object, object.read::<Content>())) else {
-            return Self::NotCopied("which is not at home either");
+            return Self::NotCopied("and neither has the manager: create it on the manager");
         };
         match (kind, object.meta.annotation(keys::FOLLOW)) {
             _ if content.type_.as_deref() == Some(TOKEN_TYPE) => {
@@ -129,7 +129,7 @@ mod tests {
             (Kind::CONFIG_MAP, object("a", None), object("a, edited", Some("us")), false, "which differs"),
             (Kind::CONFIG_MAP, None, object("b", None), false, "nothing"),
             (Kind::CONFIG_MAP, None, None, true, "nothing"),
-            (Kind::CONFIG_MAP, None, None, false, "not at home either"),
+            (Kind::CONFIG_MAP, None, None, false, "create it on the manager"),
             (Kind::SECRET, object("a", None), None, false, "only with the annotation"),
             (Kind::SECRET, object("a", None), object("a", Some("us")), false, "only with the annotation"),
             (Kind::SECRET, object("a", None), object("b", None), false, "nothing"),

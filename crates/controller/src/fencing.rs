@@ -13,7 +13,7 @@ use crate::workloads::{Workload, after};
 pub const LEASE_LAPSED: &str = "ManagerLeaseLapsed";
 
 #[derive(Default)]
-pub struct ManagerLeases(pub(super) Store<ManagerLeaseSpec, ManagerLeaseStatus>);
+pub struct ManagerLeases(pub(crate) Store<ManagerLeaseSpec, ManagerLeaseStatus>);
 
 impl ManagerLeases {
     /// Returns when a fenced offer is to be stopped unless its lease is renewed. A missing lease has already lapsed.
