@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, bail};
 use roadstead_api::visibility::{JobState, POD_GROUP, QueuedJob};
 use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::print;
 use super::target::{ObjectName, Target};
@@ -58,11 +58,23 @@ impl Subject {
 async fn apply_to_queue(api: &VisibilityClient, queue: ObjectRef, action: Action) -> Result<String> {
     let (policy, effect) = match action {
         Action::Hold => ("Hold", "is held: it admits nothing, and its jobs keep running"),
-        Action::Drain => ("HoldAndDrain", "is held: it admits nothing, and its jobs are being stopped"),
+        Action::Drain => (
+            "HoldAndDrain",
+            "is held: it admits nothing, and its jobs are being stopped. Any plain pods in this cluster are deleted",
+        ),
+        Action::Release if is_not_held(api, &queue).await => return Ok(format!("{queue} was not held.")),
         Action::Release => ("None", "is released"),
     };
     api.merge_patch(&queue, json!({"spec": {"stopPolicy": policy}})).await?;
     Ok(format!("{queue} {effect}."))
+}
+
+/// True if the queue is known to have no stop policy. If it cannot be read, the patch that follows reports why.
+async fn is_not_held(api: &VisibilityClient, queue: &ObjectRef) -> bool {
+    let Ok(Some(found)) = api.client.get(queue).await else { return false };
+    found
+        .read::<Value>()
+        .is_ok_and(|queue| matches!(queue["spec"]["stopPolicy"].as_str(), None | Some("None")))
 }
 
 async fn apply_to_job(api: &VisibilityClient, name: &JobRef, action: Action) -> Result<String> {

@@ -109,7 +109,8 @@ pub async fn leave(LeaveArgs { contexts, drain, timeout, manager_only }: LeaveAr
     let was_joined = leave.is_joined().await?;
     if was_joined {
         let jobs = leave.job_count().await?;
-        ensure!(drain || jobs == 0, "{name} has {}: wait, or add --drain to move them", counted(jobs, "job"));
+        let advice = "wait, or add --drain, which stops running jobs and queues them again";
+        ensure!(drain || jobs == 0, "{name} has {}: {advice}", counted(jobs, "job"));
         // Drain even with no jobs, since one may be placed between the count and the cordon.
         if !leave.is_lost().await? {
             let (client, server) = (manager.client.clone(), manager.config.cluster_url.to_string());

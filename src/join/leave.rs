@@ -87,7 +87,8 @@ impl Leave {
         let (queues, _) = queues_and_checks(manager, fleet).await?;
         if others.is_empty() {
             (manager.progress)(format!(
-                "warning: fleet {fleet} has no other worker, so its jobs wait until one joins"
+                "warning: {name} is the last worker of fleet {fleet:?}. The fleet's jobs wait until you join a worker \
+                 again, or give them another queue."
             ));
             if queues.iter().chain([&config.meta]).all(|meta| is_created_by_join(meta, fleet)) {
                 return manager.delete(&manager.labelled(&fleet_label(fleet), &[]).await?).await;

@@ -108,7 +108,7 @@ pub fn starts(job: &QueuedJob, now: Timestamp) -> Option<String> {
 pub fn start_forecast(QueuedJob { estimate, backfill_reservation, .. }: &QueuedJob) -> Vec<String> {
     let limit = backfill_reservation.as_ref().and_then(|it| it.starts_by);
     let limit =
-        limit.map(|time| format!("The job's backfill reservation is met by {time}, even if every running job uses its whole time limit."));
+        limit.map(|time| format!("With its backfill reservation, the job should start by {time}, even if every running job uses its whole time limit."));
     estimate.iter().map(|it| it.message.clone()).chain(limit).collect()
 }
 

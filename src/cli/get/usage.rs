@@ -14,7 +14,7 @@ use super::{items, yaml};
 use crate::cli::table::{STRONG, Table, escape_formula};
 use crate::cli::target::{Namespaces, Target};
 use crate::cli::{eprint, print};
-use crate::visibility_client::PilotPool;
+use crate::visibility_client::{PilotPool, Scope};
 
 const THIS_CLUSTER: &str = "(this cluster)";
 
@@ -95,7 +95,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Format::Yaml => print(yaml(&report)?)?,
         Format::Csv => print(totals.csv()?.trim_end())?,
         _ if totals.rows.is_empty() => eprint(format!("No usage found since {since}.")),
-        format => print(totals.table(format == Format::Wide).text())?,
+        format => {
+            print(totals.table(format == Format::Wide).text())?;
+            if let Scope::Namespace(namespace) = &scope {
+                eprint(format!(
+                    "The hours count the jobs of every namespace in the ClusterQueues that {namespace:?} uses."
+                ));
+            }
+        }
     }
     if !pools.is_empty() && matches!(args.output, Format::Table | Format::Wide) {
         print(format!("\n{}", pools_table(&pools).text()))?;

@@ -81,6 +81,7 @@ fn a_job_or_a_queue_is_held_and_released_while_a_watch_shows_it() {
     team.until_waiting("job", "Suspended");
     roadstead("release localqueue leash");
     team.until_running("job", 1);
+    assert_eq!(roadstead("release lq/leash"), "LocalQueue leash/leash was not held.\n");
     roadstead("hold cq/leash --drain");
     team.until_running("job", 0);
     roadstead("release cq/leash");

@@ -24,9 +24,10 @@ pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
             let message = format!("Estimated start: {time:.0}, going by {basis}.");
             StartEstimate { time: Some(time.into()), reason: reason.into(), message }
         }
-        Some(Estimate::NoBasis) => {
-            unknown("NoBasis", "No basis for a start time: neither time limits nor past run times show one.")
-        }
+        Some(Estimate::NoBasis) => unknown(
+            "NoBasis",
+            "No basis for a start time: the jobs in the way have no time limits, and too few jobs have ended.",
+        ),
         Some(Estimate::UnknownCapacity) => unknown(
             "UnseenRoom",
             "No basis for a start time: the worker cluster does not show when it will have capacity.",

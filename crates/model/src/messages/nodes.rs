@@ -120,7 +120,11 @@ pub fn change_for_no_fit(flavor: &str, details: &TopologyNoFit) -> String {
     };
     match (details.fitting, &details.level) {
         (0, _) => change,
-        (_, Some(level)) => format!("prefer one {} instead of requiring it, or {change}", domain(level)),
+        (_, Some(level)) => format!(
+            "prefer one {} instead of requiring it, with the annotation {}, or {change}",
+            domain(level),
+            keys::PREFERRED_TOPOLOGY
+        ),
         (pods, None) => format!("ask for {} at most, or {change}", counted(pods as usize, "pod")),
     }
 }
