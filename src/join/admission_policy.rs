@@ -53,12 +53,15 @@ pub fn token_policy(name: &str, user: &str, lifetime: Duration) -> [(Kind, Value
 /// Returns whether a stored policy allows jobs only in this LocalQueue.
 pub fn allows_only(policy: &Value, queue: &str) -> bool {
     let rules = items(&policy["spec"]["validations"]);
-    rules.iter().filter_map(|rule| rule["expression"].as_str()).any(|rule| rule.ends_with(&equals(queue)))
+    rules
+        .iter()
+        .filter_map(|rule| rule["expression"].as_str())
+        .any(|rule| rule.ends_with(&queue_comparison(queue)))
 }
 
 /// Returns the end of the rule that compares a job's LocalQueue with `queue`. No other rule ends with a comparison to
 /// a name.
-fn equals(queue: &str) -> String {
+fn queue_comparison(queue: &str) -> String {
     format!(" == {}", json!(queue))
 }
 
@@ -92,7 +95,7 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
     let queue_label = metadata_value("object", "labels", keys::QUEUE_NAME);
     let queue_name = format!("({is_workload} ? object.spec.?queueName.orValue('') : {queue_label})");
     let (is_queued, queue_description) = match join.remote_queue() {
-        Some(queue) => (format!("{queue_name}{}", equals(queue)), format!("LocalQueue {queue}")),
+        Some(queue) => (format!("{queue_name}{}", queue_comparison(queue)), format!("LocalQueue {queue}")),
         None => (format!("{queue_name} != ''"), "a LocalQueue".into()),
     };
     let suspended_rules =

@@ -242,9 +242,10 @@ fn usage_outlives_its_jobs_and_counts_the_time_that_the_controller_was_down(clus
 
     let mut controller = Controller::start(cluster, json!({}));
     assert_eq!(hours(), in_all);
+    let note = r#"These are totals of the ClusterQueues that namespace "metered" uses, with other namespaces' jobs."#;
     assert_eq!(
         usage("csv"),
-        format!("queue,cluster,gpu_hours,cpu_hours\nmetered,(this cluster),0.0000,{in_all:.4}\n")
+        format!("queue,cluster,gpu_hours,cpu_hours\nmetered,(this cluster),0.0000,{in_all:.4}\n{note}\n")
     );
     until_snapshot("usage", || usage("table").replace(&format!("{in_all:.2}"), "3.00"));
 

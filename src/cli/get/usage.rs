@@ -95,14 +95,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Format::Yaml => print(yaml(&report)?)?,
         Format::Csv => print(totals.csv()?.trim_end())?,
         _ if totals.rows.is_empty() => eprint(format!("No usage found since {since}.")),
-        format => {
-            print(totals.table(format == Format::Wide).text())?;
-            if let Scope::Namespace(namespace) = &scope {
-                eprint(format!(
-                    "The hours count the jobs of every namespace in the ClusterQueues that {namespace:?} uses."
-                ));
-            }
-        }
+        format => print(totals.table(format == Format::Wide).text())?,
+    }
+    if let Scope::Namespace(namespace) = &scope
+        && !totals.rows.is_empty()
+        && !matches!(args.output, Format::Json | Format::Yaml)
+    {
+        eprint(format!(
+            "These are totals of the ClusterQueues that namespace {namespace:?} uses, with other namespaces' jobs."
+        ));
     }
     if !pools.is_empty() && matches!(args.output, Format::Table | Format::Wide) {
         print(format!("\n{}", pools_table(&pools).text()))?;

@@ -33,6 +33,10 @@ fn two_clusters_work_for_each_other_beside_their_own_jobs() {
     there.home.cluster.patch("FleetPolicy", "mesh", json!({"spec": {"clusters": []}}));
     let anywhere = there.try_join("--hide-room --local-queue mesh");
     assert_contains(&anywhere.unwrap(), "is connected");
+    // A later join without the flag keeps the worker's rule.
+    there.try_join("--timeout 90s").unwrap();
+    let policy = there.remote.cluster.get("ValidatingAdmissionPolicy", &there.id());
+    assert_contains(&policy["spec"]["validations"].to_string(), "must send its jobs to LocalQueue mesh");
     there.home.cluster.patch("ClusterQueue", "mesh", json!({"spec": quota(&[("mesh", 4)])}));
     there.home.submit("circular", 1);
     there.home.until_message("circular", "is a fleet queue, and a copy is never forwarded");

@@ -146,6 +146,16 @@ fn the_same_seed_gives_the_same_bytes_and_names_stay_text() {
 }
 
 #[test]
+fn a_queue_whose_name_is_in_two_namespaces_is_suggested_with_its_namespace() {
+    let twin = versioned(local_queue("other/a", "a"));
+    let input = format!("{}{twin:#}", scenario(json!({"jobs": [batch("absent", "0s", 1, 1, "1h")]})));
+    assert_contains(
+        &offline("simulate -", &[("-", input.as_bytes())]).unwrap_err(),
+        "there are b, other/a, team/a",
+    );
+}
+
+#[test]
 fn a_mistake_is_named_with_its_field_and_an_unmet_expectation_fails() {
     let jobs = |changes| json!({"jobs": [with(batch("a", "0s", 2, 4, "1h"), changes)]});
     let variant = |changes| json!({"variants": [with(json!({"name": "x"}), changes)]});
