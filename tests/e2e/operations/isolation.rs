@@ -102,7 +102,10 @@ fn a_loop_that_is_busy_keeps_its_lease_and_one_that_hangs_fails_its_health_check
     )
     .unwrap();
     let mut command: Command = cluster.command(ROADSTEAD, "run --local --log-format=json --config");
-    command.arg(config).env("RUST_LOG", "info,roadstead_model::cluster::writer=debug").stderr(Stdio::piped());
+    // Only the event loop may log once the servers are up. Any other thread that logged would block too, and might be the
+    // thread that answers the health check.
+    let filter = "off,roadstead_runtime::startup::servers=info,roadstead_model::cluster::writer=debug";
+    command.arg(config).env("RUST_LOG", filter).stderr(Stdio::piped());
     let mut process = command.spawn().unwrap();
     let mut entries = BufReader::new(process.stderr.take().unwrap())
         .lines()

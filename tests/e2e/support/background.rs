@@ -78,6 +78,6 @@ pub fn agent_with(tls: ureq::tls::TlsConfigBuilder) -> ureq::Agent {
 pub fn fetch(address: &str, headers: &[(&str, &str)]) -> Result<(u16, String), ureq::Error> {
     let request =
         headers.iter().fold(agent().get(address), |request, (name, value)| request.header(*name, *value));
-    let mut reply = request.call()?;
+    let mut reply = request.config().timeout_global(Some(super::TIMEOUT)).build().call()?;
     Ok((reply.status().as_u16(), reply.body_mut().read_to_string()?))
 }
