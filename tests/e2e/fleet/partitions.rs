@@ -90,7 +90,8 @@ fn a_worker_without_roadstead_cannot_fence_and_may_not_answer_or_may_edit_a_copy
     home.cluster.until_condition("FleetPolicy", "team", "Active", "True/SomeCannotFence");
 
     home.cluster.patch("FleetPolicy", "team", json!({"spec": {"onWorkerLost": "Rerun"}}));
-    home.until_message("job", r#""east" did not answer"#);
+    // The refusal's own message is soon replaced by the pending reason. Both have these words.
+    home.until_message("job", "did not answer, so its controller may be down");
     let answer = |conditions: &[(&str, &str)]| {
         let to_condition = |(type_, reason): &(&str, &str)| {
             let time = "2026-01-01T00:00:00Z";
@@ -101,8 +102,11 @@ fn a_worker_without_roadstead_cannot_fence_and_may_not_answer_or_may_edit_a_copy
         until_ok(|| east.try_patch("Workload", &home.workload_status_key("job"), status.clone()));
     };
     let admitted = [("QuotaReserved", "QuotaReserved"), ("Admitted", "Admitted")];
-    answer(&admitted);
-    until(|| east.get("Job", "team/job"), Value::is_object);
+    // The first answer may reach the offer that was given up, just before that offer is deleted.
+    until_some(|| {
+        answer(&admitted);
+        Some(east.get("Job", "team/job")).filter(Value::is_object)
+    });
     let shown = |job: Value| ["/spec/parallelism", "/metadata/labels"].map(|path| job.pointer(path).cloned());
     let before = shown(home.job("job"));
     east.patch(

@@ -23,9 +23,9 @@ fn pilots_fill_idle_quota_and_are_replaced_after_a_regular_job_ends() {
         )
     };
     let victims = until(stopping, |victims| victims.len() == 2);
-    assert_eq!(regular.job("owner")["spec"]["suspend"], true);
-    victims.iter().for_each(|pod| home.end_pod(pod, 0));
+    // Terminating pods use no quota, so the owner does not wait for the end of the pilots' grace period.
     regular.until_running("owner", 2);
+    victims.iter().for_each(|pod| home.end_pod(pod, 0));
     until_eq(|| home.pilots("Job").len(), 3);
     home.until_pilots(2, 1);
 
