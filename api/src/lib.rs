@@ -9,6 +9,7 @@
 pub mod admission_gates;
 pub mod config;
 pub mod crd;
+pub mod devices;
 pub mod job_kind;
 pub mod keys;
 pub mod kueue;

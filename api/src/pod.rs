@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
+use crate::devices::PodClaim;
 use crate::meta::{check_annotations, check_labels};
 use crate::quantity::ResourceList;
 use crate::schema;
@@ -51,11 +52,11 @@ impl PodTemplate {
         spec.check_amounts().map(|()| spec)
     }
 
-    /// True if the pods claim devices through dynamic resource allocation.
-    pub fn has_resource_claims(&self) -> bool {
+    /// Returns the claims through which the pods get devices by dynamic resource allocation.
+    pub fn resource_claims(&self) -> Vec<PodClaim> {
         // Few templates have the word at all, and looking for it is much cheaper than parsing.
-        self.json().contains("resourceClaims")
-            && self.spec().is_ok_and(|spec| !spec.resource_claims.is_empty())
+        let spec = self.json().contains("resourceClaims").then(|| self.spec().ok()).flatten();
+        spec.map(|spec| spec.resource_claims).unwrap_or_default()
     }
 
     /// Records the labels and annotations for which the API server would refuse the pods.
@@ -105,7 +106,7 @@ pub struct PodSpec {
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
     pub priority_class_name: Option<String>,
-    pub resource_claims: Vec<de::IgnoredAny>,
+    pub resource_claims: Vec<PodClaim>,
     pub runtime_class_name: Option<String>,
     pub termination_grace_period_seconds: Option<i64>,
 }
@@ -187,7 +188,7 @@ pub enum TaintEffect {
 /// Lets a pod onto nodes with a matching taint.
 #[serde_with::skip_serializing_none]
 #[serde_with::apply(String => #[serde(skip_serializing_if = "String::is_empty")])]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Toleration {
     /// The taint's key. Leave it out, with operator `Exists`, to match every taint.

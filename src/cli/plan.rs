@@ -12,6 +12,7 @@ use roadstead_controller::config_cache::ConfigCache;
 use roadstead_controller::multikueue::parse_snapshot;
 use roadstead_controller::topology::Topology;
 use roadstead_model::cluster::{Key, Kind, Object, Source};
+use roadstead_model::devices::Devices;
 use roadstead_model::messages::list;
 use roadstead_offline::manifests::Manifests;
 use roadstead_offline::plan::{Admitted, Explained, Plan, Workers, plan};
@@ -99,15 +100,23 @@ async fn read_live(api: &VisibilityClient) -> Result<(Manifests, Workers)> {
     let queued = |kind| Source { labels: keys::QUEUE_NAME.into(), ..Source::all(kind) };
     let jobs = kinds.filter(|kind| *kind != Kind::POD).map(queued);
     let sources = ConfigCache::KINDS.into_iter().chain(OTHER_KINDS).map(Source::all).chain(jobs);
-    for source in sources.chain([Source::all(Kind::WORKLOAD)]).chain(Topology::sources()) {
+    for source in
+        sources.chain([Source::all(Kind::WORKLOAD)]).chain(Topology::sources()).chain(Devices::sources())
+    {
         let has_topology = || manifests.objects.keys().any(|object| object.kind == Kind::TOPOLOGY);
         if Topology::KINDS.contains(&source.kind) && !has_topology() {
             continue;
         }
         let mut items = Vec::new();
         let collect = |object: Object| items.extend(object.read::<Box<RawValue>>());
-        if let Err(error) = api.client.list(&source, collect).await {
-            return Err(api.diagnose(error, &Scope::All).await.into());
+        match api.client.list(&source, collect).await {
+            Ok(_) => {}
+            Err(error) if source.optional && error.code() == Some(404) => {}
+            Err(error) if source.optional && error.is_denial() => {
+                let plural = source.kind.plural;
+                manifests.problems.warnings.push(format!("you may not list {plural}, so the plan has none"));
+            }
+            Err(error) => return Err(api.diagnose(error, &Scope::All).await.into()),
         }
         let (Kind { api_version, name, plural }, items) = (source.kind, serde_json::to_string(&items)?);
         let name = if source.kind == Kind::POD_ON_NODE { Kind::POD.name } else { name };

@@ -14,12 +14,16 @@ pub struct Args {
     workers: u8,
     /// A pool of simulated nodes, such as 10,gpus=8 or worker-2:4,arch=arm64. May be repeated.
     ///
-    /// The keys are cpu, memory, gpus, racks, arch, label and taint, as in label=pool=spot. With racks=2, the
-    /// nodes are shared between two values of the label roadstead.dev/rack. A pool that names no cluster goes
-    /// in every one. A cluster may have 1000 nodes, and by default has
+    /// The keys are cpu, memory, gpus, devices, model, racks, arch, label and taint, as in label=pool=spot. With
+    /// racks=2, the nodes are shared between two values of the label roadstead.dev/rack. With devices=4,model=H100,
+    /// each node publishes four GPUs of that model in the DeviceClass gpu.example.org. A pool that names no cluster
+    /// goes in every one. A cluster may have 1000 nodes, and by default has
     /// 2,cpu=32,memory=256Gi,gpus=4.
     #[arg(long, value_name = "[CLUSTER:]COUNT[,KEY=VALUE]...")]
     nodes: Vec<NodePool>,
+    /// Feature gates of Kubernetes to set, such as DRAPartitionableDevices=true.
+    #[arg(long, value_name = "NAME=BOOL,...", value_delimiter = ',', value_parser = feature_gate)]
+    feature_gates: Vec<String>,
     /// Start only Kubernetes and its nodes, so that you can run your own controller against them.
     #[arg(long)]
     bare: bool,
@@ -37,9 +41,16 @@ pub struct Args {
     stop_with_stdin: bool,
 }
 
+fn feature_gate(text: &str) -> Result<String, &'static str> {
+    let gate = text.split_once('=').filter(|(name, _)| name.chars().all(|it| it.is_ascii_alphanumeric()));
+    let gate = gate.filter(|(name, value)| !name.is_empty() && value.parse::<bool>().is_ok());
+    gate.map(|_| text.into()).ok_or("write a name, and =true or =false")
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let has_ray = args.ray || !args.bare && !args.no_ray;
-    let options = Options { workers: args.workers, nodes: args.nodes, bare: args.bare, has_ray };
+    let Args { workers, nodes, bare, feature_gates, .. } = args;
+    let options = Options { workers, nodes, bare, has_ray, feature_gates };
     let serve = async {
         let sandbox = Sandbox::start(&options).await?;
         match args.output {

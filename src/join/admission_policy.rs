@@ -13,9 +13,13 @@ use serde_json::{Value, json};
 use super::Join;
 use super::desired::items;
 
+/// What a manager writes besides Workloads and jobs.
+const NOT_JOBS: [Kind; 5] =
+    [Kind::CONFIG_MAP, Kind::SECRET, Kind::CLAIM_TEMPLATE, Kind::RESOURCE_CLAIM, Kind::MANAGER_LEASE];
+
 /// Returns the policy that limits a manager's writes. Strings enter its CEL expressions as JSON, which quotes them.
 pub fn manager_policy(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(Kind, Value); 2] {
-    let others = [Kind::WORKLOAD, Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE];
+    let others = [Kind::WORKLOAD].into_iter().chain(NOT_JOBS);
     let rules = job_kinds.iter().map(|job| job.kind()).chain(others).map(|kind| {
         let operations = ["CREATE", "UPDATE", "DELETE"];
         json!({"apiGroups": [kind.group()], "apiVersions": ["*"], "resources": [kind.plural], "operations": operations})
@@ -100,7 +104,7 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
     };
     let suspended_rules =
         job_kinds.iter().map(|job| format!("(!({}) || {})", is_kind(&[job.kind()]), is_suspended(job)));
-    let is_not_job = is_kind(&[Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE]);
+    let is_not_job = is_kind(&NOT_JOBS);
     let (is_lease, is_secret) = (is_kind(&[Kind::MANAGER_LEASE]), is_kind(&[Kind::SECRET]));
     let prebuilt_workload = metadata_value("object", "annotations", keys::PREBUILT_WORKLOAD);
     [

@@ -10,6 +10,7 @@ mod cli;
 mod configuration;
 mod conformance;
 mod crds;
+mod devices;
 mod drop_in;
 mod faults;
 mod fleet;

@@ -4,6 +4,7 @@
 //! `supported_config` lists the settings that take effect.
 
 mod custom_labels;
+mod device_mappings;
 mod values;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 pub use self::custom_labels::*;
+pub use self::device_mappings::*;
 pub use self::values::*;
 use crate::meta::LabelSelector;
 use crate::policy::Dispatcher;
@@ -127,7 +129,7 @@ settings! {
         quota_check_strategy: QuotaCheckStrategy,
         exclude_resource_prefixes: Vec<String>,
         transformations: Transformations,
-        device_class_mappings: Vec<Value>,
+        device_class_mappings: DeviceClassMappings,
     }
     /// Charges one resource as others.
     Transformation {

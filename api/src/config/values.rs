@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::{CustomLabel, Transformation, custom_labels};
+use super::{CustomLabel, DeviceClassMapping, Transformation, custom_labels, device_mappings};
 use crate::validation::{is_dns_label, is_label_value};
 
 /// The time by which a job that timed out is ordered in its queue.
@@ -199,6 +199,7 @@ checked! {
     /// What one unit of a resource counts for in a LocalQueue's usage.
     ResourceWeight(f64) => |weight| require(weight.is_finite() && *weight >= 0.0, "must be a number, 0 or more");
     Transformations(Vec<Transformation>) => |listed| one_for_each_input(listed);
+    DeviceClassMappings(Vec<DeviceClassMapping>) => |mappings| device_mappings::check(mappings);
     CustomLabels(Vec<CustomLabel>) => |labels| custom_labels::check(labels);
     /// The key exchanges that TLS may use.
     Curves(Vec<u16>) => |numbers| {

@@ -116,6 +116,10 @@ pub struct PodSetAssignment {
     /// What is charged for all the pod set's pods together.
     #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
     pub resource_usage: SmallMap<Quantity>,
+    /// The part of `resourceUsage` that is for ResourceClaims which the pods share. It stays charged while any pod is
+    /// needed. Only Roadstead writes it.
+    #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
+    pub shared_usage: SmallMap<Quantity>,
     /// How many pods were admitted.
     #[schemars(range(min = 0))]
     pub count: Option<i32>,

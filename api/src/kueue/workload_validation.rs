@@ -3,6 +3,7 @@
 use super::condition::QUOTA_RESERVED;
 use super::{Admission, CheckState, CheckStatus, PodSetUpdate, WorkloadSpec, WorkloadStatus};
 use crate::meta::{check_annotations, check_labels};
+use crate::quantity::Quantity;
 use crate::validation::{FieldErrors, is_dns_label, is_dns_subdomain};
 
 impl WorkloadStatus {
@@ -93,8 +94,9 @@ fn check_admission(admission: &Admission, spec: &WorkloadSpec, errors: &mut Fiel
         count_of(&assignment.name, spec, &field, errors);
         let count = assignment.count.filter(|count| *count > 0).unwrap_or(1);
         for (resource, usage) in &assignment.resource_usage {
-            let units = if resource == "cpu" { usage.ceil_millis() } else { usage.ceil_units() };
-            if usage.is_negative() || units % i128::from(count) != 0 {
+            let units = |it: &Quantity| if resource == "cpu" { it.ceil_millis() } else { it.ceil_units() };
+            let shared = assignment.shared_usage.get(resource).map_or(0, units);
+            if !(0..=units(usage)).contains(&shared) || (units(usage) - shared) % i128::from(count) != 0 {
                 let problem = format!("must be what one pod requests, times the count of {count}");
                 errors.add(format!("{field}.resourceUsage[{resource}]"), problem);
             }

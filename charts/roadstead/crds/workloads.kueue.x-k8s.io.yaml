@@ -253,6 +253,14 @@ spec:
                             x-kubernetes-int-or-string: true
                           description: What is charged for all the pod set's pods together.
                           type: object
+                        sharedUsage:
+                          additionalProperties:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                            x-kubernetes-int-or-string: true
+                          description: |-
+                            The part of `resourceUsage` that is for ResourceClaims which the pods share. It stays charged while any pod is
+                            needed. Only Roadstead writes it.
+                          type: object
                         topologyAssignment:
                           description: How many of the pods go to each domain of the flavor's topology.
                           properties:
@@ -998,6 +1006,14 @@ spec:
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                             x-kubernetes-int-or-string: true
                           description: What is charged for all the pod set's pods together.
+                          type: object
+                        sharedUsage:
+                          additionalProperties:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                            x-kubernetes-int-or-string: true
+                          description: |-
+                            The part of `resourceUsage` that is for ResourceClaims which the pods share. It stays charged while any pod is
+                            needed. Only Roadstead writes it.
                           type: object
                         topologyAssignment:
                           description: How many of the pods go to each domain of the flavor's topology.

@@ -36,6 +36,7 @@ rules:
 - apiGroups: [batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org]
   resources: [jobs, rayjobs, rayclusters, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, trainjobs]
   verbs: [get, list, watch, create, update, patch, delete]
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}
 - apiGroups: [visibility.roadstead.dev, visibility.kueue.x-k8s.io]

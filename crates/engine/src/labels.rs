@@ -55,7 +55,7 @@ pub struct Taint {
 }
 
 impl Taint {
-    pub(crate) fn is_tolerated_by<'a>(&self, tolerations: impl IntoIterator<Item = &'a Toleration>) -> bool {
+    pub fn is_tolerated_by<'a>(&self, tolerations: impl IntoIterator<Item = &'a Toleration>) -> bool {
         tolerations.into_iter().any(|toleration| toleration.tolerates(self))
     }
 }

@@ -109,6 +109,8 @@ pub enum TopologyMismatch {
     OtherFlavor(Name),
     /// The pod set requests no resource of any flavor that has a topology.
     NoResource,
+    /// The pod set shares a claim for the devices of one node with another pod set.
+    ClaimAcrossPodSets,
 }
 
 /// A flavor's nodes have too little free capacity for a pod set.

@@ -152,6 +152,9 @@ impl FlavorSpec {
         let is_on_nodes = || pod_set.on_node().iter().any(|(resource, _)| resources.contains(resource));
         match (&pod_set.topology_request, &self.topology) {
             (Some(_), None) if is_on_nodes() => Some(NoFitReason::Mismatch(TopologyMismatch::NoTopology)),
+            (_, Some(_)) if pod_set.devices.as_ref().is_some_and(|it| it.shares_node_with_other_set) => {
+                Some(NoFitReason::Mismatch(TopologyMismatch::ClaimAcrossPodSets))
+            }
             (None, Some(_)) if !is_implied() => Some(NoFitReason::Mismatch(TopologyMismatch::NoRequest)),
             _ => None,
         }

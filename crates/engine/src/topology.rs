@@ -105,8 +105,14 @@ impl TopologyRequest {
 impl PodSet {
     /// Returns what one pod uses of its node, including one of the node's `pods`.
     pub(crate) fn node_usage(&self) -> impl Iterator<Item = (Name, Amount)> + use<'_> {
-        let requests = self.on_node().iter().filter(|(resource, amount)| *amount > 0 && **resource != *PODS);
+        let requests = self.on_node().iter().chain(self.devices.iter().flat_map(|devices| &devices.on_node));
+        let requests = requests.filter(|(resource, amount)| *amount > 0 && **resource != *PODS);
         requests.map(|(resource, amount)| (resource.clone(), bounded(*amount))).chain([(PODS.into(), 1)])
+    }
+
+    /// Returns what the pods use of their node together, through the claims that they share.
+    pub(crate) fn shared_node_usage(&self) -> &[(Name, Amount)] {
+        self.devices.as_ref().map_or(&[], |devices| &devices.shared_on_node)
     }
 
     pub(crate) fn pod_set_group(&self) -> Option<&Name> {
@@ -134,10 +140,11 @@ impl TopologyAssignment {
             (key_flavor(&self.flavor, &self.levels), Vec::from_iter(pod_set.node_usage()));
         for DomainAssignment { values, count } in self.domains.iter().filter(|domain| domain.count > 0) {
             let pool = leaf_name(values, &self.levels);
-            for (resource, amount) in &per_pod {
-                let key = CapacityKey::new(&pool, &flavor, resource);
-                let sum = total.entry(key).or_default();
-                *sum = bounded(*sum + amount * Amount::from(*count));
+            let own = per_pod.iter().map(|(resource, amount)| (resource, amount * Amount::from(*count)));
+            let shared = pod_set.shared_node_usage().iter().map(|(resource, it)| (resource, bounded(*it)));
+            for (resource, amount) in own.chain(shared) {
+                let sum = total.entry(CapacityKey::new(&pool, &flavor, resource)).or_default();
+                *sum = bounded(*sum + amount);
             }
         }
     }

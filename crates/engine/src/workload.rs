@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::{
-    Amount, ClusterConstraints, Instant, Name, NoFitReason, Placement, Requirement, Toleration,
-    TopologyRequest,
+    Amount, ClusterConstraints, Instant, Name, NoFitReason, PODS, Placement, Requirement, Toleration,
+    TopologyRequest, bounded, lookup,
 };
 
 /// A workload that wants quota, or has it.
@@ -78,6 +78,21 @@ pub struct PodSet {
     pub preferred_nodes: Vec<Vec<Requirement>>,
     pub tolerations: Vec<Toleration>,
     pub topology_request: Option<Arc<TopologyRequest>>,
+    pub devices: Option<Arc<DeviceClaims>>,
+}
+
+/// What a pod set needs because its pods claim devices, apart from the quota of each pod. On a node, each kind of
+/// device is a resource like any other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct DeviceClaims {
+    /// What one pod's own claims use of its node.
+    pub on_node: Vec<(Name, Amount)>,
+    /// The quota for the claims that pods share. It is charged once, however many pods there are.
+    pub shared: Vec<(Name, Amount)>,
+    /// What the shared claims use of their node. If this is not empty, all the pods go to that one node.
+    pub shared_on_node: Vec<(Name, Amount)>,
+    /// The pods share a node's devices with an earlier pod set, which no topology assignment provides for.
+    pub shares_node_with_other_set: bool,
 }
 
 /// A workload that has a quota reservation.
@@ -124,6 +139,8 @@ pub struct ResourceAssignment {
     pub resource: Name,
     pub flavor: Name,
     pub amount: Amount,
+    /// The part of `amount` that does not depend on the number of pods.
+    pub shared: Amount,
 }
 
 impl ReservationState {
@@ -159,7 +176,18 @@ impl Shape {
 }
 
 impl PodSet {
-    /// Returns what one pod requests of its node.
+    /// Returns what `count` pods are charged of a resource, or `None` if they do not request it.
+    pub fn total(&self, resource: &str, count: u32) -> Option<Amount> {
+        let per_pod = if resource == PODS { 1 } else { *lookup(&self.request, resource)? };
+        Some(bounded(per_pod.saturating_mul(count.into()).saturating_add(self.shared(resource))))
+    }
+
+    /// Returns what is charged of a resource for the claims that the pods share. `request` lists each such resource.
+    pub fn shared(&self, resource: &str) -> Amount {
+        self.devices.as_ref().and_then(|devices| lookup(&devices.shared, resource)).copied().unwrap_or(0)
+    }
+
+    /// Returns what one pod requests of its node, apart from the devices that it claims.
     pub(crate) fn on_node(&self) -> &[(Name, Amount)] {
         self.node_request.as_ref().unwrap_or(&self.request)
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::spelling::nearest;
 use super::supported_config;
+use crate::devices::check_sources;
 use crate::documents::{self, Origin};
 
 /// The most bytes in a Configuration, which is far above any real file.
@@ -50,7 +51,9 @@ pub fn from_config_map(manifest: &Value, origin: &Origin) -> Option<Result<Loade
 pub fn read(mut written: Value, origin: &Origin) -> Result<LoadedConfig, String> {
     let is_v1beta1 = written["apiVersion"] == v1beta1::CONFIGURATION;
     let mut ignored = if is_v1beta1 { v1beta1::convert_configuration(&mut written) } else { Vec::new() };
-    let config = origin.read(&mut written, "")?;
+    let config: Configuration = origin.read(&mut written, "")?;
+    check_sources(&config.resources.device_class_mappings.0)
+        .map_err(|error| origin.message(&error.field, &error.problem))?;
     find_ignored("", &written, &mut ignored);
     Ok(LoadedConfig { config, written, ignored })
 }
@@ -177,6 +180,22 @@ multiKueue:
                 second,
                 "integrations: {frameworks: [batch/jobs]}",
                 "2: integrations.frameworks[0]: \"batch/jobs\" is not",
+            ),
+            (
+                second,
+                "resources: {deviceClassMappings: [{name: a, deviceClassNames: [x]}, {name: b, deviceClassNames: [x]}]}",
+                "2: resources.deviceClassMappings: DeviceClass \"x\" is listed twice",
+            ),
+            (
+                second,
+                "resources: {deviceClassMappings: [{name: a, deviceClassNames: [x], sources: [{}]}]}",
+                "2: resources.deviceClassMappings[0].sources[0]: set either counter or capacity",
+            ),
+            (
+                second,
+                "resources: {deviceClassMappings: [{name: a, deviceClassNames: [x], sources: [{counter: \
+                 {name: m, driver: d, deviceSelector: {cel: {expression: '1 +'}}}}]}]}",
+                "2: resources.deviceClassMappings[0].sources[0].counter.deviceSelector.cel.expression: it is not valid",
             ),
             (second, "tls: {cipherSuites: [AES]}", "2: tls.cipherSuites: \"AES\" is not a cipher suite"),
             (second, "tls: {curvePreferences: [25]}", "2: tls.curvePreferences: list at least one of"),

@@ -1,4 +1,4 @@
-//! Finds a job's dependencies: the ConfigMaps, Secrets, volume claims and service accounts that its pods refer to.
+//! Finds a job's dependencies: the ConfigMaps, Secrets, claims and service accounts that its pods refer to.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +15,11 @@ pub const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 const IN_EVERY_NAMESPACE: [(Kind, &str); 2] =
     [(Kind::CONFIG_MAP, "kube-root-ca.crt"), (Kind::SERVICE_ACCOUNT, "default")];
 
+/// The dependencies from which a worker works out a job's charge. It needs them before it can admit the job's offer.
+pub const CLAIM_KINDS: [Kind; 2] = [Kind::CLAIM_TEMPLATE, Kind::RESOURCE_CLAIM];
+
 /// The paths from a pod's spec to the name of a dependency. `*` stands for each item of a list.
-const REFERENCES: [(Kind, &str); 17] = [
+const REFERENCES: [(Kind, &str); 19] = [
     (Kind::CONFIG_MAP, "volumes/*/configMap/name"),
     (Kind::CONFIG_MAP, "volumes/*/projected/sources/*/configMap/name"),
     (Kind::CONFIG_MAP, "containers/*/envFrom/*/configMapRef/name"),
@@ -34,6 +37,8 @@ const REFERENCES: [(Kind, &str); 17] = [
     (Kind::SECRET, PULL_SECRETS),
     (Kind::VOLUME_CLAIM, "volumes/*/persistentVolumeClaim/claimName"),
     (Kind::SERVICE_ACCOUNT, "serviceAccountName"),
+    (Kind::CLAIM_TEMPLATE, "resourceClaims/*/resourceClaimTemplateName"),
+    (Kind::RESOURCE_CLAIM, "resourceClaims/*/resourceClaimName"),
 ];
 /// A pod may start without its image pull Secrets.
 const PULL_SECRETS: &str = "imagePullSecrets/*/name";

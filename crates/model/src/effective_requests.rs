@@ -11,6 +11,7 @@ use roadstead_engine::{Amount, Name};
 
 use super::resources::{amounts, pod_request, raise_to, sum};
 use crate::cluster::Key;
+use crate::devices::{Devices, claimed_resource};
 
 #[derive(Default)]
 pub struct EffectiveRequests {
@@ -18,6 +19,7 @@ pub struct EffectiveRequests {
     pub topology: config::TopologyOptions,
     pub limit_ranges: BTreeMap<Key, LimitRangeSpec>,
     pub runtime_classes: BTreeMap<Key, RuntimeClass>,
+    pub devices: Devices,
 }
 
 pub struct Charge {
@@ -33,7 +35,13 @@ type NamedLimit<'a> = (&'a str, &'a LimitRangeItem);
 
 impl EffectiveRequests {
     pub fn new(config: &config::Configuration) -> Self {
-        Self { rules: config.resources.clone(), topology: config.topology_options(), ..Self::default() }
+        let devices = Devices::new(config.resources.device_class_mappings.0.clone());
+        Self {
+            rules: config.resources.clone(),
+            topology: config.topology_options(),
+            devices,
+            ..Self::default()
+        }
     }
 
     /// True if a job is not charged for the resources that its ClusterQueue does not cover.
@@ -41,19 +49,28 @@ impl EffectiveRequests {
         self.rules.quota_check_strategy == config::QuotaCheckStrategy::IgnoreUndeclared
     }
 
-    /// Returns what one pod is charged. `observed` is what pods of this template have really requested, where that is
-    /// more.
-    pub fn charge(&self, namespace: &str, mut pod: PodSpec, observed: Option<&ResourceList>) -> Charge {
+    /// Returns what one pod is charged. `claimed` is the charge for its own claims. `observed` is what pods of this
+    /// template have really requested, where that is more.
+    pub fn charge(
+        &self,
+        namespace: &str,
+        mut pod: PodSpec,
+        claimed: &ResourceList,
+        observed: Option<&ResourceList>,
+    ) -> Charge {
         let for_containers: Vec<_> = self.limits(namespace, "Container").collect();
         self.apply_defaults(&mut pod, &for_containers);
         let mut request = pod_request(&pod);
         let check_range = |limit| out_of_range("the pod's request", &request, limit);
         let problem = container_problem(&pod, &for_containers)
             .or_else(|| above_limit(&pod.resources).map(|problem| format!("spec.resources: {problem}")))
-            .or_else(|| self.limits(namespace, "Pod").find_map(check_range));
+            .or_else(|| self.limits(namespace, "Pod").find_map(check_range))
+            .or_else(|| self.devices.extended_problem(&request));
+        request = sum(request, claimed);
         observed.into_iter().for_each(|observed| raise_to(&mut request, observed));
 
-        let counted = self.counted(request.clone());
+        let counted = self.counted(self.devices.map_extended(request.clone(), |_| false));
+        request.retain(|resource, _| claimed_resource(resource).is_none());
         let node_request = (counted != request).then(|| amounts(&request));
         Charge { request: amounts(&counted), node_request, problem }
     }
@@ -66,9 +83,12 @@ impl EffectiveRequests {
 
     /// Maps a request to the resources that quota counts.
     pub fn counted(&self, mut request: ResourceList) -> ResourceList {
+        let claimed = request.extract_if(.., |resource, _| claimed_resource(resource).is_some());
+        let claimed =
+            claimed.filter_map(|(name, amount)| Some((claimed_resource(&name)?.into(), amount))).collect();
         let excluded = &self.rules.exclude_resource_prefixes;
         request.retain(|resource, _| !excluded.iter().any(|prefix| resource.starts_with(prefix)));
-        self.transform(request)
+        sum(self.transform(request), &claimed)
     }
 
     fn limits<'a>(&'a self, namespace: &'a str, type_: &'a str) -> impl Iterator<Item = NamedLimit<'a>> {
@@ -158,7 +178,8 @@ mod tests {
     use super::*;
 
     fn charge(rules: &EffectiveRequests, namespace: &str, pod: Value) -> (String, Option<String>) {
-        let Charge { request, problem, .. } = rules.charge(namespace, from_value(pod).unwrap(), None);
+        let Charge { request, problem, .. } =
+            rules.charge(namespace, from_value(pod).unwrap(), &ResourceList::new(), None);
         let amounts = request.iter().map(|(resource, amount)| format!("{resource}={amount}"));
         (Vec::from_iter(amounts).join(" "), problem)
     }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | One API server as a state machine: watches, the writer and the work queue | [`cluster`] |
 //! | Objects to engine values, and back | [`workload`], [`queues`], [`fleet`], [`nodes`], [`topology`], [`usage`] |
-//! | What a pod is charged | [`resources`], [`effective_requests`] |
+//! | What a pod is charged | [`resources`], [`effective_requests`], [`devices`] |
 //! | Sending a job to a worker | [`cluster_constraints`], [`dispatcher`], [`dependencies`], [`overrides`] |
 //! | The Configuration file | [`config`], [`supported_config`], [`settings`] |
 //! | Reading YAML and JSON files | [`documents`], [`text`] |
@@ -15,11 +15,12 @@ pub mod cluster;
 pub mod cluster_constraints;
 pub mod config;
 pub mod dependencies;
+pub mod devices;
 pub mod dispatcher;
 pub mod documents;
 pub mod effective_requests;
 pub mod fleet;
-#[cfg(feature = "fuzz")]
+#[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 pub mod ignored;
 pub mod messages;

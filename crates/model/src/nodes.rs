@@ -11,7 +11,7 @@ use super::resources::{amounts, quantity};
 use crate::cluster::{Object, Stored};
 
 /// The only field that an affinity's `matchFields` can test. The engine sees it as a label.
-const NAME_FIELD: &str = "metadata.name";
+pub(crate) const NAME_FIELD: &str = "metadata.name";
 
 pub struct Node {
     pub spec: NodeSpec,

@@ -21,7 +21,7 @@ pub(crate) fn amounts<T: FromIterator<(Name, Amount)>>(list: &ResourceList) -> T
 }
 
 fn is_bytes(resource: &str) -> bool {
-    ["memory", "ephemeral-storage"].contains(&resource) || resource.starts_with("hugepages-")
+    resource.ends_with("memory") || resource == "ephemeral-storage" || resource.starts_with("hugepages-")
 }
 
 pub fn quantity(resource: &str, amount: Amount) -> Quantity {

@@ -49,6 +49,7 @@ supported! {
     "resources.quotaCheckStrategy" "`BlockUndeclared`"
         "With `IgnoreUndeclared`, a job is not charged the resources that its ClusterQueue does not cover, and does not wait for them";
     "resources.transformations" "None" "Rules that charge a resource to the quota of other resources";
+    "resources.deviceClassMappings" "None" "The resources under which the [devices that pods claim](../devices.md) are charged";
     "waitForPodsReady.timeout" "`30m`" "How long after its admission a job's pods may take to become ready";
     "waitForPodsReady.recoveryTimeout" "`timeout`"
         "How long a running job's pods may take to become ready again; `0s` means no limit";

@@ -1,23 +1,28 @@
 //! Converts Workloads to engine values, and the engine's decisions to a Workload's status.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
+use roadstead_api::devices::PodClaim;
 use roadstead_api::keys;
 use roadstead_api::kueue::{
     self as api, Admission, DelayedTopology, ObservedRequests, PodSetRequest, ReclaimablePods, WorkloadSpec,
     WorkloadStatus,
 };
 use roadstead_api::pod::PodSpec;
+use roadstead_api::quantity::Quantity;
 use roadstead_engine::{
-    Amount, Engine, Instant, Name, Operator, Placement, PodSet, PodSetAssignment, QuotaReservation,
-    Requirement, ReservationState, ReservedWorkload, ResourceAssignment, Runs, Shape,
+    Amount, DeviceClaims, Engine, Instant, Name, Operator, Placement, PodSet, PodSetAssignment,
+    QuotaReservation, Requirement, ReservationState, ReservedWorkload, ResourceAssignment, Runs, Shape,
 };
 
+use super::devices::PodSetDevices;
 use super::effective_requests::EffectiveRequests;
+use super::nodes::NAME_FIELD;
 use super::queues::{equality_requirements, local_queue_id, names, toleration};
-use super::resources::{amount, quantity};
+use super::resources::{amount, amounts, quantity, sum};
 use super::topology;
 use crate::cluster::{Key, Stored};
 
@@ -99,10 +104,19 @@ impl<'a> WorkloadRequest<'a> {
         let node_affinity = required_affinity(&pod);
         let preferred_nodes =
             if effective_requests.topology.respects_preferred_nodes { preferences(&pod) } else { Vec::new() };
-        let node_selector = equality_requirements(&pod.node_selector).collect();
+
         let tolerations = pod.tolerations.iter().map(toleration).collect();
         let observed = self.observed.and_then(|seen| seen.pod_sets.get(&pod_set.name));
-        let charge = effective_requests.charge(self.key.namespace().unwrap_or_default(), pod, observed);
+        let devices = self.devices(pod_set, &pod.resource_claims, effective_requests);
+        let on_claimed_node =
+            |node: &Name| Requirement { key: NAME_FIELD.into(), operator: Operator::In(vec![node.clone()]) };
+        let node_selector = equality_requirements(&pod.node_selector)
+            .chain(devices.nodes.iter().map(on_claimed_node))
+            .collect();
+        // The engine looks for a resource among those that each pod requests, so a shared charge is listed there too.
+        let listed = devices.shared.keys().map(|resource| (resource.clone(), Quantity::default())).collect();
+        let charge =
+            effective_requests.charge(self.namespace(), pod, &sum(listed, &devices.per_pod), observed);
         let topology = pod_set.topology_request.as_ref();
         let converted = PodSet {
             name: pod_set.name.as_str().into(),
@@ -116,8 +130,48 @@ impl<'a> WorkloadRequest<'a> {
             tolerations,
             topology_request: topology
                 .and_then(|request| topology::request(request, effective_requests.topology)),
+            devices: device_claims(devices, effective_requests),
         };
         Ok((converted, charge.problem))
+    }
+
+    fn namespace(&self) -> &str {
+        self.key.namespace().unwrap_or_default()
+    }
+
+    /// Adds up the claims of one pod set. A shared claim is charged to the first pod set that has pods and names it.
+    fn devices(
+        &self,
+        pod_set: &api::PodSet,
+        claims: &[PodClaim],
+        requests: &EffectiveRequests,
+    ) -> PodSetDevices {
+        if claims.is_empty() {
+            return PodSetDevices::default();
+        }
+        let earlier = self.spec.pod_sets.iter().take_while(|other| other.name != pod_set.name);
+        let mut charged = Vec::from_iter(earlier.filter(|other| self.pods_needed(other) > 0));
+        charged.extend((self.pods_needed(pod_set) == 0).then_some(pod_set));
+        let charged = charged.iter().flat_map(|other| other.template.resource_claims());
+        let charged = charged.filter_map(|claim| claim.resource_claim_name).collect();
+        requests.devices.of_pod_set(self.namespace(), claims, &charged)
+    }
+
+    /// Returns the claims of each pod set that has any and needs pods, with that number of pods.
+    pub fn claims(&self) -> impl Iterator<Item = (&'a api::PodSet, Vec<PodClaim>, u32)> {
+        let all =
+            self.spec.pod_sets.iter().map(|it| (it, it.template.resource_claims(), self.pods_needed(it)));
+        all.filter(|(_, claims, pods)| !claims.is_empty() && *pods > 0)
+    }
+
+    /// Returns why the pods' claims cannot be charged or, for a job that `runs_here`, could never be allocated.
+    pub fn device_problem(&self, runs_here: bool, requests: &EffectiveRequests) -> Option<String> {
+        self.claims().find_map(|(pod_set, claims, _)| {
+            let shortage =
+                || requests.devices.shortage_at_home(self.namespace(), &claims).filter(|_| runs_here);
+            let error = self.devices(pod_set, &claims, requests).problem.or_else(shortage)?;
+            Some(format!("Pod set {:?}, {error}.", pod_set.name))
+        })
     }
 
     fn pods_needed(&self, pod_set: &api::PodSet) -> u32 {
@@ -128,8 +182,8 @@ impl<'a> WorkloadRequest<'a> {
     /// Returns the total request of each pod set that can be read.
     pub fn totals(&self, effective_requests: &EffectiveRequests) -> Vec<PodSetRequest> {
         let request = |(pod_set, _): (PodSet, _)| {
-            let total = |(name, per_pod): &(Name, Amount)| {
-                (name.to_string(), quantity(name, per_pod * Amount::from(pod_set.count)))
+            let total = |(name, _): &(Name, Amount)| {
+                (name.to_string(), quantity(name, pod_set.total(name, pod_set.count).unwrap_or(0)))
             };
             let resources = pod_set.request.iter().map(total).collect();
             PodSetRequest { name: pod_set.name.to_string(), resources }
@@ -185,9 +239,10 @@ impl<'a> WorkloadRequest<'a> {
         let resource_assignment = |(resource, used): (&String, &_)| {
             let flavor = stored.flavors.get(resource)?.as_str().into();
             let full = amount(resource, *used);
-            let scaled = || full / Amount::from(admitted) * Amount::from(remaining);
+            let shared = stored.shared_usage.get(resource).map_or(0, |it| amount(resource, *it).min(full));
+            let scaled = || shared + (full - shared) / Amount::from(admitted) * Amount::from(remaining);
             let amount = if remaining < admitted { scaled() } else { full };
-            Some(ResourceAssignment { resource: resource.as_str().into(), flavor, amount })
+            Some(ResourceAssignment { resource: resource.as_str().into(), flavor, amount, shared })
         };
         PodSetAssignment {
             name: stored.name.as_str().into(),
@@ -195,6 +250,16 @@ impl<'a> WorkloadRequest<'a> {
             resources: stored.resource_usage.iter().filter_map(resource_assignment).collect(),
         }
     }
+}
+
+fn device_claims(devices: PodSetDevices, requests: &EffectiveRequests) -> Option<Arc<DeviceClaims>> {
+    let claims = DeviceClaims {
+        on_node: devices.on_node.into_iter().collect(),
+        shared: amounts(&requests.counted(devices.shared)),
+        shared_on_node: devices.shared_on_node.into_iter().collect(),
+        shares_node_with_other_set: devices.shares_node_with_other_set,
+    };
+    (claims != DeviceClaims::default()).then(|| claims.into())
 }
 
 fn count(count: i32) -> u32 {
@@ -242,12 +307,13 @@ pub fn admission(reservation: &QuotaReservation, engine: &Engine) -> Admission {
         let is_delayed = assigned.count > 0
             && resources().any(|used| engine.delays_topology(&reservation.queue, &used.flavor));
         let usage =
-            |used: &ResourceAssignment| (used.resource.to_string(), quantity(&used.resource, used.amount));
+            |used: &ResourceAssignment, amount| (used.resource.to_string(), quantity(&used.resource, amount));
         api::PodSetAssignment {
             name: assigned.name.to_string(),
             count: assigned.count.try_into().ok(),
             flavors: resources().map(|used| (used.resource.to_string(), used.flavor.to_string())).collect(),
-            resource_usage: resources().map(usage).collect(),
+            resource_usage: resources().map(|used| usage(used, used.amount)).collect(),
+            shared_usage: resources().filter(|it| it.shared > 0).map(|it| usage(it, it.shared)).collect(),
             topology_assignment: topology::assignment(&reservation.placement, &assigned.name),
             delayed_topology_request: is_delayed.then_some(DelayedTopology::Pending),
         }

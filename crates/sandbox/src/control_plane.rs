@@ -19,7 +19,8 @@ use super::{Error, Options, failed, wait_until};
 
 const CONTROLLERS: &str = "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,\
                            garbagecollector,namespace,serviceaccount,serviceaccount-token,\
-                           resourcequota,clusterrole-aggregation,podgc,taint-eviction-controller";
+                           resourcequota,clusterrole-aggregation,podgc,taint-eviction-controller,\
+                           resourceclaim-controller";
 /// The user as which the manager connects to its workers.
 pub(super) const DISPATCHER: &str = "roadstead:manager";
 
@@ -111,7 +112,8 @@ impl ControlPlane {
             "{},admin,admin,system:masters\n{},{DISPATCHER},{DISPATCHER}\n",
             self.admin_token, self.dispatcher_token
         );
-        let health = json!({"health": {"healthProbeBindAddress": format!("127.0.0.1:{}", self.health_port)}});
+        let health = json!({"healthProbeBindAddress": format!("127.0.0.1:{}", self.health_port)});
+        let configuration = json!({"health": health, "resources": super::devices::resources()});
         let authentication =
             json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration"});
         std::fs::create_dir(&self.folder)?;
@@ -126,7 +128,7 @@ impl ControlPlane {
             ("signer.pub", signer.public_key_pem()),
             ("users.csv", users),
             ("authentication.yaml", authentication.to_string()),
-            ("roadstead.json", health.to_string()),
+            ("roadstead.json", configuration.to_string()),
         ] {
             std::fs::write(self.folder.join(file), text)?;
         }
@@ -147,7 +149,9 @@ impl ControlPlane {
         };
         let [etcd, peer] = self.etcd_ports.map(|port| url("http", port));
         run("etcd", &tools.etcd, &etcd_arguments(&etcd, &peer))?;
-        run("kube-apiserver", &tools.api_server, &api_server_arguments(&etcd, self.port))?;
+        let gates =
+            String::from_iter(options.feature_gates.iter().map(|gate| format!(" --feature-gates={gate}")));
+        run("kube-apiserver", &tools.api_server, &(api_server_arguments(&etcd, self.port) + &gates))?;
         let is_ready = async || self.client.is_ready().await;
         wait_until(&format!("the API server of {} is ready", self.name), is_ready).await?;
 
@@ -162,12 +166,14 @@ impl ControlPlane {
             let is_ready = async || self.controller_is_ready().await;
             wait_until(&format!("Roadstead is ready on {}", self.name), is_ready).await?;
         }
-        let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0
-                      --kube-api-qps=1000 --kube-api-burst=2000";
+        let common = format!(
+            "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000
+             --kube-api-burst=2000{gates}"
+        );
         let arguments =
             format!("{common} --controllers={CONTROLLERS} --service-account-private-key-file=signer.key");
         run("kube-controller-manager", &tools.controller_manager, &arguments)?;
-        run("kube-scheduler", &tools.scheduler, common)?;
+        run("kube-scheduler", &tools.scheduler, &common)?;
         nodes::create(self, pools).await?;
         let account = Key::new("default", "default").of(Kind::SERVICE_ACCOUNT);
         let has_account = async || matches!(self.client.get(&account).await, Ok(Some(_)));

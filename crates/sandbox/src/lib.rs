@@ -10,6 +10,7 @@
 //! | `nodes`, `kubelet`, `ray` | Simulates nodes, their pods, and KubeRay. `event_loop` runs the last two |
 
 mod control_plane;
+mod devices;
 mod download;
 mod event_loop;
 mod fleet;
@@ -46,6 +47,8 @@ pub struct Options {
     pub bare: bool,
     /// Runs the stand-in for KubeRay, and installs its CRDs.
     pub has_ray: bool,
+    /// Kubernetes' feature gates, each as `Name=true` or `Name=false`.
+    pub feature_gates: Vec<String>,
 }
 
 /// Dropping a sandbox ends all its processes and removes all its files. So does the death of this process.
@@ -155,7 +158,8 @@ async fn wait_until(description: &str, is_true: impl AsyncFn() -> bool) -> Resul
 }
 
 /// The files of `examples/`, embedded in the binary so that the sandbox works from any folder.
-const EXAMPLES: [(&str, &str); 11] = [
+const EXAMPLES: [(&str, &str); 12] = [
+    ("devices.yaml", include_str!("../manifests/devices.yaml")),
     ("worker-queues.yaml", include_str!("../manifests/worker-queues.yaml")),
     ("manager-queues.yaml", include_str!("../manifests/manager-queues.yaml")),
     ("fleet-policy.yaml", include_str!("../manifests/fleet-policy.yaml")),

@@ -9,7 +9,7 @@ use roadstead_api::validation::{is_label_value, is_qualified_name};
 use roadstead_model::cluster::{ApiError, Kind};
 use serde_json::{Value, json};
 
-use super::ControlPlane;
+use super::{ControlPlane, devices};
 
 const MAX_NODES: u32 = 1000;
 const RACK: &str = "roadstead.dev/rack";
@@ -23,6 +23,9 @@ pub struct NodePool {
     cpu: Quantity,
     memory: Quantity,
     gpus: u32,
+    /// How many devices each node publishes for dynamic resource allocation, and their model.
+    devices: u32,
+    model: String,
     /// How many racks the nodes are spread over. With 0, they have no rack label.
     racks: u32,
     labels: BTreeMap<String, String>,
@@ -42,6 +45,8 @@ impl Default for NodePool {
             cpu: Quantity::from_units(32),
             memory: Quantity::from_units(256 << 30).as_bytes(),
             gpus: 4,
+            devices: 0,
+            model: "A100".into(),
             racks: 0,
             labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
             taints: Vec::new(),
@@ -84,6 +89,11 @@ impl NodePool {
             Some(("cpu", text)) => self.cpu = amount(text)?,
             Some(("memory", text)) => self.memory = amount(text)?,
             Some(("gpus", text)) => self.gpus = text.parse().map_err(|_| "write a whole number")?,
+            Some(("devices", text)) => {
+                let count = text.parse().ok().filter(|count| *count <= devices::MAX_PER_NODE);
+                self.devices = count.ok_or("write a number up to 128")?;
+            }
+            Some(("model", text)) => self.model = label(&format!("model={text}"))?.1,
             Some(("racks", text)) => {
                 let racks = text.parse().ok().filter(|racks| (1..=self.count).contains(racks));
                 self.racks = racks.ok_or("write a number from 1 to that of the pool's nodes")?;
@@ -94,7 +104,7 @@ impl NodePool {
                 let (key, value) = label(text)?;
                 self.taints.push(json!({"key": key, "value": value, "effect": "NoSchedule"}));
             }
-            _ => return Err("use cpu=, memory=, gpus=, racks=, arch=, label= or taint="),
+            _ => return Err("use cpu=, memory=, gpus=, devices=, model=, racks=, arch=, label= or taint="),
         }
         Ok(())
     }
@@ -162,9 +172,14 @@ fn assign_racks(pools: &[NodePool]) -> Vec<(&NodePool, Option<u32>)> {
 
 pub async fn create(plane: &ControlPlane, pools: &[NodePool]) -> Result<(), ApiError> {
     let ControlPlane { name, client, kubelet_port, .. } = plane;
-    let creations = assign_racks(pools).into_iter().zip(1..).map(|((pool, rack), number)| {
-        client.create(Kind::NODE, pool.manifest(&format!("{name}-node-{number}"), rack, *kubelet_port))
-    });
+    let mut objects = Vec::new();
+    for ((pool, rack), number) in assign_racks(pools).into_iter().zip(1..) {
+        let node = format!("{name}-node-{number}");
+        objects.push((Kind::NODE, pool.manifest(&node, rack, *kubelet_port)));
+        objects.extend((pool.devices > 0).then(|| devices::slice(&node, pool.devices, &pool.model)));
+    }
+    objects.extend(pools.iter().any(|pool| pool.devices > 0).then(devices::class));
+    let creations = objects.into_iter().map(|(kind, manifest)| client.create(kind, manifest));
     stream::iter(creations).buffer_unordered(8).try_for_each(async |_| Ok(())).await
 }
 

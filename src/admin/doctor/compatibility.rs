@@ -73,7 +73,7 @@ impl Doctor<'_> {
 }
 
 /// Describes what Roadstead does not support in a Workload. `custom_kinds` are the kinds that JobKinds add.
-fn unsupported_features(Workload { meta, spec, status }: &Workload, custom_kinds: &[String]) -> Vec<String> {
+fn unsupported_features(Workload { meta, status, .. }: &Workload, custom_kinds: &[String]) -> Vec<String> {
     let mut problems = Vec::new();
     if status.is_finished() {
         return problems;
@@ -81,10 +81,7 @@ fn unsupported_features(Workload { meta, spec, status }: &Workload, custom_kinds
     if meta.annotation(ELASTIC_JOB).is_some() {
         problems.push(format!("Roadstead does not act on {ELASTIC_JOB}"));
     }
-    if spec.pod_sets.iter().any(|pod_set| pod_set.template.has_resource_claims()) {
-        problems
-            .push("Roadstead admits no job that has resourceClaims, but lets a running one finish".into());
-    }
+
     for owner in meta.controller.iter().chain(meta.co_owners.values()) {
         // A kind that Kueue does not queue has its own controller, which goes on starting and stopping its jobs.
         if Unsupported::is_queued_by_kueue(owner) && !custom_kinds.contains(&owner.kind) {

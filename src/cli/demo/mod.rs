@@ -19,7 +19,8 @@ pub async fn run() -> Result<()> {
     let demo = async {
         print("Starting a manager and two workers. Their Kubernetes control planes are real.")?;
         print("Their nodes are simulated: no container runs, and each pod ends after a set time.")?;
-        let options = Options { workers: 2, nodes: Vec::new(), bare: false, has_ray: true };
+        let options =
+            Options { workers: 2, nodes: Vec::new(), bare: false, has_ray: true, feature_gates: Vec::new() };
         let sandbox = Sandbox::start(&options).await?;
         tokio::select! {
             result = run_scenes(&sandbox) => result,

@@ -9,19 +9,6 @@ fn gated_by(gates: Value) -> Value {
 }
 
 #[test]
-fn a_job_or_pod_that_claims_devices_stays_pending_with_advice() {
-    let team = Team::local("claims", 4);
-    let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "eight"}]}});
-    team.submit_with("job", 1, json!({"spec": {"template": claims}}));
-    team.cluster.create(&with(team.pod("pod", 1), claims));
-    for job in ["job", "pod"] {
-        team.until_workload_with(job, "QuotaReserved", "False/Misconfigured", "resources.limits instead");
-    }
-    team.run("plain", 1);
-    assert_eq!(team.live_pods().len(), 1);
-}
-
-#[test]
 fn every_kind_waits_until_its_last_admission_gate_is_removed() {
     let team = Team::with_kinds("gated", 20);
     let examples = ["Job", "RayCluster", "Pod", "Pod group", "Deployment", "StatefulSet"];

@@ -33,6 +33,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "LeaderWorkerSet" => "leaderworkerset.x-k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",
+        "DeviceClass" | "ResourceClaim" | "ResourceClaimTemplate" | "ResourceSlice" => "resource.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
         "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" | "UsageRecord" | "PilotPool" => {
             "roadstead.dev/v1alpha1"

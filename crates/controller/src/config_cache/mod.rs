@@ -15,6 +15,7 @@ use roadstead_api::kueue::{
 };
 use roadstead_api::policy::QueuePolicySpec;
 use roadstead_model::cluster::{Key, Kind, ObjectRef, Store};
+use roadstead_model::devices::Devices;
 use roadstead_model::effective_requests::EffectiveRequests;
 
 pub use self::fleets::{Fleets, QueueRoutes};
@@ -114,6 +115,10 @@ impl ConfigCache {
             .chain(self.queue_policies.keys().map(|key| key.of(Kind::QUEUE_POLICY)))
             .chain(self.fleet_objects())
             .chain(self.local_queues.keys().map(|key| key.of(Kind::LOCAL_QUEUE)))
+    }
+
+    pub fn devices(&self) -> &Devices {
+        &self.effective_requests.devices
     }
 
     pub fn topology_of(&self, flavor: &str) -> Option<&str> {

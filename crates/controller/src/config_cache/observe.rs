@@ -1,19 +1,18 @@
 //! Stores a change in the cache, invalidates what is derived from the object, and translates the change for the engine.
 
-use std::collections::BTreeMap;
-
 use roadstead_api::keys;
 use roadstead_api::kueue::{LocalQueueSpec, LocalQueueStatus};
 use roadstead_api::meta::ACTIVE;
 use roadstead_engine::{CheckSpec, Event, QueueSpec};
-use roadstead_model::cluster::{Change, Invalidation, Key, Kind, Object, Store, Stored, WorkQueue};
+use roadstead_model::cluster::{Change, Invalidation, Key, Kind, Object, Store, Stored, WorkQueue, put_part};
+use roadstead_model::devices::Devices;
 use roadstead_model::{queues, topology, usage};
 use serde::de::DeserializeOwned;
 
 use super::ConfigCache;
 
 impl ConfigCache {
-    /// Stores a change to one of the `KINDS`, and returns the events that tell the engine of it.
+    /// Stores a change to one of the `KINDS` or to devices, and returns the events that tell the engine of it.
     pub fn observe(
         &mut self,
         kind: Kind,
@@ -23,6 +22,11 @@ impl ConfigCache {
         let key = change.key().clone();
         if kind == Kind::NAMESPACE {
             return Ok(vec![self.observe_namespace(change)]);
+        }
+        if Devices::KINDS.contains(&kind) {
+            let invalidated = self.effective_requests.devices.observe(kind, change)?;
+            invalidated.into_iter().for_each(|invalidation| work_queue.invalidate(invalidation));
+            return Ok(Vec::new());
         }
         let (parent, uid) = (self.parent_of(kind, &key), self.local_queue_uid(kind, &key));
         if let Some(invalidation) = self.store(kind, change)? {
@@ -180,20 +184,6 @@ fn put<S: DeserializeOwned, T: DeserializeOwned + Default>(
         None => store.remove(&key),
     };
     Ok(old.as_ref().map(revision) != store.get(&key).map(revision))
-}
-
-/// Stores the part of a changed object that `read` returns. Returns true if that part has changed.
-fn put_part<V: PartialEq>(
-    parts: &mut BTreeMap<Key, V>,
-    change: Change,
-    read: impl FnOnce(Object) -> Result<V, String>,
-) -> Result<bool, String> {
-    let key = change.key().clone();
-    let old = match change.into_object() {
-        Some(object) => parts.insert(key.clone(), read(object)?),
-        None => parts.remove(&key),
-    };
-    Ok(old.as_ref() != parts.get(&key))
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@
 //! A queued plain pod is a job itself, and is left to `jobs`.
 
 mod child;
+mod claims;
 mod pod;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use roadstead_model::cluster::{
 use roadstead_model::resources::raise_to;
 
 use self::child::Child;
+pub(crate) use self::claims::covers_claims;
 pub(crate) use self::pod::Gate;
 use self::pod::{AdmissionView, Gated, Pod};
 pub use self::pod::{ObservedPod, PodRequest, Uncovered, scheduling_gates_patch};
@@ -168,6 +170,7 @@ impl Coverage {
             pod_set.gated.insert(meta.key, gated);
         } else {
             raise_to(&mut pod_set.largest, &observed.request.resources);
+            pod_set.unverified.extend((!observed.request.claims.is_empty()).then(|| meta.key.clone()));
             pod_set.running.insert(meta.key);
         }
     }
@@ -178,6 +181,7 @@ impl Coverage {
         for pod_set in &mut pods.pod_sets {
             pod_set.gated.remove(pod);
             pod_set.ungating.remove(pod);
+            pod_set.unverified.remove(pod);
             if pod_set.running.remove(pod) && pod_set.running.is_empty() {
                 pod_set.largest.clear();
             }

@@ -1,8 +1,10 @@
 //! The records of a started job's pods, by pod set, and the check whether the admission covers another pod.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
+use roadstead_api::devices::PodClaim;
 use roadstead_api::keys;
 use roadstead_api::pod::PodSpec;
 use roadstead_api::quantity::ResourceList;
@@ -23,7 +25,9 @@ pub struct PodRequest {
     pub workload: Key,
     pub pod_set: String,
     pub resources: ResourceList,
-    pub has_device_claims: bool,
+    pub claims: Vec<PodClaim>,
+    /// Empty until the API server has stored the pod.
+    pub uid: Box<str>,
     /// True if the controller that started the job counts pods. The pods of a job that Kueue or an earlier release
     /// started are not deleted or gated for lack of an admission, since that rule did not apply at their start.
     pub is_enforced: bool,
@@ -82,7 +86,8 @@ impl ObservedPod {
             workload: meta.key.sibling(workload),
             pod_set: pod_set.into(),
             resources: pod_request(&spec),
-            has_device_claims: !spec.resource_claims.is_empty(),
+            claims: spec.resource_claims,
+            uid: meta.uid.as_str().into(),
             is_enforced: meta.annotation(keys::ADMITTED_REQUESTS).is_some(),
         };
         Ok(Some(Self { request, gates: gates.scheduling_gates.into_iter().map(|gate| gate.name).collect() }))
@@ -121,6 +126,8 @@ pub struct PodSetPods {
     pub expected: HashMap<String, Timestamp>,
     /// The most that one of the running pods has requested.
     pub largest: ResourceList,
+    /// The running pods whose own ResourceClaims have yet to be checked, or are larger than the admission.
+    pub unverified: BTreeSet<Key>,
 }
 
 /// Why an admission does not cover a pod.
@@ -169,28 +176,19 @@ impl<'a> AdmissionView<'a> {
         };
         let workload = self.workload.filter(lets_pods_start).ok_or(Uncovered::NotAdmitted)?;
         let quota = PodSetQuota::of(workload, &pod.pod_set, self.cache).ok_or(Uncovered::NotAdmitted)?;
-        // Only Kueue or an earlier release can have admitted a job that has resource claims.
-        let was_admitted_with_claims = || {
-            let mut pod_sets = workload.spec.pod_sets.iter();
-            pod_sets.any(|pod_set| pod_set.name == pod.pod_set && pod_set.template.has_resource_claims())
+        let request = match pod.with_claims(workload, self.cache) {
+            None if !pod.is_enforced => Cow::Borrowed(&pod.resources),
+            request => request.ok_or(Uncovered::DeviceClaims)?,
         };
-        if pod.has_device_claims && !was_admitted_with_claims() {
-            Err(Uncovered::DeviceClaims)
-        } else if used >= quota.pods {
+        // A pod that is not enforced may go on using the resources for which its queue has no quota.
+        let request = if pod.is_enforced { request } else { Cow::Owned(quota.with_quota(&request)) };
+        if used >= quota.pods {
             Err(Uncovered::PodSetFull)
-        } else if !is_small_enough(pod, &quota) {
+        } else if !quota.covers(&request) {
             Err(Uncovered::Oversized)
         } else {
             Ok(())
         }
-    }
-}
-
-/// A pod that is not enforced may go on using the resources for which its queue has no quota.
-fn is_small_enough(pod: &PodRequest, quota: &PodSetQuota) -> bool {
-    match pod.is_enforced {
-        true => quota.covers(&pod.resources),
-        false => quota.covers(&quota.with_quota(&pod.resources)),
     }
 }
 
@@ -200,19 +198,27 @@ impl Uncovered {
         let (reason, cause) = match self {
             Self::NotAdmitted => (
                 "NotAdmitted",
-                format!("Workload {workload:?} has no quota for pod set {pod_set:?}. The job is being stopped, has ended or is deleted. If the pod stays, delete the object that created it."),
+                format!(
+                    "Workload {workload:?} has no quota for pod set {pod_set:?}. The job is being stopped, has ended or is deleted. If the pod stays, delete the object that created it."
+                ),
             ),
             Self::DeviceClaims => (
                 "UnchargedDevices",
-                "A webhook or an operator has given the pod spec.resourceClaims, and devices that are claimed cannot be charged to a queue. Ask for them in resources.limits instead.".into(),
+                format!(
+                    "One of its spec.resourceClaims cannot be charged. Each must name a ResourceClaimTemplate that exists and whose classes have quota, or a ResourceClaim that Workload {workload:?} was admitted with."
+                ),
             ),
             Self::Oversized => (
                 "OversizedPod",
-                format!("The pod requests more than Workload {workload:?} was admitted with for each pod of {pod_set:?}. It starts once the queue has quota for the difference."),
+                format!(
+                    "The pod requests more than Workload {workload:?} was admitted with for each pod of {pod_set:?}. It starts once the queue has quota for the difference."
+                ),
             ),
             Self::PodSetFull => (
                 "PodSetFull",
-                format!("Workload {workload:?} has no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."),
+                format!(
+                    "Workload {workload:?} has no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."
+                ),
             ),
         };
         Reason::new(reason, format!("Pod {:?} is gated. {cause}", pod.name()))

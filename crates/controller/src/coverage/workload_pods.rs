@@ -69,6 +69,7 @@ impl CoveredPods {
     pub fn reconcile(&mut self, inputs: &Inputs, writer: &mut Writer) -> Option<Timestamp> {
         let now = inputs.now;
         self.update_timers(inputs);
+        self.pod_sets.iter_mut().for_each(|pod_set| pod_set.verify_claims(inputs));
         self.pod_sets.iter_mut().for_each(|pod_set| ungate_covered(pod_set, inputs.admission, writer));
         let explain_at = self.pod_sets.iter_mut().filter_map(|it| explain_gated(it, inputs, writer)).min();
         let stop_at = self.stop_at(inputs.admission);
@@ -159,10 +160,10 @@ impl CoveredPods {
             report.has_gated |= !pod_set.gated.is_empty();
             report.oversized_are_running |= !quota.covers(&pod_set.largest);
             let mut largest = pod_set.largest.clone();
-            let startable = pod_set.gated.values().filter(|pod| !pod.request.has_device_claims);
+            let startable = pod_set.gated.values().filter_map(|pod| pod.request.with_claims(workload, cache));
             // A pod beyond the pod set's count is no reason to charge the other pods more.
-            for pod in startable.take(quota.pods.saturating_sub(used)) {
-                raise_to(&mut largest, &pod.request.resources);
+            for request in startable.take(quota.pods.saturating_sub(used)) {
+                raise_to(&mut largest, &request);
             }
             if !quota.covers(&largest) {
                 report.oversized.insert(pod_set.name.clone(), quota.chargeable(&largest));

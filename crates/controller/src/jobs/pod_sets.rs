@@ -4,6 +4,7 @@
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, TopologyRequest};
 use roadstead_api::pod::PodTemplate;
+use roadstead_api::quantity::ResourceList;
 use roadstead_api::validation::{FieldError, is_dns_label};
 use roadstead_model::effective_requests::EffectiveRequests;
 use roadstead_model::resources::pod_request;
@@ -106,14 +107,18 @@ impl Job {
     pub(super) fn fits(&self, queued: &PodSet, requests: &EffectiveRequests) -> bool {
         let Some(own) = self.pod_sets.first() else { return false };
         let namespace = self.meta.key.namespace().unwrap_or_default();
-        let charge =
-            |pod_set: &PodSet| Some(requests.charge(namespace, pod_set.template.spec().ok()?, None).request);
+        let charge = |pod_set: &PodSet| {
+            Some(
+                requests.charge(namespace, pod_set.template.spec().ok()?, &ResourceList::new(), None).request,
+            )
+        };
         if own.template == queued.template {
             return true;
         }
         let Some((charged, limits)) = charge(own).zip(charge(queued)) else { return false };
         let limit = |resource| limits.iter().find(|(name, _)| name == resource).map_or(0, |(_, most)| *most);
-        own.template.has_resource_claims() <= queued.template.has_resource_claims()
+        let (claims, allowed) = (own.template.resource_claims(), queued.template.resource_claims());
+        claims.iter().all(|claim| allowed.contains(claim))
             && charged.iter().all(|(resource, amount)| *amount <= limit(resource))
     }
 }
@@ -122,7 +127,7 @@ impl Job {
 pub fn have_same_requests(own: &PodSet, queued: &PodSet) -> bool {
     let request = |pod_set: &PodSet| {
         let pod = pod_set.template.spec();
-        pod.map(|pod| (pod_request(&pod), pod.resource_claims.len(), pod.runtime_class_name))
+        pod.map(|pod| (pod_request(&pod), pod.resource_claims, pod.runtime_class_name))
     };
     own.template == queued.template || request(own) == request(queued)
 }

@@ -9,6 +9,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PodSetUpdate};
 use roadstead_api::pod::Toleration;
 use roadstead_api::validation::is_label_value;
+use roadstead_model::devices::claimed_resource;
 use roadstead_model::resources::raise_to;
 use roadstead_model::workload::WorkloadRequest;
 use serde::Deserialize;
@@ -173,6 +174,8 @@ fn admitted_requests(name: &str, workload: &Workload, cache: &ConfigCache) -> Op
     if let Some(observed) = WorkloadRequest::of(workload).observed.and_then(|all| all.pod_sets.get(name)) {
         raise_to(&mut request, observed);
     }
+    // The webhook checks every pod that has claims.
+    request.retain(|resource, _| claimed_resource(resource).is_none());
     let mut entries =
         BTreeMap::from_iter(request.iter().map(|(resource, amount)| (resource.as_str(), amount.to_string())));
     let quota = PodSetQuota::of(workload, name, cache)?;

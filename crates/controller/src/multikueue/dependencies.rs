@@ -1,14 +1,16 @@
-//! Sends a job's dependencies, such as ConfigMaps and Secrets, to the worker that has admitted its offer.
+//! Sends a job's dependencies, such as ConfigMaps and Secrets, to the worker that has admitted its offer. The
+//! claims for devices are sent as soon as the offer exists, since the worker needs them to admit it.
 //!
 //! The placement is stored only once the dependencies are there, so a restart need not remember whether they were sent.
 
 use roadstead_model::cluster::{Key, Kind, Owner};
-use roadstead_model::dependencies::{self, ObjectReference};
+use roadstead_model::dependencies::{self, CLAIM_KINDS, ObjectReference};
 
 use super::MultiKueue;
-use super::attempt::{Attempt, DependencyState};
+use super::attempt::{Attempt, DependencyStage, DependencyState, SentDependencies};
 use super::copies::is_leaving;
-use super::tasks::DependencySync;
+use super::tasks::{ClaimSpecs, DependencySync};
+use crate::coverage::covers_claims;
 use crate::io::Task;
 use crate::jobs::Job;
 use crate::reconcilers::{Context, ManagerView};
@@ -24,24 +26,55 @@ pub fn dependencies_of(workload: &Workload, home: ManagerView) -> Vec<ObjectRefe
     dependencies::in_policy(all, workload.meta.key.namespace().unwrap_or_default(), policy)
 }
 
+/// Returns the specs by which a Workload is charged now.
+fn claim_specs(workload: &Workload, home: ManagerView) -> ClaimSpecs {
+    let key = &workload.meta.key;
+    let all = home.scheduler.has_claims(key).then(|| dependencies_of(workload, home)).unwrap_or_default();
+    let objects = all.iter().map(|reference| key.sibling(&reference.name).of(reference.kind));
+    let devices = home.scheduler.cache().devices();
+    objects.filter_map(|object| devices.spec_of(&object).map(|spec| (object, spec.clone()))).collect()
+}
+
+/// True unless the job's owner has replaced a claim, so that the worker's copy may be larger than the charge at home.
+fn are_claims_charged(sent: &SentDependencies, workload: &Workload, home: ManagerView) -> bool {
+    let is_covered =
+        || workload.status.reservation().is_none() || covers_claims(workload, home.scheduler.cache());
+    !home.scheduler.has_claims(&workload.meta.key)
+        || sent.claims == claim_specs(workload, home) && is_covered()
+}
+
 impl MultiKueue {
-    /// Starts to send the dependencies, if the attempt's offer has just been admitted.
+    /// Starts to send the dependencies that the attempt's offer needs by now.
     pub(super) fn start_dependency_sync(&mut self, attempt: &mut Attempt, key: &Key, home: ManagerView) {
-        let Some(sync) = self.due_sync(attempt, key, home) else { return };
+        let workload =
+            home.scheduler.workload(key).filter(|it| it.status.placed_on().is_none() && !is_leaving(it));
+        let Some(workload) = workload else { return };
+        if let Some(sent) =
+            attempt.dependencies.as_mut().filter(|sent| !are_claims_charged(sent, workload, home))
+        {
+            sent.state =
+                DependencyState::Refused("was sent claims for devices that have changed since".into());
+        }
+        let Some(sync) = self.due_sync(attempt, workload, home) else { return };
         let is_empty = sync.dependencies.is_empty();
         let state = if is_empty { DependencyState::Synced } else { DependencyState::Syncing };
-        attempt.dependencies = Some((sync.offer.uid.clone(), state));
+        let (offer, stage, claims) = (sync.offer.uid.clone(), sync.stage, sync.claims.clone());
+        attempt.dependencies = Some(SentDependencies { offer, stage, claims, state });
         self.tasks.extend((!is_empty).then_some(Task::SyncDependencies(sync)));
     }
 
-    fn due_sync(&self, attempt: &Attempt, key: &Key, home: ManagerView) -> Option<DependencySync> {
-        let (workload, worker) = home.scheduler.workload(key).zip(self.registry.live(&attempt.cluster))?;
+    fn due_sync(&self, attempt: &Attempt, workload: &Workload, home: ManagerView) -> Option<DependencySync> {
+        let (key, worker) = (&workload.meta.key, self.registry.live(&attempt.cluster)?);
         let offer = self.copies(&attempt.cluster, worker, home).current_offer(workload)?;
-        let has_started = attempt.dependencies.as_ref().is_some_and(|(uid, _)| *uid == offer.meta.uid);
-        let awaits_placement = workload.status.placed_on().is_none() && !is_leaving(workload);
-        if has_started || !awaits_placement || !offer.status.is_admitted() {
+        let stage = if offer.status.is_admitted() { DependencyStage::All } else { DependencyStage::Claims };
+        let has_started = attempt.dependencies.as_ref().is_some_and(|sent| {
+            sent.offer == offer.meta.uid && (sent.stage >= stage || sent.state != DependencyState::Synced)
+        });
+        if has_started || stage == DependencyStage::Claims && !home.scheduler.has_claims(key) {
             return None;
         }
+        let mut dependencies = dependencies_of(workload, home);
+        dependencies.retain(|it| stage == DependencyStage::All || CLAIM_KINDS.contains(&it.kind));
         let mut owner = Owner::new(Kind::WORKLOAD, &offer.meta).non_controller();
         owner.name = worker.remote_name(key.of(Kind::WORKLOAD)).name().into();
         Some(DependencySync {
@@ -49,7 +82,9 @@ impl MultiKueue {
             cluster: attempt.cluster.clone(),
             workload: key.clone(),
             offer: owner,
-            dependencies: dependencies_of(workload, home),
+            stage,
+            claims: claim_specs(workload, home),
+            dependencies,
         })
     }
 
@@ -60,14 +95,14 @@ impl MultiKueue {
         result: Result<(), String>,
         context: &mut Context,
     ) {
-        let DependencySync { workload, offer, .. } = sync;
+        let DependencySync { workload, offer, stage, .. } = sync;
         if result.is_err() {
             self.prefilter.cache.refresh_now(&workload, context.now.steady);
         }
         let attempts = self.attempts.get_mut(&workload).into_iter().flatten();
         let mut syncs = attempts.flat_map(|attempt| &mut attempt.dependencies);
-        if let Some((_, state)) = syncs.find(|(uid, _)| *uid == offer.uid) {
-            *state = result.map_or_else(DependencyState::Refused, |()| DependencyState::Synced);
+        if let Some(sent) = syncs.find(|sent| sent.offer == offer.uid && sent.stage == stage) {
+            sent.state = result.map_or_else(DependencyState::Refused, |()| DependencyState::Synced);
             context.work_queue.enqueue(workload.of(Kind::WORKLOAD));
         }
     }

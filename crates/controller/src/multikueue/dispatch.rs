@@ -91,7 +91,9 @@ impl MultiKueue {
             let is_placed = workload.status.placed_on().is_some();
             remote.copy_may_appear = is_placed && (attempt.is_copy_in_doubt || remote.copy_remains);
             remote.unschedulable = scheduler_message;
-            remote.dependencies = attempt.dependencies.clone().map(|(_, state)| state).unwrap_or_default();
+            remote.dependencies =
+                attempt.dependencies.as_ref().map(|sent| sent.state.clone()).unwrap_or_default();
+            remote.has_claims = home.scheduler.has_claims(offer.workload);
         }
         let feedback = attempt.update(workload, &observation, &limits, now.steady);
         if let Some(at) = attempt.wake_at(now.steady).into_iter().chain(recheck_at).min() {

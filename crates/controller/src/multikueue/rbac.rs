@@ -1,6 +1,7 @@
 //! The RBAC rules that a manager needs on a worker.
 
 use roadstead_model::cluster::Kind;
+use roadstead_model::dependencies::CLAIM_KINDS;
 use roadstead_model::rbac::{rule, rule_for};
 use serde_json::Value;
 
@@ -8,7 +9,8 @@ use serde_json::Value;
 pub fn dispatch_rules(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> Vec<Value> {
     let copied = jobs.into_iter().map(|kind| rule_for(kind, "create delete list watch"));
     let copied = [rule_for(Kind::WORKLOAD, "create delete list watch patch")].into_iter().chain(copied);
-    let dependencies = [Kind::CONFIG_MAP].into_iter().chain(with_secrets.then_some(Kind::SECRET));
+    let dependencies =
+        [Kind::CONFIG_MAP].into_iter().chain(CLAIM_KINDS).chain(with_secrets.then_some(Kind::SECRET));
     // Some clusters let only those who may delete an object change its owners.
     let dependencies = dependencies.map(|kind| rule_for(kind, "create delete get patch"));
     let reading = [
@@ -21,9 +23,10 @@ pub fn dispatch_rules(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) 
     copied.chain(dependencies).chain(reading).collect()
 }
 
-/// Returns the cluster-wide rules for watching a worker's quota and nodes.
-pub fn capacity_rules() -> [Value; 4] {
-    [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE].map(|kind| rule_for(kind, "list watch"))
+/// Returns the cluster-wide rules for watching a worker's quota, nodes and devices.
+pub fn capacity_rules() -> [Value; 6] {
+    [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE, Kind::DEVICE_CLASS, Kind::RESOURCE_SLICE]
+        .map(|kind| rule_for(kind, "list watch"))
 }
 
 pub const LEASE_VERBS: &str = "create delete list watch patch";

@@ -1,13 +1,17 @@
 //! Background tasks for dispatch (plug-in calls, checks and copies of dependencies), and their results.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use roadstead_api::devices::ClaimSpec;
 
 use roadstead_api::policy::Plugin;
 use roadstead_engine::{FilterRejection, Name};
-use roadstead_model::cluster::{Key, Owner};
+use roadstead_model::cluster::{Key, ObjectRef, Owner};
 use roadstead_model::dependencies::ObjectReference;
 use serde_json::Value;
 
+use super::attempt::DependencyStage;
 use super::identity::Identity;
 
 /// All that the prefilter knows about a job. Jobs with equal inputs share one result.
@@ -54,6 +58,9 @@ pub struct PrefilterResult {
     pub plugin_errors: Vec<(String, Option<String>)>,
 }
 
+/// The claims and claim templates by which a job is charged. Only objects with these specs may be copied.
+pub type ClaimSpecs = BTreeMap<ObjectRef, ClaimSpec>;
+
 /// The objects that have to be on a worker before a job is placed there.
 pub struct DependencySync {
     pub identity: Identity,
@@ -61,5 +68,7 @@ pub struct DependencySync {
     pub workload: Key,
     /// Becomes an owner of the objects, which stay on the worker until their last owner is deleted.
     pub offer: Owner,
+    pub stage: DependencyStage,
+    pub claims: ClaimSpecs,
     pub dependencies: Vec<ObjectReference>,
 }

@@ -1,10 +1,12 @@
 //! Tells the engine how each worker has changed, and enqueues the objects at home that the change affects.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use roadstead_api::keys;
 use roadstead_engine::{ClusterSpec, Event, LocalQueueId};
 use roadstead_model::cluster::{Invalidation, Key, Kind, Now};
+use roadstead_model::devices::Inventory;
 use roadstead_model::fleet::{self, Cordon};
 use roadstead_model::messages::Reason;
 
@@ -72,6 +74,12 @@ impl MultiKueue {
             self.enqueue_dependents(cluster, has_changed, context);
         }
         events
+    }
+
+    /// Returns a worker's devices, if the manager may list them.
+    pub fn devices_of(&self, cluster: &Key) -> Option<Arc<Inventory>> {
+        let Worker { cache, connection, .. } = self.registry.workers.get(cluster)?;
+        cache.devices(|kind| connection.has_synced(kind))
     }
 
     /// Enqueues the Workloads that wait for a worker's state, and the home object of each of its offers and copies.

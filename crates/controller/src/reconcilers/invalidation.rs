@@ -28,7 +28,8 @@ impl Reconcilers<'_> {
     /// A standby serves the webhooks, and keeps the engine's nodes up to date. The rest waits for its first pass.
     pub fn apply_standby_invalidations(&mut self) {
         let changes = self.work_queue.take_invalidations(|change| {
-            matches!(change, Invalidation::QueueRoutes | Invalidation::WebhookScope | Invalidation::Node(..))
+            use Invalidation::{Node, NodeDevices, PodClaims, QueueRoutes, WebhookScope};
+            matches!(change, QueueRoutes | WebhookScope | NodeDevices | Node(..) | PodClaims(_))
         });
         self.invalidate(&changes);
     }
@@ -38,6 +39,12 @@ impl Reconcilers<'_> {
         let changes = self.work_queue.take_invalidations(|change| *change != Invalidation::JobKinds);
         self.invalidate(&changes);
         changes
+    }
+
+    /// Enqueues the Workloads that a change to a worker's devices affects.
+    pub(super) fn apply_device_invalidations(&mut self) {
+        let changes = self.work_queue.take_invalidations(|change| *change == Invalidation::Devices);
+        self.invalidate(&changes);
     }
 
     /// Rebuilds what is derived from these changes, or enqueues the objects that are. Each scan of all Workloads is made
@@ -53,9 +60,17 @@ impl Reconcilers<'_> {
                     self.commands.push(Command::PublishRoutes(routes));
                 }
                 Invalidation::WebhookScope => self.commands.push(Command::PublishScope(self.scope())),
+                Invalidation::NodeDevices => {
+                    has_edited_nodes = true;
+                    self.scheduler.apply(self.topology.device_events(scheduler.cache().devices()));
+                }
                 Invalidation::Node(change, node) => {
                     has_edited_nodes |= *change == NodeChange::Spec;
-                    self.scheduler.apply(self.topology.node_event(*change, node));
+                    self.scheduler.apply(self.topology.node_events(
+                        *change,
+                        node,
+                        scheduler.cache().devices(),
+                    ));
                 }
                 Invalidation::Queues => {
                     affects_workloads = true;
@@ -64,7 +79,16 @@ impl Reconcilers<'_> {
                     self.multikueue.fleets_changed(scheduler, work_queue);
                     self.pilots.enqueue_all(work_queue);
                 }
-                Invalidation::LimitRanges(_) | Invalidation::RuntimeClasses => affects_workloads = true,
+                Invalidation::LimitRanges(_)
+                | Invalidation::RuntimeClasses
+                | Invalidation::DeviceClasses
+                | Invalidation::Devices
+                | Invalidation::Claims(_) => affects_workloads = true,
+                Invalidation::PodClaims(pod) => {
+                    let queued = self.jobs.get(&pod.of(Kind::POD)).map(|job| &job.workload);
+                    let workload = queued.or(self.coverage.claim_changed(pod));
+                    work_queue.extend(workload.map(|workload| workload.of(Kind::WORKLOAD)));
+                }
                 Invalidation::PriorityClass(class) => _ = revalued.insert(class.clone()),
                 Invalidation::WorkerCapacity(key) => work_queue.enqueue(key.of(Kind::MULTIKUEUE_CLUSTER)),
                 Invalidation::MetricSeries => self.metrics.prune(scheduler.cache(), scheduler.engine()),

@@ -12,6 +12,7 @@ use roadstead_api::config::Configuration;
 use roadstead_model::cluster::{
     Access, Change, Invalidation, Key, Kind, Now, ObjectRef, Source, WorkQueue, WriteFailure, Writer,
 };
+use roadstead_model::devices::Devices;
 use roadstead_model::messages::Reason;
 
 use crate::config_cache::ConfigCache;
@@ -85,7 +86,7 @@ impl<'a> Reconcilers<'a> {
     /// Returns what is always watched. The other watches come and go in `sync_watches`.
     pub fn sources(config: &Configuration) -> impl Iterator<Item = Source> {
         let kinds = ConfigCache::KINDS.into_iter().chain([Kind::WORKLOAD, Kind::USAGE_RECORD]);
-        let sources = kinds.map(Source::all).chain(Jobs::sources(config));
+        let sources = kinds.map(Source::all).chain(Devices::sources()).chain(Jobs::sources(config));
         sources
             .chain(MultiKueue::sources(config))
             .chain([Coverage::source(config), Source::all(Kind::PILOT_POOL)])
@@ -108,6 +109,7 @@ impl<'a> Reconcilers<'a> {
             _ if Coverage::watches(kind) => self.coverage.observe(kind, change, work_queue),
             _ if Topology::KINDS.contains(&kind) => self.topology.observe(kind, change, work_queue),
             _ if Provisioning::KINDS.contains(&kind) => self.provisioning.observe(kind, change, work_queue),
+            _ if Devices::KINDS.contains(&kind) => self.scheduler.observe_config(kind, change, work_queue),
             _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, work_queue),
             _ => {
                 work_queue.enqueue(object.clone());
@@ -241,11 +243,14 @@ impl<'a> Reconcilers<'a> {
         let (unseen, copy) =
             (self.jobs.unlisted_reason(workload), multikueue.copy_report(workload, &job, home));
         let on_worker = multikueue.pod_report(workload, home, now);
+        let oversized_claim = self.coverage.oversized_claim(workload, home, now);
+        let unqueued = || oversized_claim.clone().map(|message| Reason::new("Misconfigured", message));
         Reports {
             pods: on_worker.unwrap_or_else(|| self.coverage.report(workload, &job, &self.scheduler)),
             job,
             is_stale: unseen.is_some() || matches!(copy, CopyReport::Unreachable(_)),
-            blocker: unseen.or_else(|| multikueue.blocker(workload)),
+            blocker: unseen.or_else(|| multikueue.blocker(workload)).or_else(unqueued),
+            oversized_claim,
             copy,
             attempt: multikueue.attempt_state(workload),
             remote_usage: multikueue.remote_usage(workload, home),

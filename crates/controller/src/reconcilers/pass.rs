@@ -50,7 +50,13 @@ impl Reconcilers<'_> {
             let context = &mut Context { home, now, work_queue: &mut self.work_queue };
             let events = self.multikueue.sync_worker(&cluster, changes, context);
             self.scheduler.apply(events);
+            self.scheduler.set_worker_devices(
+                &cluster,
+                self.multikueue.devices_of(&cluster),
+                &mut self.work_queue,
+            );
         }
+        self.apply_device_invalidations();
         batch.extend(self.work_queue.take_enqueued());
     }
 

@@ -14,6 +14,8 @@ use roadstead_model::cluster::{
     WriteFailure,
 };
 
+use roadstead_model::devices::Devices;
+
 pub use self::node_usage::NodeUsage;
 use self::ungater::Pod;
 use self::workload_pods::{TasPods, expected_pod_count, has_delayed_topology};
@@ -78,16 +80,31 @@ impl Topology {
                 work_queue.take_invalidations(|change| matches!(change, Invalidation::Node(..)));
                 work_queue.extend(self.workloads.keys().map(|workload| workload.of(Kind::WORKLOAD)));
                 self.sync_state = SyncState::SentToEngine;
-                return self.node_usage.events();
+                return self.node_usage.events(cache.devices());
             }
             _ => {}
         }
         Vec::new()
     }
 
-    /// Returns the event that tells the engine of a change to a node, unless the nodes are still being listed.
-    pub fn node_event(&self, change: NodeChange, node: &Name) -> Option<Event> {
-        (self.sync_state != SyncState::Listing).then(|| self.node_usage.event(change, node))
+    /// Returns the events that tell the engine of a change to a node, once the nodes have been listed.
+    pub fn node_events(&self, change: NodeChange, node: &Name, devices: &Devices) -> Vec<Event> {
+        // A change to one pod may move its devices between the two kinds of usage.
+        let changes = match change != NodeChange::Spec && devices.has_devices_on(node) {
+            true => vec![NodeChange::Usage, NodeChange::TerminatingPods],
+            false => vec![change],
+        };
+        let changes = changes.into_iter().filter(|_| self.is_listed());
+        changes.map(|change| self.node_usage.event(change, node, devices)).collect()
+    }
+
+    /// Returns the events that have the engine count the devices of all nodes again.
+    pub fn device_events(&self, devices: &Devices) -> Vec<Event> {
+        if self.is_listed() { self.node_usage.events(devices) } else { Vec::new() }
+    }
+
+    fn is_listed(&self) -> bool {
+        matches!(self.sync_state, SyncState::SentToEngine | SyncState::Synced)
     }
 
     /// Records that the engine has decided, and so knows the domains of the nodes that were sent to it.
@@ -132,7 +149,7 @@ impl Topology {
 
     /// Counts the pods of a Workload that no topology assignment covers as usage of their nodes.
     pub fn count_unassigned_pods(&mut self, key: &Key, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
-        if matches!(self.sync_state, SyncState::SentToEngine | SyncState::Synced)
+        if self.is_listed()
             && let Some(pods) = self.workloads.get(key)
         {
             pods.count_unassigned(scheduler.workload(key), &mut self.node_usage, work_queue);

@@ -1,12 +1,13 @@
 //! The nodes, and their non-TAS usage: the requests of the pods that no topology assignment covers.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use roadstead_api::pod::PodSpec;
 use roadstead_api::time::Time;
 use roadstead_engine::{Amount, Event, Instant, Name, NodeSpec, PODS, TerminatingPods};
 use roadstead_model::cluster::{Change, Invalidation, Key, NodeChange, Object, Stored, WorkQueue};
+use roadstead_model::devices::{Devices, Holder, NodeDeviceUsage};
 use roadstead_model::nodes::{Node, node};
 use roadstead_model::resources::{amount, pod_request};
 use roadstead_model::topology::has_topology_assignment;
@@ -23,6 +24,8 @@ pub struct NodeUsage {
     used: HashMap<Name, BTreeMap<Name, Amount>>,
     /// The terminating pods, by node. They are not counted in `used`.
     terminating: HashMap<Name, BTreeSet<Key>>,
+    /// The TAS pods that are not being deleted. Those that are not in `pods` are counted through their assignment.
+    tas_pods: HashSet<Key>,
 }
 
 /// The node and the requests of one bound pod.
@@ -74,13 +77,17 @@ impl NodeUsage {
         pod: Option<&Object>,
         work_queue: &mut WorkQueue,
     ) -> Result<(), String> {
+        self.tas_pods.remove(key);
         let usage = match pod {
             Some(pod) if !has_topology_assignment(|key| pod.meta.annotation(key)) => PodUsage::of(pod)?,
             Some(pod) if pod.meta.deleting => {
                 let Deleted { metadata } = pod.read()?;
                 PodUsage::of(pod)?.map(|usage| usage.stopping_by(metadata.deletion_timestamp))
             }
-            _ => None,
+            pod => {
+                self.tas_pods.extend(pod.map(|pod| pod.meta.key.clone()));
+                None
+            }
         };
         self.set_usage(key, usage.as_ref(), work_queue);
         Ok(())
@@ -114,10 +121,10 @@ impl NodeUsage {
     }
 
     /// Sums a node's terminating pods. They become overdue together, when the last of them does.
-    fn terminating_pods(&self, node: &Name) -> Option<TerminatingPods> {
+    fn terminating_pods(&self, node: &Name, devices: &Devices) -> Option<TerminatingPods> {
         let usages = self.terminating.get(node)?.iter().filter_map(|pod| self.pods.get(pod));
         let Instant(last) = usages.clone().filter_map(|usage| usage.stops_by).map(instant).max()?;
-        let mut used = BTreeMap::<Name, Amount>::new();
+        let mut used = self.device_usage(node, devices).terminating;
         for (resource, amount) in usages.flat_map(|usage| &usage.requests) {
             let total = used.entry(resource.clone()).or_default();
             *total = total.saturating_add(*amount);
@@ -138,20 +145,36 @@ impl NodeUsage {
         }
     }
 
+    fn device_usage(&self, node: &str, devices: &Devices) -> NodeDeviceUsage {
+        devices.usage_on(node, |pod| match self.pods.get(pod) {
+            Some(usage) => Some(if usage.stops_by.is_some() { Holder::Terminating } else { Holder::Other }),
+            None => self.tas_pods.contains(pod).then_some(Holder::Assigned),
+        })
+    }
+
     /// Returns the event that tells the engine of one part of a node's present state.
-    pub fn event(&self, change: NodeChange, node: &Name) -> Event {
+    pub fn event(&self, change: NodeChange, node: &Name, devices: &Devices) -> Event {
         match change {
             NodeChange::Usage => {
-                Event::NonTasUsage(node.clone(), self.used.get(node).cloned().into_iter().flatten().collect())
+                let mut used = self.used.get(node).cloned().unwrap_or_default();
+                for (resource, amount) in self.device_usage(node, devices).non_tas {
+                    let total = used.entry(resource).or_default();
+                    *total = total.saturating_add(amount);
+                }
+                Event::NonTasUsage(node.clone(), used.into_iter().collect())
             }
-            NodeChange::TerminatingPods => Event::Terminating(node.clone(), self.terminating_pods(node)),
-            NodeChange::Spec => Event::Node(node.clone(), self.nodes.get(node).cloned()),
+            NodeChange::TerminatingPods => {
+                Event::Terminating(node.clone(), self.terminating_pods(node, devices))
+            }
+            NodeChange::Spec => {
+                Event::Node(node.clone(), self.nodes.get(node).map(|spec| devices.with_devices(node, spec)))
+            }
         }
     }
 
     /// Returns the events that tell the engine of all nodes.
-    pub fn events(&self) -> Vec<Event> {
-        self.all_changes().into_iter().map(|(change, node)| self.event(change, node)).collect()
+    pub fn events(&self, devices: &Devices) -> Vec<Event> {
+        self.all_changes().into_iter().map(|(change, node)| self.event(change, node, devices)).collect()
     }
 
     /// Returns the events that make the engine forget all nodes, also those whose removal is among the `unsent` changes.
@@ -161,11 +184,13 @@ impl NodeUsage {
             Invalidation::Node(change, node) => Some((*change, node)),
             _ => None,
         }));
-        changes.into_iter().map(|(change, node)| Self::default().event(change, node)).collect()
+        let (nothing, no_devices) = (Self::default(), Devices::default());
+        changes.into_iter().map(|(change, node)| nothing.event(change, node, &no_devices)).collect()
     }
 
     fn all_changes(&self) -> BTreeSet<(NodeChange, &Name)> {
-        let usage = self.used.keys().map(|node| (NodeChange::Usage, node));
+        // A node without pods may still have devices allocated.
+        let usage = self.used.keys().chain(self.nodes.keys()).map(|node| (NodeChange::Usage, node));
         let terminating = self.terminating.keys().map(|node| (NodeChange::TerminatingPods, node));
         usage.chain(terminating).chain(self.nodes.keys().map(|node| (NodeChange::Spec, node))).collect()
     }
@@ -237,7 +262,7 @@ mod tests {
             node_usage.observe_pod(&Key::new("ns", name), pod.as_ref(), &mut work_queue).unwrap();
             let events = work_queue.take_invalidations(|_| true).into_iter().map(|invalidation| {
                 let Invalidation::Node(change, node) = invalidation else { panic!("{step}") };
-                node_usage.event(change, &node)
+                node_usage.event(change, &node, &Devices::default())
             });
             assert_eq!(Vec::from_iter(events), Vec::from_iter(expected), "{step}");
         }

@@ -40,9 +40,9 @@ fn assign_flavors(
     adoption: &Adoption,
 ) -> PodSetAssignment {
     let on_worker = adoption.assignments.iter().find(|remote| *remote.name == *pod_set.name);
-    let per_pod = pod_set.request.iter().map(|(name, amount)| (&**name, *amount)).chain([(PODS, 1)]);
-    let pods = Amount::from(pod_set.count);
-    let totals = Vec::from_iter(per_pod.map(|(name, amount)| (name, amount.saturating_mul(pods))));
+    let resources = pod_set.request.iter().map(|(name, _)| &**name).chain([PODS]);
+    let totals =
+        Vec::from_iter(resources.filter_map(|name| Some((name, pod_set.total(name, pod_set.count)?))));
     let (name, count) = (pod_set.name.to_string(), pod_set.count.try_into().ok());
     let mut assignment = PodSetAssignment { name, count, ..Default::default() };
     for group in groups {
@@ -57,6 +57,9 @@ fn assign_flavors(
         for (resource, total) in covered {
             assignment.flavors.insert(resource.to_string(), flavor.clone());
             assignment.resource_usage.insert(resource.to_string(), quantity(resource, *total));
+            if let shared @ 1.. = pod_set.shared(resource) {
+                assignment.shared_usage.insert(resource.to_string(), quantity(resource, shared));
+            }
         }
     }
     assignment

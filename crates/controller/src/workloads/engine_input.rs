@@ -35,7 +35,7 @@ impl WorkloadRecord {
             return Some(engine::Workload::Reserved(reserved));
         }
         let is_ready = self.wants_quota() && self.backoff_end(now).is_none();
-        if !is_ready || job.ending().is_some() || blocker(&self.stored, reports).is_some() {
+        if !is_ready || job.ending().is_some() || self.blocker(reports, cache).is_some() {
             return None;
         }
         let shape = self.shape(job, cache, now).ok()?;
@@ -64,7 +64,7 @@ impl WorkloadRecord {
         let Workload { meta, .. } = &self.stored;
         let mut shape = self.request(job).shape(job.runs(), &cache.effective_requests)?;
         shape.kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
-        shape.constraints = self.cluster_constraints(job, now);
+        shape.constraints = self.cluster_constraints(job, cache, now);
         shape.unique_name = self.has_specific_refusal.then(|| meta.key.0.clone());
         shape.may_preempt = self.no_preemption_until().is_none_or(|end| end <= now)
             && !meta.annotation_is_true(keys::AWAITS_VICTIMS);
@@ -72,10 +72,19 @@ impl WorkloadRecord {
         Ok(shape)
     }
 
-    fn cluster_constraints(&self, job: &JobReport, now: Timestamp) -> Option<Arc<ClusterConstraints>> {
+    fn cluster_constraints(
+        &self,
+        job: &JobReport,
+        cache: &ConfigCache,
+        now: Timestamp,
+    ) -> Option<Arc<ClusterConstraints>> {
         let mut constraints = job.constraints().filter(|_| job.runs() != Runs::Here).cloned();
         for avoided in self.avoided_clusters().filter(|avoided| now < avoided.until.into()) {
             Arc::make_mut(constraints.get_or_insert_default()).avoided.push(avoided.name.as_str().into());
+        }
+        // The lack of a class or of devices says more than what then fails on the worker.
+        for rejection in self.device_rejections(cache) {
+            Arc::make_mut(constraints.get_or_insert_default()).rejections.insert(0, rejection);
         }
         constraints
     }
@@ -125,12 +134,12 @@ impl WorkloadRecord {
             overdue: self.overdue_at().is_some_and(|at| at <= now),
         }
     }
-}
 
-pub(super) fn blocker(workload: &Workload, reports: &Reports) -> Option<Reason> {
-    let of_job = || reports.job.progress().and_then(|progress| progress.blocker.clone());
-    let gates = || admission_gate_reason(workload.meta.annotation(keys::ADMISSION_GATED_BY));
-    reports.blocker.clone().or_else(of_job).or_else(gates).or_else(|| device_claims(workload))
+    pub(super) fn blocker(&self, reports: &Reports, cache: &ConfigCache) -> Option<Reason> {
+        let of_job = || reports.job.progress().and_then(|progress| progress.blocker.clone());
+        let gates = || admission_gate_reason(self.stored.meta.annotation(keys::ADMISSION_GATED_BY));
+        reports.blocker.clone().or_else(of_job).or_else(gates).or_else(|| self.device_blocker(cache))
+    }
 }
 
 /// Returns the reason to report if this value of the annotation `admission-gated-by` names any gate.
@@ -149,14 +158,4 @@ pub fn admission_gate_reason(annotation: Option<&str>) -> Option<Reason> {
 /// `BlockedOnPreemptionGates` outlasts that cause, so the two differ only in whether the message names the annotation.
 pub(super) fn is_about_admission_gates(condition: &Condition) -> bool {
     condition.reason == ADMISSION_GATED && condition.message.contains(keys::ADMISSION_GATED_BY)
-}
-
-fn device_claims(Workload { spec, .. }: &Workload) -> Option<Reason> {
-    let pod_set = spec.pod_sets.iter().find(|pod_set| pod_set.template.has_resource_claims())?;
-    let message = format!(
-        "Pod set {:?} has spec.resourceClaims, and devices that are claimed cannot be charged to a queue. Ask for \
-         them in the containers' resources.limits instead, as in nvidia.com/gpu, and create the job again.",
-        pod_set.name
-    );
-    Some(Reason::new("Misconfigured", message))
 }

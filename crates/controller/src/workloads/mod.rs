@@ -6,6 +6,7 @@
 
 mod adoption;
 pub(crate) mod deadlines;
+mod devices;
 mod engine_input;
 mod expansion;
 mod offers;
@@ -21,6 +22,7 @@ mod tests;
 mod topology;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -30,6 +32,7 @@ use roadstead_engine::{Engine, Event, Name, Outcome, QuotaReservation};
 use roadstead_model::cluster::{
     Change, ErrorClass, Invalidation, Key, Kind, ObjectRef, WorkQueue, WriteFailure,
 };
+use roadstead_model::devices::Inventory;
 use roadstead_model::settings::settings;
 use roadstead_model::workload::{admission, instant, timestamp};
 
@@ -112,6 +115,11 @@ impl Scheduler {
         self.workloads.get(workload).is_some_and(|record| record.validity == AdmissionValidity::OverQuota)
     }
 
+    /// True if the Workload's pods claim devices.
+    pub fn has_claims(&self, workload: &Key) -> bool {
+        self.workloads.get(workload).is_some_and(|record| record.has_claims)
+    }
+
     pub fn has_started(&self) -> bool {
         self.has_started
     }
@@ -164,6 +172,18 @@ impl Scheduler {
         })
     }
 
+    /// Stores or forgets the devices of a worker cluster.
+    pub fn set_worker_devices(
+        &mut self,
+        name: &Key,
+        devices: Option<Arc<Inventory>>,
+        work_queue: &mut WorkQueue,
+    ) {
+        if self.cache.effective_requests.devices.set_worker(name, devices) {
+            work_queue.invalidate(Invalidation::Devices);
+        }
+    }
+
     /// Tells the engine of changes to nodes or to worker clusters.
     pub fn apply(&mut self, events: impl IntoIterator<Item = Event>) {
         events.into_iter().for_each(|event| self.engine.apply(event));
@@ -178,16 +198,24 @@ impl Scheduler {
 
     /// Returns the Workloads that these changes affect in a way that the engine does not see.
     pub fn affected_by<'a>(&'a self, changes: &'a BTreeSet<Invalidation>) -> impl Iterator<Item = ObjectRef> {
-        let namespaces = BTreeSet::from_iter(changes.iter().filter_map(|change| match change {
-            Invalidation::LimitRanges(namespace) => Some(namespace.as_str()),
-            _ => None,
-        }));
-        let [queues, runtime_classes] =
-            [Invalidation::Queues, Invalidation::RuntimeClasses].map(|change| changes.contains(&change));
+        use Invalidation::{Claims, DeviceClasses, Devices, LimitRanges, Queues, RuntimeClasses};
+        let (mut with_limits, mut with_claims) = (BTreeSet::new(), BTreeSet::new());
+        for change in changes {
+            match change {
+                LimitRanges(namespace) => _ = with_limits.insert(namespace.as_str()),
+                Claims(namespace) => _ = with_claims.insert(namespace.as_str()),
+                _ => {}
+            }
+        }
+        let [queues, runtime_classes, device_classes, devices] =
+            [Queues, RuntimeClasses, DeviceClasses, Devices].map(|change| changes.contains(&change));
         let affected = self.workloads.iter().filter(move |(key, record)| {
+            let namespace = key.namespace().unwrap_or_default();
+            let has_claims = || !record.stored.status.is_finished() && record.has_claims;
             queues && record.depends_on_queues()
                 || record.wants_quota()
-                    && key.namespace().is_some_and(|name| runtime_classes || namespaces.contains(name))
+                    && (runtime_classes || device_classes || with_limits.contains(namespace))
+                || has_claims() && (device_classes || devices || with_claims.contains(namespace))
         });
         affected.map(|(key, _)| key.of(Kind::WORKLOAD))
     }

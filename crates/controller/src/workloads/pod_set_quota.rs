@@ -47,14 +47,18 @@ impl<'a> PodSetQuota<'a> {
 
     /// Returns each resource whose quota is too small for pods with this request, and the total that they need.
     pub(super) fn shortfall(&self, request: &ResourceList) -> impl Iterator<Item = (String, Amount)> {
-        let counted = self.effective_requests.counted(self.chargeable(request)).into_iter();
+        // A DeviceClass that comes to back an extended resource does not change the charge of a running job.
+        let is_admitted_by_name = |resource: &str| self.assignment.resource_usage.get(resource).is_some();
+        let request =
+            self.effective_requests.devices.map_extended(self.chargeable(request), is_admitted_by_name);
+        let counted = self.effective_requests.counted(request).into_iter();
         let is_charged = |resource: &str| {
             !self.effective_requests.ignores_uncovered() || self.group_of(resource).is_some()
         };
         counted.filter(move |(resource, _)| is_charged(resource)).filter_map(|(resource, per_pod)| {
-            let needed = amount(&resource, per_pod).saturating_mul(self.admitted);
-            let reserved =
-                self.assignment.resource_usage.get(&resource).map_or(0, |total| amount(&resource, *total));
+            let [reserved, shared] = [&self.assignment.resource_usage, &self.assignment.shared_usage]
+                .map(|usage| usage.get(&resource).map_or(0, |total| amount(&resource, *total)));
+            let needed = amount(&resource, per_pod).saturating_mul(self.admitted).saturating_add(shared);
             (needed > reserved).then_some((resource, needed))
         })
     }

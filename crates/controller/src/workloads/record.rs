@@ -9,6 +9,7 @@ use roadstead_model::cluster::KubeEvent;
 use roadstead_model::messages::Reason;
 
 use super::deadlines::{after, forced_stop_at, retry_at};
+use super::devices::has_claims;
 use super::reconciler::next_dispatch_at;
 use super::{JobReport, Workload};
 use crate::config_cache::ConfigCache;
@@ -25,6 +26,8 @@ type Failures = (u32, Timestamp);
 
 pub struct WorkloadRecord {
     pub stored: Workload,
+    /// The pods claim devices. This is kept, since it takes a search of the templates to find out.
+    pub(super) has_claims: bool,
     pub(super) assumed: Assumed,
     pub(super) preemption: VictimState,
     /// Set once the engine has chosen a worker for the Workload.
@@ -124,6 +127,7 @@ pub struct PendingEviction {
 impl WorkloadRecord {
     pub fn new(stored: Workload) -> Self {
         Self {
+            has_claims: has_claims(&stored),
             stored,
             assumed: Assumed::Nothing,
             preemption: VictimState::None,
@@ -147,6 +151,9 @@ impl WorkloadRecord {
 
     /// Stores a new version. No write that is based on an older version can land now, so assumptions may be dropped.
     pub fn update(&mut self, new: Workload) {
+        if new.meta.generation != self.stored.meta.generation {
+            self.has_claims = has_claims(&new);
+        }
         if new.meta.version == self.stored.meta.version {
             return;
         }

@@ -21,6 +21,8 @@ pub struct Reports {
     pub pods: PodReport,
     /// Why the Workload may not reserve quota now. The job's own report may give another reason.
     pub blocker: Option<Reason>,
+    /// Says which claim for devices is larger than the Workload's charge, if one is.
+    pub oversized_claim: Option<String>,
     /// The job cannot be observed now, so its pods may have changed without a report.
     pub is_stale: bool,
     pub copy: CopyReport,

@@ -3,8 +3,8 @@
 use super::{GroupId, Specs};
 use crate::quota::{FlavorResource, Interner, VertexId};
 use crate::{
-    Amount, FlavorSpec, FleetSpec, InactiveReason, Labels, Name, NoFitReason, PODS, PendingReason, PodSet,
-    PodSetAssignment, QueueSpec, ResourceGroup, Runs, Shape, bounded, lookup,
+    Amount, FlavorSpec, FleetSpec, InactiveReason, Labels, Name, NoFitReason, PendingReason, PodSet,
+    PodSetAssignment, QueueSpec, ResourceGroup, Runs, Shape,
 };
 
 pub struct Queue {
@@ -137,8 +137,8 @@ impl Queue {
     /// Returns a resource that `count` pods request and that keeps them from ever being admitted.
     pub fn uncovered<'p>(&self, pod_set: &'p PodSet, count: u32) -> Option<&'p Name> {
         let is_covered = |resource| self.flavor_groups.iter().any(|group| group.resources.contains(resource));
-        let mut requests = pod_set.request.iter().filter(|_| count > 0 && !self.spec.ignores_uncovered);
-        requests.find(|(resource, amount)| *amount > 0 && !is_covered(resource)).map(|(resource, _)| resource)
+        let requested = pod_set.request.iter().map(|(name, _)| name).filter(|_| !self.spec.ignores_uncovered);
+        requested.filter(|resource| !is_covered(*resource)).find(|name| pod_set.total(name, count) > Some(0))
     }
 }
 
@@ -170,10 +170,7 @@ impl FlavorGroup {
 
     /// Returns what `count` pods request from this group, by column.
     pub fn requests(&self, pod_set: &PodSet, count: u32) -> Vec<(usize, Amount)> {
-        let request = |(column, resource): (usize, &Name)| {
-            let per_pod = if **resource == *PODS { 1 } else { *lookup(&pod_set.request, resource)? };
-            Some((column, bounded(per_pod.saturating_mul(count.into()))))
-        };
+        let request = |(column, resource): (usize, &Name)| Some((column, pod_set.total(resource, count)?));
         self.resources.iter().enumerate().filter_map(request).collect()
     }
 }

@@ -142,7 +142,7 @@ impl<'a> Scan<'a, '_> {
         let assign = |(column, amount): (usize, Amount)| {
             assignment.usage.add(flavor.columns[column], amount);
             let (resource, flavor) = (request.group.resources[column].clone(), flavor.name.clone());
-            ResourceAssignment { resource, flavor, amount }
+            ResourceAssignment { shared: request.pod_set.shared(&resource), resource, flavor, amount }
         };
         request.amounts.into_iter().map(assign).collect()
     }

@@ -41,7 +41,7 @@ impl Interner {
 
     /// Returns the usage of assignments that the engine made itself, whose names are therefore interned.
     pub fn usage(&self, pod_sets: &[PodSetAssignment]) -> Usage {
-        let entry = |ResourceAssignment { resource, flavor, amount }: &ResourceAssignment| {
+        let entry = |ResourceAssignment { resource, flavor, amount, .. }: &ResourceAssignment| {
             let resource = self.resources.get_index_of(resource)?;
             let index = self.pairs.get_index_of(&(flavor.clone(), resource))?;
             Some((FlavorResource { index, resource }, *amount))

@@ -16,6 +16,7 @@ pub struct Kind {
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 const ROADSTEAD: &str = "roadstead.dev/v1alpha1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const DRA: &str = "resource.k8s.io/v1";
 const WEBHOOKS: &str = "admissionregistration.k8s.io/v1";
 
 impl Kind {
@@ -42,12 +43,14 @@ impl Kind {
     pub const ACCESS_REVIEW: Self =
         Self::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
     pub const API_SERVICE: Self = Self::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
+    pub const CLAIM_TEMPLATE: Self = Self::new(DRA, "ResourceClaimTemplate", "resourceclaimtemplates");
     pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
     pub const CLUSTER_ROLE: Self = Self::new(RBAC, "ClusterRole", "clusterroles");
     pub const CLUSTER_ROLE_BINDING: Self = Self::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
     pub const CRD: Self =
         Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
+    pub const DEVICE_CLASS: Self = Self::new(DRA, "DeviceClass", "deviceclasses");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
     pub const JOB: Self = Self::new("batch/v1", "Job", "jobs");
     /// The pods of started jobs. A connection has one watch for each kind, so each watch of pods needs its own name.
@@ -66,6 +69,8 @@ impl Kind {
     pub const PROVISIONING_REQUEST: Self =
         Self::new("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests");
     pub const REPLICA_SET: Self = Self::new("apps/v1", "ReplicaSet", "replicasets");
+    pub const RESOURCE_CLAIM: Self = Self::new(DRA, "ResourceClaim", "resourceclaims");
+    pub const RESOURCE_SLICE: Self = Self::new(DRA, "ResourceSlice", "resourceslices");
     pub const ROLE: Self = Self::new(RBAC, "Role", "roles");
     pub const ROLE_BINDING: Self = Self::new(RBAC, "RoleBinding", "rolebindings");
     pub const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");

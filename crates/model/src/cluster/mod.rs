@@ -20,7 +20,7 @@ pub use kind::{Kind, escape, qualified};
 pub use now::Now;
 pub use object::{Key, Meta, Object, ObjectRef, Owner, Store, Stored};
 pub use pruning::{Fields, fields_of};
-pub use reflector::{Change, Reflector, Source};
+pub use reflector::{Change, Reflector, Source, put_part};
 pub use work_queue::{Invalidation, NodeChange, WorkQueue};
 pub use write::{Action, Write};
 pub use writer::{LANDING_TIME, Lane, Request, RequestContext, RequestType, WriteFailure, Writer};

@@ -4,7 +4,7 @@
 //! event, or after a complete list that lacks it. And a list that is older than what was seen before is reported as
 //! [`WatchEvent::Rewound`], since it comes from a store that has been restored from a backup.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use super::{ApiError, Key, Kind, Object, WatchEvent};
@@ -72,6 +72,20 @@ impl Change {
             Self::Deleted(_) => None,
         }
     }
+}
+
+/// Stores the part of a changed object that `read` returns. Returns true if that part has changed.
+pub fn put_part<V: PartialEq>(
+    parts: &mut BTreeMap<Key, V>,
+    change: Change,
+    read: impl FnOnce(Object) -> Result<V, String>,
+) -> Result<bool, String> {
+    let key = change.key().clone();
+    let old = match change.into_object() {
+        Some(object) => parts.insert(key.clone(), read(object)?),
+        None => parts.remove(&key),
+    };
+    Ok(old.as_ref() != parts.get(&key))
 }
 
 #[derive(Default)]

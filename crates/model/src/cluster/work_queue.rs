@@ -29,6 +29,8 @@ pub enum Invalidation {
     QueueRoutes,
     /// The kinds of job, or the namespaces that have a default LocalQueue, have changed.
     WebhookScope,
+    /// The devices on nodes have changed, or the selections by which they are counted.
+    NodeDevices,
     /// This node's pod usage, terminating pods or spec has changed.
     Node(NodeChange, Name),
     /// A queue has been edited, or a flavor, topology, admission check, fleet or policy that queues refer to.
@@ -37,6 +39,14 @@ pub enum Invalidation {
     LimitRanges(String),
     /// A RuntimeClass has changed, and with it the overhead of pods.
     RuntimeClasses,
+    /// A DeviceClass has changed, and with it the charge for claims and for extended resources.
+    DeviceClasses,
+    /// The devices of this cluster or of a worker have changed.
+    Devices,
+    /// A ResourceClaimTemplate or a shared ResourceClaim of this namespace has changed.
+    Claims(String),
+    /// A ResourceClaim that this pod owns has changed.
+    PodClaims(Key),
     /// This WorkloadPriorityClass has a new value.
     PriorityClass(Key),
     /// The queues or the nodes of this worker cluster have changed.

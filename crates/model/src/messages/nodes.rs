@@ -43,6 +43,9 @@ pub fn mismatch(flavor: &str, mismatch: &TopologyMismatch) -> String {
         TopologyMismatch::NoResource => {
             format!("it asks for a topology, but for no resource of flavor {flavor:?}")
         }
+        TopologyMismatch::ClaimAcrossPodSets => {
+            format!("flavor {flavor:?} cannot put two pod sets on the one node whose devices they share")
+        }
     }
 }
 
@@ -100,6 +103,9 @@ pub fn change_for_mismatch(flavor: &str, mismatch: &TopologyMismatch) -> String 
             )
         }
         TopologyMismatch::NoResource => format!("make the pods request a resource of {flavor}"),
+        TopologyMismatch::ClaimAcrossPodSets => {
+            "give each pod set its own ResourceClaim, or use a ResourceClaimTemplate".into()
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The kinds that affect admission, and the checks that an API server would make of each.
 
-use k8s_openapi::api::{batch, core, node, scheduling};
+use k8s_openapi::api::{batch, core, node, resource, scheduling};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::ActiveStatus;
@@ -10,6 +10,7 @@ use roadstead_api::quantity::ResourceList;
 use roadstead_api::validation::{FieldError, FieldErrors, Validate};
 use roadstead_api::{keys, kueue as api, v1beta1};
 use roadstead_model::cluster::Kind;
+use roadstead_model::devices::Devices;
 use roadstead_model::ignored::{self, Ignored};
 use roadstead_model::messages::excerpt;
 use roadstead_model::spelling::{nearest, suggestion};
@@ -30,12 +31,19 @@ type Check = fn(&mut Value, &mut Findings);
 const CONFIGURATION: Kind =
     Kind { name: "Configuration", api_version: "config.kueue.x-k8s.io/v1beta2", plural: "" };
 const SCENARIO: Kind = Kind { name: "Scenario", ..Kind::QUEUE_POLICY };
-const NAMESPACED: [Kind; 5] =
-    [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::POD_ON_NODE, Kind::WORKLOAD];
+const NAMESPACED: [Kind; 7] = [
+    Kind::CLAIM_TEMPLATE,
+    Kind::RESOURCE_CLAIM,
+    Kind::JOB,
+    Kind::LIMIT_RANGE,
+    Kind::LOCAL_QUEUE,
+    Kind::POD_ON_NODE,
+    Kind::WORKLOAD,
+];
 /// The kinds in our API groups that do not affect a plan.
 const IGNORED_KINDS: [&str; 3] = ["ManagerLease", "PilotPool", "UsageRecord"];
 
-const CHECKS: [(Kind, Check); 22] = [
+const CHECKS: [(Kind, Check); 26] = [
     (Kind::ADMISSION_CHECK, unvalidated::<api::AdmissionCheckSpec, ActiveStatus>),
     (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
     (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),
@@ -56,6 +64,10 @@ const CHECKS: [(Kind, Check); 22] = [
     (Kind::NODE, node),
     (Kind::POD_PRIORITY, built_in::<scheduling::v1::PriorityClass>),
     (Kind::RUNTIME_CLASS, runtime_class),
+    (Kind::CLAIM_TEMPLATE, built_in::<resource::v1::ResourceClaimTemplate>),
+    (Kind::DEVICE_CLASS, built_in::<resource::v1::DeviceClass>),
+    (Kind::RESOURCE_CLAIM, built_in::<resource::v1::ResourceClaim>),
+    (Kind::RESOURCE_SLICE, built_in::<resource::v1::ResourceSlice>),
     (CONFIGURATION, |_, _| ()),
     (SCENARIO, |manifest, findings| _ = findings.parse_strict::<Envelope>(manifest, "")),
 ];
@@ -116,6 +128,12 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
         }
         Some(&(kind, check)) if version == kind.api_version => Ok(Some((kind, check))),
         Some(&found) if is_kueue_group && v1beta1::is_earlier(version, name) => Ok(Some(found)),
+        // Clusters before Kubernetes 1.34 have only earlier versions of the kinds of devices.
+        Some(&(kind, _)) if Devices::KINDS.contains(&kind) => {
+            let warning = format!("skipped, since only {} is read", kind.api_version);
+            findings.warnings.push(FieldError::new("apiVersion", warning));
+            Ok(None)
+        }
         Some(&(kind, _)) => Err(wrong_version(kind)),
         None if name == Kind::JOB.name && group.is_empty() => Err(wrong_version(Kind::JOB)),
         None if [api::GROUP, policy::GROUP, CONFIGURATION.group()].contains(&group)

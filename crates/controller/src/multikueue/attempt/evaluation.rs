@@ -51,6 +51,8 @@ pub enum Awaited {
     Connection,
     Offer,
     Answer,
+    /// Another answer, now that the worker has the claims of the pods.
+    Claims,
     Capacity,
     Copy,
     Ownership,
@@ -124,14 +126,21 @@ fn evaluate_offered(home: &Workload, remote: &RemoteState, limits: &Limits) -> E
     let answered = |answer: &Condition| format!("answered: {}", excerpt(&answer.message));
     match status.conditions.get(QUOTA_RESERVED).filter(|answer| answer.reason != "PendingEvaluation") {
         _ if status.is_finished() => fail(Cause::Workload, "ended the offer without running the job"),
-        _ if status.is_admitted() && !status.is_evicted() => match &remote.dependencies {
-            DependencyState::Synced if !limits.defers_placement => Evaluation::Accepted,
-            DependencyState::Synced | DependencyState::Syncing => Evaluation::Queued,
-            DependencyState::Refused(reason) => fail(Cause::Workload, reason),
-        },
+        _ if let DependencyState::Refused(reason) = &remote.dependencies => fail(Cause::Workload, reason),
+        _ if remote.dependencies == DependencyState::Syncing => Evaluation::Queued,
+        _ if status.is_admitted() && !status.is_evicted() => {
+            if limits.defers_placement {
+                Evaluation::Queued
+            } else {
+                Evaluation::Accepted
+            }
+        }
         // The worker has reserved quota or is preempting, which would be wasted if the job went elsewhere.
         Some(answer) if answer.is_true() || answer.reason == "WaitingForPreemptedWorkloads" => {
             Evaluation::Queued
+        }
+        Some(answer) if remote.has_claims && ["Misconfigured", "Inadmissible"].contains(&&*answer.reason) => {
+            wait(Awaited::Claims, ANSWER_TIMEOUT, Cause::Shape, answered(answer))
         }
         Some(answer) if PERMANENT_REASONS.contains(&&*answer.reason) => fail(Cause::Shape, answered(answer)),
         Some(_) if awaits_victims => Evaluation::Queued,

@@ -20,7 +20,8 @@ use roadstead_model::cluster::Key;
 
 use self::evaluation::{Awaited, Cause, Evaluation, Fault, evaluate};
 pub use self::observation::{
-    CopyState, DependencyState, Limits, Observation, Progress, Rejection, RemoteState,
+    CopyState, DependencyStage, DependencyState, Limits, Observation, Progress, Rejection, RemoteState,
+    SentDependencies,
 };
 use super::copies::is_leaving;
 use crate::workloads::{AttemptState, Workload};
@@ -35,8 +36,7 @@ pub struct Attempt {
     workload_uid: String,
     number: i64,
     pub state: Option<AttemptState>,
-    /// The UID of the offer for which dependencies were sent, and the state of those dependencies.
-    pub dependencies: Option<(String, DependencyState)>,
+    pub dependencies: Option<SentDependencies>,
     /// A write to the copy got no answer, and may have been applied.
     pub is_copy_in_doubt: bool,
     pub has_seen_copy: bool,

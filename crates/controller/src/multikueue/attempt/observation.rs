@@ -6,6 +6,7 @@ use roadstead_api::policy::OnWorkerLost;
 use roadstead_engine::Name;
 use roadstead_model::fleet::FleetSettings;
 
+use crate::multikueue::tasks::ClaimSpecs;
 use crate::workloads::Workload;
 
 /// Kubernetes' default `terminationGracePeriodSeconds`.
@@ -39,6 +40,8 @@ pub struct RemoteState<'a> {
     pub copy_state: CopyState,
     pub progress: Progress,
     pub dependencies: DependencyState,
+    /// The pods claim devices, so the worker may have answered before it had their claims.
+    pub has_claims: bool,
     /// kube-scheduler's message, if a pod has been unschedulable for too long and another worker has capacity.
     pub unschedulable: Option<&'a str>,
     /// How long ago the worker's controller last updated any of this manager's offers.
@@ -61,7 +64,23 @@ pub enum Progress {
     Unsaved,
 }
 
-/// The state of the objects that the job's pods refer to. They are sent once the offer is admitted.
+/// The dependencies that have been sent for one offer.
+pub struct SentDependencies {
+    /// The offer's UID.
+    pub offer: String,
+    pub stage: DependencyStage,
+    pub claims: ClaimSpecs,
+    pub state: DependencyState,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DependencyStage {
+    /// Until the offer is admitted, only the claims for devices are sent.
+    Claims,
+    All,
+}
+
+/// The state of the objects that the job's pods refer to.
 #[derive(Clone, Default, PartialEq)]
 pub enum DependencyState {
     #[default]

@@ -1,5 +1,5 @@
-//! The cache of a worker's queues, flavors, topologies and nodes, as far as the manager may list them. A manager sends
-//! this state to `plan --live` as a `WorkerSnapshot`.
+//! The cache of a worker's queues, flavors, topologies, nodes and devices, as far as the manager may list them. A manager
+//! sends this state to `plan --live` as a `WorkerSnapshot`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use roadstead_engine::{
     WorkerQueues, WorkerQuotaView,
 };
 use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Stored};
+use roadstead_model::devices::Inventory;
 use roadstead_model::resources::{amount, quantity};
 use roadstead_model::{fleet, nodes, queues, topology};
 use serde_json::value::to_raw_value;
@@ -35,6 +36,7 @@ pub struct WorkerCache {
     /// The queues, flavors and topologies as JSON, for snapshots.
     manifests: BTreeMap<ObjectRef, Box<str>>,
     pub external_usage: ExternalUsage,
+    devices: Arc<Inventory>,
 }
 
 #[derive(PartialEq)]
@@ -67,7 +69,20 @@ impl WorkerCache {
     pub const KINDS: [Kind; 5] =
         [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE];
 
+    pub fn watches(kind: Kind) -> bool {
+        Self::all_kinds().any(|known| known == kind)
+    }
+
+    /// A worker need not have the kinds of devices, or let the manager list them.
+    pub fn all_kinds() -> impl Iterator<Item = Kind> {
+        Self::KINDS.into_iter().chain(Inventory::KINDS)
+    }
+
     pub fn observe(&mut self, kind: Kind, change: Change) -> Result<Option<Changed>, String> {
+        if Inventory::KINDS.contains(&kind) {
+            let has_changed = Arc::make_mut(&mut self.devices).observe(kind, change)?;
+            return Ok(has_changed.then_some(Changed::Capacity));
+        }
         let (key, mut has_new_usage) = (change.key().clone(), false);
         let (name, object) = (key.0.clone(), change.into_object());
         let object = object.as_ref();
@@ -128,19 +143,25 @@ impl WorkerCache {
     }
 
     pub fn nodes(&self, knows: impl Fn(Kind) -> bool) -> Vec<Arc<NodeSpec>> {
-        self.nodes.values().filter(|_| knows(Kind::NODE)).cloned().collect()
+        let known = self.nodes.iter().filter(|_| knows(Kind::NODE));
+        known.map(|(name, node)| self.devices.with_extended_resources(name, node)).collect()
+    }
+
+    pub fn devices(&self, knows: impl Fn(Kind) -> bool) -> Option<Arc<Inventory>> {
+        Inventory::KINDS.into_iter().all(knows).then(|| self.devices.clone())
     }
 
     /// Returns the manifests from which `observe` would rebuild this cache, by the name of each known kind.
     pub fn manifests(&self, knows: impl Fn(Kind) -> bool) -> BTreeMap<String, Vec<Value>> {
         let of_kind = |kind| match kind {
             Kind::NODE => self.nodes.iter().map(|(name, node)| nodes::manifest(name, node)).collect(),
+            _ if Inventory::KINDS.contains(&kind) => self.devices.manifests(kind),
             _ => {
                 let texts = self.manifests.iter().filter(|(object, _)| object.kind == kind);
                 texts.filter_map(|(_, text)| serde_json::from_str(text).ok()).collect()
             }
         };
-        let known = Self::KINDS.into_iter().filter(|kind| knows(*kind));
+        let known = Self::all_kinds().filter(|kind| knows(*kind));
         known.map(|kind| (kind.name.into(), of_kind(kind))).collect()
     }
 
@@ -158,6 +179,7 @@ pub struct ParsedSnapshot {
     /// The quota that the worker has reserved for each of the manager's Workloads.
     pub workload_usage: BTreeMap<Key, CapacityAmounts>,
     pub external_usage: CapacityAmounts,
+    pub devices: Option<Arc<Inventory>>,
 }
 
 pub fn usage_to_api(usage: &CapacityAmounts) -> Vec<WorkerUse> {
@@ -181,7 +203,7 @@ fn usage_from_api(usage: &[WorkerUse]) -> CapacityAmounts {
 /// Parses a snapshot. Its objects go through a `WorkerCache`, so they are read just as the manager read them.
 pub fn parse_snapshot(worker: &WorkerSnapshot) -> Result<ParsedSnapshot, String> {
     let mut cache = WorkerCache::default();
-    for kind in WorkerCache::KINDS {
+    for kind in WorkerCache::all_kinds() {
         for manifest in worker.objects.get(kind.name).into_iter().flatten() {
             let object = to_raw_value(manifest).and_then(Object::new).map_err(|error| error.to_string())?;
             cache.observe(kind, Change::Applied(object.into()))?;
@@ -197,5 +219,6 @@ pub fn parse_snapshot(worker: &WorkerSnapshot) -> Result<ParsedSnapshot, String>
         ..ClusterSpec::default()
     };
     let ours = worker.ours.iter().map(|(key, usage)| (Key::global(key), usage_from_api(usage))).collect();
-    Ok(ParsedSnapshot { spec, workload_usage: ours, external_usage: usage_from_api(&worker.others) })
+    let (external_usage, devices) = (usage_from_api(&worker.others), cache.devices(knows));
+    Ok(ParsedSnapshot { spec, workload_usage: ours, external_usage, devices })
 }

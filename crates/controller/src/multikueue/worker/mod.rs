@@ -124,8 +124,8 @@ impl Worker {
         let advisory = |kind| Source { advisory: true, ..source(kind) };
         let own_lease =
             Source { fields: format!("metadata.name={}", lease.name), ..source(Kind::MANAGER_LEASE) };
-        let cluster_wide = [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE].map(advisory);
-        let mut connection = Connection::open(cluster_wide.into_iter().chain([own_lease]), now);
+        let cluster_wide = WorkerCache::all_kinds().filter(|kind| *kind != Kind::LOCAL_QUEUE).map(advisory);
+        let mut connection = Connection::open(cluster_wide.chain([own_lease]), now);
         let pods = UnschedulablePods::with_selectors(advisory(UNBOUND_POD));
         for source in [advisory(Kind::LOCAL_QUEUE), pods, source_with_origin(Kind::WORKLOAD, &identity)] {
             connection.watch_in(source, endpoint.namespaces());
@@ -178,7 +178,7 @@ impl Worker {
     }
 
     pub fn is_synced(&self) -> bool {
-        self.is_live() && WorkerCache::KINDS.iter().all(|kind| self.connection.access_to(*kind).is_some())
+        self.is_live() && WorkerCache::all_kinds().all(|kind| self.connection.access_to(kind).is_some())
     }
 
     pub fn is_connecting(&self) -> bool {

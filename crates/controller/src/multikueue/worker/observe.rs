@@ -20,7 +20,7 @@ impl Worker {
     ) -> Result<bool, String> {
         let affected = match kind {
             Kind::MANAGER_LEASE => return self.lease.observe(change, self.is_live(), now).map(|()| true),
-            _ if WorkerCache::KINDS.contains(&kind) => {
+            _ if WorkerCache::watches(kind) => {
                 let changed = self.cache.observe(kind, change)?;
                 if changed == Some(Changed::Capacity) {
                     work_queue.invalidate(Invalidation::WorkerCapacity(self.name.clone()));

@@ -88,9 +88,9 @@ impl<'a> StateView<'a> {
         let mut requested: BTreeMap<_, Amount> = resources.iter().map(|entry| (&entry.resource, 0)).collect();
         for (shape, count) in self.engine.shapes(name) {
             for pod_set in &shape.pod_sets {
-                let pods = Amount::from(pod_set.count).saturating_mul(count as Amount);
-                for (resource, per_pod) in pod_set.request.iter() {
-                    let total = per_pod.saturating_mul(pods);
+                for (resource, _) in &pod_set.request {
+                    let total =
+                        pod_set.total(resource, pod_set.count).unwrap_or(0).saturating_mul(count as Amount);
                     requested.entry(resource).and_modify(|sum| *sum = sum.saturating_add(total));
                 }
             }

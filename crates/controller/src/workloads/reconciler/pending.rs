@@ -10,8 +10,8 @@ use roadstead_model::{messages, workload};
 
 use super::WorkloadReconciler;
 use crate::workloads::deadlines::deactivated_by_controller;
-use crate::workloads::engine_input::blocker;
-use crate::workloads::status_builder::StatusBuilder;
+
+use crate::workloads::status_builder::{INADMISSIBLE, StatusBuilder};
 use crate::workloads::stored::{DEACTIVATED, closed_preemption_gates, is_offer};
 use crate::workloads::{JobReport, Workload};
 
@@ -24,9 +24,10 @@ impl WorkloadReconciler<'_> {
             builder.set_awaits_replacements(progress.awaits_replacements && is_evicted);
             builder.reset_pods_ready(false);
         }
-        if blocker(&self.record.stored, self.reports).is_none() {
+        if self.record.blocker(self.reports, self.cache).is_none() {
             builder.report_admission_gates_cleared();
         }
+        builder.set_inadmissible(self.record.device_blocker(self.cache));
         builder.list_preemption_gates();
         if let Some(reservation) = self.record.assumed.reservation() {
             self.reserve(builder, reservation);
@@ -69,6 +70,7 @@ impl WorkloadReconciler<'_> {
             "ClusterQueueStopped" => {
                 ("ClusterQueueRestarted", self.stop_policy_of(self.cluster_queue()) == StopPolicy::None)
             }
+            INADMISSIBLE => return,
             other if other.starts_with(DEACTIVATED) => ("Reactivated", true),
             _ => ("BackoffFinished", self.record.backoff_end(self.now).is_none()),
         };
@@ -92,7 +94,7 @@ impl WorkloadReconciler<'_> {
         if let Some(reason) = self.engine.pending_reason(&meta.key.0) {
             return Some(self.with_message_context(|context| messages::why_pending(reason, context)));
         }
-        if let Some(blocker) = blocker(&self.record.stored, self.reports) {
+        if let Some(blocker) = self.record.blocker(self.reports, self.cache) {
             return status.reservation().is_none().then_some(blocker);
         }
         let error = self.record.shape(&self.reports.job, self.cache, self.now).err()?;

@@ -151,6 +151,8 @@ impl WorkloadReconciler<'_> {
             ("AdmissionCheck", format!("AdmissionCheck {:?} asks for another try: {cause}.", check.name))
         } else if let Some(TopologyReport::NodeLost(message)) = &self.reports.topology {
             (NODE_FAILURES, message.clone())
+        } else if let Some(message) = &self.reports.oversized_claim {
+            (OVERSIZED_PODS, message.clone())
         } else if self.must_evict_to_grow() {
             let cause = describe_oversized(&self.reports.pods);
             (OVERSIZED_PODS, format!("{cause} The job queues again at that size."))

@@ -43,7 +43,11 @@ const OWNED_CONDITIONS: [&str; 11] = [
 /// The message of a check that the ClusterQueue no longer requires.
 const CHECK_REMOVED: &str = "The queue no longer has this check.";
 
+/// The reason of the condition `Requeued` while a Workload's claims cannot be charged.
+pub const INADMISSIBLE: &str = "Inadmissible";
+
 /// The stored status, with changes that are not written yet.
+
 pub struct StatusBuilder<'a> {
     workload: &'a Workload,
     pub status: WorkloadStatus,
@@ -107,6 +111,17 @@ impl<'a> StatusBuilder<'a> {
             self.clear_reservation(reason, message);
             self.status.resource_requests = requests;
             self.record_with_job(self.event(reason, message).warning());
+        }
+    }
+
+    /// Marks a Workload whose claims cannot be charged, as Kueue does. The condition of an eviction is left as it is.
+    pub fn set_inadmissible(&mut self, cause: Option<Reason>) {
+        match (self.status.conditions.get(REQUEUED), cause) {
+            (Some(stored), _) if stored.reason != INADMISSIBLE => {}
+            (Some(stored), Some(cause)) if equal_ignoring_numbers(&stored.message, &cause.message) => {}
+            (_, Some(cause)) => self.set(REQUEUED, false, INADMISSIBLE, &cause.message),
+            (Some(_), None) => self.status.conditions.retain(|type_| type_ != REQUEUED),
+            (None, None) => {}
         }
     }
 

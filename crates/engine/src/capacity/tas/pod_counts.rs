@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::domains::{Domain, DomainId, Domains, LeafResource, ROOT};
-use crate::{Amount, CapacityAmounts, Name, NoFitReason, PodSet, Slice, TopologyRequest};
+use crate::{Amount, CapacityAmounts, Name, NoFitReason, PodSet, Slice, TopologyRequest, bounded};
 
 /// The most counts in one flavor's cache. Each kind of pod costs one count for each domain, plus the overhead.
 const MAX_CACHED_COUNTS: usize = 8 << 20;
@@ -45,6 +45,8 @@ pub struct PodCounts<'a> {
     view: View,
     /// What one pod uses, by column. `None` if no node has one of the resources.
     per_pod: Option<Vec<(usize, Amount)>>,
+    /// What all the pods use together, through the claims that they share.
+    shared: Option<Vec<(usize, Amount)>>,
     /// For each depth, how many pods have to go to one domain together.
     slice_sizes: Vec<u64>,
     counts: Arc<Counts>,
@@ -83,13 +85,16 @@ impl<'a> PodCounts<'a> {
             domains.depth_of(level).iter().for_each(|depth| slice_sizes[*depth] = u64::from(*size).max(1));
         }
         let per_pod = pod_set.node_usage().map(|(name, it)| Some((domains.column(&name)?, it))).collect();
+        let shared = pod_set.shared_node_usage().iter();
+        let shared = shared.map(|(name, it)| Some((domains.column(name)?, bounded(*it).max(1)))).collect();
+        let count = if pod_set.shared_node_usage().is_empty() { 0 } else { pod_set.count };
         let slicing = TopologyRequest { slices: slices.into(), ..TopologyRequest::default() };
         let (name, topology_request) = (Name::default(), Some(Arc::new(slicing)));
-        let kind = PodSet { name, count: 0, min_count: None, topology_request, ..pod_set.clone() };
+        let kind = PodSet { name, count, min_count: None, topology_request, ..pod_set.clone() };
 
         let (mut cache, key) = (domains.count_cache.0.borrow_mut(), (kind, view));
         let counts = cache.remove(&key).unwrap_or_default();
-        let mut this = Self { domains, pod_set, view, per_pod, slice_sizes, counts };
+        let mut this = Self { domains, pod_set, view, per_pod, shared, slice_sizes, counts };
         this.catch_up();
         if cache.len() * (domains.all.len() + ENTRY_OVERHEAD) > MAX_CACHED_COUNTS {
             // Drop an arbitrary entry. Dropping the oldest would drop each entry just before it was needed again.
@@ -137,7 +142,13 @@ impl<'a> PodCounts<'a> {
                 _ => (free / per_pod).clamp(0, u32::MAX.into()) as u64,
             }
         };
-        let fitting = self.per_pod.iter().flatten().map(pods).min().unwrap_or(0);
+        let mut fitting = self.per_pod.iter().flatten().map(pods).min().unwrap_or(0);
+        // Pods that share a node's devices cannot be divided, so a leaf takes all of them or none.
+        if !self.pod_set.shared_node_usage().is_empty() {
+            let has_devices = self.shared.iter().flatten().map(pods).min() > Some(0);
+            let all = u64::from(self.pod_set.count);
+            fitting = if has_devices && fitting >= all { all } else { 0 };
+        }
         if fitting > 0 && self.node_mismatch(leaf).is_none() { fitting } else { 0 }
     }
 

@@ -5,8 +5,8 @@ use super::domains::{DomainId, Domains, ROOT};
 use super::pod_counts::{PodCounts, View};
 use crate::topology::leaf_name;
 use crate::{
-    CapacityAmounts, DomainAssignment, Name, NoFitReason, Placement, PodSet, TopologyAssignment,
-    TopologyMode, TopologyNoFit,
+    CapacityAmounts, DomainAssignment, HOSTNAME, Name, NoFitReason, Placement, PodSet, Slice,
+    TopologyAssignment, TopologyMode, TopologyNoFit,
 };
 
 /// Some pods of one set, and the nodes among which they are to go.
@@ -185,9 +185,11 @@ impl NoFit<'_> {
         let (Domains { all, unlabelled, unschedulable, .. }, is_permanent) =
             (self.pods.domains, self.view == View::Empty);
         let first_unlabelled = unlabelled.first_key_value();
+        let on_one_node = (!self.pods.pod_set.shared_node_usage().is_empty())
+            .then(|| Slice { level: HOSTNAME.into(), size: self.pods.count });
         TopologyNoFit {
             level: self.pods.required_level().cloned(),
-            slice: self.pods.request().slices.first().cloned(),
+            slice: on_one_node.or_else(|| self.pods.request().slices.first().cloned()),
             needed: self.pods.count,
             fitting: self.fitting.try_into().unwrap_or(u32::MAX),
             has_leader: self.has_leader,
@@ -202,8 +204,8 @@ impl NoFit<'_> {
     /// Returns what is wrong with the leaf that comes closest to fitting one pod, unless some leaf does fit one.
     fn closest_leaf(&self) -> Option<NoFitReason> {
         let (counts, Pods { pod_set, domains, .. }) = (self.pods.counts_on_empty_nodes(), self.pods);
-        let per_pod =
-            Vec::from_iter(pod_set.node_usage().map(|(name, amount)| (domains.column(&name), name, amount)));
+        let usage = pod_set.node_usage().chain(pod_set.shared_node_usage().iter().cloned());
+        let per_pod = Vec::from_iter(usage.map(|(name, amount)| (domains.column(&name), name, amount)));
         let too_small = |leaf: DomainId| {
             let max = |at: &Option<usize>| at.map_or(0, |at| domains.resource(leaf, at).allocatable);
             per_pod.iter().find_map(|(at, name, needed)| NoFitReason::too_large(name, *needed, max(at)))

@@ -199,7 +199,8 @@ fn requests(pod_set: &PodSet, count: u32, group: &ResourceGroup) -> Few<(usize, 
     let request = |(column, resource): (usize, &Name)| {
         let mut listed = pod_set.on_node().iter().chain(&pod_set.request);
         let per_pod = if **resource == *PODS { 1 } else { listed.find(|(name, _)| name == resource)?.1 };
-        Some((column, bounded(per_pod.saturating_mul(count.into())))).filter(|(_, amount)| *amount > 0)
+        let total = per_pod.saturating_mul(count.into()).saturating_add(pod_set.shared(resource));
+        (total > 0).then(|| (column, bounded(total)))
     };
     group.resources.iter().enumerate().filter_map(request).collect()
 }

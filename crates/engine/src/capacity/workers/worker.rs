@@ -156,7 +156,10 @@ impl Worker {
     fn lacks_domain(&self, queue: &WorkerQueue, shape: &Shape, pod_set: &PodSet) -> Option<Unavailable> {
         let (visible, request) = (self.spec.quota_view.visible()?, pod_set.topology_request.as_ref()?);
         let is_in_group = |other: &&PodSet| other.name == pod_set.name || other.is_grouped_with(pod_set);
-        let group: Vec<_> = shape.pod_sets.iter().filter(is_in_group).collect();
+        // The claims name the devices of the manager's nodes, which say nothing of the worker's.
+        let without_devices = |pod_set: &PodSet| PodSet { devices: None, ..pod_set.clone() };
+        let group = Vec::from_iter(shape.pod_sets.iter().filter(is_in_group).map(without_devices));
+        let group = Vec::from_iter(&group);
         let mut closest = None::<(&Name, NoFitReason)>;
         for name in queue.spec.flavors() {
             let flavor = visible.flavors.get(name).filter(|flavor| flavor.node_mismatch(pod_set).is_none());

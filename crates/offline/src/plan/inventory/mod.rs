@@ -113,7 +113,16 @@ impl Inventory {
                 Err(problem) => loader.problems.errors.push(origin.message("", problem)),
             }
         }
-        loader.node_usage.events().into_iter().chain(loader.implied_events()).for_each(emit);
+        for (name, worker) in &loader.live_workers {
+            let devices = &mut loader.inventory.cache.effective_requests.devices;
+            devices.set_worker(&Key::global(name), worker.devices.clone());
+        }
+        loader
+            .node_usage
+            .events(loader.inventory.cache.devices())
+            .into_iter()
+            .chain(loader.implied_events())
+            .for_each(emit);
         loader.check_policies();
         loader.pair_up()
     }

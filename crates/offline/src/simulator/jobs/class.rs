@@ -35,10 +35,14 @@ pub struct Template {
 
 impl Template {
     pub fn new(path: &str, source: &Source) -> Self {
-        let Source { requests, node_selector, tolerations, .. } = source;
+        let Source { requests, resource_claims, node_selector, tolerations, .. } = source;
         let containers = json!([{"name": "main", "resources": {"requests": requests}}]);
-        let spec =
-            json!({"containers": containers, "nodeSelector": node_selector, "tolerations": tolerations});
+        let spec = json!({
+            "containers": containers,
+            "resourceClaims": resource_claims,
+            "nodeSelector": node_selector,
+            "tolerations": tolerations,
+        });
         Self {
             path: path.into(),
             pod: json!({"spec": spec}),
@@ -56,6 +60,7 @@ impl Template {
         let spec: WorkloadSpec =
             serde_json::from_str(&spec.to_string()).map_err(|error| error.to_string())?;
         let request = WorkloadRequest { key: queue, spec: &spec, priority, reclaimable: &[], observed: None };
+        request.device_problem(false, &cache.effective_requests).map_or(Ok(()), Err)?;
         let shape = request.shape(Runs::Anywhere, &cache.effective_requests)?;
         // A scenario has its annotations in the source, and not under `metadata`.
         let constraints = cluster_constraints::read(&self.job).map_err(|FieldError { field, problem }| {
@@ -87,10 +92,7 @@ impl Template {
 impl Class {
     /// Returns how much of a resource one job is charged.
     pub fn size(&self, resource: &str) -> f64 {
-        let amounts = self.shape.pod_sets.iter().flat_map(|pod_set| {
-            let requests = pod_set.request.iter().filter(|(name, _)| **name == *resource);
-            requests.map(|(_, amount)| *amount as f64 * f64::from(pod_set.count))
-        });
-        amounts.sum()
+        let totals = self.shape.pod_sets.iter().filter_map(|pod_set| pod_set.total(resource, pod_set.count));
+        totals.map(|total| total as f64).sum()
     }
 }

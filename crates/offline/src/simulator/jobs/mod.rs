@@ -146,9 +146,10 @@ pub fn measured_resource<'a>(
     classes: impl Iterator<Item = &'a Class>,
     problems: &mut Problems,
 ) -> Name {
-    let requests = classes.flat_map(|class| &class.shape.pod_sets).flat_map(|pod_set| &pod_set.request);
-    let requested: IndexSet<&str> =
-        requests.filter(|(_, amount)| *amount > 0).map(|(resource, _)| &**resource).collect();
+    let requests = classes.flat_map(|class| &class.shape.pod_sets).flat_map(|pod_set| {
+        pod_set.request.iter().filter(|(resource, _)| pod_set.total(resource, 1) > Some(0))
+    });
+    let requested: IndexSet<&str> = requests.map(|(resource, _)| &**resource).collect();
     let Some(named) = &scenario.spec.resource else {
         let preferred = requested.iter().min_by_key(|name| (!name.contains('/'), **name != CPU));
         return preferred.map_or(CPU, |name| name).into();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use roadstead_api::devices::PodClaim;
 use roadstead_api::pod::Toleration;
 use roadstead_api::quantity::{Quantity, ResourceList};
 use serde::Deserialize;
@@ -46,6 +47,8 @@ pub struct Source {
     pub priority: i32,
     /// The requests of each pod.
     pub requests: ResourceList,
+    /// The claims of each pod for devices, as in a pod's spec.
+    pub resource_claims: Vec<PodClaim>,
     pub node_selector: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
     /// The annotations that ask for a topology.

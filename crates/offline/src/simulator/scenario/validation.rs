@@ -109,7 +109,10 @@ fn check_sources(path: &str, sources: &[Source], errors: &mut FieldErrors) {
         errors.add(path, "list at least one source of jobs, with generate or trace");
     }
     for (path, source) in within_limit(path, sources, errors).iter() {
-        check_amounts(&format!("{path}.requests"), &source.requests, errors);
+        // A pod may ask for devices alone.
+        if !source.requests.is_empty() || source.resource_claims.is_empty() {
+            check_amounts(&format!("{path}.requests"), &source.requests, errors);
+        }
         let mut reject_if = |is_wrong: bool, field: &str, problem: &str| {
             is_wrong.then(|| errors.add(format!("{path}{field}"), problem))
         };

@@ -1,5 +1,5 @@
 //! Checks that workers have a job's dependencies, which are the objects that its pods refer to. Copies those that are
-//! ConfigMaps and Secrets to the chosen worker.
+//! ConfigMaps, Secrets and claims for devices to the chosen worker.
 //!
 //! Objects are read on demand and never watched, so the manager caches none, and needs no permission to list them. A
 //! copy is owned by the offers of the jobs that use it. So the worker's garbage collector deletes the copy with the
@@ -19,7 +19,7 @@ use roadstead_controller::multikueue::tasks::{
 };
 use roadstead_engine::{FilterRejection, Name};
 use roadstead_model::cluster::{ApiError, Key, Kind, Meta, Object, ObjectRef, Owner};
-use roadstead_model::dependencies::ObjectReference;
+use roadstead_model::dependencies::{CLAIM_KINDS, ObjectReference};
 use roadstead_model::messages::excerpt;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -59,6 +59,12 @@ enum Lookup {
 
 async fn look_up(client: &Client, object: &ObjectRef) -> Result<Lookup, FilterRejection> {
     match timeout(LOOKUP_TIMEOUT, client.get(object)).await.map_err(|_| check_failed("no answer in time"))? {
+        Err(error) if error.code() == Some(403) && CLAIM_KINDS.contains(&object.kind) => {
+            Err(permanent(format!(
+                "does not let the manager copy {}: run `roadstead join` for it again",
+                object.kind.plural
+            )))
+        }
         Err(error) if error.code() == Some(403) => Ok(Lookup::Forbidden),
         found => found.map(Lookup::Found).map_err(check_failed),
     }
@@ -72,7 +78,7 @@ impl DependencySyncer {
 
     async fn original(&self, object: &ObjectRef) -> Result<Original, FilterRejection> {
         match object.kind {
-            Kind::VOLUME_CLAIM => return Ok(Original::NotCopied("and claims are never copied")),
+            Kind::VOLUME_CLAIM => return Ok(Original::NotCopied("and volume claims are never copied")),
             Kind::SERVICE_ACCOUNT => return Ok(Original::NotCopied("and accounts are never copied")),
             _ => {}
         }
@@ -102,7 +108,7 @@ impl DependencySyncer {
     }
 
     /// Returns the workers that cannot have all of a job's dependencies. An object that the manager may not read on a
-    /// worker is left to that worker.
+    /// worker is left to that worker, unless the job is charged by it.
     pub async fn check(
         &self,
         input: &PrefilterInput,
@@ -157,6 +163,9 @@ impl DependencySyncer {
         let object = workload.sibling(name).of(*kind);
         let Lookup::Found(remote) = look_up(&client, &object).await? else { return Ok(()) };
         let original = self.original(&object).await?;
+        if CLAIM_KINDS.contains(kind) && original.claim_spec(*kind).as_ref() != sync.claims.get(&object) {
+            return Err(permanent(format!("was not sent {kind} {name:?}, which has just been replaced")));
+        }
         let written = match plan::action_for(reference, &original, remote.as_ref(), identity)? {
             Action::Nothing => Ok(()),
             Action::Create(content) => {
@@ -165,7 +174,7 @@ impl DependencySyncer {
                 let metadata =
                     json!({"name": name, "namespace": workload.namespace(), "ownerReferences": [offer]});
                 let manifest = merged(manifest, json!({"metadata": metadata}));
-                client.create(*kind, merged(manifest, json!(content))).await.map(drop)
+                client.create(*kind, merged(manifest, content.fields())).await.map(drop)
             }
             Action::Share(meta, update) => {
                 share(&client, &object, share_patch(meta, offer, update), meta).await

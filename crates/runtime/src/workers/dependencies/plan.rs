@@ -1,18 +1,21 @@
 //! Decides what to do about one dependency, from the object in the home cluster and the object on the worker.
 
+use roadstead_api::devices::ClaimSpec;
 use roadstead_api::keys;
 use roadstead_controller::multikueue::identity::Identity;
 use roadstead_engine::FilterRejection;
 use roadstead_model::cluster::{Kind, Meta, Object};
-use roadstead_model::dependencies::{ObjectReference, TOKEN_TYPE};
+use roadstead_model::dependencies::{CLAIM_KINDS, ObjectReference, TOKEN_TYPE};
 use roadstead_model::text::fingerprint;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// All that a pod can see of a ConfigMap or a Secret.
+/// All that a pod can see of a ConfigMap or a Secret, or the spec of a claim or of a claim template.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Content {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spec: Option<Value>,
     pub data: Map<String, Value>,
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub binary_data: Map<String, Value>,
@@ -35,12 +38,23 @@ pub enum Action<'a> {
 }
 
 impl Content {
+    /// Returns the fields of a manifest.
+    pub fn fields(&self) -> Value {
+        self.spec.as_ref().map_or_else(|| json!(self), |spec| json!({"spec": spec}))
+    }
+
     pub fn fingerprint(&self) -> String {
         fingerprint(&[&json!(self).to_string()], 32)
     }
 }
 
 impl Original {
+    /// Returns what decides the charge for a claim or a claim template.
+    pub fn claim_spec(&self, kind: Kind) -> Option<ClaimSpec> {
+        let Self::Copied(Content { spec: Some(spec), .. }) = self else { return None };
+        ClaimSpec::deserialize(if kind == Kind::CLAIM_TEMPLATE { &spec["spec"] } else { spec }).ok()
+    }
+
     pub fn of(kind: Kind, found: Option<&Object>) -> Self {
         let Some((object, Ok(content))) = found.map(|object| (object, object.read::<Content>())) else {
             return Self::NotCopied("and neither has the manager: create it on the manager");
@@ -49,6 +63,8 @@ impl Original {
             _ if content.type_.as_deref() == Some(TOKEN_TYPE) => {
                 Self::NotCopied("and an account's token is never copied")
             }
+            // The job is charged by its claims at home, so a worker must use those and no others.
+            _ if CLAIM_KINDS.contains(&kind) => Self::Copied(content),
             (_, Some("true")) | (Kind::CONFIG_MAP, None) => Self::Copied(content),
             _ => Self::NotCopied("which follows only with the annotation roadstead.dev/follow: \"true\""),
         }
@@ -86,6 +102,10 @@ pub fn action_for<'a>(
         }
         (_, _, Some(false)) => Err(transient(format!("has another manager's {kind} {name:?}"))),
         (Original::Copied(content), None, _) => Ok(Action::Create(content)),
+        // The spec of a claim cannot be edited.
+        (Original::Copied(content), _, Some(true)) if content.spec.is_some() && differs(content) => {
+            Err(transient(format!("runs jobs with an earlier version of {kind} {name:?}")))
+        }
         (Original::Copied(content), Some(found), Some(true)) => {
             Ok(Action::Share(&found.meta, differs(content).then_some(content)))
         }
