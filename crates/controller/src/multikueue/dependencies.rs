@@ -29,7 +29,10 @@ pub fn dependencies_of(workload: &Workload, home: ManagerView) -> Vec<ObjectRefe
 /// Returns the specs by which a Workload is charged now.
 fn claim_specs(workload: &Workload, home: ManagerView) -> ClaimSpecs {
     let key = &workload.meta.key;
-    let all = home.scheduler.has_claims(key).then(|| dependencies_of(workload, home)).unwrap_or_default();
+    if !home.scheduler.has_claims(key) {
+        return ClaimSpecs::default();
+    }
+    let all = dependencies_of(workload, home);
     let objects = all.iter().map(|reference| key.sibling(&reference.name).of(reference.kind));
     let devices = home.scheduler.cache().devices();
     objects.filter_map(|object| devices.spec_of(&object).map(|spec| (object, spec.clone()))).collect()

@@ -47,7 +47,6 @@ const CHECK_REMOVED: &str = "The queue no longer has this check.";
 pub const INADMISSIBLE: &str = "Inadmissible";
 
 /// The stored status, with changes that are not written yet.
-
 pub struct StatusBuilder<'a> {
     workload: &'a Workload,
     pub status: WorkloadStatus,
