@@ -18,6 +18,16 @@ pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const PREBUILT_WORKLOAD: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 /// Annotation on a partially admitted Job: its original `parallelism`, if that was above its `completions`.
 pub const FULL_PARALLELISM: &str = "roadstead.dev/full-parallelism";
+/// Annotation on a job and its Workloads: the job may change size while it runs. Also the scheduling gate of its pods.
+pub const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";
+/// Annotation on the Workloads and pods of an elastic job: the name of the job's first Workload.
+pub const SLICE_NAME: &str = "kueue.x-k8s.io/workload-slice-name";
+/// Annotation on a Workload: the smaller Workload of the same job that it is to replace, as `namespace/name`.
+pub const REPLACEMENT_FOR: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
+/// Annotation on a pod template of an elastic job: the fewest pods to which preemptors may shrink the pod set.
+pub const MIN_PODS: &str = "roadstead.dev/min-pods";
+/// Annotation on an elastic Job that a preemptor has shrunk: the parallelism to which it grows back.
+pub const WANTED_PARALLELISM: &str = "roadstead.dev/wanted-parallelism";
 /// Annotation on a job: it is suspended, but its pod templates are not yet restored.
 pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 

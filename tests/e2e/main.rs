@@ -12,6 +12,7 @@ mod conformance;
 mod crds;
 mod devices;
 mod drop_in;
+mod elastic;
 mod faults;
 mod fleet;
 mod grid;

@@ -113,10 +113,18 @@ impl WorkloadSpec {
         Some(FieldError::new(field, error.problem))
     }
 
-    /// Records each change from `old` that is not allowed while the workload has reserved quota.
-    pub fn check_unchanged(&self, old: &Self, errors: &mut FieldErrors) {
+    /// Records each change from `old` that is not allowed while the workload has reserved quota. The
+    /// counts of an elastic job's workload may fall.
+    pub fn check_unchanged(&self, old: &Self, is_elastic: bool, errors: &mut FieldErrors) {
         const IMMUTABLE: &str = "cannot change while quota is reserved: set spec.active to false first";
-        if self.pod_sets != old.pod_sets {
+        let has_shrunk = |(new, old): (&PodSet, &PodSet)| {
+            *old == PodSet { count: new.count.max(old.count), ..new.clone() }
+        };
+        let only_shrinks = || {
+            self.pod_sets.len() == old.pod_sets.len()
+                && self.pod_sets.iter().zip(&old.pod_sets).all(has_shrunk)
+        };
+        if self.pod_sets != old.pod_sets && !(is_elastic && only_shrinks()) {
             errors.add("spec.podSets", IMMUTABLE);
         }
         let time_limit_changed = self.maximum_execution_time_seconds != old.maximum_execution_time_seconds;

@@ -1,6 +1,6 @@
 //! The events that go into the engine, and the outcome that comes out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
@@ -85,7 +85,7 @@ pub struct QuotaReservation {
     pub placement: Placement,
 }
 
-/// The eviction of one workload for another.
+/// The eviction or the shrinking of one workload for another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preemption {
     pub victim: Name,
@@ -93,6 +93,8 @@ pub struct Preemption {
     /// The preemptor's ClusterQueue.
     pub queue: Name,
     pub reason: PreemptionReason,
+    /// If this is not empty, the victim is not evicted, and only keeps no more than so many pods of these pod sets.
+    pub shrinks_to: BTreeMap<Name, u32>,
 }
 
 /// What entitles a preemptor to its victim's quota.

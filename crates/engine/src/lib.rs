@@ -8,7 +8,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `engine` | Applies events, picks the cohort trees to schedule, and answers queries |
+//! | `engine` | Applies events, resizes elastic workloads, picks the cohort trees to schedule, and answers queries |
 //! | `scheduler` | One scheduling pass and its admission cycles. Start reading here |
 //! | `flavor_assigner`, `preemption`, `backfill` | What a workload gets, whom it evicts, and what is kept for it |
 //! | `config` | ClusterQueues, cohorts and flavors, with their references resolved |
@@ -25,6 +25,7 @@ mod backoff;
 mod capacity;
 mod config;
 mod diagnosis;
+mod elastic;
 mod engine;
 mod event;
 mod flavor_assigner;
@@ -48,6 +49,7 @@ pub use backfill::BackfillReservation;
 pub use backoff::Backoff;
 pub use capacity::{CapacityAmounts, CapacityKey, NodeReplacement, Placement, ReplacementRequest};
 pub use diagnosis::*;
+pub use elastic::*;
 pub use engine::{CohortReport, Engine, Report, ResourceReport};
 pub use event::*;
 pub use fleet::*;

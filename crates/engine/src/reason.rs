@@ -16,6 +16,8 @@ pub enum PendingReason {
     WrongQueue {
         queue_runs: Runs,
     },
+    /// The workload adds pods to a slice whose ClusterQueue or flavors its LocalQueue no longer leads to.
+    CannotGrow,
     /// The shape is invalid, with this message.
     Invalid(Name),
     /// The queue has no quota of any flavor for this resource.

@@ -130,7 +130,8 @@ impl TopologyAssignment {
         ends_in_nodes(&self.levels)
     }
 
-    pub(crate) fn with_pod_set<'a>(&self, pod_sets: &'a [PodSet]) -> Option<(Self, &'a PodSet)> {
+    /// Returns a copy of the assignment together with its pod set.
+    pub fn with_pod_set<'a>(&self, pod_sets: &'a [PodSet]) -> Option<(Self, &'a PodSet)> {
         Some((self.clone(), pod_sets.iter().find(|pod_set| pod_set.name == self.pod_set)?))
     }
 

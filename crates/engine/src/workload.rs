@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::{
-    Amount, ClusterConstraints, Instant, Name, NoFitReason, PODS, Placement, Requirement, Toleration,
-    TopologyRequest, bounded, lookup,
+    Amount, ClusterConstraints, Growth, Instant, Name, NoFitReason, PODS, Placement, Requirement, Toleration,
+    TopologyRequest, WorkloadSlice, bounded, lookup,
 };
 
 /// A workload that wants quota, or has it.
@@ -12,6 +12,8 @@ use crate::{
 pub enum Workload {
     Pending(PendingWorkload),
     Reserved(ReservedWorkload),
+    /// The workload belongs to an elastic job.
+    Slice(Box<WorkloadSlice>),
 }
 
 /// A workload that wants quota.
@@ -79,6 +81,8 @@ pub struct PodSet {
     pub tolerations: Vec<Toleration>,
     pub topology_request: Option<Arc<TopologyRequest>>,
     pub devices: Option<Arc<DeviceClaims>>,
+    /// The engine sets this for the pods that a replacement adds.
+    pub growth: Option<Arc<Growth>>,
 }
 
 /// What a pod set needs because its pods claim devices, apart from the quota of each pod. On a node, each kind of
@@ -170,6 +174,11 @@ impl Shape {
         self.pod_sets.iter().map(|set| set.count - set.reduced_count(u32::MAX)).max().unwrap_or(0)
     }
 
+    /// Returns the slice to which the workload adds pods, if it does.
+    pub(crate) fn grows(&self) -> Option<&Name> {
+        Some(&self.pod_sets.first()?.growth.as_ref()?.of)
+    }
+
     pub(crate) fn pod_count(&self) -> u64 {
         self.pod_sets.iter().map(|set| u64::from(set.count)).sum()
     }
@@ -185,6 +194,12 @@ impl PodSet {
     /// Returns what is charged of a resource for the claims that the pods share. `request` lists each such resource.
     pub fn shared(&self, resource: &str) -> Amount {
         self.devices.as_ref().and_then(|devices| lookup(&devices.shared, resource)).copied().unwrap_or(0)
+    }
+
+    /// Returns whether the pods may have these resources in a flavor. Added pods keep to the flavors of the others.
+    pub(crate) fn may_use(&self, flavor: &str, resources: &[Name]) -> bool {
+        let mut fixed = self.growth.iter().flat_map(|growth| &growth.flavors);
+        fixed.all(|(resource, fixed)| **fixed == *flavor || !resources.contains(resource))
     }
 
     /// Returns what one pod requests of its node, apart from the devices that it claims.

@@ -8,8 +8,13 @@ use super::messages::list;
 use crate::cluster::Meta;
 
 const JOB_LABELS: [&str; 2] = [keys::PRIORITY_CLASS, keys::MAX_EXEC_TIME];
-const JOB_ANNOTATIONS: [&str; 4] =
-    [keys::CLUSTER_SELECTOR, keys::CLUSTER_PREFERENCE, keys::CLUSTER_TOLERATIONS, keys::MIN_PARALLELISM];
+const JOB_ANNOTATIONS: [&str; 5] = [
+    keys::ELASTIC_JOB,
+    keys::CLUSTER_SELECTOR,
+    keys::CLUSTER_PREFERENCE,
+    keys::CLUSTER_TOLERATIONS,
+    keys::MIN_PARALLELISM,
+];
 
 const TOPOLOGY_ANNOTATIONS: [&str; 7] = [
     keys::REQUIRED_TOPOLOGY,

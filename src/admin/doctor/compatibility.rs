@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use roadstead_api::job_kind::JobKindSpec;
+use roadstead_api::keys;
 use roadstead_controller::jobs::kinds;
 use roadstead_controller::jobs::webhook::unsupported::Unsupported;
 use roadstead_controller::workloads::Workload;
@@ -13,8 +14,6 @@ use roadstead_model::messages::{counted, excerpt};
 
 use super::{CheckResult, Doctor};
 use crate::admin::list_if_served;
-
-const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";
 
 impl Doctor<'_> {
     /// Checks each Kueue Configuration that a ConfigMap in the controller's namespace contains.
@@ -78,8 +77,10 @@ fn unsupported_features(Workload { meta, status, .. }: &Workload, custom_kinds: 
     if status.is_finished() {
         return problems;
     }
-    if meta.annotation(ELASTIC_JOB).is_some() {
-        problems.push(format!("Roadstead does not act on {ELASTIC_JOB}"));
+    let is_in_fleet = meta.label(keys::ORIGIN).is_some() || status.destinations().next().is_some();
+    if is_in_fleet && meta.annotation_is_true(keys::ELASTIC_JOB) {
+        problems
+            .push("Its job is elastic, and Roadstead stops a job on a worker cluster to resize it".into());
     }
 
     for owner in meta.controller.iter().chain(meta.co_owners.values()) {

@@ -1,6 +1,7 @@
 //! Topology-aware scheduling: topology assignments, node capacity, and the replacement of failed nodes.
 
 use super::*;
+use crate::elastic::elastic;
 use crate::fleet::Fleet;
 
 fn team_with_racks(name: &'static str, settings: Value) -> Team<'static> {
@@ -269,4 +270,31 @@ fn a_pod_that_was_sent_to_a_failed_node_ends_as_a_failure_policy_can_ignore() {
     team.cluster.delete("Node", "misdirected-a1");
     until(|| sent_to("a2"), Option::is_some);
     assert_eq!(state(&sent_to("a1").unwrap(), "TerminatedByKueue"), "True/UnschedulableOnAssignedNode");
+}
+
+#[test]
+fn an_elastic_job_grows_within_its_rack_and_frees_the_nodes_that_its_pods_leave() {
+    let team = team_with_racks("rack-growth", json!({}));
+    team.add_nodes("a1 a2 a3 b1 b2 b3 b4", 1);
+    team.submit_with("probe", 5, in_one_rack());
+    team.until_message("probe", "holds 4 of its 5 pods");
+    team.submit_with("job", 2, with(elastic(), in_one_rack()));
+    team.until_on("job", "a1 a2");
+
+    team.scale("job", 4);
+    team.until_event_with("job", "TopologyPlacementFailed", "waits to add pods");
+    team.scale("job", 3);
+    team.until_on("job", "a1 a2 a3");
+
+    team.run_with("fills-b", 4, in_one_rack());
+    team.scale("job", 1);
+    let left = team.node_of(&team.until_running("job", 1)[0]);
+    team.run_with("next", 2, in_one_rack());
+    assert!(team.running_pods("next").iter().all(|pod| team.node_of(pod) != left));
+
+    team.scale("job", 0);
+    team.run_with("last", 1, in_one_rack());
+    team.complete("fills-b");
+    team.scale("job", 2);
+    team.until_on("job", "b1 b2");
 }

@@ -9,13 +9,15 @@ use roadstead_model::cluster::{Key, Kind, Lane, Meta, Object, Source, Write};
 use serde_json::{Value, json};
 
 use crate::jobs::{KindRef, kinds, outside_exempt_namespaces};
+use crate::workloads::slices::chain_in;
 
 /// The kinds of children. Each has an alias, so that its watch is separate from the watch of queued jobs.
 pub const KINDS: [(&str, Kind); 3] = [
     ("Job", Kind::new("batch/v1", "ChildJob", "jobs")),
     ("JobSet", Kind::new("jobset.x-k8s.io/v1alpha2", "ChildJobSet", "jobsets")),
-    ("RayCluster", Kind::new("ray.io/v1", "ChildRayCluster", "rayclusters")),
+    ("RayCluster", RAY_CLUSTER),
 ];
+pub const RAY_CLUSTER: Kind = Kind::new("ray.io/v1", "ChildRayCluster", "rayclusters");
 
 #[derive(PartialEq)]
 pub struct Child {
@@ -55,7 +57,7 @@ impl Child {
         let (mut workload, mut pods, mut is_enforced) = (None, Vec::new(), false);
         for location in kind.pod_sets(&body).ok()? {
             let metadata = &location.template(&body)?["metadata"];
-            let name = metadata["annotations"][keys::WORKLOAD].as_str();
+            let name = chain_in(|key| metadata["annotations"][key].as_str());
             let names = name.zip(metadata["labels"][keys::POD_SET].as_str());
             // Ray suspends a group of workers by itself.
             let is_suspended = body.pointer(&location.item_path).is_some_and(|item| item["suspend"] == true);

@@ -70,7 +70,8 @@ impl Coverage {
     /// Returns a message if a claim in this cluster is larger than what the Workload is charged, or would be charged.
     pub fn oversized_claim(&self, workload: &Workload, home: ManagerView, now: Timestamp) -> Option<String> {
         let (key, cache) = (&workload.meta.key, home.scheduler.cache());
-        let pod_sets = self.workloads.get(key).into_iter().flat_map(|pods| &pods.pod_sets);
+        let pods = home.scheduler.pods_key(key).and_then(|key| self.workloads.get(&key));
+        let pod_sets = pods.into_iter().flat_map(|pods| &pods.pod_sets);
         let of_operator = pod_sets.flat_map(|pod_set| &pod_set.unverified).next();
         let has_local_claims = home.scheduler.has_claims(key) && cache.fleet_of_workload(workload).is_none();
         let mut queued =

@@ -18,7 +18,7 @@ mod pod;
 mod tests;
 mod workload_pods;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::config::Configuration;
@@ -32,7 +32,7 @@ use self::child::Child;
 pub(crate) use self::claims::covers_claims;
 pub(crate) use self::pod::Gate;
 use self::pod::{AdmissionView, Gated, Pod};
-pub use self::pod::{ObservedPod, PodRequest, Uncovered, scheduling_gates_patch};
+pub use self::pod::{ObservedPod, PodRequest, QUOTA_GATES, Uncovered, scheduling_gates_patch};
 use self::workload_pods::{CoveredPods, Inputs};
 use crate::jobs::{Catalog, outside_exempt_namespaces};
 use crate::reconcilers::Context;
@@ -191,9 +191,8 @@ impl Coverage {
     /// Answers the webhook. A pod that may start counts as running from now on.
     pub fn admit(&mut self, pod: NewPod, job: &JobReport, context: &mut Context) -> Result<(), Uncovered> {
         let (NewPod { request, counted_as, earlier_id }, scheduler) = (pod, context.home.scheduler);
-        let admission =
-            AdmissionView { workload: scheduler.workload(&request.workload), job, cache: scheduler.cache() };
-        if scheduler.is_over_quota(&request.workload) {
+        let admission = AdmissionView::of(&request.workload, job, scheduler);
+        if admission.workload.is_some_and(|workload| scheduler.is_over_quota(&workload.meta.key)) {
             return Err(Uncovered::NotAdmitted);
         }
         let Some(id) = counted_as else { return admission.check(&request, 0) };
@@ -212,7 +211,7 @@ impl Coverage {
             (context.home.scheduler, context.now.time, &mut context.work_queue);
         self.expire(key, now);
         let Some(pods) = self.workloads.get_mut(key) else { return };
-        let admission = AdmissionView { workload: scheduler.workload(key), job, cache: scheduler.cache() };
+        let admission = AdmissionView::of(key, job, scheduler);
         if let Some(time) = pods.reconcile(&Inputs { admission, pods: &self.pods, now }, writer) {
             work_queue.requeue_at(key.of(Kind::WORKLOAD), time);
         }
@@ -233,8 +232,17 @@ impl Coverage {
     }
 
     pub fn report(&self, workload: &Workload, job: &JobReport, scheduler: &Scheduler) -> PodReport {
-        let pods = self.workloads.get(&workload.meta.key);
-        pods.map(|pods| pods.report(workload, job, scheduler.cache())).unwrap_or_default()
+        let report = |key: Key| {
+            Some(self.workloads.get(&key)?.report(workload, AdmissionView::of(&key, job, scheduler)))
+        };
+        scheduler.pods_key(&workload.meta.key).and_then(report).unwrap_or_default()
+    }
+
+    /// Returns how many pods the RayCluster of a job wants, by pod set.
+    pub fn ray_cluster_counts(&self, key: &Key) -> BTreeMap<String, i32> {
+        let wanted = self.workloads.get(key).into_iter().flat_map(|pods| pods.wanted_by_children());
+        let of_cluster = wanted.filter(|((kind, _), _)| *kind == child::RAY_CLUSTER);
+        of_cluster.map(|((_, pod_set), count)| (pod_set.into(), count)).collect()
     }
 
     pub fn has_pods_of(&self, workload: &Key) -> bool {
@@ -253,9 +261,9 @@ impl Coverage {
         let pod = self.pods.get(key)?;
         let pods = self.workloads.get(&pod.workload)?;
         if pods.to_delete.contains(key) {
-            let (meta, workload) = (pod.meta(key), pod.workload.name());
-            let message = format!("Workload {workload:?} has been evicted, or has no quota for this pod.");
-            let event = KubeEvent::new(Kind::POD, &meta, STATUS_MANAGER, "Stopped", &message);
+            let meta = pod.meta(key);
+            let message = "The pod's job has been evicted or shrunk, or has no quota for the pod.";
+            let event = KubeEvent::new(Kind::POD, &meta, STATUS_MANAGER, "Stopped", message);
             return Some(Write::delete(Lane::Lifecycle, &meta).with_events([event]));
         }
         let gated = pods.pod_sets.iter().find_map(|pod_set| pod_set.gated.get(pod_set.ungating.get(key)?))?;

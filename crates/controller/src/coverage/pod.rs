@@ -17,11 +17,17 @@ use serde_json::{Value, json};
 
 use crate::config_cache::ConfigCache;
 use crate::jobs::kinds::pod::is_queued;
-use crate::workloads::{JobReport, PodSetQuota, Workload};
+use crate::workloads::slices::chain_in;
+use crate::workloads::{JobReport, PodSetQuota, Scheduler, Shrink, Workload};
+
+/// The scheduling gates that keep a pod waiting until its job's admission covers it. An elastic job has the second in
+/// its templates.
+pub const QUOTA_GATES: [&str; 2] = [keys::QUOTA_GATE, keys::ELASTIC_JOB];
 
 /// The Workload and pod set that a pod belongs to, and what the pod requests.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodRequest {
+    /// The Workload, or the chain of an elastic job's Workloads.
     pub workload: Key,
     pub pod_set: String,
     pub resources: ResourceList,
@@ -77,7 +83,7 @@ impl ObservedPod {
     /// Returns `None` for a pod that is being deleted, that names no admission, or that is queued as a job of its own.
     pub fn read(pod: &Object) -> Result<Option<Self>, String> {
         let meta = &pod.meta;
-        let names = meta.annotation(keys::WORKLOAD).zip(meta.label(keys::POD_SET));
+        let names = chain_in(|key| meta.annotation(key)).zip(meta.label(keys::POD_SET));
         let Some((workload, pod_set)) = names.filter(|_| !meta.deleting && !is_queued(meta)) else {
             return Ok(None);
         };
@@ -94,11 +100,11 @@ impl ObservedPod {
     }
 
     pub fn is_gated(&self) -> bool {
-        self.gates.iter().any(|gate| gate == keys::QUOTA_GATE)
+        self.gates.iter().any(|gate| QUOTA_GATES.contains(&gate.as_str()))
     }
 
     pub fn other_gates(&self) -> Vec<String> {
-        self.gates.iter().filter(|gate| *gate != keys::QUOTA_GATE).cloned().collect()
+        self.gates.iter().filter(|gate| !QUOTA_GATES.contains(&gate.as_str())).cloned().collect()
     }
 }
 
@@ -156,9 +162,23 @@ pub struct AdmissionView<'a> {
     pub workload: Option<&'a Workload>,
     pub job: &'a JobReport,
     pub cache: &'a ConfigCache,
+    pub shrink: Option<&'a Shrink>,
 }
 
 impl<'a> AdmissionView<'a> {
+    /// Returns the view for the pods that name this Workload or chain.
+    pub fn of(name: &Key, job: &'a JobReport, scheduler: &'a Scheduler) -> Self {
+        let workload = scheduler.covering(name);
+        let shrink = workload.and_then(|workload| scheduler.shrink(&workload.meta.key));
+        Self { workload, job, cache: scheduler.cache(), shrink }
+    }
+
+    /// Returns how many pods of a pod set preemptors leave to the job.
+    pub fn limit(&self, pod_set: &str) -> usize {
+        let limit = self.shrink.and_then(|shrink| shrink.limit(pod_set));
+        limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+    }
+
     /// Returns the Workload, if it has reserved quota.
     pub fn reserved(&self) -> Option<&'a Workload> {
         self.workload.filter(|workload| workload.status.reservation().is_some())
@@ -182,7 +202,7 @@ impl<'a> AdmissionView<'a> {
         };
         // A pod that is not enforced may go on using the resources for which its queue has no quota.
         let request = if pod.is_enforced { request } else { Cow::Owned(quota.with_quota(&request)) };
-        if used >= quota.pods {
+        if used >= quota.pods.min(self.limit(&pod.pod_set)) {
             Err(Uncovered::PodSetFull)
         } else if !quota.covers(&request) {
             Err(Uncovered::Oversized)
@@ -217,7 +237,7 @@ impl Uncovered {
             Self::PodSetFull => (
                 "PodSetFull",
                 format!(
-                    "Workload {workload:?} has no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."
+                    "Its job has no quota for another pod of {pod_set:?}. It starts when one of them ends, or when the job gets more quota."
                 ),
             ),
         };

@@ -11,7 +11,7 @@ use roadstead_model::resources::raise_to;
 
 use super::child::{Child, Readiness};
 use super::pod::{AdmissionView, Pod, PodSetPods, Uncovered};
-use crate::config_cache::ConfigCache;
+
 use crate::workloads::{
     JobReport, PodReport, PodSetQuota, STATUS_MANAGER, STOP_TIMEOUT, Workload, after, forced_stop_at,
 };
@@ -84,7 +84,8 @@ impl CoveredPods {
             self.report_orphans(inputs.admission.workload, writer);
         }
         let expiries = self.pod_sets.iter().flat_map(|pod_set| pod_set.expected.values().copied());
-        let timers = [stop_at, report_at, explain_at, recount_at].into_iter().flatten();
+        let timers =
+            [stop_at, report_at, explain_at, recount_at, shrink_at(inputs.admission)].into_iter().flatten();
         expiries.chain(timers).filter(|time| now < *time).min()
     }
 
@@ -143,7 +144,11 @@ impl CoveredPods {
     }
 
     /// Reports the pods that count against the Workload's present reservation.
-    pub fn report(&self, workload: &Workload, job: &JobReport, cache: &ConfigCache) -> PodReport {
+    pub fn report(
+        &self,
+        workload: &Workload,
+        admission @ AdmissionView { job, cache, .. }: AdmissionView,
+    ) -> PodReport {
         let worst = self.children.values().filter_map(|child| child.readiness).max();
         // The job itself reports plain readiness.
         let are_ready = worst == Some(Readiness::ReadyButForFailedIndexes);
@@ -170,6 +175,7 @@ impl CoveredPods {
             }
         }
         for ((_, pod_set), wanted) in self.wanted_by_children() {
+            let wanted = wanted.min(admission.limit(pod_set).try_into().unwrap_or(i32::MAX));
             if wanted > 0 && PodSetQuota::of(workload, pod_set, cache).is_some() {
                 let running = report.running.entry(pod_set.into()).or_default();
                 *running = wanted.max(*running);
@@ -179,7 +185,7 @@ impl CoveredPods {
     }
 
     /// Sums the children's pods by kind and pod set. Kinds stay apart, since a child may create pods through another.
-    fn wanted_by_children(&self) -> BTreeMap<(Kind, &str), i32> {
+    pub fn wanted_by_children(&self) -> BTreeMap<(Kind, &str), i32> {
         let mut wanted = BTreeMap::<_, i32>::new();
         for (object, Child { pods, .. }) in &self.children {
             for (pod_set, count) in pods {
@@ -228,10 +234,20 @@ fn explain_gated(pod_set: &mut PodSetPods, inputs: &Inputs, writer: &mut Writer)
     None
 }
 
-/// Returns the newest running pods beyond the admission. Such pods exist only if the webhook did not see them.
-fn excess(pod_set: &PodSetPods, Inputs { admission, pods, .. }: &Inputs) -> Vec<Key> {
+/// Returns when the pods that a preemptor takes from an elastic job are deleted, unless its operator is quicker.
+fn shrink_at(AdmissionView { job, shrink, .. }: AdmissionView) -> Option<Timestamp> {
+    let since = shrink?.due_since()?;
+    let limits_own_pods = job.progress().and_then(|it| it.size.as_ref()).is_some_and(|it| it.limits_own_pods);
+    Some(if limits_own_pods { after(since, STOP_TIMEOUT) } else { since })
+}
+
+/// Returns the newest running pods beyond the admission. Such pods exist only if the webhook did not see them, or if a
+/// preemptor shrinks their job.
+fn excess(pod_set: &PodSetPods, Inputs { admission, pods, now }: &Inputs) -> Vec<Key> {
     let Some(workload) = admission.reserved() else { return Vec::new() };
     let allowed = PodSetQuota::of(workload, &pod_set.name, admission.cache).map_or(0, |quota| quota.pods);
+    let is_shrinking = shrink_at(*admission).is_some_and(|time| time <= *now);
+    let allowed = if is_shrinking { allowed.min(admission.limit(&pod_set.name)) } else { allowed };
     if pod_set.running.len() <= allowed {
         return Vec::new();
     }

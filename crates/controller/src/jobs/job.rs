@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::kind::{JobKind, PodSetLocation};
 use super::pod_group::Member;
 use super::workload::workload_name;
-use super::{KindRef, pod_sets, templates};
+use super::{KindRef, elastic, pod_sets, templates};
 use crate::jobs::json;
 use crate::workloads::{Ending, Workload};
 
@@ -29,6 +29,8 @@ pub struct Job {
     /// Set for a pod of a group.
     pub(super) member: Option<Box<Member>>,
     pub(super) phase: Phase,
+    /// The job changes size without being stopped.
+    pub is_elastic: bool,
     /// The job has another controller's scheduling gate, which that controller would never remove from a copy.
     pub has_other_gates: bool,
     /// The job's status shows pods.
@@ -103,7 +105,11 @@ impl Job {
         let meta = object.meta;
         let group = meta.annotation_or_label(keys::GROUP_NAME).filter(|_| member.is_some());
         let prebuilt = meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
-        let workload = group.or(prebuilt).map_or_else(|| workload_name(kind.kind(), &meta), String::from);
+        let is_elastic = elastic::is_elastic(&**kind, &document);
+        let version = is_elastic.then(|| meta.generation.to_string());
+        let workload = group
+            .or(prebuilt)
+            .map_or_else(|| workload_name(kind.kind(), &meta, version.as_deref()), String::from);
         let constraints =
             cluster_constraints::read(&meta).unwrap_or_else(|_| Some(cluster_constraints::unsatisfiable()));
         let still_needed = |location: PodSetLocation| Some((location.name, location.still_needed?));
@@ -113,6 +119,7 @@ impl Job {
             workload_source: prebuilt.map_or(WorkloadSource::Generated, |_| WorkloadSource::Prebuilt),
             member: member.map(Box::new),
             phase: Phase::of(&**kind, &document, &meta, &locations),
+            is_elastic,
             has_other_gates: kind.has_other_gates(&document),
             active: kind.is_active(&document),
             ready: kind.is_ready(&document),

@@ -14,6 +14,7 @@ use roadstead_model::effective_requests::EffectiveRequests;
 use serde_json::Value;
 
 use super::description::Description;
+use super::elastic::Scaling;
 use super::pod_group::Member;
 use super::{Job, json, pod_sets, webhook};
 use crate::workloads::Ending;
@@ -106,6 +107,14 @@ pub trait JobKind: Send + Sync {
     /// Sets how many pods of a pod set run at once, for partial admission. The pod set always has a `min_count`.
     fn resize(&self, _job: &mut Value, _pod_set: &str, _count: i32) {}
 
+    /// Returns how the job is resized while it runs, if jobs of this kind can be elastic.
+    fn scaling(&self) -> Option<Scaling> {
+        None
+    }
+
+    /// Has an elastic job run at most `count` pods, without changing the size that it asks for.
+    fn limit_pods(&self, _job: &mut Value, _count: i32) {}
+
     // Starting and stopping.
 
     fn is_suspended(&self, job: &Value) -> bool {
@@ -180,6 +189,11 @@ pub trait JobKind: Send + Sync {
     /// Edits a user's update so that it neither starts nor stops the job. Returns a warning if that changes the effect.
     fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
         webhook::keep_suspend_and_podset_info(old, update)
+    }
+
+    /// Returns an error for each setting with which a job cannot be queued.
+    fn refusals(&self, job: &Value) -> FieldErrors {
+        self.description().refusals(job)
     }
 
     /// Records the errors in settings that only this kind has. It is skipped while the job has pod set info.

@@ -1,10 +1,12 @@
 //! The job framework: for every kind of job, creates the Workload, starts and stops the job, and reports its end.
 //!
 //! Start with `reconciler`, the state machine of one job, and `pod_group`, for pods that share a Workload. `owners`
-//! gives those two one interface. `kind` is the interface to a kind of job, and [`kinds`] has the built-in kinds.
+//! gives those two one interface, and `slices` uses it for an elastic job's larger Workload.
+//! `kind` is the interface to a kind of job, and [`kinds`] has the built-in kinds.
 
 mod catalog;
 mod description;
+mod elastic;
 mod job;
 mod json;
 mod kind;
@@ -17,6 +19,7 @@ mod priority;
 mod reconciler;
 mod remote_copy;
 mod scope;
+mod slices;
 mod start_checks;
 mod stateful_sets;
 mod store;
@@ -49,6 +52,7 @@ pub use self::reconciler::RemoteJob;
 pub use self::scope::{
     DEPLOYMENTS, PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces,
 };
+use self::slices::ElasticJobs;
 use self::start_checks::StartChecks;
 use self::stateful_sets::StatefulSets;
 pub use self::stateful_sets::stateful_set_group_name;
@@ -63,6 +67,7 @@ pub struct Jobs {
     store: JobStore,
     /// The state of each pod group, by the key of the group's Workload.
     groups: HashMap<Key, PodGroupState>,
+    elastic: ElasticJobs,
     stateful_sets: StatefulSets,
     start_checks: StartChecks,
     /// Workloads in fleet queues that another controller has created for a job not seen yet, by that job's UID.
@@ -121,6 +126,7 @@ impl Jobs {
     fn put(&mut self, object: ObjectRef, new: Option<Job>, work_queue: &mut WorkQueue) {
         if new.is_none() {
             self.warnings.forget(&object);
+            self.elastic.forget(&object);
         }
         self.start_checks.observe_job(&object, new.as_ref());
         work_queue.extend(new.as_ref().map(Job::object));

@@ -15,6 +15,7 @@ use super::pod_group::{EvaluatedGroup, PodGroup};
 use super::reconciler::JobReconciler;
 use super::warnings::Warnings;
 use super::{Job, Jobs, RemoteJob, is_from_manager};
+use crate::workloads::slices::{SliceRole, is_superseded, roles_among};
 use crate::workloads::{JobReport, Scheduler, Workload, after, is_for_pod_group};
 
 /// Kueue's importer labels a pod and then creates its Workload, and the two watches may show that in either order.
@@ -132,6 +133,7 @@ impl Jobs {
             workload: scheduler.workload(&job.workload),
             membership: group.and_then(|group| group.membership(job)),
             is_over_quota: scheduler.is_over_quota(&job.workload),
+            shrink: scheduler.shrink(&job.workload),
             jobs: self,
             cache: scheduler.cache(),
         }
@@ -152,11 +154,12 @@ impl Jobs {
             let state = self.groups.get(key)?;
             Some(Box::new(EvaluatedGroup { group: PodGroup::of(key, self, scheduler)?, state }) as Boxed)
         });
-        self.single_jobs(key, scheduler).chain(group.flatten())
+        let replacement = once_with(|| Some(Box::new(self.replacement(key, scheduler)?) as Boxed));
+        self.single_jobs(key, scheduler).chain(group.flatten()).chain(replacement.flatten())
     }
 
     /// Returns the job that has the kind and name of a Workload's controller.
-    fn controller_of(&self, Workload { meta, .. }: &Workload) -> Option<&Job> {
+    pub(super) fn controller_of(&self, Workload { meta, .. }: &Workload) -> Option<&Job> {
         let owner = meta.controller.as_ref()?;
         let mut kinds = self.catalog.kinds().chain(self.catalog.external()).map(|kind| kind.kind());
         self.store.get(&meta.key.sibling(&owner.name).of(kinds.find(|kind| owner.is_a(*kind))?))
@@ -183,7 +186,7 @@ impl Jobs {
         let may_be_inherited = job.is_inherited()
             || !job.kind.can_be_suspended_again() && !job.is_suspended() && !job.shares_workload();
         let is_usable = is_external || may_be_inherited && status.reservation().is_some();
-        if !is_usable || job.meta.uid != owner.uid || job.is_prebuilt() || has_workload() {
+        if !is_usable || job.meta.uid != owner.uid || job.is_prebuilt() || job.is_elastic || has_workload() {
             return None;
         }
         let previous = job.workload.of(Kind::WORKLOAD);
@@ -199,7 +202,10 @@ impl Jobs {
             owned.extend(controller(&job.meta).map(|parent| (job.object(), parent)));
             self.store.put(job.object(), Some(job));
         }
-        for workload @ Workload { meta, .. } in workloads {
+        let roles = roles_among(workloads);
+        let is_current =
+            |it: &&&Workload| !is_superseded(it) && roles.get(&it.meta.key).is_none_or(SliceRole::is_current);
+        for workload @ Workload { meta, .. } in workloads.iter().filter(is_current) {
             // A manifest may leave its UID out.
             if let Some((job, owner)) = self.controller_of(workload).zip(meta.controller.as_ref())
                 && !job.is_prebuilt()

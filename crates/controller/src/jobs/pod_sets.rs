@@ -79,7 +79,7 @@ pub fn validate(job: &Job) -> Result<(), FieldError> {
     let description = job.kind.description();
     let refused = || {
         let has_rules = !description.spec.refuse.is_empty();
-        has_rules.then(|| description.refusals(&job.document()).iter().next().cloned())?
+        has_rules.then(|| job.kind.refusals(&job.document()).iter().next().cloned())?
     };
     let unreadable = |(index, pod_set): (usize, &PodSet)| {
         let FieldError { field, problem } = pod_set.template.spec_error()?;
@@ -96,7 +96,7 @@ impl Job {
         let is_equivalent = |own: &PodSet, queued: &PodSet| {
             let is_partial = || podset_info::partial_count(queued, workload) == Some(own.count);
             own.name == queued.name
-                && (own.count == queued.count || self.has_podset_info() && is_partial())
+                && (own.count == queued.count || self.has_podset_info() && (self.is_elastic || is_partial()))
                 && self.kind.is_equivalent(self, own, queued, requests)
         };
         self.kind.is_external() || all_pairs(&self.pod_sets, &workload.spec.pod_sets, is_equivalent)

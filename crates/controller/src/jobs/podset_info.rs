@@ -9,6 +9,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PodSetUpdate};
 use roadstead_api::pod::Toleration;
 use roadstead_api::validation::is_label_value;
+use roadstead_model::cluster::Key;
 use roadstead_model::devices::claimed_resource;
 use roadstead_model::resources::raise_to;
 use roadstead_model::workload::WorkloadRequest;
@@ -22,6 +23,7 @@ use super::templates::{
 };
 use super::{Job, is_from_manager};
 use crate::config_cache::ConfigCache;
+use crate::workloads::slices::{chain_name, is_slice};
 use crate::workloads::{Ending, PodSetQuota, Workload};
 
 /// Adds the pod set info to each template. An error says which two values conflict.
@@ -163,6 +165,8 @@ fn add_admission_metadata(template: &mut Value, pod_set: &str, workload: &Worklo
         }
     }
     set(template, &entry(ANNOTATIONS, keys::WORKLOAD), workload.meta.key.name());
+    let chain = is_slice(workload).then(|| chain_name(workload));
+    set_or_remove(template, &entry(ANNOTATIONS, keys::SLICE_NAME), chain.as_ref().map(Key::name));
 }
 
 /// Returns the admitted requests of one pod as `resource=amount,...`. A resource with no amount has no limit. The API

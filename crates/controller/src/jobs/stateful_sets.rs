@@ -32,7 +32,7 @@ struct Spec {
 /// Returns the name of a StatefulSet's pod group, which is also the name of its Workload.
 pub fn stateful_set_group_name(set: &Meta) -> String {
     let prebuilt = set.annotation_or_label(keys::PREBUILT_WORKLOAD);
-    prebuilt.map_or_else(|| workload_name(Kind::STATEFUL_SET, set), String::from)
+    prebuilt.map_or_else(|| workload_name(Kind::STATEFUL_SET, set, None), String::from)
 }
 
 impl StatefulSets {

@@ -13,6 +13,7 @@ pub struct JobStore {
     jobs: HashMap<ObjectRef, Box<Job>>,
     /// Several jobs refer to one Workload if they are the pods of a group, or by a user's mistake.
     by_workload: HashMap<Key, Vec<ObjectRef>>,
+    elastic_jobs: usize,
 }
 
 impl JobStore {
@@ -22,6 +23,8 @@ impl JobStore {
         if let (Some(old), Some(new)) = (&old, &mut new) {
             carry_over(old, new);
         }
+        let elastic = |job: &Option<Job>| usize::from(job.as_ref().is_some_and(|job| job.is_elastic));
+        self.elastic_jobs = self.elastic_jobs + elastic(&new) - elastic(&old);
         let (before, after) = (old.as_ref().map(|job| &job.workload), new.as_ref().map(|job| &job.workload));
         if before != after {
             if let Some(workload) = before {
@@ -53,6 +56,10 @@ impl JobStore {
         }
     }
 
+    pub fn has_elastic(&self) -> bool {
+        self.elastic_jobs > 0
+    }
+
     pub fn set_in_doubt(&mut self, job: &ObjectRef, in_doubt: bool) {
         if let Some(job) = self.jobs.get_mut(job) {
             job.in_doubt = in_doubt;
@@ -77,9 +84,10 @@ fn carry_over(old: &Job, new: &mut Job) {
     if old.meta.version == new.meta.version {
         new.in_doubt = old.in_doubt;
     }
-    let was_reassigned =
-        old.meta.uid == new.meta.uid && old.workload_source == WorkloadSource::OwnerReference;
-    if was_reassigned && !new.is_prebuilt() {
+    // The name of an elastic job's Workload follows from the generation at which the Workload was created.
+    let keeps_name =
+        old.workload_source == WorkloadSource::OwnerReference || old.is_elastic && new.is_elastic;
+    if old.meta.uid == new.meta.uid && keeps_name && !new.is_prebuilt() {
         (new.workload, new.workload_source) = (old.workload.clone(), old.workload_source);
     }
 }

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::json::{ANNOTATIONS, LABELS, annotation, entry, items, remove_entry, set};
 use super::kind::{JobKind, PodSetLocation};
+use super::kinds::pod::gates;
 
 pub const NODE_SELECTOR: &str = "/spec/nodeSelector";
 pub const TOLERATIONS: &str = "/spec/tolerations";
@@ -18,7 +19,8 @@ pub const PODSET_INFO_FIELDS: [&str; 5] = [LABELS, ANNOTATIONS, NODE_SELECTOR, T
 /// A start adds these labels and annotations, the *admission metadata*, to tie each pod to its admission.
 pub const ADMISSION_LABELS: [&str; 4] =
     [keys::POD_SET, keys::LOCAL_QUEUE_NAME, keys::CLUSTER_QUEUE_NAME, keys::WORKER_POD];
-pub const ADMISSION_ANNOTATIONS: [&str; 3] = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ADDED_AT_START];
+pub const ADMISSION_ANNOTATIONS: [&str; 4] =
+    [keys::WORKLOAD, keys::SLICE_NAME, keys::ADMITTED_REQUESTS, keys::ADDED_AT_START];
 
 /// Returns where a job's pod sets are, or nothing if the job is invalid.
 pub fn locations(kind: &dyn JobKind, job: &Value) -> Vec<PodSetLocation> {
@@ -51,6 +53,17 @@ pub fn to_json(pod_set: &PodSet) -> Value {
 /// Returns a template as the user wrote it, given the pod sets of the job's Workload.
 pub fn original(pod_sets: &[PodSet], name: &str) -> Option<Value> {
     serde_json::from_str(pod_sets.iter().find(|pod_set| pod_set.name == name)?.template.json()).ok()
+}
+
+pub fn has_gate(template: &Value, name: &str) -> bool {
+    gates(template).any(|gate| gate["name"] == name)
+}
+
+pub fn add_gate(template: &mut Value, name: &str) {
+    if !has_gate(template, name) {
+        let all = Value::from_iter(gates(template).cloned().chain([json!({"name": name})]));
+        set(template, SCHEDULING_GATES, all);
+    }
 }
 
 pub fn remove_admission_metadata(template: &mut Value) {

@@ -122,7 +122,7 @@ fn a_job_and_its_workload_get_the_next_write_of_their_life_cycle() {
     for (case, base, patches, status, expected) in cases {
         let (kind, manifest) =
             (if *base == pod { Kind::POD } else { Kind::JOB }, with(base.clone(), &patches));
-        let key = Key::new("team", &workload::workload_name(kind, &object(&manifest).meta));
+        let key = Key::new("team", &workload::workload_name(kind, &object(&manifest).meta, None));
         let owner = json!({"ownerReferences": [Owner::new(kind, &object(&manifest).meta)]});
         let stored = status.map(|status| with(workload(key.name(), 1, owner), &[status]));
         let (jobs, scheduler, writer) =

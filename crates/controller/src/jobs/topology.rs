@@ -1,17 +1,18 @@
 //! Reads the topology requests in a job's templates, and gates the pods until each has its topology domain.
 
 use roadstead_api::keys;
-use roadstead_api::kueue::{TopologyError, TopologyRequest, topology_error};
+use roadstead_api::kueue::{PodSetAssignment, TopologyError, TopologyRequest, topology_error};
 use roadstead_api::validation::FieldError;
 use roadstead_model::spelling::topology_key_warning;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::json::{ANNOTATIONS, annotation, entry, field_name, set};
 use super::kind::{JobKind, PodSetLocation};
-use super::kinds::pod::gates;
-use super::templates::SCHEDULING_GATES;
+
 use super::{Job, templates};
+use crate::config_cache::ConfigCache;
 use crate::workloads::Workload;
+use crate::workloads::slices::is_slice;
 
 /// Returns one request for each pod set.
 pub fn requests(job: &Value, locations: &[PodSetLocation]) -> Result<Vec<TopologyRequest>, FieldError> {
@@ -44,9 +45,14 @@ pub fn near_miss(job: &Job) -> Option<String> {
     topology_key_warning(&own, annotations.flat_map(|map| map.keys()).map(String::as_str))
 }
 
-/// Gates each pod set that has a topology assignment. Its pods are recognised by a topology annotation.
-pub fn add_gates(kind: &dyn JobKind, job: &mut Value, Workload { status, .. }: &Workload) {
-    let assigned = || status.assignments().iter().filter(|pod_set| pod_set.topology_assignment.is_some());
+/// Gates each pod set that has a topology assignment, or would get one by growing. Its pods are recognised by a
+/// topology annotation.
+pub fn add_gates(kind: &dyn JobKind, job: &mut Value, workload: &Workload, cache: &ConfigCache) {
+    let needs_gate = |pod_set: &&PodSetAssignment| {
+        let has_topology = || pod_set.flavors.values().any(|flavor| cache.topology_of(flavor).is_some());
+        pod_set.topology_assignment.is_some() || is_slice(workload) && has_topology()
+    };
+    let assigned = || workload.status.assignments().iter().filter(needs_gate);
     let locations = assigned().next().map(|_| templates::locations(kind, job)).unwrap_or_default();
     for location in locations.iter().filter(|location| assigned().any(|it| it.name == location.name)) {
         let Some(template) = job.pointer_mut(&location.template_path) else { continue };
@@ -55,17 +61,6 @@ pub fn add_gates(kind: &dyn JobKind, job: &mut Value, Workload { status, .. }: &
         if !location.effective.iter().chain([&*template]).any(has_request) {
             set(template, &entry(ANNOTATIONS, keys::UNCONSTRAINED_TOPOLOGY), "true");
         }
-        add_gate(template);
-    }
-}
-
-pub fn is_gated(template: &Value) -> bool {
-    gates(template).any(|gate| gate["name"] == keys::TOPOLOGY_GATE)
-}
-
-pub fn add_gate(template: &mut Value) {
-    if !is_gated(template) {
-        let all = Value::from_iter(gates(template).cloned().chain([json!({"name": keys::TOPOLOGY_GATE})]));
-        set(template, SCHEDULING_GATES, all);
+        templates::add_gate(template, keys::TOPOLOGY_GATE);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadSpec;
-use roadstead_model::cluster::{Kind, Lane, Meta, Write};
+use roadstead_model::cluster::{Key, Kind, Lane, Meta, Write};
 use roadstead_model::messages::Reason;
 use serde_json::{Value, json};
 
@@ -14,8 +14,11 @@ use super::{Job, Jobs, pod_sets, warnings};
 use crate::workloads::Workload;
 
 /// Returns the name that Kueue gives a job's Workload, so that either controller finds the other's Workloads.
-pub(super) fn workload_name(kind: Kind, job: &Meta) -> String {
-    let identity = [kind.name, kind.group(), job.key.name(), &job.uid].join("\n");
+/// The `version` tells the slices of an elastic job apart.
+pub(super) fn workload_name(kind: Kind, job: &Meta, version: Option<&str>) -> String {
+    let identity =
+        Vec::from_iter([kind.name, kind.group(), job.key.name(), &job.uid].into_iter().chain(version))
+            .join("\n");
     let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, identity.as_bytes());
     let hex: String = hash.as_ref().iter().take(3).map(|byte| format!("{byte:02x}")).collect();
     let stem = format!("{}-{}", kind.name.to_lowercase(), job.key.name());
@@ -42,6 +45,7 @@ impl Jobs {
     /// Workload takes from `other_pods` the labels and annotations that its first pod, `job`, lacks.
     pub(super) fn create_workload(
         &self,
+        key: &Key,
         job: &Job,
         other_pods: &[&Job],
         spec: &WorkloadSpec,
@@ -72,7 +76,7 @@ impl Jobs {
         if let Some(value) = workload_priority_class(spec).and(spec.priority) {
             json_patch::merge(&mut metadata, &class_value_patch(value));
         }
-        let event = job.event("CreatedWorkload", &format!("Created Workload {}.", job.workload.name()));
+        let event = job.event("CreatedWorkload", &format!("Created Workload {}.", key.name()));
         Some(Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).with_events([event]))
     }
 
@@ -83,6 +87,16 @@ impl Jobs {
         let spec = json!({"priorityClassRef": class, "priority": priority});
         Some(update(job, workload, json!({"metadata": class_value_patch(priority), "spec": spec})))
     }
+}
+
+/// Returns the metadata that makes a job the owner of a Workload.
+pub(super) fn ownership(job: &Job) -> Value {
+    let (meta, kind) = (&job.meta, job.kind.kind());
+    let owner = json!({
+        "apiVersion": kind.api_version, "kind": kind.name, "name": meta.key.name(), "uid": meta.uid,
+        "controller": true, "blockOwnerDeletion": true,
+    });
+    json!({"labels": {keys::JOB_UID: meta.uid}, "ownerReferences": [owner]})
 }
 
 pub(super) fn update(job: &Job, Workload { meta, .. }: &Workload, patch: Value) -> Write {
@@ -110,6 +124,6 @@ mod tests {
     #[test]
     fn the_workload_is_named_as_kueue_names_it() {
         let meta = json!({"namespace": "team", "name": "train", "uid": "1234"});
-        assert_eq!(workload_name(Kind::JOB, &serde_json::from_value(meta).unwrap()), "job-train-199b9");
+        assert_eq!(workload_name(Kind::JOB, &serde_json::from_value(meta).unwrap(), None), "job-train-199b9");
     }
 }

@@ -9,6 +9,7 @@ use super::series::{Families, wait_buckets};
 use super::{CAUSE, CLASS, CLUSTER, PREEMPTING_QUEUE, QUEUE, REASON};
 use crate::workloads::Workload;
 use crate::workloads::deadlines::{PODS_READY_TIMEOUT, WAIT_FOR_START};
+use crate::workloads::slices::SLICE_REPLACED;
 
 /// The metrics that Kueue has both for ClusterQueues and for LocalQueues.
 pub struct Lifecycle {
@@ -124,10 +125,11 @@ impl Update<'_> {
     }
 }
 
-/// The metrics of evictions and preemptions that Kueue has only for ClusterQueues.
+/// The metrics of evictions, preemptions and replaced slices that Kueue has only for ClusterQueues.
 pub struct Evictions {
     first: IntCounterVec,
     pub preempted: IntCounterVec,
+    replaced: IntCounterVec,
     after_ready: HistogramVec,
     until_released: HistogramVec,
 }
@@ -144,6 +146,11 @@ impl Evictions {
                 "kueue_preempted_workloads_total",
                 "Preemptions.",
                 &[PREEMPTING_QUEUE, REASON],
+            )?,
+            replaced: families.counter(
+                "kueue_replaced_workload_slices_total",
+                "Times that an elastic job has grown.",
+                &[QUEUE],
             )?,
             after_ready: families.histogram(
                 "kueue_pods_ready_to_evicted_time_seconds",
@@ -170,6 +177,9 @@ impl Evictions {
             if let Some(seconds) = update.true_for(old, PODS_READY) {
                 self.after_ready.with_label_values(&[queue, reason, cause]).observe(seconds);
             }
+        }
+        if update.became_true(FINISHED).is_some_and(|end| end.reason == SLICE_REPLACED) {
+            self.replaced.with_label_values(&[queue]).inc();
         }
         let is_released =
             old.status.reservation().is_some() && !new.status.conditions.is_true(QUOTA_RESERVED);

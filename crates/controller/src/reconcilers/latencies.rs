@@ -36,7 +36,7 @@ impl Reconcilers<'_> {
             }
             MeasuredStep::GateRemoval => {
                 let (gate, workload, _) = self.gate(object).filter(|(.., is_gated)| !is_gated)?;
-                latencies.record_gate_removal(scheduler.workload(workload)?, gate, scheduler.cache(), now);
+                latencies.record_gate_removal(scheduler.covering(workload)?, gate, scheduler.cache(), now);
             }
         }
         Some(())

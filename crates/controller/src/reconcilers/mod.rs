@@ -26,6 +26,7 @@ use crate::provisioning::Provisioning;
 use crate::queues::Queues;
 use crate::topology::Topology;
 use crate::usage::UsageMeter;
+use crate::workloads::slices::{chain_name, is_slice};
 use crate::workloads::{CopyReport, JobReport, Reports, Scheduler, Workload};
 
 pub struct Reconcilers<'a> {
@@ -151,6 +152,8 @@ impl<'a> Reconcilers<'a> {
         if let Some(new) = &new {
             self.queues.estimates.observe_workload(old, new);
         }
+        // The other slices of its chain may have other roles now.
+        self.work_queue.extend(old.filter(|old| is_slice(old)).map(|old| chain_name(old).of(Kind::WORKLOAD)));
         self.scheduler.observe_workload(key, new);
         Ok(())
     }
@@ -187,7 +190,9 @@ impl<'a> Reconcilers<'a> {
 
     /// Answers the webhook, which asks whether a pod that is being created may start.
     pub fn admit_pod(&mut self, pod: NewPod, writer: &Writer, now: Now) -> Result<(), Uncovered> {
-        let job = self.job_report(&pod.request.workload, writer, now.time);
+        let workload = self.scheduler.covering(&pod.request.workload);
+        let job =
+            workload.map_or(JobReport::None, |it| self.jobs.report(it, &self.scheduler, writer, now.time));
         let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
         self.coverage.admit(pod, &job, &mut Context { home, now, work_queue: &mut self.work_queue })
     }
@@ -197,7 +202,7 @@ impl<'a> Reconcilers<'a> {
         if *kind != Kind::WORKLOAD {
             return self.jobs.catalog.watched(*kind).is_none() || self.jobs.get(object).is_some();
         }
-        self.scheduler.workload(key).is_some()
+        self.scheduler.covering(key).is_some()
             || self.jobs.referring_to(key).next().is_some()
             || self.coverage.has_pods_of(key)
             || self.topology.has_pods_of(key)
@@ -248,13 +253,14 @@ impl<'a> Reconcilers<'a> {
         Reports {
             pods: on_worker.unwrap_or_else(|| self.coverage.report(workload, &job, &self.scheduler)),
             job,
+            slice: self.scheduler.chain(key).role_of(workload),
             is_stale: unseen.is_some() || matches!(copy, CopyReport::Unreachable(_)),
             blocker: unseen.or_else(|| multikueue.blocker(workload)).or_else(unqueued),
             oversized_claim,
             copy,
             attempt: multikueue.attempt_state(workload),
             remote_usage: multikueue.remote_usage(workload, home),
-            topology: self.topology.report(key),
+            topology: self.topology.report(workload),
             checks: self.provisioning.check_updates(key),
         }
     }

@@ -63,6 +63,7 @@ impl Reconcilers<'_> {
     /// Step 3: tells the engine what each Workload has or requests, and returns those Workloads. A job and its Workload
     /// are always reconciled in the same pass.
     fn sync_workloads(&mut self, batch: &mut Batch, writer: &mut Writer, now: Now) -> Vec<Key> {
+        self.add_slices(batch);
         let jobs = batch.iter().filter_map(|object| self.jobs.get(object));
         batch.extend(Vec::from_iter(jobs.map(|job| job.workload.of(Kind::WORKLOAD))));
         let workloads = keys_of(batch, Kind::WORKLOAD);
@@ -74,11 +75,26 @@ impl Reconcilers<'_> {
         workloads
     }
 
+    /// Pairs the batch's elastic jobs with their slices. All the slices of a chain are reconciled in the same pass.
+    fn add_slices(&mut self, batch: &mut Batch) {
+        let Self { jobs, scheduler, coverage, .. } = self;
+        let workloads = batch.iter().filter(|object| object.kind == Kind::WORKLOAD);
+        let slices = workloads.flat_map(|object| scheduler.chain(&object.key).0);
+        batch.extend(Vec::from_iter(slices.map(|slice| slice.meta.key.of(Kind::WORKLOAD))));
+        let objects = batch.iter().take_while(|_| jobs.has_elastic_jobs());
+        for job in Batch::from_iter(objects.filter_map(|object| jobs.elastic_job_of(object, scheduler))) {
+            let slices = jobs.pair_with_slices(&job, scheduler, |chain| coverage.ray_cluster_counts(chain));
+            batch.extend(slices.iter().map(|key| key.of(Kind::WORKLOAD)));
+        }
+    }
+
     fn sync_workload(&mut self, key: &Key, writer: &mut Writer, now: Now) {
         let job = self.job_report(key, writer, now.time);
         let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
         let context = &mut Context { home, now, work_queue: &mut self.work_queue };
-        self.coverage.reconcile(key, &job, writer, context);
+        if let Some(pods) = self.scheduler.pods_key(key) {
+            self.coverage.reconcile(&pods, &job, writer, context);
+        }
         self.multikueue.prefilter(key, &job, context);
         let job = self.multikueue.with_prefilter_results(key, job, home);
         let outcomes = self.multikueue.reconcile_attempts(key, &job, writer, context);
@@ -97,10 +113,11 @@ impl Reconcilers<'_> {
     /// knows of every stored assignment, and each new assignment is counted before the next is looked for.
     fn assign_topologies(&mut self, workloads: &[Key], writer: &mut Writer, now: Now) {
         for key in workloads {
-            self.topology.count_unassigned_pods(key, &self.scheduler, &mut self.work_queue);
+            let Some(pods) = self.scheduler.pods_key(key) else { continue };
+            self.topology.count_unassigned_pods(&pods, &self.scheduler, &mut self.work_queue);
             self.apply_invalidations();
             let solver = &mut self.scheduler.assignment_solver(key, now.time);
-            let has_new_report = self.topology.reconcile(solver, &mut self.work_queue);
+            let has_new_report = self.topology.reconcile(&pods, solver, &mut self.work_queue);
             if has_new_report {
                 self.sync_workload(key, writer, now);
             }

@@ -20,7 +20,8 @@ pub use self::node_usage::NodeUsage;
 use self::ungater::Pod;
 use self::workload_pods::{TasPods, expected_pod_count, has_delayed_topology};
 use crate::config_cache::ConfigCache;
-use crate::workloads::{AssignmentSolver, Scheduler, TopologyReport, after};
+use crate::workloads::slices::chain_name;
+use crate::workloads::{AssignmentSolver, Scheduler, TopologyReport, Workload, after};
 
 /// How often a Workload with quota looks for nodes again. No event tells it that other Workloads have freed capacity.
 const RETRY_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
@@ -152,19 +153,28 @@ impl Topology {
         if self.is_listed()
             && let Some(pods) = self.workloads.get(key)
         {
-            pods.count_unassigned(scheduler.workload(key), &mut self.node_usage, work_queue);
+            pods.count_unassigned(scheduler.covering(key), &mut self.node_usage, work_queue);
         }
     }
 
     /// Reconciles the topology assignments and pods of a Workload. Returns whether its report has changed.
-    pub fn reconcile(&mut self, solver: &mut AssignmentSolver, work_queue: &mut WorkQueue) -> bool {
-        let (key, now) = (solver.key, solver.now);
+    /// `key` is the name under which the Workload's pods are known.
+    pub fn reconcile(
+        &mut self,
+        key: &Key,
+        solver: &mut AssignmentSolver,
+        work_queue: &mut WorkQueue,
+    ) -> bool {
+        let now = solver.now;
         let status = solver.workload().map(|workload| &workload.status);
         let is_tas =
             status.is_some_and(|status| has_delayed_topology(status) || expected_pod_count(status) > 0);
         let Some(mut state) = self.workloads.remove(key).or_else(|| is_tas.then(TasPods::default)) else {
             return false;
         };
+        if state.reported_on.replace(solver.key.clone()).is_some_and(|earlier| earlier != *solver.key) {
+            state.report = None;
+        }
         let old_report = state.report.clone();
         if self.sync_state == SyncState::Synced {
             state.reconcile(solver);
@@ -192,8 +202,9 @@ impl Topology {
         self.workloads.contains_key(workload)
     }
 
-    pub fn report(&self, workload: &Key) -> Option<TopologyReport> {
-        self.workloads.get(workload)?.report.clone()
+    pub fn report(&self, workload: &Workload) -> Option<TopologyReport> {
+        let state = self.workloads.get(&chain_name(workload))?;
+        state.report.clone().filter(|_| state.reported_on.as_ref() == Some(&workload.meta.key))
     }
 
     pub fn pod_write(&self, pod: &Key, now: Timestamp) -> Option<Write> {

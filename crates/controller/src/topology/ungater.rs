@@ -14,8 +14,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::node_usage::PodUsage;
-use crate::coverage::Gate;
+use crate::coverage::{Gate, QUOTA_GATES};
 use crate::workloads::STATUS_MANAGER;
+use crate::workloads::slices::chain_in;
 
 pub struct Ungater<'a> {
     levels: &'a [String],
@@ -118,12 +119,12 @@ impl Pod {
     /// Returns a TAS pod with its Workload's key. A terminating pod gives `None`: its replacement may take its place.
     pub fn read(object: &Object) -> Result<Option<(Key, Self)>, String> {
         let is_tas_pod = has_topology_assignment(|key| object.meta.annotation(key)) && !object.meta.deleting;
-        let Some(workload) = object.meta.annotation(keys::WORKLOAD).filter(|_| is_tas_pod) else {
+        let Some(workload) = chain_in(|key| object.meta.annotation(key)).filter(|_| is_tas_pod) else {
             return Ok(None);
         };
         let Stored::<Spec> { meta, spec, .. } = object.stored()?;
         // A pod that waits for quota must not take the place of a pod that has quota.
-        if spec.scheduling_gates.iter().any(|gate| gate.name == keys::QUOTA_GATE) {
+        if spec.scheduling_gates.iter().any(|gate| QUOTA_GATES.contains(&gate.name.as_str())) {
             return Ok(None);
         }
         let workload = meta.key.sibling(workload);

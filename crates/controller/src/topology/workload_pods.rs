@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
-use roadstead_engine::{Name, NodeReplacement, Placement, ReplacementRequest};
+use roadstead_engine::{Name, NodeReplacement, Placement, ReplacementRequest, TopologyAssignment};
 use roadstead_model::cluster::{Key, Kind, WorkQueue};
 use roadstead_model::messages::nodes::{awaiting_provisioning, nodes_failed};
 use roadstead_model::topology::assignment;
 
 use super::node_usage::NodeUsage;
-use super::ungater::{Pod, Ungater};
+use super::ungater::{Domain, Pod, Ungater};
+use crate::workloads::slices::is_slice;
 use crate::workloads::{AssignmentSolver, TopologyReport, Workload, is_for_pod_group};
 
 /// The API's limit on `status.unhealthyNodes`.
@@ -21,6 +22,8 @@ const MAX_UNHEALTHY_NODES: usize = 8;
 pub struct TasPods {
     pub pods: BTreeMap<Key, Pod>,
     pub report: Option<TopologyReport>,
+    /// The Workload that the report is about. The pods of an elastic job pass from one Workload to the next.
+    pub reported_on: Option<Key>,
 }
 
 pub fn has_delayed_topology(status: &WorkloadStatus) -> bool {
@@ -46,7 +49,10 @@ fn replaces_every_pod(Workload { meta, status, .. }: &Workload) -> bool {
 /// Whether the status has all the topology assignments of this placement.
 fn is_stored(placement: &Placement, status: &WorkloadStatus) -> bool {
     let is_unchanged = |assigned: &PodSetAssignment| {
-        assignment(placement, &assigned.name).is_none_or(|found| Some(found) == assigned.topology_assignment)
+        assignment(placement, &assigned.name).is_none_or(|found| match &assigned.topology_assignment {
+            Some(stored) => found == *stored,
+            None => found.domains().next().is_none(),
+        })
     };
     !has_delayed_topology(status) && status.assignments().iter().all(is_unchanged)
 }
@@ -82,10 +88,47 @@ impl TasPods {
                 Ok(placement) => TopologyReport::Assigned(placement.into(), None),
                 Err(reason) => TopologyReport::WaitingForNodes(awaiting_provisioning(&reason)),
             });
+        } else if let Some(placement) = self.without_unneeded_places(solver) {
+            self.report = Some(TopologyReport::Assigned(placement.into(), None));
         } else if status.is_admitted() && (self.depends_on_nodes(status) || has_unhealthy_nodes) {
             let recovered = has_unhealthy_nodes.then(|| TopologyReport::Unhealthy(Vec::new()));
             self.report = self.replace_nodes(solver).or(recovered);
         }
+    }
+
+    /// Returns the placement of a slice that has shrunk. Places that no pod has are dropped, from the last rank back.
+    fn without_unneeded_places(&self, solver: &AssignmentSolver) -> Option<Placement> {
+        let Workload { spec, .. } = solver.workload().filter(|it| is_slice(it) && it.status.is_admitted())?;
+        solver.edited(|assignment| {
+            let count =
+                spec.pod_sets.iter().find(|it| *it.name == *assignment.pod_set).map_or(0, |it| it.count);
+            let places: u64 = assignment.domains.iter().map(|domain| u64::from(domain.count)).sum();
+            let unneeded = places.saturating_sub(count.try_into().unwrap_or(0));
+            unneeded > 0 && self.drop_free_places(assignment, unneeded)
+        })
+    }
+
+    /// Drops up to `unneeded` places that no pod has, and returns whether there were any.
+    fn drop_free_places(&self, assignment: &mut TopologyAssignment, unneeded: u64) -> bool {
+        let levels = Vec::from_iter(assignment.levels.iter().map(ToString::to_string));
+        let key = |values: &[Name]| {
+            Domain::from_iter(levels.iter().cloned().zip(values.iter().map(ToString::to_string)))
+        };
+        let mut free = HashMap::<Domain, u32>::new();
+        assignment.domains.iter().for_each(|it| *free.entry(key(&it.values)).or_default() += it.count);
+        let pods = self.pods.values().filter(|pod| pod.may_belong_to(&assignment.pod_set));
+        for domain in pods.filter_map(|pod| pod.domain(&levels)) {
+            free.entry(domain).and_modify(|free| *free = free.saturating_sub(1));
+        }
+        let mut left = unneeded;
+        for domain in assignment.domains.iter_mut().rev() {
+            let free = free.entry(key(&domain.values)).or_default();
+            let dropped = domain.count.min(*free).min(left.try_into().unwrap_or(u32::MAX));
+            (domain.count, *free, left) =
+                (domain.count - dropped, *free - dropped, left - u64::from(dropped));
+        }
+        assignment.domains.retain(|domain| domain.count > 0);
+        left < unneeded
     }
 
     /// Ungates pods, and replaces unhealthy nodes. If not all can be replaced, finds places only for the waiting pods.

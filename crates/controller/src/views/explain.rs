@@ -66,6 +66,7 @@ impl StateView<'_> {
             reason,
             PendingReason::NamespaceNotSelected
                 | PendingReason::WrongQueue { .. }
+                | PendingReason::CannotGrow
                 | PendingReason::Deferred
                 | PendingReason::Inactive(_)
         ) {

@@ -9,12 +9,13 @@ use roadstead_api::visibility::{
 };
 use roadstead_model::cluster::{Key, Meta};
 use roadstead_model::messages::{Reason, excerpt};
-use roadstead_model::resources::sum;
+use roadstead_model::resources::{quantity, sum};
 use roadstead_model::spelling::suggestion;
 use roadstead_model::workload::{WorkloadRequest, priority, timestamp};
 
 use super::{StateView, ViewScope, cause, name_of};
 use crate::jobs::{Job, PARENTS};
+use crate::workloads::slices::{is_slice, is_superseded};
 use crate::workloads::stored::current_or_final_admission;
 use crate::workloads::{Workload, job_name, stored};
 
@@ -72,7 +73,8 @@ impl<'a> StateView<'a> {
             |job: &&Job| job.ended.is_none() && self.scheduler.workload(&job.workload).is_none();
         let unqueued = self.state.jobs.with_warnings().filter(is_unqueued);
         let unqueued = BTreeMap::from_iter(unqueued.map(|job| (&job.workload, ViewedJob::Unqueued(job))));
-        let all = self.scheduler.workloads().map(ViewedJob::Queued).chain(unqueued.into_values());
+        let queued = self.scheduler.workloads().filter(|workload| !is_superseded(workload));
+        let all = queued.map(ViewedJob::Queued).chain(unqueued.into_values());
         all.filter(|viewed| scope.covers(viewed.key()))
     }
 
@@ -124,15 +126,34 @@ impl<'a> StateView<'a> {
                 let live = reason.map(|reason| stored::with_last_eviction(cause(reason), &workload.status));
                 self.state.jobs.owners(workload).next().and_then(warning).or(live)
             }
-            ViewedJob::Queued(workload) => stored::cause_of(workload),
+            ViewedJob::Queued(workload) => {
+                stored::cause_of(workload).map(|it| self.with_growth(it, workload))
+            }
         };
         known
             .unwrap_or_else(|| cause(Reason::new("PendingEvaluation", "The job has not been evaluated yet.")))
     }
 
+    /// Adds why a running job has not grown yet, if it waits to.
+    fn with_growth(&self, mut cause: Cause, workload: &Workload) -> Cause {
+        let replacement = self.scheduler.chain(&workload.meta.key).replacement();
+        let reason = replacement.and_then(|it| self.state.pending_reason(it, self.writer, self.now.time));
+        cause.message.extend(reason.map(|reason| format!(" {}", reason.message)));
+        cause
+    }
+
     fn requests(&self, workload: &Workload) -> ResourceList {
         let by_pod_set: Vec<_> = if let Some(admission) = current_or_final_admission(&workload.status) {
-            admission.pod_set_assignments.iter().map(|pod_set| pod_set.resource_usage.clone()).collect()
+            let request = WorkloadRequest { reclaimable: &[], ..WorkloadRequest::of(workload) };
+            // The stored usage of a slice is for the size at which it was admitted.
+            let usage = |stored| {
+                let resources = request.assignment(stored).resources.into_iter();
+                resources
+                    .map(|used| (used.resource.to_string(), quantity(&used.resource, used.amount)))
+                    .collect()
+            };
+            let all = admission.pod_set_assignments.iter();
+            all.map(|it| if is_slice(workload) { usage(it) } else { it.resource_usage.clone() }).collect()
         } else {
             let totals = WorkloadRequest::of(workload).totals(&self.cache.effective_requests);
             totals.into_iter().map(|pod_set| pod_set.resources).collect()

@@ -5,6 +5,7 @@ use roadstead_api::visibility::JobState;
 use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Source};
 
 use super::{JobQuery, LookupError, StateView};
+use crate::workloads::slices::{chain_in, chain_name, is_slice};
 use crate::workloads::stored;
 
 const JOB_NAME: &str = "job-name";
@@ -43,7 +44,7 @@ impl PodSelector {
 
     /// True if a pod that `source` has listed belongs to the job.
     pub fn matches(&self, pod: &Meta) -> bool {
-        pod.annotation(keys::WORKLOAD) == Some(self.workload.name())
+        chain_in(|key| pod.annotation(key)) == Some(self.workload.name())
     }
 }
 
@@ -65,7 +66,11 @@ impl StateView<'_> {
         };
         let label = job.map(|job| format!("{JOB_NAME}={}", stored_name(job.object()).name()));
         let selector = may_have_pods.then(|| PodSelector {
-            workload: self.state.multikueue.offer_name(workload),
+            workload: if is_slice(workload) {
+                chain_name(workload)
+            } else {
+                self.state.multikueue.offer_name(workload)
+            },
             label,
             on_worker: cluster.is_some(),
         });

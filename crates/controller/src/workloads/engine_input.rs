@@ -8,11 +8,14 @@ use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 use roadstead_api::{admission_gates, keys};
 use roadstead_engine as engine;
-use roadstead_engine::{ClusterConstraints, PendingWorkload, Placement, ReservationState, Runs, Shape};
+use roadstead_engine::{
+    ClusterConstraints, Instant, PendingWorkload, Placement, ReservationState, Runs, Shape, WorkloadSlice,
+};
 use roadstead_model::messages::{Reason, excerpt, list};
 use roadstead_model::workload::{WorkloadRequest, instant, priority, time_limit};
 
 use super::record::{AdmissionValidity, Assumed, VictimState};
+use super::slices::SliceRole;
 use super::stored::closed_preemption_gates;
 use super::{JobReport, Reports, TopologyReport, Workload, WorkloadRecord, job_kind};
 use crate::config_cache::ConfigCache;
@@ -23,6 +26,31 @@ impl WorkloadRecord {
     /// Returns the Workload as the engine should count it, or `None` if it neither has quota nor is queued. Quota is
     /// counted from the stored status, so other workloads can use the quota only once its release is stored.
     pub fn for_engine(
+        &self,
+        reports: &Reports,
+        cache: &ConfigCache,
+        now: Timestamp,
+    ) -> Option<engine::Workload> {
+        use engine::Workload::{Pending, Reserved, Slice};
+        let slice = match (&reports.slice, self.at_whole_size(reports, cache, now)?) {
+            (SliceRole::Replaced { .. }, _) | (SliceRole::Spare, Pending(_)) => return None,
+            (SliceRole::Replacement { of, .. }, Pending(whole)) => {
+                WorkloadSlice::Pending { whole, replaces: of.0.clone() }
+            }
+            (SliceRole::Replacement { of, .. }, Reserved(whole)) => {
+                WorkloadSlice::Reserved { whole, replaces: of.0.clone() }
+            }
+            (SliceRole::None, whole) if reports.job.sizes().is_empty() => return Some(whole),
+            (_, Reserved(whole)) => {
+                WorkloadSlice::InForce { whole, shrinkable: self.shrinkable(&reports.job, cache, now) }
+            }
+            (_, whole) => return Some(whole),
+        };
+        Some(Slice(slice.into()))
+    }
+
+    /// Returns the Workload as it would count if it were no slice.
+    pub(super) fn at_whole_size(
         &self,
         reports: &Reports,
         cache: &ConfigCache,
@@ -118,12 +146,18 @@ impl WorkloadRecord {
     }
 
     fn reservation_state(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> ReservationState {
-        let Workload { spec, status, .. } = &self.stored;
-        let true_since = |type_| Some(instant(status.conditions.get_if_true(type_)?.last_transition_time));
+        let Workload { meta, spec, status } = &self.stored;
+        // Growth does not begin a new run, or a job could keep its minimum runtime by growing again and again.
+        let has_grown = meta.annotation(keys::REPLACEMENT_FOR).is_some() && status.scheduling_stats.is_none();
+        let earlier = 1000
+            * i64::from(status.accumulated_past_execution_time_seconds.filter(|_| has_grown).unwrap_or(0));
+        let true_since = |type_| {
+            Some(Instant(instant(status.conditions.get_if_true(type_)?.last_transition_time).0 - earlier))
+        };
         ReservationState {
             priority: priority(&self.stored),
             queued_at: instant(cache.deadlines.queued_since(&self.stored)),
-            time_limit: time_limit(spec, status),
+            time_limit: time_limit(spec, status).map(|left| left + earlier),
             reserved_at: true_since(QUOTA_RESERVED).unwrap_or_default(),
             admitted_at: true_since(ADMITTED),
             starting: cache.deadlines.awaits_pods(status, job),

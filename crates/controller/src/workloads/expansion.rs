@@ -45,7 +45,9 @@ impl Scheduler {
         }
         let is_granted = expanded(&record.stored, reports, &self.cache).is_some_and(|larger| {
             record.assumed = Assumed::Expansion(larger.into());
-            let Some(Reserved(larger)) = record.for_engine(reports, &self.cache, now) else { return false };
+            let Some(Reserved(larger)) = record.at_whole_size(reports, &self.cache, now) else {
+                return false;
+            };
             reports.pods.oversized_are_running || self.engine.could_resize(&key.0, larger)
         });
         if !is_granted {

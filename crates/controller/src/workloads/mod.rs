@@ -15,6 +15,8 @@ mod preemption;
 mod reconciler;
 mod record;
 mod reports;
+mod shrink;
+pub mod slices;
 mod status_builder;
 pub(crate) mod stored;
 #[cfg(test)]
@@ -49,9 +51,11 @@ pub use self::reconciler::WorkloadReconciler;
 pub use self::record::WorkloadRecord;
 use self::record::{AdmissionValidity, Assumed};
 pub use self::reports::{
-    Adoption, AttemptState, CheckUpdate, CopyReport, Ending, JobProgress, JobReport, OUT_OF_SYNC,
-    OWNER_NOT_FOUND, PodReport, Reports, TopologyReport,
+    Adoption, AttemptState, CheckUpdate, CopyReport, ElasticSize, Ending, JobProgress, JobReport,
+    OUT_OF_SYNC, OWNER_NOT_FOUND, PodReport, PodSetSize, Reports, TopologyReport,
 };
+pub use self::shrink::Shrink;
+use self::slices::{SliceIndex, SliceRole};
 pub use self::status_builder::STATUS_MANAGER;
 pub use self::stored::{Workload, is_for_pod_group, job_kind, job_name};
 pub use self::topology::AssignmentSolver;
@@ -64,6 +68,7 @@ pub struct Scheduler {
     cache: ConfigCache,
     /// The records are boxed, since a hash table needs memory for its entries twice while it grows.
     workloads: IndexMap<Key, Box<WorkloadRecord>>,
+    slices: SliceIndex,
     preemptions: Preemptions,
     wake_at: Option<Timestamp>,
     has_started: bool,
@@ -87,6 +92,7 @@ impl Scheduler {
             engine: Engine::new(settings(config)),
             cache: ConfigCache::new(config),
             workloads: IndexMap::new(),
+            slices: SliceIndex::default(),
             preemptions: Preemptions::default(),
             wake_at: None,
             has_started: false,
@@ -115,6 +121,11 @@ impl Scheduler {
         self.workloads.get(workload).is_some_and(|record| record.validity == AdmissionValidity::OverQuota)
     }
 
+    /// Returns how far preemptors are shrinking a Workload, if they are.
+    pub fn shrink(&self, workload: &Key) -> Option<&Shrink> {
+        self.workloads.get(workload)?.shrink.as_deref().filter(|shrink| shrink.due_since().is_some())
+    }
+
     /// True if the Workload's pods claim devices.
     pub fn has_claims(&self, workload: &Key) -> bool {
         self.workloads.get(workload).is_some_and(|record| record.has_claims)
@@ -138,6 +149,7 @@ impl Scheduler {
     /// Stores a new version of a Workload, or its deletion. The engine learns of a new version in `sync`.
     pub fn observe_workload(&mut self, key: Key, new: Option<Workload>) {
         let old = self.workloads.swap_remove(&key);
+        self.slices.update(old.as_ref().map(|old| &old.stored), new.as_ref());
         let is_foreign = self.has_started
             && new.as_ref().is_some_and(|new| self.is_foreign_admission(old.as_deref(), new));
         let record = match (old, new) {
@@ -222,6 +234,14 @@ impl Scheduler {
 
     /// Tells the engine what quota a Workload has or requests now, given the other reconcilers' reports.
     pub fn sync(&mut self, key: &Key, reports: &Reports, now: Timestamp, work_queue: &mut WorkQueue) {
+        if reports.slice == SliceRole::TakingOver {
+            // The job must not count twice when the new slice's admission is verified.
+            let chain = self.chain(key);
+            let is_replaced = |slice: &&&Workload| matches!(chain.role_of(slice), SliceRole::Replaced { .. });
+            let replaced =
+                Vec::from_iter(chain.0.iter().filter(is_replaced).map(|old| old.meta.key.0.clone()));
+            self.apply(replaced.into_iter().map(|old| Event::Workload(old, None)));
+        }
         let Self { engine, cache, workloads, .. } = self;
         let Some(record) = workloads.get_mut(key) else { return };
         if let Some(remote) = &mut record.remote {

@@ -18,7 +18,7 @@ pub struct PodSetQuota<'a> {
     /// How many pods may run at once now.
     pub pods: usize,
     assignment: &'a PodSetAssignment,
-    /// How many pods were admitted, including those that have since been reclaimed.
+    /// How many pods were admitted, including those that have since been reclaimed or given up.
     admitted: Amount,
     groups: &'a [ResourceGroup],
     effective_requests: &'a EffectiveRequests,
@@ -30,11 +30,12 @@ impl<'a> PodSetQuota<'a> {
         let admission = workload.status.reservation()?;
         let assignment = admission.pod_set_assignments.iter().find(|entry| entry.name == pod_set)?;
         let request = WorkloadRequest::of(workload);
+        let asked = workload.spec.pod_sets.iter().find(|asked| asked.name == pod_set);
         let queue = cache.cluster_queues.get(&*admission.cluster_queue);
         Some(Self {
             pods: request.assignment(assignment).count.try_into().unwrap_or(usize::MAX),
             assignment,
-            admitted: WorkloadRequest { reclaimable: &[], ..request }.assignment(assignment).count.into(),
+            admitted: assignment.count.or(asked.map(|asked| asked.count)).unwrap_or(0).max(0).into(),
             groups: queue.map_or(&[], |queue| &queue.spec.resource_groups),
             effective_requests: &cache.effective_requests,
         })

@@ -18,8 +18,9 @@ const OTHER_NAMESPACE: &str = "a job of another namespace";
 
 #[derive(Default)]
 pub struct Preemptions {
-    /// The preemptions that wait for their preemptor to be able to start, by victim.
-    postponed: BTreeMap<Key, Preemption>,
+    /// The preemptions that wait for their preemptor to be able to start, by victim. Several preemptors may
+    /// shrink one victim, so the key of a shrinking has the preemptor too.
+    postponed: BTreeMap<(Key, Option<Name>), Preemption>,
     /// The preemptors whose admission was deferred at the latest decision, each with its worker.
     preemptors: BTreeMap<Key, Option<Name>>,
 }
@@ -66,6 +67,13 @@ impl Scheduler {
             return evictions;
         }
         let preemptors_by_victim = self.preemptors_by_victim();
+        for (victim, _) in self.preemptions.postponed.keys() {
+            self.workloads
+                .get_mut(victim)
+                .and_then(|record| record.shrink.as_mut())
+                .into_iter()
+                .for_each(|it| it.drop_postponed());
+        }
         let earlier = std::mem::take(&mut self.preemptions.postponed).into_values().map(|old| (old, false));
         for (mut preemption, is_new) in earlier.chain(new.into_iter().map(|new| (new, true))) {
             let victim = Key(preemption.victim.clone());
@@ -81,17 +89,15 @@ impl Scheduler {
                 let can_start = preemptor.is_none_or(|record| !record.needs_dry_run);
                 if is_new && can_start { Step::Evict } else { Step::Spare }
             };
-            if let Some(record) = self.workloads.get_mut(&victim)
-                && !matches!(record.preemption, VictimState::Evicting(_))
-            {
-                record.preemption =
-                    if step == Step::Postpone { VictimState::Postponed } else { VictimState::None };
+            if let Some(record) = self.workloads.get_mut(&victim) {
+                record.set_postponed(&preemption, step == Step::Postpone);
             }
+            let shrinker = (!preemption.shrinks_to.is_empty()).then(|| preemption.preemptor.clone());
             match step {
                 Step::Evict => {
-                    evictions.push((preemption.queue.clone(), self.evict(&preemption, work_queue)))
+                    evictions.push((preemption.queue.clone(), self.evict(&preemption, now, work_queue)))
                 }
-                Step::Postpone => _ = self.preemptions.postponed.insert(victim, preemption),
+                Step::Postpone => _ = self.preemptions.postponed.insert((victim, shrinker), preemption),
                 Step::Spare => work_queue.requeue_at(victim.of(Kind::WORKLOAD), now),
             }
         }
@@ -119,9 +125,9 @@ impl Scheduler {
         !preemptor.needs_dry_run && self.cache.worker_offered_before_quota(deferred).is_none_or(is_queued_on)
     }
 
-    /// Prepares a victim's eviction, and returns the reason of its `Preempted` condition. Neither side is told the name
-    /// of a job in another namespace.
-    fn evict(&mut self, preemption: &Preemption, work_queue: &mut WorkQueue) -> &'static str {
+    /// Prepares a victim's eviction or shrinking, and returns the reason for a `Preempted` condition. Neither side is
+    /// told the name of a job in another namespace.
+    fn evict(&mut self, preemption: &Preemption, now: Timestamp, work_queue: &mut WorkQueue) -> &'static str {
         let (victim, preemptor) = (Key(preemption.victim.clone()), Key(preemption.preemptor.clone()));
         let is_same_namespace = victim.namespace() == preemptor.namespace();
         let stored = self.workload(&preemptor);
@@ -135,16 +141,34 @@ impl Scheduler {
         tracing::info!(%victim, %preemptor, reason = code, "preempting");
         let preemptor_event = stored.map(|stored| {
             let name = if is_same_namespace { format!("Workload {victim}") } else { OTHER_NAMESPACE.into() };
-            let message = format!("Preempted {name} ({code}).");
+            let effect = if preemption.shrinks_to.is_empty() { "Preempted" } else { "Shrank" };
+            let message = format!("{effect} {name} ({code}).");
             KubeEvent::new(Kind::WORKLOAD, &stored.meta, STATUS_MANAGER, "PreemptedWorkload", &message)
         });
         let preemptor_uid = stored.map(|stored| stored.meta.uid.clone()).unwrap_or_default();
         if let Some(record) = self.workloads.get_mut(&victim) {
             let eviction = PendingEviction { preemptor_uid, reason, preemptor_event };
-            record.preemption = VictimState::Evicting(eviction.into());
+            if preemption.shrinks_to.is_empty() {
+                record.preemption = VictimState::Evicting(eviction.into());
+            } else {
+                record.shrink.get_or_insert_default().begin(&preemption.shrinks_to, eviction, now);
+                // The next pass edits the job, or stops the pods.
+                work_queue.requeue_at(victim.of(Kind::WORKLOAD), now);
+            }
             work_queue.enqueue(victim.of(Kind::WORKLOAD));
         }
         code
+    }
+}
+
+impl WorkloadRecord {
+    /// Notes whether a preemption of this Workload waits for its preemptor.
+    fn set_postponed(&mut self, Preemption { shrinks_to, .. }: &Preemption, is_postponed: bool) {
+        if shrinks_to.is_empty() && !matches!(self.preemption, VictimState::Evicting(_)) {
+            self.preemption = if is_postponed { VictimState::Postponed } else { VictimState::None };
+        } else if !shrinks_to.is_empty() && is_postponed {
+            self.shrink.get_or_insert_default().postpone(shrinks_to);
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use roadstead_model::messages::Reason;
 use super::deadlines::{after, forced_stop_at, retry_at};
 use super::devices::has_claims;
 use super::reconciler::next_dispatch_at;
-use super::{JobReport, Workload};
+use super::{JobReport, Shrink, Workload};
 use crate::config_cache::ConfigCache;
 
 /// How long a Workload stays out of the queue after the API server has refused to store its reservation.
@@ -30,6 +30,7 @@ pub struct WorkloadRecord {
     pub(super) has_claims: bool,
     pub(super) assumed: Assumed,
     pub(super) preemption: VictimState,
+    pub(super) shrink: Option<Box<Shrink>>,
     /// Set once the engine has chosen a worker for the Workload.
     pub(super) remote: Option<Box<RemotePlacement>>,
     /// See `JobProgress::needs_dry_run`.
@@ -131,6 +132,7 @@ impl WorkloadRecord {
             stored,
             assumed: Assumed::Nothing,
             preemption: VictimState::None,
+            shrink: None,
             remote: None,
             needs_dry_run: false,
             validity: AdmissionValidity::Valid,
@@ -159,6 +161,7 @@ impl WorkloadRecord {
         }
         let is_same_spec = new.meta.generation == self.stored.meta.generation;
         self.stored = new;
+        self.shrink.take_if(|shrink| !shrink.retain_unreached(&self.stored));
         self.assumed.keep_only_reservation();
         if !(is_same_spec && self.wants_quota()) {
             self.assumed = Assumed::Nothing;

@@ -10,6 +10,8 @@ use roadstead_api::quantity::ResourceList;
 use roadstead_engine::{CapacityAmounts, ClusterConstraints, Name, Placement, Runs};
 use roadstead_model::messages::Reason;
 
+use super::slices::SliceRole;
+
 /// The reason of a Workload that finished because its job was deleted.
 pub const OWNER_NOT_FOUND: &str = "OwnerNotFound";
 /// The reason of a Workload that finished because it no longer matches its job.
@@ -19,6 +21,7 @@ pub const OUT_OF_SYNC: &str = "OutOfSync";
 pub struct Reports {
     pub job: JobReport,
     pub pods: PodReport,
+    pub slice: SliceRole,
     /// Why the Workload may not reserve quota now. The job's own report may give another reason.
     pub blocker: Option<Reason>,
     /// Says which claim for devices is larger than the Workload's charge, if one is.
@@ -107,7 +110,9 @@ impl Reports {
     pub fn ending(&self) -> Option<Ending> {
         let may_run_unseen =
             self.job == JobReport::Deleted && matches!(self.copy, CopyReport::Unreachable(_));
-        self.job.ending().filter(|_| self.pods.running.is_empty() && !may_run_unseen)
+        self.slice
+            .ending()
+            .or_else(|| self.job.ending().filter(|_| self.pods.running.is_empty() && !may_run_unseen))
     }
 
     /// Returns how many pods of a pod set are not needed now, or `None` if the job's state is unknown.
@@ -159,6 +164,26 @@ pub struct JobProgress {
     pub needs_dry_run: bool,
     /// Why the job cannot start now, whatever quota there is.
     pub blocker: Option<Reason>,
+    /// Set while an elastic job runs.
+    pub size: Option<Box<ElasticSize>>,
+}
+
+/// The size that a running elastic job asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ElasticSize {
+    pub pod_sets: Vec<PodSetSize>,
+    /// The job is edited to shrink it for a preemptor, and its operator then removes the pods.
+    pub limits_own_pods: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSetSize {
+    pub name: String,
+    pub wanted: i32,
+    /// As `wanted`, but no more than the work that is left.
+    pub needed: i32,
+    /// The fewest pods to which preemptors may shrink the pod set, if they may shrink it.
+    pub min: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -193,6 +218,11 @@ impl JobReport {
 
     pub fn progress(&self) -> Option<&JobProgress> {
         if let Self::Present { progress, .. } = self { Some(progress) } else { None }
+    }
+
+    /// Returns the pod sets of a running elastic job, or none for any other job.
+    pub fn sizes(&self) -> &[PodSetSize] {
+        self.progress().and_then(|progress| progress.size.as_ref()).map_or(&[], |size| &size.pod_sets)
     }
 
     /// True if the job reports that it has no pods and will create none.

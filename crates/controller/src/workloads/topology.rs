@@ -1,9 +1,12 @@
 //! Topology assignments for Workloads that have their quota already: delayed ones, and repairs after a node fails.
 
 use jiff::Timestamp;
-use roadstead_engine::{NodeReplacement, PendingReason, Placement, ReplacementRequest, Shape};
+use roadstead_engine::{
+    NodeReplacement, PendingReason, Placement, ReplacementRequest, Shape, TopologyAssignment,
+};
 use roadstead_model::cluster::Key;
 use roadstead_model::queues::{equality_requirements, toleration};
+use roadstead_model::workload::WorkloadRequest;
 
 use super::{JobReport, Scheduler, Workload};
 
@@ -30,6 +33,21 @@ impl AssignmentSolver<'_> {
     pub fn assign(&mut self) -> Option<Result<Placement, PendingReason>> {
         let shape = self.shape_with_pod_set_updates()?;
         Some(self.scheduler.engine.assign_topology(&self.key.0, &shape))
+    }
+
+    /// Returns the stored placement with each pod set's domains edited, if `edit` returns true for any.
+    pub fn edited(&self, edit: impl FnMut(&mut TopologyAssignment) -> bool) -> Option<Placement> {
+        let (workload, cache) = (self.workload()?, &self.scheduler.cache);
+        let has_topology = |flavor: &str| cache.topology_of(flavor).is_some();
+        let stored = WorkloadRequest::of(workload).topology_placement(
+            &workload.status,
+            &cache.effective_requests,
+            has_topology,
+        );
+        let mut all = stored.topology_assignments;
+        Vec::from_iter(all.iter_mut().map(edit)).contains(&true).then_some(())?;
+        let pod_sets = self.shape_with_pod_set_updates()?.pod_sets;
+        Some(Placement::on_nodes(all.iter().filter_map(|assignment| assignment.with_pod_set(&pod_sets))))
     }
 
     pub fn replace_nodes(&mut self, needs: ReplacementRequest) -> Option<NodeReplacement> {

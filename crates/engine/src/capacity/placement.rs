@@ -81,6 +81,16 @@ impl Placement {
         Self { cluster, amounts, spread_group, ..Self::default() }
     }
 
+    /// Lowers the amounts by those of another placement in the same cluster.
+    pub(crate) fn subtract(&mut self, other: &Self) {
+        for (key, amount) in other.amounts.iter().filter(|_| other.cluster == self.cluster) {
+            match self.amounts.get_mut(key) {
+                Some(left) if *left > *amount => *left -= amount,
+                _ => _ = self.amounts.remove(key),
+            }
+        }
+    }
+
     pub(crate) fn target(&self) -> Option<TargetCluster> {
         Some(TargetCluster { cluster: self.cluster.clone()?, trial: self.trial })
     }

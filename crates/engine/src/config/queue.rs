@@ -3,7 +3,7 @@
 use super::{GroupId, Specs};
 use crate::quota::{FlavorResource, Interner, VertexId};
 use crate::{
-    Amount, FlavorSpec, FleetSpec, InactiveReason, Labels, Name, NoFitReason, PendingReason, PodSet,
+    Amount, FlavorSpec, FleetSpec, Growth, InactiveReason, Labels, Name, NoFitReason, PendingReason, PodSet,
     PodSetAssignment, QueueSpec, ResourceGroup, Runs, Shape,
 };
 
@@ -98,9 +98,17 @@ impl Queue {
         if !self.spec.namespace_selector.as_ref().is_some_and(|all| all.iter().all(|it| it.matches(labels))) {
             return Some(PendingReason::NamespaceNotSelected);
         }
+        if !shape.pod_sets.iter().filter_map(|set| set.growth.as_deref()).all(|growth| self.allows(growth)) {
+            return Some(PendingReason::CannotGrow);
+        }
         let queue_runs = if self.fleet.is_some() { Runs::OnWorkers } else { Runs::Here };
         (shape.runs != Runs::Anywhere && shape.runs != queue_runs)
             .then_some(PendingReason::WrongQueue { queue_runs })
+    }
+
+    fn allows(&self, Growth { queue, flavors, .. }: &Growth) -> bool {
+        *queue == self.name
+            && flavors.iter().all(|(resource, flavor)| self.spec.quota(flavor, resource).is_some())
     }
 
     pub fn flavors(&self) -> impl Iterator<Item = &Flavor> {
@@ -145,6 +153,11 @@ impl Queue {
 impl Flavor {
     pub fn is_tas(&self) -> bool {
         self.levels.is_some()
+    }
+
+    /// Returns whether a workload's topology assignment waits for new nodes. Added pods need nodes that exist.
+    pub fn delays_topology_of(&self, shape: &Shape) -> bool {
+        self.delays_topology && shape.grows().is_none()
     }
 }
 

@@ -6,7 +6,7 @@ use super::Engine;
 use crate::capacity::CapacityChange;
 use crate::config::QueueOrCohort::{Cohort, Queue};
 use crate::config::put;
-use crate::workloads::{Footprint, ReservedInfo};
+use crate::workloads::{Footprint, ReservedInfo, SurplusPod};
 use crate::{
     Amount, Event, Instant, LocalQueueId, Name, Offer, PendingWorkload, QueueSpec, Refusal, ReservationState,
     ReservedWorkload, Shape, Workload,
@@ -51,9 +51,7 @@ impl Engine {
                     self.reroute(&id);
                 }
             }
-            Event::Workload(name, Some(Workload::Pending(pending))) => self.set_pending(name, pending),
-            Event::Workload(name, Some(Workload::Reserved(reserved))) => self.set_reserved(name, reserved),
-            Event::Workload(name, None) => self.forget_workload(&name),
+            Event::Workload(name, workload) => self.set_workload(name, workload),
             Event::Preempted { victim, preemptor } => self.deferred.restore(victim, preemptor),
             Event::RecentUsage(id, sample) => {
                 self.note_local_queue(&id);
@@ -115,7 +113,17 @@ impl Engine {
         }
     }
 
-    fn set_pending(&mut self, name: Name, pending: PendingWorkload) {
+    fn set_workload(&mut self, name: Name, workload: Option<Workload>) {
+        match workload {
+            Some(Workload::Slice(slice)) => return self.set_slice(&name, Some(*slice)),
+            Some(Workload::Pending(pending)) => self.set_pending(name.clone(), pending),
+            Some(Workload::Reserved(reserved)) => self.set_reserved(name.clone(), reserved, None),
+            None => self.forget_workload(&name),
+        }
+        self.set_slice(&name, None);
+    }
+
+    pub(super) fn set_pending(&mut self, name: Name, pending: PendingWorkload) {
         if self.workloads.pending.contains(&name, &pending) {
             return;
         }
@@ -133,11 +141,16 @@ impl Engine {
         self.workloads.pending.insert(name, shape, (queued_at, time_limit), route);
     }
 
-    fn set_reserved(&mut self, name: Name, reserved: ReservedWorkload) {
+    pub(super) fn set_reserved(
+        &mut self,
+        name: Name,
+        reserved: ReservedWorkload,
+        surplus: Option<Arc<SurplusPod>>,
+    ) {
         let ReservedWorkload { queue, local_queue, pod_sets, placement, state } = reserved;
         let footprint =
             Arc::new(Footprint { usage: self.config.interner.intern_usage(&pod_sets), placement, pod_sets });
-        let new = ReservedInfo { name, queue, local_queue, footprint, state, is_tentative: false };
+        let new = ReservedInfo { name, queue, local_queue, footprint, state, is_tentative: false, surplus };
         let old = self.workloads.reserved.get(&new.name).cloned();
         match old.as_deref() {
             Some(old) if *old == new => return,
@@ -172,7 +185,7 @@ impl Engine {
     }
 
     /// Forgets a workload that has finished, is deleted, or has left the queue.
-    fn forget_workload(&mut self, name: &str) {
+    pub(super) fn forget_workload(&mut self, name: &str) {
         let reserved = self.workloads.reserved.get(name);
         let queue = reserved.map(|workload| &workload.queue).or(self.workloads.pending.queue_of(name));
         self.dirty.note_rounds_to_reset(queue, &self.workloads);

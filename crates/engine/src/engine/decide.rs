@@ -41,6 +41,7 @@ impl Engine {
         let changed = opportunistic.intersection(&groups);
         changed.for_each(|group| self.run_pass(*group, Opportunistic, now, &mut outcome));
         self.group_order.rotate(&outcome.reservations, &self.config);
+        self.report_whole_slices(&mut outcome);
 
         if self.settings().fair_sharing.is_some() {
             for queue in outcome.queues.iter().filter_map(|name| self.config.queue(name)) {
@@ -139,7 +140,7 @@ impl Engine {
     /// Runs one pass, with the deferred admissions of all other passes set aside.
     fn run_pass(&mut self, group: GroupId, kind: PassKind, now: Instant, outcome: &mut Outcome) {
         let is_opportunistic = matches!(kind, Opportunistic);
-        let Self { config, accounts, workloads, deferred, backfill, dirty, timers, group_order } = self;
+        let Self { config, accounts, workloads, deferred, backfill, dirty, timers, group_order, .. } = self;
         let mut context = PassContext::new(config, group, is_opportunistic, &accounts.capacity, now);
         if is_opportunistic {
             context.closed_to_trials = deferred.awaited_workers(config).cloned().collect();

@@ -2,6 +2,8 @@
 
 use std::iter::repeat;
 
+use indexmap::IndexMap;
+
 use super::Engine;
 use crate::config::{Flavor, FlavorGroup, Queue};
 use crate::ledger::Accounts;
@@ -49,8 +51,13 @@ impl Engine {
             deferred.map(|other| (&other.workload, self.config.interner.usage(&other.pod_sets))).collect();
         let (mut set_aside, (assumed, contested, diagnosis)) = (Usage::default(), Default::default());
         for (other, usage) in &deferred {
-            let victims =
-                Vec::from_iter(self.awaited(other).filter_map(|name| self.workloads.reserved.get(name)));
+            let victims = Vec::from_iter(
+                self.deferred
+                    .get(other)
+                    .into_iter()
+                    .flat_map(|it| it.awaited())
+                    .filter_map(|name| self.workloads.reserved.get(name)),
+            );
             set_aside.count(&usage.beyond(victims.iter().map(|victim| &victim.footprint.usage)), 1);
         }
 
@@ -63,12 +70,32 @@ impl Engine {
             queues.flat_map(|queue| self.workloads.reserved.in_queue(&queue.name).zip(repeat(queue)));
         let wanted = deferred.iter().filter(|it| diagnoser.contested.iter().any(|fr| it.1.get(*fr) > 0));
         Some(Diagnosis {
-            competitors: reserved.filter_map(|(other, queue)| diagnoser.competitor(other, queue)).collect(),
+            competitors: by_workload(
+                reserved.filter_map(|(other, queue)| diagnoser.competitor(other, queue)),
+            ),
             set_aside_for: wanted.map(|(other, _)| Name::clone(other)).collect(),
             preempts_while_borrowing: workload.preempts_while_borrowing(),
             ..diagnoser.diagnosis
         })
     }
+}
+
+/// Adds each surplus pod to its slice, which comes after its pods and says whether all of them can be preempted.
+fn by_workload(competitors: impl Iterator<Item = Competitor>) -> Vec<Competitor> {
+    let mut merged = IndexMap::<Name, Competitor>::new();
+    for mut competitor in competitors {
+        let earlier = merged.get_mut(&competitor.workload).map(|it| std::mem::take(&mut it.resources));
+        for used in earlier.into_iter().flatten() {
+            let is_same =
+                |it: &&mut ResourceAssignment| (&it.flavor, &it.resource) == (&used.flavor, &used.resource);
+            match competitor.resources.iter_mut().find(is_same) {
+                Some(same) => same.amount += used.amount,
+                None => competitor.resources.push(used),
+            }
+        }
+        merged.insert(competitor.workload.clone(), competitor);
+    }
+    merged.into_values().collect()
 }
 
 impl Diagnoser<'_> {
@@ -93,7 +120,12 @@ impl Diagnoser<'_> {
     fn try_group(&mut self, pod_set: &PodSet, group: &FlavorGroup, requests: &[(usize, Amount)]) {
         use NoFitReason::{Mismatch, NodeLabel, Taint, Topology};
         let attempt = |flavor| (flavor, self.reasons(pod_set, group, flavor, self.needs(flavor, requests)));
-        let attempts: Vec<_> = group.flavors.iter().map(attempt).collect();
+        let attempts: Vec<_> = group
+            .flavors
+            .iter()
+            .filter(|it| pod_set.may_use(&it.name, &group.resources))
+            .map(attempt)
+            .collect();
         let possible =
             || attempts.iter().filter(|(_, reasons)| reasons.iter().all(NoFitReason::is_contention));
         let fitting = possible().find(|(_, reasons)| reasons.is_empty());
@@ -159,7 +191,8 @@ impl Diagnoser<'_> {
 
     /// Tries a flavor's nodes. The pod set's group, and the earlier pod sets that fit, are assumed to share the flavor.
     fn topology_no_fit(&self, pod_set: &PodSet, flavor: &Flavor) -> Option<NoFitReason> {
-        let all = (flavor.is_tas() && !flavor.delays_topology).then_some(&self.workload.shape.pod_sets)?;
+        let all = (flavor.is_tas() && !flavor.delays_topology_of(self.workload.shape))
+            .then_some(&self.workload.shape.pod_sets)?;
         let own = all.iter().find(|other| other.name == pod_set.name)?;
         let in_flavor = self.diagnosis.flavors.iter().filter(|tried| tried.flavor == flavor.name);
         let fitting = || in_flavor.clone().filter(|tried| tried.reasons.is_empty());
@@ -210,7 +243,7 @@ impl Diagnoser<'_> {
             ResourceAssignment { resource: self.resource(fr).clone(), flavor, amount, shared: 0 }
         }));
         let preemptibility = (!resources.is_empty()).then(|| self.preemptibility(other, queue))?;
-        let (workload, priority) = (other.name.clone(), other.state.priority);
+        let (workload, priority) = (other.workload().clone(), other.state.priority);
         Some(Competitor { workload, queue: queue.name.clone(), priority, resources, preemptibility })
     }
 

@@ -7,12 +7,16 @@ mod diagnose;
 mod dirty;
 mod partial_copy;
 mod reports;
+mod resize;
 mod what_if;
+
+use indexmap::IndexSet;
 
 use self::decide::GroupOrder;
 use self::dirty::Dirty;
 pub use self::partial_copy::PartialCopy;
 pub use self::reports::{CohortReport, Report, ResourceReport};
+use self::resize::Slices;
 use crate::backfill::BackfillReservations;
 use crate::config::Config;
 use crate::ledger::Accounts;
@@ -30,6 +34,7 @@ pub struct Engine {
     config: Config,
     accounts: Accounts,
     workloads: Workloads,
+    slices: Slices,
     deferred: DeferredAdmissions,
     backfill: BackfillReservations,
     dirty: Dirty,
@@ -76,7 +81,9 @@ impl Engine {
 
     /// Returns the workloads that a deferred admission waits for. There are none if it relies on another's victims.
     pub fn awaited(&self, workload: &str) -> impl Iterator<Item = &Name> {
-        self.deferred.get(workload).into_iter().flat_map(DeferredAdmission::awaited)
+        let awaited = self.deferred.get(workload).into_iter().flat_map(DeferredAdmission::awaited);
+        let whole = awaited.map(|name| self.workloads.reserved.get(name).map_or(name, |it| it.workload()));
+        IndexSet::<_>::from_iter(whole).into_iter()
     }
 
     pub fn backfill_reservation(&self, queue: &str) -> Option<&BackfillReservation> {

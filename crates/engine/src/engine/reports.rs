@@ -104,7 +104,7 @@ impl Engine {
 
     fn report(&self, pending: usize, totals: Option<&Totals>, quotas: Quotas) -> Report {
         let (forest, empty) = (&self.accounts.quota, Totals::default());
-        let Totals { reserving, admitted, reserved_usage, admitted_usage } = totals.unwrap_or(&empty);
+        let Totals { reserving, admitted, reserved_usage, admitted_usage, .. } = totals.unwrap_or(&empty);
         let resources = quotas.into_iter().map(|(vertex, fr, quota)| ResourceReport {
             flavor: self.config.interner.flavor(fr).clone(),
             resource: self.config.interner.resource(fr).clone(),

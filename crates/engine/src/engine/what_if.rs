@@ -10,7 +10,8 @@ use crate::config::Queue;
 use crate::ledger::{Accounts, Ledger};
 use crate::workloads::Footprint;
 use crate::{
-    NodeReplacement, PendingReason, Placement, QuotaReservation, ReplacementRequest, ReservedWorkload, Shape,
+    Name, NodeReplacement, PendingReason, Placement, QuotaReservation, ReplacementRequest, ReservedWorkload,
+    Shape,
 };
 
 impl Engine {
@@ -33,17 +34,23 @@ impl Engine {
     /// admission has replaced its victims. Returns false before the first decision, when usage may be partly loaded.
     pub fn could_resize(&mut self, workload: &str, resized: ReservedWorkload) -> bool {
         let ReservedWorkload { pod_sets, placement, .. } = resized;
-        let Self { config, accounts, workloads, deferred, .. } = self;
+        let Self { config, accounts, workloads, slices, deferred, .. } = self;
         let vertex = |queue: &str| Some(config.hierarchy.queue(queue)?.vertex);
         let in_use = |name: &str| {
             workloads.reserved.get(name).and_then(|other| Some((vertex(&other.queue)?, &other.footprint)))
         };
         let Some((queue, own)) = in_use(workload) else { return false };
         let resized = Footprint { usage: config.interner.intern_usage(&pod_sets), placement, pod_sets };
-        let victims = BTreeSet::from_iter(deferred.awaited().filter(|name| ***name != *workload));
+        let is_own =
+            |name: &Name| workloads.reserved.get(name).is_some_and(|it| **it.workload() == *workload);
+        let victims = BTreeSet::from_iter(deferred.awaited().filter(|name| !is_own(name)));
         accounts.ledger().with_rollback(|ledger| {
             ledger.assume_terminated(true);
             ledger.remove(queue, own);
+            slices
+                .surplus_of(workload)
+                .filter_map(|pod| in_use(pod))
+                .for_each(|(_, pod)| ledger.remove(queue, pod));
             let fits_now = ledger.is_free(queue, &resized);
             victims.iter().filter_map(|name| in_use(name)).for_each(|(queue, it)| ledger.remove(queue, it));
             for QuotaReservation { queue, pod_sets, placement, .. } in deferred.reservations().cloned() {

@@ -73,8 +73,16 @@ impl EngineSnapshot {
         let (engine, reserved, pending) = copy.restore();
         forecaster.isolated_groups = engine.isolated_groups().collect();
         let mut simulator = Simulator::new(engine);
+        let mut ends = HashMap::default();
         for workload in reserved {
-            simulator.adopt(workload.name.clone(), workload.name.clone(), forecaster.end_of(&workload, now));
+            // A surplus pod comes after its slice, and ends with it.
+            let own_end = forecaster.end_of(&workload, now);
+            let end = *ends.entry(workload.workload().clone()).or_insert(own_end);
+            simulator.adopt(
+                workload.name.clone(),
+                workload.name.clone(),
+                if workload.state.evicted { own_end } else { end },
+            );
         }
         let names: Vec<_> = pending.iter().map(|head| head.name().clone()).collect();
         for (head, name) in pending.into_iter().zip(&names) {

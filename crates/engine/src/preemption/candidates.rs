@@ -11,12 +11,14 @@ use crate::quota::{Forest, VertexId};
 use crate::workloads::ReservedInfo;
 use crate::{Instant, Name, PreemptionReason, Preempts};
 
-/// The order of candidates, like Kueue's `CandidatesOrdering`. Lower is preempted first: the lowest priority, then the
-/// most recent quota reservation, then the name. `ReservedWorkloads` keeps each queue's workloads in this order.
-pub type EvictionOrder = (i32, Reverse<Instant>, Name);
+/// The order of candidates, like Kueue's `CandidatesOrdering`. Lower is preempted first: surplus pods before whole
+/// workloads, then the lowest priority, then the most recent quota reservation, then the name. `ReservedWorkloads`
+/// keeps each queue's workloads in this order.
+pub type EvictionOrder = (bool, i32, Reverse<Instant>, Name);
 
 pub fn eviction_order(workload: &ReservedInfo) -> EvictionOrder {
-    (workload.state.priority, Reverse(workload.state.reserved_at), workload.name.clone())
+    let ReservedInfo { name, state, surplus, .. } = workload;
+    (surplus.is_none(), state.priority, Reverse(state.reserved_at), name.clone())
 }
 
 type Boxed<'a> = Box<dyn Iterator<Item = &'a Arc<ReservedInfo>> + 'a>;
@@ -73,7 +75,9 @@ impl<'a> VictimSearch<'a> {
             return Box::new(std::iter::empty());
         }
         let all = workloads.reserved.in_queue(&queue.name);
-        let low_enough = all.take_while(move |it| policy.allows(preemptor.shape.priority, it.state.priority));
+        let low_enough = all.take_while(move |it| {
+            it.surplus.is_some() || policy.allows(preemptor.shape.priority, it.state.priority)
+        });
         let candidates = low_enough.filter(move |other| {
             preemptor.outranks(policy, other)
                 && self.frees_contested(other)
@@ -83,7 +87,8 @@ impl<'a> VictimSearch<'a> {
             return Box::new(candidates);
         }
         let mut heaviest_first: Vec<_> = candidates.collect();
-        heaviest_first.sort_by_key(|candidate| Reverse(workloads.pending.afs_usage(&candidate.local_queue)));
+        heaviest_first
+            .sort_by_key(|it| (it.surplus.is_none(), Reverse(workloads.pending.afs_usage(&it.local_queue))));
         Box::new(heaviest_first.into_iter())
     }
 
@@ -103,11 +108,13 @@ impl<'a> VictimSearch<'a> {
     }
 
     /// Returns whether a workload uses a contested flavor-resource, and can be stopped where it runs.
-    pub(super) fn frees_contested(&self, ReservedInfo { name, footprint, state, .. }: &ReservedInfo) -> bool {
+    pub(super) fn frees_contested(&self, other: &ReservedInfo) -> bool {
+        let ReservedInfo { name, footprint, state, .. } = other;
         let target = self.request.and_then(|request| request.target);
         let required = target.filter(|_| self.only_on_target && !state.evicted).map(|target| &target.cluster);
         self.contested.iter().any(|fr| footprint.usage.has(*fr))
             && !self.preemptor.ignored.contains(name)
+            && self.preemptor.shape.grows() != Some(other.workload())
             && !(self.skips_evicted && state.evicted && !state.overdue)
             && self.preemptor.context.reachable.includes(&footprint.placement)
             && footprint.placement.cluster.as_ref().zip(required).is_none_or(|(at, required)| at == required)

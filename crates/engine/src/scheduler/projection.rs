@@ -1,5 +1,6 @@
 //! The projection of a pass: the future in which every victim has stopped and every tentative admission has quota.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -44,6 +45,7 @@ impl<'a> TentativeAdmission<'a> {
             // A workload that waits for pods to stop must not trigger `blockAdmission`.
             state: ReservationState { starting: !needs_pods_stopped, ..state },
             is_tentative: true,
+            surplus: None,
         });
         Self { queue, head, workload, victims, displaced: Vec::new(), needs_pods_stopped }
     }
@@ -112,7 +114,10 @@ impl<'a> Projection<'a> {
         if let (Role::Chosen(reason), false) = (*role, workload.state.evicted) {
             let [victim, preemptor, queue] =
                 [&workload.name, &preemptor.name, &preemptor.queue].map(Name::clone);
-            self.preemptions.insert(victim.clone(), Preemption { victim, preemptor, queue, reason });
+            self.preemptions.insert(
+                victim.clone(),
+                Preemption { victim, preemptor, queue, reason, shrinks_to: BTreeMap::new() },
+            );
         }
     }
 

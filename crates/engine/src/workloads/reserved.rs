@@ -1,5 +1,6 @@
 //! The workloads that have quota, with indexes and totals. A workload stays here when its queue is edited or deleted.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -21,6 +22,23 @@ pub struct ReservedInfo {
     pub state: ReservationState,
     /// The workload exists only in the projection of a scheduling pass, so preempting it stops nothing.
     pub is_tentative: bool,
+    pub surplus: Option<Arc<SurplusPod>>,
+}
+
+/// A pod of an elastic workload that can be preempted by itself.
+#[derive(Debug, PartialEq)]
+pub struct SurplusPod {
+    pub workload: Name,
+    pub pod_set: Name,
+    /// How many pods of the pod set come before this one.
+    pub rank: u32,
+}
+
+impl SurplusPod {
+    /// Returns a name that no workload has, and by which the highest rank is preempted first.
+    pub fn name(&self) -> Name {
+        format!("{}#{}#{:010}", self.workload, self.pod_set, u32::MAX - self.rank).into()
+    }
 }
 
 /// The quota and the physical capacity that a workload uses.
@@ -35,10 +53,17 @@ impl ReservedInfo {
     pub fn is_admitted(&self) -> bool {
         self.state.admitted_at.is_some()
     }
+
+    /// Returns the name of the workload, or of the workload to which this surplus pod belongs.
+    pub fn workload(&self) -> &Name {
+        self.surplus.as_ref().map_or(&self.name, |pod| &pod.workload)
+    }
 }
 
 #[derive(Default)]
 pub struct Totals {
+    /// The workloads and their surplus pods.
+    entries: usize,
     pub reserving: usize,
     pub admitted: usize,
     pub reserved_usage: Usage,
@@ -101,7 +126,15 @@ impl ReservedWorkloads {
     }
 
     pub fn lowest_priority_in(&self, queue: &str) -> Option<i32> {
-        self.by_eviction_order.get(queue)?.first_key_value().map(|((priority, ..), _)| *priority)
+        let all = self.by_eviction_order.get(queue)?;
+        let (&(is_whole, first, ..), _) = all.first_key_value()?;
+        let first_whole =
+            || all.range((true, i32::MIN, Reverse(Instant(i64::MAX)), Name::default())..).next();
+        Some(if is_whole {
+            first
+        } else {
+            first_whole().map_or(first, |((_, whole, ..), _)| first.min(*whole))
+        })
     }
 
     pub fn any_starting(&self) -> bool {
@@ -182,13 +215,15 @@ fn unindex<K: Ord>(index: &mut Index<K>, queue: &str, key: &K) {
 
 fn count_in<K: Clone + Eq + Hash>(all: &mut HashMap<K, Totals>, key: &K, workload: &ReservedInfo, sign: i8) {
     let totals = all.entry(key.clone()).or_default();
-    totals.reserving = totals.reserving.saturating_add_signed(sign.into());
+    let workloads = if workload.surplus.is_some() { 0 } else { sign.into() };
+    totals.entries = totals.entries.saturating_add_signed(sign.into());
+    totals.reserving = totals.reserving.saturating_add_signed(workloads);
     totals.reserved_usage.count(&workload.footprint.usage, sign.into());
     if workload.is_admitted() {
-        totals.admitted = totals.admitted.saturating_add_signed(sign.into());
+        totals.admitted = totals.admitted.saturating_add_signed(workloads);
         totals.admitted_usage.count(&workload.footprint.usage, sign.into());
     }
-    if totals.reserving == 0 {
+    if totals.entries == 0 {
         all.remove(key);
     }
 }

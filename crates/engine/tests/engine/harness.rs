@@ -140,7 +140,7 @@ impl Harness {
 }
 
 fn assert_allowed(model: &Model, preemption: &Preemption, now: Instant) {
-    let Preemption { victim, preemptor, queue, reason } = preemption;
+    let Preemption { victim, preemptor, queue, reason, .. } = preemption;
     let (victim, PendingWorkload { shape, queued_at, .. }) =
         (&model.running[victim], &model.workloads[preemptor]);
     let [ours, theirs]: [usize; 2] = [queue, &victim.queue].map(|name| name.parse().unwrap());

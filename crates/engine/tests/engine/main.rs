@@ -6,6 +6,8 @@ mod admission_fair_sharing;
 mod backfill;
 mod backfill_properties;
 mod deferred_admissions;
+mod elastic;
+mod elastic_properties;
 mod fair_sharing;
 mod fleet_helpers;
 mod forecasts;

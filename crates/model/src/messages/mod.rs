@@ -104,6 +104,12 @@ fn pending_reason(why: &PendingReason, pending: &PendingContext) -> Reason {
                  {namespace:?}. To select every namespace, set it to {{}}."
             ),
         ),
+        PendingReason::CannotGrow => Reason::new(
+            "Misconfigured",
+            format!(
+                "LocalQueue {local_queue:?} no longer leads to the ClusterQueue and the flavors in which the job runs."
+            ),
+        ),
         PendingReason::WrongQueue { queue_runs } => {
             Reason::new("Misconfigured", wrong_queue(*queue_runs, pending))
         }
@@ -292,7 +298,16 @@ pub fn preempted(preemption: &Preemption, preemptor: &str) -> Reason {
             format!("since ClusterQueue {queue:?} has the smaller share of the cohort"),
         ),
     };
-    Reason::new(reason, format!("Preempted by {preemptor}, {why}."))
+    let left = preemption
+        .shrinks_to
+        .iter()
+        .map(|(pod_set, count)| format!("{} of pod set {pod_set:?}", counted(*count as usize, "pod")));
+    let effect = if preemption.shrinks_to.is_empty() {
+        "Preempted".into()
+    } else {
+        format!("Shrunk to {}", list(left, " and "))
+    };
+    Reason::new(reason, format!("{effect} by {preemptor}, {why}."))
 }
 
 pub fn no_such_queue(name: &str) -> Reason {

@@ -74,7 +74,9 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
         (Key(reservation.workload.clone()), Admitted { admission, cluster, checks, after_victims })
     };
     let immediate = outcome.reservations.iter().map(|reservation| admitted(reservation, false));
-    let deferred = engine.deferred_admissions().map(|reservation| admitted(reservation, true));
+    let deferred = engine
+        .deferred_admissions()
+        .map(|it| admitted(engine.whole_reservation(it).as_ref().unwrap_or(it), true));
     let mut plan = Plan {
         admitted: immediate.chain(deferred).collect(),
         preempted: outcome.preemptions.iter().map(|preemption| inventory.preempted(preemption)).collect(),

@@ -7,8 +7,10 @@ use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
+use crate::jobs::elastic::Scaling;
 use crate::jobs::json::{ANNOTATIONS, annotation, conditions, entry, remove, set, true_condition};
 use crate::jobs::kind::{JobKind, PodSetLocation};
+use crate::jobs::{Job, webhook};
 
 /// Each interim condition, which announces the end of a Job, with the terminal condition that follows it.
 const ENDINGS: [(&str, &str); 2] = [("SuccessCriteriaMet", "Complete"), ("FailureTarget", "Failed")];
@@ -24,7 +26,7 @@ impl JobKind for BatchJob {
     }
 
     fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
-        let (count, done) = (pod_count(job), pods_done(job));
+        let (count, done) = (pods_at_once(job, wanted_parallelism(job)), pods_done(job));
         let completions = job["spec"]["completions"].as_i64().unwrap_or(count);
         let to_i32 = |count: i64| count.try_into().unwrap_or(i32::MAX);
         let min = min_parallelism(job).and_then(Result::ok).filter(|min| (1..=count).contains(min));
@@ -55,6 +57,30 @@ impl JobKind for BatchJob {
         }
     }
 
+    fn scaling(&self) -> Option<Scaling> {
+        Some(Scaling::Parallelism)
+    }
+
+    fn limit_pods(&self, job: &mut Value, count: i32) {
+        let (wanted, saved) = (wanted_parallelism(job), entry(ANNOTATIONS, keys::WANTED_PARALLELISM));
+        if i64::from(count) < pods_at_once(job, wanted) {
+            set(job, &saved, wanted.to_string());
+            set(job, "/spec/parallelism", count);
+        } else if remove(job, &saved).is_some() {
+            set(job, "/spec/parallelism", wanted);
+        }
+    }
+
+    /// A user who edits the parallelism of a Job that was shrunk asks for that size from now on.
+    fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
+        if old.meta.annotation(keys::WANTED_PARALLELISM).is_some()
+            && parallelism(update) != parallelism(&old.document())
+        {
+            remove(update, &entry(ANNOTATIONS, keys::WANTED_PARALLELISM));
+        }
+        webhook::keep_suspend_and_podset_info(old, update)
+    }
+
     fn validate_spec(&self, job: &Value, errors: &mut FieldErrors) {
         let (spec, field) = (&job["spec"], |key| format!("metadata.annotations[{key}]"));
         let max = parallelism(job);
@@ -82,7 +108,7 @@ impl JobKind for BatchJob {
 
     fn is_ready(&self, job: &Value) -> bool {
         let ready = count(&job["status"], "ready").saturating_add(uncounted_successes(job));
-        pods_done(job).saturating_add(ready) >= pod_count(job)
+        pods_done(job).saturating_add(ready) >= pods_at_once(job, parallelism(job))
     }
 
     fn reset_status(&self, job: &Value) -> Option<Value> {
@@ -189,8 +215,15 @@ fn parallelism(job: &Value) -> i64 {
     job["spec"]["parallelism"].as_i64().unwrap_or(1)
 }
 
-fn pod_count(job: &Value) -> i64 {
-    job["spec"]["completions"].as_i64().unwrap_or(i64::MAX).min(parallelism(job))
+/// Returns the parallelism that the Job's owner asks for, even while a preemptor has lowered it.
+fn wanted_parallelism(job: &Value) -> i64 {
+    let saved = annotation(job, keys::WANTED_PARALLELISM)
+        .filter(|_| annotation(job, keys::ELASTIC_JOB) == Some("true"));
+    saved.and_then(|text| text.parse::<i32>().ok()).map_or(0, i64::from).max(parallelism(job))
+}
+
+fn pods_at_once(job: &Value, parallelism: i64) -> i64 {
+    job["spec"]["completions"].as_i64().unwrap_or(i64::MAX).min(parallelism)
 }
 
 /// Returns how many pods need not run again. A failed pod is replaced, unless its index has failed for good.

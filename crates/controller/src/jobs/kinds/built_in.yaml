@@ -37,8 +37,6 @@
       message: "must be true, or KubeRay cannot suspend the job: set it, or use spec.deletionStrategy.deletionRules"
     - field: spec.clusterSelector
       message: "a queued RayJob brings its own cluster: remove either this or spec.rayClusterSpec"
-    - field: spec.rayClusterSpec.enableInTreeAutoscaling
-      message: &autoscaling "would let it grow past its quota: turn it off, and set each group's replicas"
     - field: spec.rayClusterSpec.workerGroupSpecs.*.groupName
       in: [head]
       message: &head "\"head\" is the name of the head's pod set: choose another"
@@ -57,7 +55,6 @@
     active: [{field: status.state, in: [ready]}, {condition: RayClusterSuspending}]
     idleStatus: {state: suspended}
     refuse:
-    - {field: spec.enableInTreeAutoscaling, message: *autoscaling}
     - {field: spec.workerGroupSpecs.*.groupName, in: [head], message: *head}
 
 - framework: jobset.x-k8s.io/jobset

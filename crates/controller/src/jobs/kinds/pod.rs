@@ -214,10 +214,10 @@ pub fn gates(pod: &Value) -> impl Iterator<Item = &Value> {
 }
 
 pub fn is_ours(gate: &Value) -> bool {
-    gate["name"] == keys::ADMISSION_GATE || gate["name"] == keys::TOPOLOGY_GATE
+    [keys::ADMISSION_GATE, keys::TOPOLOGY_GATE, keys::ELASTIC_JOB].iter().any(|name| gate["name"] == *name)
 }
 
-/// Replaces the admission and topology gates, and keeps the gates of other controllers.
+/// Replaces the queue's gates, and keeps the gates of other controllers.
 pub fn set_our_gates(pod: &mut Value, ours: impl Iterator<Item = Value>) {
     let all = Vec::from_iter(gates(pod).filter(|gate| !is_ours(gate)).cloned().chain(ours));
     set_or_remove(pod, SCHEDULING_GATES, Some(all).filter(|all| !all.is_empty()));

@@ -7,7 +7,8 @@ use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
-use crate::jobs::json::{ANNOTATIONS, count, entry, is_set, product, remove, set};
+use crate::jobs::elastic::{Scaling, is_elastic};
+use crate::jobs::json::{ANNOTATIONS, count, entry, field_name, is_set, product, remove, set};
 use crate::jobs::kind::{JobKind, PodSetLocation};
 use crate::workloads::Ending;
 
@@ -26,6 +27,14 @@ impl JobKind for RayCluster {
         cluster_pod_sets(&self.0, job, &job["spec"])
     }
 
+    fn scaling(&self) -> Option<Scaling> {
+        Some(Scaling::Replicas)
+    }
+
+    fn refusals(&self, job: &Value) -> FieldErrors {
+        with_autoscaler_refusal(self, job, "/spec")
+    }
+
     /// With fault tolerance, KubeRay creates a Job that removes the cluster's data from Redis.
     fn has_cleanup_job(&self) -> bool {
         true
@@ -37,6 +46,15 @@ pub struct RayJob(pub Description);
 impl JobKind for RayJob {
     fn description(&self) -> &Description {
         &self.0
+    }
+
+    /// KubeRay ignores an edit of `rayClusterSpec` while the job runs.
+    fn scaling(&self) -> Option<Scaling> {
+        Some(Scaling::ChildReplicas)
+    }
+
+    fn refusals(&self, job: &Value) -> FieldErrors {
+        with_autoscaler_refusal(self, job, "/spec/rayClusterSpec")
     }
 
     /// A RayJob that runs on an existing RayCluster cannot be suspended.
@@ -133,6 +151,21 @@ impl JobKind for RayJob {
     }
 }
 
+/// Returns a job's refusals. Only an elastic job may have an autoscaler in the cluster at this pointer.
+fn with_autoscaler_refusal(kind: &dyn JobKind, job: &Value, cluster: &str) -> FieldErrors {
+    let (mut errors, field) =
+        (kind.description().refusals(job), format!("{cluster}/enableInTreeAutoscaling"));
+    if job.pointer(&field) == Some(&Value::Bool(true)) && !is_elastic(kind, job) {
+        let problem = format!(
+            "would let it grow past its quota: turn it off, or add the annotation {}: \"true\" and name a queue \
+             that runs jobs in this cluster",
+            keys::ELASTIC_JOB
+        );
+        errors.add(field_name(&field), problem);
+    }
+    errors
+}
+
 fn cluster_pod_sets(
     description: &Description,
     job: &Value,
@@ -144,6 +177,12 @@ fn cluster_pod_sets(
         let replicas =
             number("replicas", 0)?.min(number("maxReplicas", i32::MAX)?).max(number("minReplicas", 0)?);
         group.count = product(replicas, number("numOfHosts", 1)?.max(1), &group.item_path)?;
+    }
+    if let Some(head) = pod_sets.first_mut().filter(|_| cluster["enableInTreeAutoscaling"] == true) {
+        let size = json!({"cpu": "500m", "memory": "512Mi"});
+        let default = json!({"requests": size, "limits": size});
+        let resources = cluster.pointer("/autoscalerOptions/resources").unwrap_or(&default);
+        add_container(head, job, json!({"name": "autoscaler", "resources": resources}));
     }
     if let Some(options) = cluster.pointer("/historyServerOptions/collectorOptions") {
         let default = json!({

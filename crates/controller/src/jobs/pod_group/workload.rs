@@ -59,7 +59,7 @@ impl<'a> PodGroup<'a> {
         let (_, pods) = self.initial_pods().ok()?;
         let mut metadata = self.ownership(parent.map(Owner::non_controller), pods.iter().copied());
         json_patch::merge(&mut metadata, &admission_gates_patch(self.gated_by().as_deref()));
-        self.jobs.create_workload(first, &pods, &spec, &metadata)
+        self.jobs.create_workload(&first.workload, first, &pods, &spec, &metadata)
     }
 
     /// Returns the metadata that makes a Workload this group's, with `others` and `pods` as its owners.

@@ -19,15 +19,17 @@ use roadstead_api::keys;
 use roadstead_api::kueue::condition::{FINISHED, QUOTA_RESERVED};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Lane, Write};
-use serde_json::{Value, json};
+use serde_json::json;
 
+pub use self::report::reclaimable_pods;
 use super::job::Phase::{Inherited, InheritedWithoutInfo, Running, Stopping, Suspended};
 use super::pod_group::Membership;
 use super::{Job, Jobs};
 use crate::config_cache::ConfigCache;
-use crate::jobs::pod_sets;
-use crate::jobs::workload::{admission_gates_patch, update, update_admission_gates};
-use crate::workloads::{OWNER_NOT_FOUND, Workload, is_for_pod_group};
+use crate::jobs::workload::{admission_gates_patch, ownership, update, update_admission_gates};
+use crate::jobs::{elastic, pod_sets};
+use crate::workloads::slices::is_superseded;
+use crate::workloads::{OWNER_NOT_FOUND, Shrink, Workload, is_for_pod_group};
 
 /// What is known of a job's copy on a worker.
 #[derive(Clone, Copy)]
@@ -47,6 +49,7 @@ pub struct JobReconciler<'a> {
     pub membership: Option<Membership>,
     /// Another writer has admitted the Workload beyond its queue's quota, and the Workload is about to be evicted.
     pub is_over_quota: bool,
+    pub shrink: Option<&'a Shrink>,
     pub jobs: &'a Jobs,
     pub cache: &'a ConfigCache,
 }
@@ -79,8 +82,8 @@ impl<'a> JobReconciler<'a> {
         }
         match (job.phase, self.admitted_workload()) {
             (Suspended | Stopping, Some(workload)) => self.start_if_ready(workload, remote),
-            (Running | Inherited | InheritedWithoutInfo, Some(_)) => {
-                self.mirror_status(remote, Lane::Cleanup)
+            (Running | Inherited | InheritedWithoutInfo, Some(workload)) => {
+                self.limit_pods(workload).or_else(|| self.mirror_status(remote, Lane::Cleanup))
             }
             (Running | Inherited | InheritedWithoutInfo, None) => self.stop(now),
             (Suspended | Stopping, None) if job.in_doubt => Some(self.invalidate_write_in_doubt()),
@@ -180,27 +183,21 @@ impl<'a> JobReconciler<'a> {
         }
     }
 
-    /// Returns the metadata that makes the job a Workload's owner.
-    fn ownership(&self) -> Value {
-        let (meta, kind) = (&self.job.meta, self.job.kind.kind());
-        let owner = json!({
-            "apiVersion": kind.api_version, "kind": kind.name, "name": meta.key.name(), "uid": meta.uid,
-            "controller": true, "blockOwnerDeletion": true,
-        });
-        json!({"labels": {keys::JOB_UID: meta.uid}, "ownerReferences": [owner]})
-    }
-
     /// Creates the Workload once the job is stopped. Only then are the templates as the user wrote them.
     fn create(&self) -> Option<Write> {
         let spec = self.job.is_stopped().then(|| self.jobs.workload_spec(self.job))?.ok()?;
-        let mut metadata = self.ownership();
+        let mut metadata = ownership(self.job);
         json_patch::merge(&mut metadata, &admission_gates_patch(self.job.gated_by()));
-        self.jobs.create_workload(self.job, &[], &spec, &metadata)
+        if self.job.is_elastic {
+            let annotations = json!({keys::ELASTIC_JOB: "true", keys::SLICE_NAME: self.job.workload.name()});
+            json_patch::merge(&mut metadata, &json!({"annotations": annotations}));
+        }
+        self.jobs.create_workload(&self.job.workload, self.job, &[], &spec, &metadata)
     }
 
     fn adopt(&self, workload: &Workload) -> Option<Write> {
         (is_unowned(workload) && self.job.is_of_same_attempt(workload))
-            .then(|| Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": self.ownership()})))
+            .then(|| Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": ownership(self.job)})))
     }
 
     /// Updates an outdated Workload. An immutable Workload is deleted instead, and then created again.
@@ -212,7 +209,10 @@ impl<'a> JobReconciler<'a> {
         // The job was thought to be deleted, and is back.
         let was_orphaned =
             status.conditions.get_if_true(FINISHED).is_some_and(|end| end.reason == OWNER_NOT_FOUND);
-        if was_orphaned || is_outdated && (is_immutable || job.pod_set_error.is_some()) {
+        if was_orphaned
+            || is_superseded(workload)
+            || is_outdated && (is_immutable || job.pod_set_error.is_some())
+        {
             let message = format!("Deleted Workload {}, which no longer matches.", meta.key.name());
             Some(Write::delete(Lane::Lifecycle, meta).with_events([job.event("DeletedWorkload", &message)]))
         } else if is_outdated && job.is_stopped() {
@@ -235,8 +235,12 @@ impl<'a> JobReconciler<'a> {
         if !job.is_stopped() {
             return !job.matches(workload, &self.cache.effective_requests);
         }
-        let same_pods = *job.pod_sets == *spec.pod_sets
-            || is_immutable && pod_sets::are_scheduled_alike(&job.pod_sets, &spec.pod_sets);
+        // A slice of the wrong size releases its quota and is then edited, so that it keeps its past and stays held.
+        let resized =
+            (job.is_elastic && is_immutable).then(|| elastic::with_counts_of(&job.pod_sets, &spec.pod_sets));
+        let own = resized.as_deref().unwrap_or(&job.pod_sets);
+        let same_pods =
+            *own == *spec.pod_sets || is_immutable && pod_sets::are_scheduled_alike(own, &spec.pod_sets);
         !same_pods || job.time_limit() != spec.maximum_execution_time_seconds
     }
 }

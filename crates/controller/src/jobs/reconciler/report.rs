@@ -29,13 +29,16 @@ impl WorkloadOwner for JobReconciler<'_> {
             progress: JobProgress {
                 ready: job.ready && !(job.is_suspended() && job.kind.starts_when_placed())
                     || job.ended.is_some()
-                    || job.kind.is_external(),
+                    || job.kind.is_external()
+// Pods that wait for quota are no fault of the job.
+|| self.jobs.larger_pod_sets(job, workload).is_some(),
                 reclaimable: reclaimable_pods(job, workload),
                 awaits_replacements: false,
                 // A manager sees no pods, so the job needs whatever its copy on the worker needs.
                 needs_reclaimed_pods: job.runs == Runs::OnWorkers,
                 needs_dry_run: self.start_is_unchecked(),
                 blocker: self.blocker(),
+                size: self.jobs.elastic_size(job),
             },
         })
     }
@@ -53,11 +56,16 @@ impl WorkloadOwner for JobReconciler<'_> {
 impl JobReconciler<'_> {
     /// Returns why the job cannot be given quota now, however much is free.
     pub(super) fn blocker(&self) -> Option<Reason> {
-        let (job, status) = (self.job, &self.owned_workload()?.status);
+        let (job, Workload { spec, status, .. }) = (self.job, self.owned_workload()?);
         let message = if job.is_imported() && !status.is_admitted() {
             "The pod is running already. Waiting for Kueue's importer to record the admission."
         } else if status.is_evicted() && job.phase == Phase::Stopping {
             "The job's operator has not finished stopping it. The job queues again once its status shows no pods."
+        } else if job.is_elastic
+            && job.is_stopped()
+            && job.pod_sets.iter().zip(&spec.pod_sets).any(|(own, queued)| own.count != queued.count)
+        {
+            "The job's size has changed. The job queues again once its Workload has the new size."
         } else {
             // A group reports the admission gates of all its pods together.
             let gates = job.gated_by().filter(|_| !job.shares_workload());
@@ -102,7 +110,7 @@ impl JobReconciler<'_> {
     }
 }
 
-fn reclaimable_pods(job: &Job, Workload { spec, status, .. }: &Workload) -> Vec<ReclaimablePods> {
+pub fn reclaimable_pods(job: &Job, Workload { spec, status, .. }: &Workload) -> Vec<ReclaimablePods> {
     // A second copy starts from nothing if its worker runs Kueue.
     if job.runs == Runs::OnWorkers && status.scheduling_stats.is_some() {
         return Vec::new();

@@ -36,7 +36,7 @@ impl JobReconciler<'_> {
             podset_info::apply(kind, &mut after, workload, self.cache).ok()?;
         }
         kind.set_suspended(&mut after, false);
-        topology::add_gates(kind, &mut after, workload);
+        topology::add_gates(kind, &mut after, workload, self.cache);
         if needs_info && kind.merges_into_children() {
             templates::record_additions(kind, &mut after, &workload.spec.pod_sets);
         }
@@ -69,6 +69,17 @@ impl JobReconciler<'_> {
             .then(|| Write::merge(Lane::Explanation, &self.job.meta, patch()))
     }
 
+    /// Has a job run no more pods than preemptors leave to it, and raises that limit as the job gets its quota back.
+    pub(super) fn limit_pods(&self, workload: &Workload) -> Option<Write> {
+        let has_limit = self.shrink.is_some() || self.job.meta.annotation(keys::WANTED_PARALLELISM).is_some();
+        let pod_set = workload.spec.pod_sets.first().filter(|_| has_limit && self.job.is_elastic)?;
+        let limit = self.shrink.and_then(|shrink| shrink.limit(&pod_set.name)).unwrap_or(pod_set.count);
+        let before = self.job.document();
+        let mut after = before.clone();
+        self.job.kind.limit_pods(&mut after, limit);
+        (after != before).then(|| Write::edit(Lane::Lifecycle, &self.job.meta, &before, &after))
+    }
+
     /// Suspends the job, which is the first step of a stop. The templates cannot be edited in the same write.
     pub(super) fn suspend(&self) -> Write {
         let write = self.edit(|job| {
@@ -93,6 +104,7 @@ impl JobReconciler<'_> {
         let originals = self.owned_workload().map_or(&*self.job.pod_sets, |workload| &workload.spec.pod_sets);
         self.edit(|job| {
             podset_info::restore(&*self.job.kind, job, originals);
+            self.job.kind.limit_pods(job, i32::MAX);
             json::remove(job, &json::entry(ANNOTATIONS, keys::STOPPING));
         })
     }

@@ -51,6 +51,21 @@ fn detach(template: &mut Value) {
     set_our_gates(template, std::iter::empty());
 }
 
+/// True if an edit only scales the RayCluster of an elastic job, as Ray's autoscaler does. Its pods wait for quota.
+pub fn only_scales(cluster: &Value, before: &Value) -> bool {
+    let without_counts = |cluster: &Value| {
+        let mut spec = cluster["spec"].clone();
+        for group in spec.get_mut("workerGroupSpecs").and_then(Value::as_array_mut).into_iter().flatten() {
+            for field in ["/replicas", "/minReplicas", "/maxReplicas", "/scaleStrategy"] {
+                json::remove(group, field);
+            }
+        }
+        spec
+    };
+    json::annotation(&before["spec"]["headGroupSpec"]["template"], keys::SLICE_NAME).is_some()
+        && without_counts(cluster) == without_counts(before)
+}
+
 /// Removes what an earlier start added to a Job. JobSet resumes a Job by merging its own template into the Job's.
 pub fn drop_earlier_additions(job: &mut Value, before: &Value, workload: Option<&Workload>) {
     let before = &before["spec"]["template"];

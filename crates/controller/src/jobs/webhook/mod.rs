@@ -14,12 +14,13 @@ use roadstead_model::cluster::Meta;
 use serde_json::Value;
 
 pub use self::validation::{validate, validate_leaving_queue};
+pub use super::elastic::gate_pods as gate_elastic_pods;
 use super::json::{ANNOTATIONS, LABELS};
 use super::{Job, KindRef, json};
 use crate::jobs::json::entry;
 use crate::jobs::kind::JobKind;
 use crate::jobs::templates::{ADMISSION_ANNOTATIONS, NODE_SELECTOR, TOLERATIONS};
-use crate::jobs::{pod_sets, podset_info, templates, topology};
+use crate::jobs::{elastic, pod_sets, podset_info, templates};
 
 /// Gives an object without a queue label its default `queue`. With no such queue, labels the object as managed.
 pub fn set_queue_label(object: &mut Value, queue: Option<&str>) {
@@ -68,6 +69,7 @@ pub fn keep_queue_state(old: &Job, job: &mut Value) -> Option<&'static str> {
     if let Some(path) = old.kind.description().managed_by.as_ref().filter(|_| old.runs == Runs::OnWorkers) {
         json::set(job, path, keys::MULTIKUEUE);
     }
+    elastic::keep_gates(old, job);
     old.kind.keep_suspension(old, job)
 }
 
@@ -96,7 +98,7 @@ fn annotation_field(key: &str) -> String {
 }
 
 /// Keeps `suspend`, the pod set info and the admitted counts through an update, and returns a warning for the user. A
-/// running job whose pod counts or requests change is suspended, to queue again.
+/// running job that needs other quota is suspended, to queue again.
 pub fn keep_suspend_and_podset_info(old: &Job, job: &mut Value) -> Option<&'static str> {
     if old.ended.is_some() {
         return None;
@@ -108,7 +110,7 @@ pub fn keep_suspend_and_podset_info(old: &Job, job: &mut Value) -> Option<&'stat
     }
     let was_resized = old.has_podset_info() && podset_info::restore_counts(kind, job, &old.pod_sets);
     // If stopping the job were left to the controller, the operator would have a moment in which to create new pods.
-    let must_stop = !old.is_suspended() && needs_other_quota(kind, job, &old.pod_sets);
+    let must_stop = !old.is_suspended() && needs_other_quota(old, job);
     if !old.is_suspended() && !old.has_podset_info() && !must_stop {
         return None;
     }
@@ -127,9 +129,12 @@ pub fn keep_suspend_and_podset_info(old: &Job, job: &mut Value) -> Option<&'stat
     }
 }
 
-/// True if an edited job has other pod counts or requests than `before`. False if the job's pod sets cannot be read.
-fn needs_other_quota(kind: &dyn JobKind, job: &Value, before: &[PodSet]) -> bool {
+/// True if an edited job has other requests or, unless it is elastic, other pod counts. False if the job's pod sets
+/// cannot be read.
+fn needs_other_quota(old: &Job, job: &Value) -> bool {
+    let (kind, before) = (&*old.kind, &old.pod_sets);
     let edited = kind.pod_sets(job).and_then(|locations| pod_sets::read(kind, job, &locations));
+    let edited = edited.map(|it| if old.is_elastic { elastic::with_counts_of(&it, before) } else { it });
     edited.is_ok_and(|edited| !pod_sets::need_same_quota(&edited, before))
 }
 
@@ -143,8 +148,8 @@ fn keep_podset_info(kind: &dyn JobKind, job: &mut Value, before: &Value, pod_set
         let location = old_locations.iter().find(|location| location.name == name);
         let Some(old) = location.and_then(|location| location.template(before)) else { return };
         keep_tolerations(template, old);
-        if topology::is_gated(old) {
-            topology::add_gate(template);
+        if templates::has_gate(old, keys::TOPOLOGY_GATE) {
+            templates::add_gate(template, keys::TOPOLOGY_GATE);
         }
         for map in [LABELS, ANNOTATIONS, NODE_SELECTOR] {
             for (key, value) in old.pointer(map).and_then(Value::as_object).into_iter().flatten() {

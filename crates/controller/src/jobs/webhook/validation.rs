@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{annotation_field, label_field};
 use crate::jobs::kind::JobKind;
 use crate::jobs::templates::NODE_SELECTOR;
-use crate::jobs::{Job, json, pod_sets, templates, topology, warnings};
+use crate::jobs::{Job, elastic, json, pod_sets, templates, topology, warnings};
 
 pub const STAYS_QUEUED: &str =
     "a job cannot leave the queue: name another queue, or delete it and create it again";
@@ -34,6 +34,7 @@ pub fn validate(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErr
     errors.into_result()?;
     let invalid = job.is_suspended().then(|| pod_sets::validate(job).err()).flatten();
     let warning = invalid.map(|error| warnings::invalid_job(error).message);
+    let warning = warning.or_else(|| elastic::warning(job).filter(|_| old.is_none()));
     Ok(warning.or_else(|| spelling::key_warning(&job.meta)).or_else(|| topology::near_miss(job)))
 }
 
@@ -50,7 +51,8 @@ fn must_stay_queued(job: &Job) -> bool {
 
 fn validate_job(job: &Job) -> FieldErrors {
     let document = job.document();
-    let mut errors = job.kind.description().refusals(&document);
+    let mut errors = job.kind.refusals(&document);
+    elastic::validate(job, &document, &mut errors);
     validate_metadata(&job.meta, &mut errors);
     if let Err(error) = cluster_constraints::read(&job.meta) {
         errors.add(error.field, error.problem);
@@ -89,6 +91,7 @@ fn validate_update(job: &Job, old: &Job, errors: &mut FieldErrors) {
     }
     admission_gates::check_update(job.gated_by(), old.gated_by(), errors);
     old.kind.validate_update(job, old, errors);
+    elastic::validate_update(job, old, errors);
     // A job that is stopping still has pods, and templates that only its Workload can restore.
     if old.ended.is_none() && (!old.is_suspended() || old.has_podset_info() || old.active) {
         validate_running(job, old, errors);
@@ -108,7 +111,7 @@ fn validate_running(job: &Job, old: &Job, errors: &mut FieldErrors) {
             errors.add(annotation_field(key), UNTIL_STOPPED);
         }
     }
-    if job.workload != old.workload && !old.shares_workload() {
+    if job.workload != old.workload && !old.shares_workload() && !(job.is_elastic && old.is_elastic) {
         errors.add(annotation_field(keys::PREBUILT_WORKLOAD), UNTIL_STOPPED);
     }
     if let Some(error) = job.pod_set_error.as_ref().filter(|_| old.pod_set_error.is_none()) {

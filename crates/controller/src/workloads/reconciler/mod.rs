@@ -24,6 +24,7 @@ use serde_json::json;
 
 pub use self::nomination::next_dispatch_at;
 use super::record::WorkloadRecord;
+use super::slices::SliceRole;
 use super::status_builder::{Eviction, StatusBuilder};
 use super::stored::{DEACTIVATED, completion, is_deactivated, is_offer, local_queue_key};
 use super::{AttemptState, CopyReport, JobReport, Reports, Workload};
@@ -41,6 +42,10 @@ pub struct WorkloadReconciler<'a> {
 impl WorkloadReconciler<'_> {
     pub fn next_write(&self) -> Option<Write> {
         let Workload { meta, spec, status } = &self.record.stored;
+        if self.reports.slice == SliceRole::TakingOver {
+            // If this slice gave up its admission first, the admission of the replaced slice would be in force again.
+            return None;
+        }
         if status.is_finished() || meta.deleting {
             return self.remove_finalizer().or_else(|| self.delete_if_expired());
         }
@@ -59,9 +64,14 @@ impl WorkloadReconciler<'_> {
 
         let lane = self.advance(&mut builder);
         builder.set_reachability(&self.reports.copy);
+        if let SliceRole::Replacement { running_since: Some(since), .. } = self.reports.slice {
+            builder.inherit_execution_time(since);
+        }
         let has_external_nominations =
             !status.nominated_cluster_names.is_empty() && self.fleet_settings().dispatch.is_external();
-        let write = builder.into_write(lane, has_external_nominations)?;
+        let Some(write) = builder.into_write(lane, has_external_nominations) else {
+            return self.shrink_in_place();
+        };
         Some(if self.record.assumed.reservation().is_some() { write.committing_quota() } else { write })
     }
 

@@ -10,7 +10,7 @@ use roadstead_model::{messages, workload};
 
 use super::WorkloadReconciler;
 use crate::workloads::deadlines::deactivated_by_controller;
-
+use crate::workloads::slices::SliceRole;
 use crate::workloads::status_builder::{INADMISSIBLE, StatusBuilder};
 use crate::workloads::stored::{DEACTIVATED, closed_preemption_gates, is_offer};
 use crate::workloads::{JobReport, Workload};
@@ -81,6 +81,14 @@ impl WorkloadReconciler<'_> {
 
     /// Returns why the Workload is pending, if it is.
     pub fn pending_reason(&self) -> Option<Reason> {
+        let mut reason = self.cause_of_wait()?;
+        if matches!(self.reports.slice, SliceRole::Replacement { .. }) {
+            reason.message.insert_str(0, "The job runs, and waits to add pods. ");
+        }
+        Some(reason)
+    }
+
+    fn cause_of_wait(&self) -> Option<Reason> {
         let Workload { meta, spec, status } = &self.record.stored;
         if !spec.active {
             let evicted = deactivated_by_controller(status);

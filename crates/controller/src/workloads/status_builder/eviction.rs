@@ -116,6 +116,15 @@ impl StatusBuilder<'_> {
         self.status.accumulated_past_execution_time_seconds = (!ran_out).then_some(total);
     }
 
+    /// Gives a replacement that is being admitted the execution time of its job, which has run `since`.
+    pub fn inherit_execution_time(&mut self, since: Timestamp) {
+        if self.status.is_admitted() {
+            let seconds = self.now.as_second().saturating_sub(since.as_second()).max(0);
+            self.status.accumulated_past_execution_time_seconds =
+                Some(seconds.try_into().unwrap_or(i32::MAX));
+        }
+    }
+
     pub fn requeue(&mut self, reason: &str) {
         self.set(REQUEUED, true, reason, "The job is back in the queue.");
         if let Some(state) = &mut self.status.requeue_state {

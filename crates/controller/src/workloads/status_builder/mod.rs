@@ -19,6 +19,7 @@ pub use self::eviction::Eviction;
 pub use self::placement::NODE_FAILURES;
 pub use self::pods::{OVERSIZED_PODS, describe_oversized};
 use super::engine_input::is_about_admission_gates;
+use super::slices::SLICE_REPLACED;
 use super::stored::is_offer;
 use super::{Ending, OWNER_NOT_FOUND, Workload};
 use crate::conditions::condition;
@@ -160,7 +161,9 @@ impl<'a> StatusBuilder<'a> {
 
     pub fn finish(&mut self, Ending { reason, message }: &Ending) {
         self.set(FINISHED, true, reason, message);
-        if *reason != OWNER_NOT_FOUND {
+        if *reason == SLICE_REPLACED {
+            self.record_with_job(self.event(reason, message));
+        } else if *reason != OWNER_NOT_FOUND {
             let meta = &self.workload.meta;
             let message = format!("Workload {} finished as {reason}: {message}", meta.key.name());
             self.events.extend(self.event("FinishedWorkload", &message).for_owners_of(meta));

@@ -132,7 +132,9 @@ impl StatusBuilder<'_> {
             self.status.admission.iter_mut().flat_map(|admission| &mut admission.pod_set_assignments)
         {
             if let Some(assignment) = topology::assignment(placement, &pod_set.name) {
-                pod_set.topology_assignment = Some(assignment);
+                // A pod set that has shrunk to nothing has no assignment.
+                let has_pods = assignment.domains().next().is_some();
+                pod_set.topology_assignment = has_pods.then_some(assignment);
             }
             pod_set.delayed_topology_request =
                 pod_set.delayed_topology_request.and(Some(DelayedTopology::Ready));

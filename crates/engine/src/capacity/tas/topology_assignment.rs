@@ -38,9 +38,27 @@ impl<'a> Pods<'a> {
             count: self.count.into(),
             mode: topology.map_or(&TopologyMode::Unconstrained, |topology| &topology.mode),
             slices: topology.map_or(&[], |topology| &topology.slices),
-            within: ROOT,
+            within: self.required_level().and_then(|_| self.domain_of_running_pods()).unwrap_or(ROOT),
             is_balanced: topology.is_some_and(|topology| topology.is_balanced),
         }
+    }
+
+    fn running_leaves(self) -> &'a [Name] {
+        self.pod_set.growth.as_ref().map_or(&[], |growth| &growth.leaves)
+    }
+
+    /// Returns the domain, at the requested level, of the running pods to which these pods are added.
+    fn domain_of_running_pods(self) -> Option<DomainId> {
+        let leaf = self.running_leaves().iter().find_map(|name| self.domains.leaf(name))?;
+        let level = self.pod_set.topology_request.as_ref()?.mode.level()?;
+        Some(self.domains.ancestor_at(leaf, self.domains.depth_of(level)?))
+    }
+
+    /// Returns whether the pods have to join running pods whose nodes are all unknown.
+    fn lacks_domain(self) -> bool {
+        !self.running_leaves().is_empty()
+            && self.required_level().is_some()
+            && self.domain_of_running_pods().is_none()
     }
 
     fn counts(self, view: View, extra: &CapacityAmounts) -> PodCounts<'a> {
@@ -78,7 +96,11 @@ impl<'a> Pods<'a> {
     }
 
     fn required_level(self) -> Option<&'a Name> {
-        if let TopologyMode::Required(level) = self.request().mode { Some(level) } else { None }
+        if let TopologyMode::Required(level) = &self.pod_set.topology_request.as_ref()?.mode {
+            Some(level)
+        } else {
+            None
+        }
     }
 
     fn is_leader_of(self, workers: Self) -> bool {
@@ -92,6 +114,9 @@ impl<'a> Assigner<'a> {
     /// Assigns all the pod sets. The two pod sets of a group are assigned together, when the first of them comes up.
     pub fn assign(mut left: Vec<Pods<'a>>, view: View) -> Result<Self, NoFit<'a>> {
         let mut assigner = Self { view, assigned: Vec::new() };
+        if let Some(pods) = left.iter().find(|pods| pods.lacks_domain()) {
+            return Err(assigner.no_fit(*pods, 0));
+        }
         while !left.is_empty() {
             let next = left.remove(0);
             let partner = left.iter().position(|other| other.is_leader_of(next) || next.is_leader_of(*other));
@@ -106,7 +131,7 @@ impl<'a> Assigner<'a> {
 
     /// Checks that the pod sets fit. This is much cheaper than `assign`, because the last pod set is only counted.
     pub fn check(mut all: Vec<Pods<'a>>, view: View) -> Result<(), NoFit<'a>> {
-        let last = all.pop_if(|pods| pods.pod_set.pod_set_group().is_none());
+        let last = all.pop_if(|pods| pods.pod_set.pod_set_group().is_none() && !pods.lacks_domain());
         let assigner = Self::assign(all, view)?;
         let Some(pods) = last else { return Ok(()) };
         let fitting = pods.counts(view, &assigner.usage()).max_fit(pods.request());
@@ -130,7 +155,10 @@ impl<'a> Assigner<'a> {
     fn assign_alone(&mut self, pods: Pods<'a>) -> Result<(), NoFit<'a>> {
         let (counts, request) = (pods.counts(self.view, &self.usage()), pods.request());
         let anywhere = counts.choose(request).ok_or_else(|| self.no_fit(pods, counts.max_fit(request)))?;
-        self.record(pods, &self.on_preferred_nodes(pods).unwrap_or(anywhere));
+        let near = pods
+            .domain_of_running_pods()
+            .and_then(|within| counts.choose(DomainRequest { within, ..request }));
+        self.record(pods, &near.or_else(|| self.on_preferred_nodes(pods)).unwrap_or(anywhere));
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Gives each job one Workload, whether the input lists the job, the Workload or both.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexMap;
 use roadstead_api::kueue::WorkloadStatus;
@@ -8,11 +8,12 @@ use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::validation::FieldErrors;
 use roadstead_controller::conditions::condition;
 use roadstead_controller::jobs::{Job, Jobs, webhook};
+use roadstead_controller::workloads::slices::{SliceRole, roles_among};
 use roadstead_controller::workloads::{
     JobProgress, JobReport, Reports, Workload, WorkloadRecord, is_for_pod_group,
 };
 use roadstead_engine::Runs;
-use roadstead_model::cluster::{Meta, Owner, Stored};
+use roadstead_model::cluster::{Key, Meta, Owner, Stored};
 use roadstead_model::documents::Origin;
 use roadstead_model::messages::Reason;
 
@@ -23,6 +24,7 @@ use crate::plan::{Explained, Workers};
 /// Adds Workloads to the inventory, once `jobs` has all the jobs.
 struct Pairing<'a> {
     jobs: &'a Jobs,
+    roles: HashMap<Key, SliceRole>,
     live_workers: Workers,
     inventory: Inventory,
     problems: Problems,
@@ -38,7 +40,8 @@ impl Loader {
         let workloads = Vec::from_iter(listed_workloads.iter().map(|(_, workload)| workload));
         jobs.load(listed_jobs.into_iter().map(|(_, job, _)| job), &workloads);
 
-        let mut pairing = Pairing { jobs: &jobs, live_workers, inventory, problems };
+        let mut pairing =
+            Pairing { jobs: &jobs, roles: roles_among(&workloads), live_workers, inventory, problems };
         let listed = BTreeSet::from_iter(workloads.iter().map(|workload| &workload.meta.key));
         for (object, (position, origin)) in &origins {
             let is_live = |job: &&Job| job.ended.is_none() && !job.meta.deleting;
@@ -135,14 +138,19 @@ impl Pairing<'_> {
         let has_job = meta.controller.is_some() || is_for_pod_group(meta);
         let runs = job.map(|(job, origin)| self.runs(job, origin));
         let constraints = job.and_then(|(job, _)| job.constraints.clone());
+        let size = job.and_then(|(job, _)| job.elastic_size(None));
         let job = runs.or(has_job.then(by_queue)).map_or(JobReport::None, |runs| {
             let progress =
-                JobProgress { reclaimable: status.reclaimable_pods.clone(), ..JobProgress::default() };
+                JobProgress { reclaimable: status.reclaimable_pods.clone(), size, ..JobProgress::default() };
             JobReport::Present { runs, constraints, stopped: false, ended: None, progress }
         });
         let remote_usage =
             self.live_workers.values().find_map(|worker| worker.workload_usage.get(&meta.key)).cloned();
-        let (key, reports) = (meta.key.clone(), Reports { remote_usage, ..Reports::of(job) });
+        let slice = self.roles.remove(&meta.key).unwrap_or_default();
+        if slice.ending().is_some() {
+            return;
+        }
+        let (key, reports) = (meta.key.clone(), Reports { remote_usage, slice, ..Reports::of(job) });
         let entry = Entry { record: WorkloadRecord::new(workload), reports, position };
         if self.inventory.workloads.insert(key.clone(), entry).is_some() {
             let problem = format!("{key} is the name of a Workload, and of a Job's: rename one of them");

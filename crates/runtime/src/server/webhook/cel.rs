@@ -4,6 +4,7 @@
 //! are valid CEL, so `json!` does the quoting.
 
 use roadstead_api::keys;
+use roadstead_controller::coverage::QUOTA_GATES;
 use roadstead_model::cluster::Kind;
 use serde_json::{Value, json};
 
@@ -23,9 +24,9 @@ pub fn annotation(key: &str) -> String {
     format!("?metadata.?annotations[?{}]", json!(key))
 }
 
-/// Matches if `pod`, which is `object` or `oldObject`, has the quota scheduling gate.
+/// Matches if `pod`, which is `object` or `oldObject`, has a scheduling gate that waits for quota.
 pub fn has_quota_gate(pod: &str) -> String {
-    format!("{pod}.spec.?schedulingGates.orValue([]).exists(g, g.name == {})", json!(keys::QUOTA_GATE))
+    format!("{pod}.spec.?schedulingGates.orValue([]).exists(g, g.name in {})", json!(QUOTA_GATES))
 }
 
 /// Matches if a status condition may be invalid. Some valid conditions match too, and the webhook decides.

@@ -151,7 +151,8 @@ impl JobWebhook<'_> {
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
     }
 
-    /// Denies a change to a child's spec or to the child label, except by an operator. No other change is sent here.
+    /// Denies a change to a child's spec or to the child label, unless an operator makes it or it scales an elastic job.
+    /// No other change is sent here.
     pub async fn validate_child(&self) -> Verdict {
         let (new, old) = self.request.objects()?;
         let meta = &old.as_ref().unwrap_or(&new).meta;
@@ -165,6 +166,10 @@ impl JobWebhook<'_> {
             return deny_label(keys::QUEUE_NAME, "this is part of a job that is queued already");
         } else if new.meta.label(keys::CHILD) != old.as_ref().and_then(|old| old.meta.label(keys::CHILD)) {
             return deny_label(keys::CHILD, "Roadstead sets this label: do not add or remove it");
+        } else if let Some(old) = &old
+            && children::only_scales(&new.read()?, &old.read()?)
+        {
+            return Ok(Allowed::default());
         }
         let fix = match &meta.controller {
             Some(owner) => format!("edit {} {:?} instead", owner.kind, owner.name),

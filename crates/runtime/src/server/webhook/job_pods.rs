@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use roadstead_api::keys;
-use roadstead_controller::coverage::{NewPod, ObservedPod, Uncovered};
+use roadstead_controller::coverage::{NewPod, ObservedPod, Uncovered, scheduling_gates_patch};
 use roadstead_controller::jobs::kinds::pod::is_queued;
 use roadstead_model::cluster::Object;
 use roadstead_model::pods::{leave_binding_to_scheduler, push};
@@ -25,7 +25,8 @@ const WATCH_LAG: Duration = Duration::from_millis(100);
 
 /// The labels and annotations by which a pod is matched to its Workload and charged. They are immutable.
 pub const IMMUTABLE_LABELS: [&str; 2] = [keys::POD_SET, keys::MANAGED];
-pub const IMMUTABLE_ANNOTATIONS: [&str; 3] = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ROLE];
+pub const IMMUTABLE_ANNOTATIONS: [&str; 4] =
+    [keys::WORKLOAD, keys::SLICE_NAME, keys::ADMITTED_REQUESTS, keys::ROLE];
 
 /// Asks the event loop whether `pod` is covered. Returns `None` if the controller is loading or busy.
 async fn ask(pod: NewPod, queries: &mpsc::Sender<CoverageQuery>) -> Option<Result<(), Uncovered>> {
@@ -44,12 +45,14 @@ async fn ask(pod: NewPod, queries: &mpsc::Sender<CoverageQuery>) -> Option<Resul
     timeout(QUERY_TIMEOUT, twice).await.ok()?
 }
 
-/// Gates a new pod unless its job's admission is known to cover it.
+/// Gates a new pod unless its job's admission is known to cover it. If it is, an elastic job's pod loses its gate.
 pub async fn mutate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) -> Verdict {
     let (new, _) = request.objects()?;
-    let Some(pod) = ObservedPod::read(&new)?.filter(|pod| !pod.is_gated()) else {
+    let Some(pod) = ObservedPod::read(&new)?.filter(|pod| pod.gates.iter().all(|it| it != keys::QUOTA_GATE))
+    else {
         return Ok(Allowed::default());
     };
+    let other_gates = pod.is_gated().then(|| pod.other_gates());
     // The ID is the request's UID and never the pod's annotation, because a template gives all its pods the same one.
     let id = &request.uid;
     let earlier_id = new.meta.annotation(keys::COUNTED_AS).map(String::from);
@@ -58,8 +61,10 @@ pub async fn mutate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) ->
     let counted_as = (!request.dry_run).then(|| id.clone());
     match ask(NewPod { request: pod.request, counted_as, earlier_id }, queries).await {
         Some(Ok(())) => {
-            json_patch::merge(&mut after, &json!({"metadata": {"annotations": {keys::COUNTED_AS: id}}}))
+            json_patch::merge(&mut after, &json!({"metadata": {"annotations": {keys::COUNTED_AS: id}}}));
+            other_gates.inspect(|others| json_patch::merge(&mut after, &scheduling_gates_patch(others)));
         }
+        _ if other_gates.is_some() => {}
         _ => after.get_mut("spec").into_iter().for_each(gate),
     }
     Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
@@ -109,8 +114,9 @@ fn check_update(new: &Object, old: &Object) -> Result<(), String> {
     }
     let is_gated = |pod: &Object| ObservedPod::read(pod).map(|pod| pod.is_some_and(|pod| pod.is_gated()));
     if is_gated(old)? && !is_gated(new)? {
-        let gate = keys::QUOTA_GATE;
-        return Err(format!("spec.schedulingGates: {gate} is lifted once the job's quota covers the pod"));
+        return Err(
+            "spec.schedulingGates: the queue's gate is lifted once the job's quota covers the pod".into()
+        );
     }
     Ok(())
 }

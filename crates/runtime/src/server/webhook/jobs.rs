@@ -130,6 +130,9 @@ impl JobWebhook<'_> {
         }
         let (runs, warning) = self.route(job).await?;
         webhook::suspend_new_job(kind, job, runs.filter(|_| is_new))?;
+        if is_new {
+            webhook::gate_elastic_pods(&**kind, job);
+        }
         Ok(warning)
     }
 

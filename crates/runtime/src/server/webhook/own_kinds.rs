@@ -140,7 +140,7 @@ fn workload(request: &Request) -> Verdict {
         admission_gates::check_update(gates(&new), gates(old), &mut errors);
         new.status.check_update(&old.status, &mut errors);
         if old.status.conditions.is_true(QUOTA_RESERVED) {
-            new.spec.check_unchanged(&old.spec, &mut errors);
+            new.spec.check_unchanged(&old.spec, old.meta.annotation_is_true(keys::ELASTIC_JOB), &mut errors);
         }
     }
     errors.append(other_errors);

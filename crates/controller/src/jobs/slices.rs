@@ -1,0 +1,210 @@
+//! Pairs an elastic job with its current slice, and asks for a replacement while the job needs more pods than that has.
+//!
+//! `workloads::slices` decides which slice is current, and `workloads::shrink` lowers its counts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_api::kueue::{PodSet, WorkloadSpec};
+use roadstead_engine::Runs;
+use roadstead_model::cluster::{Key, Kind, ObjectRef, Write, Writer};
+use serde_json::json;
+
+use super::elastic::{Scaling, min_pods};
+use super::owners::WorkloadOwner;
+use super::reconciler::reclaimable_pods;
+use super::warnings::Warnings;
+use super::workload::{ownership, update, workload_name};
+use super::{Job, Jobs};
+use crate::workloads::slices::{SliceRole, chain_name, is_superseded, unneeded_slice};
+use crate::workloads::{ElasticSize, JobProgress, JobReport, PodSetSize, Scheduler, Workload};
+
+/// What is known of each elastic job beyond the job itself.
+#[derive(Default)]
+pub struct ElasticJobs {
+    /// The pods that the job's RayCluster wants, by pod set.
+    child_counts: HashMap<ObjectRef, BTreeMap<String, i32>>,
+    /// The key of each job's replacement, which may not exist yet.
+    replacements: HashMap<ObjectRef, Key>,
+    by_replacement: HashMap<Key, ObjectRef>,
+}
+
+impl ElasticJobs {
+    pub fn forget(&mut self, job: &ObjectRef) {
+        self.child_counts.remove(job);
+        self.set_replacement(job, None);
+    }
+
+    fn set_replacement(&mut self, job: &ObjectRef, key: Option<Key>) {
+        self.replacements.remove(job).and_then(|old| self.by_replacement.remove(&old));
+        self.by_replacement.extend(key.clone().map(|key| (key, job.clone())));
+        self.replacements.extend(key.map(|key| (job.clone(), key)));
+    }
+}
+
+impl Job {
+    /// Describes the size that a running elastic job asks for. `child_counts` are those of its RayCluster.
+    pub fn elastic_size(&self, child_counts: Option<&BTreeMap<String, i32>>) -> Option<Box<ElasticSize>> {
+        let is_running = !self.is_suspended() && self.ended.is_none() && !self.meta.deleting;
+        let scaling = self.kind.scaling().filter(|_| self.is_elastic && is_running)?;
+        let child_counts = child_counts.filter(|_| scaling == Scaling::ChildReplicas);
+        let size = |pod_set @ PodSet { name, count, .. }: &PodSet| {
+            let wanted = *child_counts.and_then(|counts| counts.get(name)).unwrap_or(count);
+            let still_needed = self.still_needed.iter().find(|(other, _)| other == name);
+            let needed = still_needed.map_or(wanted, |(_, needed)| wanted.min(*needed));
+            // The pods of a job that another controller has started are never deleted for lack of quota.
+            let min = min_pods(pod_set).filter(|_| !self.is_inherited());
+            PodSetSize { name: name.clone(), wanted, needed, min }
+        };
+        let pod_sets = self.pod_sets.iter().map(size).collect();
+        Some(ElasticSize { pod_sets, limits_own_pods: scaling == Scaling::Parallelism }.into())
+    }
+}
+
+impl Jobs {
+    /// Returns the elastic job that an object is, or to which a Workload belongs.
+    pub fn elastic_job_of(&self, object: &ObjectRef, scheduler: &Scheduler) -> Option<ObjectRef> {
+        let is_workload = object.kind == Kind::WORKLOAD;
+        let of_workload = || match scheduler.workload(&object.key) {
+            Some(workload) => self.controller_of(workload),
+            None => self.referring_to(&object.key).next().or_else(|| self.growing_into(&object.key)),
+        };
+        let job = if is_workload { of_workload() } else { self.get(object) };
+        job.filter(|job| job.is_elastic).map(Job::object)
+    }
+
+    pub fn has_elastic_jobs(&self) -> bool {
+        self.store.has_elastic()
+    }
+
+    /// Makes an elastic job refer to its current slice, and plans its replacement. Returns the Workloads concerned.
+    pub fn pair_with_slices(
+        &mut self,
+        object: &ObjectRef,
+        scheduler: &Scheduler,
+        child_counts: impl Fn(&Key) -> BTreeMap<String, i32>,
+    ) -> Vec<Key> {
+        let Some(job) = self.get(object) else { return Vec::new() };
+        let mut concerned =
+            Vec::from_iter(scheduler.slices_of_job(&job.meta.uid).chain([&job.workload]).cloned());
+        concerned.extend(self.elastic.replacements.get(object).cloned());
+        let current = current_slice(job, scheduler);
+        if let Some(key) = current.map(|it| &it.meta.key).filter(|key| **key != job.workload) {
+            concerned.push(key.clone());
+            self.store.reassign(object, key.clone());
+        }
+        let counts = current.map(|current| child_counts(&chain_name(current)));
+        self.elastic.child_counts.insert(object.clone(), counts.unwrap_or_default());
+        let replacement =
+            self.get(object).zip(current).and_then(|(job, it)| self.replacement_key(job, it, scheduler));
+        concerned.extend(replacement.clone());
+        self.elastic.set_replacement(object, replacement);
+        concerned
+    }
+
+    pub(super) fn elastic_size(&self, job: &Job) -> Option<Box<ElasticSize>> {
+        job.is_elastic.then(|| job.elastic_size(self.elastic.child_counts.get(&job.object())))?
+    }
+
+    /// Returns the pod sets for a replacement, if the job needs more pods than a slice has. No count falls, since the
+    /// pods beyond a lower count may still be running when the replacement takes over.
+    pub(super) fn larger_pod_sets(&self, job: &Job, Workload { spec, .. }: &Workload) -> Option<Vec<PodSet>> {
+        let sizes = self.elastic_size(job)?.pod_sets;
+        let size_of = |pod_set: &PodSet| sizes.iter().find(|size| size.name == pod_set.name);
+        let larger = |pod_set: &PodSet| PodSet {
+            count: size_of(pod_set).map_or(0, |size| size.wanted).max(pod_set.count),
+            ..pod_set.clone()
+        };
+        let has_grown = spec.pod_sets.iter().any(|it| size_of(it).is_some_and(|size| size.needed > it.count));
+        has_grown.then(|| spec.pod_sets.iter().map(larger).collect())
+    }
+
+    /// Returns the key of the replacement that exists or is needed. A planned key is kept, since it may be in flight.
+    fn replacement_key(&self, job: &Job, current: &Workload, scheduler: &Scheduler) -> Option<Key> {
+        let (key, chain) = (&current.meta.key, scheduler.chain(&current.meta.key));
+        if let Some(existing) = chain.replacement() {
+            return Some(existing.meta.key.clone());
+        }
+        let is_settled = chain.role_of(current) != SliceRole::TakingOver && scheduler.shrink(key).is_none();
+        (is_settled && self.admitted_workload(job, scheduler).is_some() && current.spec.active)
+            .then_some(())?;
+        self.larger_pod_sets(job, current)?;
+        let generation = job.meta.generation;
+        let versions = (0..u32::MAX).map(|n| format!("{generation}_{}_{n}", current.meta.uid));
+        let names = [generation.to_string()].into_iter().chain(versions);
+        let keys =
+            names.map(|version| key.sibling(&workload_name(job.kind.kind(), &job.meta, Some(&version))));
+        let planned = self.elastic.replacements.get(&job.object()).cloned();
+        planned.into_iter().chain(keys).find(|key| scheduler.workload(key).is_none())
+    }
+
+    fn growing_into(&self, replacement: &Key) -> Option<&Job> {
+        self.get(self.elastic.by_replacement.get(replacement)?)
+    }
+
+    pub(super) fn replacement<'a>(
+        &'a self,
+        key: &'a Key,
+        scheduler: &'a Scheduler,
+    ) -> Option<Replacement<'a>> {
+        let job = self.growing_into(key)?;
+        let current = scheduler.workload(&job.workload).filter(|current| current.meta.key != *key)?;
+        Some(Replacement { jobs: self, job, current, key, workload: scheduler.workload(key) })
+    }
+}
+
+/// Returns the current slice of the job's most advanced chain. A Workload that is not marked as a slice counts too.
+fn current_slice<'a>(job: &Job, scheduler: &'a Scheduler) -> Option<&'a Workload> {
+    let unmarked = job.meta.key.sibling(&workload_name(job.kind.kind(), &job.meta, None));
+    let keys = scheduler.slices_of_job(&job.meta.uid).chain([&unmarked]);
+    let slices = keys.filter_map(|key| scheduler.covering(key)).filter(|slice| job.owns(slice));
+    slices.filter(|slice| !is_superseded(slice)).max_by_key(|Workload { meta, status, .. }| {
+        (!status.is_finished(), status.reservation().is_some(), meta.key == job.workload, meta.created)
+    })
+}
+
+/// The owner of a job's replacement slice, which may not exist yet. No pod runs under it.
+pub struct Replacement<'a> {
+    jobs: &'a Jobs,
+    job: &'a Job,
+    current: &'a Workload,
+    key: &'a Key,
+    workload: Option<&'a Workload>,
+}
+
+impl WorkloadOwner for Replacement<'_> {
+    fn report(&self, _: &Writer, _: Timestamp) -> Option<JobReport> {
+        let reclaimable = reclaimable_pods(self.job, self.workload?);
+        Some(JobReport::Present {
+            runs: Runs::Here,
+            constraints: None,
+            stopped: true,
+            ended: self.jobs.larger_pod_sets(self.job, self.current).is_none().then(unneeded_slice),
+            progress: JobProgress { reclaimable, ..JobProgress::default() },
+        })
+    }
+
+    fn workload_write(&self, _: &Writer) -> Option<Write> {
+        let pod_sets = self.jobs.larger_pod_sets(self.job, self.current)?;
+        let Some(workload @ Workload { spec, status, .. }) = self.workload else {
+            let mut metadata = ownership(self.job);
+            let annotations = json!({
+                keys::ELASTIC_JOB: "true",
+                keys::SLICE_NAME: chain_name(self.current).name(),
+                keys::REPLACEMENT_FOR: self.current.meta.key.to_string(),
+            });
+            json_patch::merge(&mut metadata, &json!({"annotations": annotations}));
+            let spec = WorkloadSpec { pod_sets, preemption_gates: Vec::new(), ..self.current.spec.clone() };
+            return self.jobs.create_workload(self.key, self.job, &[], &spec, &metadata);
+        };
+        if status.reservation().is_none() && !status.is_finished() && spec.pod_sets != pod_sets {
+            return Some(update(self.job, workload, json!({"spec": {"podSets": pod_sets}})));
+        }
+        self.jobs.update_priority_class(self.job, workload)
+    }
+
+    fn reconcile(&self, _: &mut Warnings, _: &mut Writer, _: Timestamp) -> Option<Timestamp> {
+        None
+    }
+}

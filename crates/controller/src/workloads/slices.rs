@@ -1,0 +1,280 @@
+//! Workload slices: the *chain* of Workloads of an elastic job, each of which is for the job's whole size.
+//!
+//! ```text
+//! replacement ── admitted ──▶ current ── its replacement is admitted ──▶ replaced ──▶ finished
+//! ```
+//!
+//! The job's pods name the chain, and run under whichever slice is current. A slice's role follows from the stored
+//! Workloads alone, so one write, the replacement's admission, moves all the pods to it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::keys;
+use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
+use roadstead_model::cluster::Key;
+
+use super::stored::is_offer;
+use super::{Ending, OUT_OF_SYNC, Scheduler, Workload, after};
+
+/// The reason of a slice that finished because its job grew.
+pub const SLICE_REPLACED: &str = "WorkloadSliceReplaced";
+
+/// What an unfinished Workload is to its chain.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum SliceRole {
+    /// The Workload is no slice, or has finished.
+    #[default]
+    None,
+    Current,
+    /// The slice is current, and the slice that it has replaced has yet to finish.
+    TakingOver,
+    /// The slice is to replace the current one, which has counted towards its time limit since `running_since`.
+    Replacement {
+        of: Key,
+        running_since: Option<Timestamp>,
+    },
+    Replaced {
+        by: Key,
+    },
+    /// The job has stopped, or a race has left it with one slice too many.
+    Spare,
+}
+
+impl SliceRole {
+    /// False if the job's pods run under another slice.
+    pub fn is_current(&self) -> bool {
+        matches!(self, Self::None | Self::Current | Self::TakingOver)
+    }
+
+    /// Returns how the slice finishes, if its job has no more use for it.
+    pub fn ending(&self) -> Option<Ending> {
+        match self {
+            Self::Replaced { by } => Some(Ending {
+                reason: SLICE_REPLACED,
+                message: format!("The job has grown, and runs on under Workload {}.", by.name()),
+            }),
+            Self::Spare => Some(unneeded_slice()),
+            _ => None,
+        }
+    }
+}
+
+pub fn unneeded_slice() -> Ending {
+    Ending { reason: OUT_OF_SYNC, message: "The job no longer needs this larger Workload.".into() }
+}
+
+/// True if a Workload is marked as a slice. The slices that a manager offers are admitted each by itself.
+pub fn is_slice(workload @ Workload { meta, .. }: &Workload) -> bool {
+    (meta.annotation_is_true(keys::ELASTIC_JOB) || meta.annotation(keys::REPLACEMENT_FOR).is_some())
+        && !is_offer(workload)
+}
+
+/// True for a slice that has finished without its job.
+pub fn is_superseded(workload @ Workload { status, .. }: &Workload) -> bool {
+    let reason = status.conditions.get_if_true(FINISHED).map(|end| end.reason.as_str());
+    reason == Some(SLICE_REPLACED) || reason == Some(OUT_OF_SYNC) && is_slice(workload)
+}
+
+/// Returns the name by which the pods of a Workload's job know it. For a slice, that is the name of the first slice.
+pub fn chain_name(workload @ Workload { meta, .. }: &Workload) -> Key {
+    let first = || meta.annotation(keys::SLICE_NAME).or_else(|| replaced_name(workload));
+    is_slice(workload).then(first).flatten().map_or_else(|| meta.key.clone(), |name| meta.key.sibling(name))
+}
+
+/// Returns the chain or the Workload under which a pod runs, given the annotations of the pod or its template.
+pub fn chain_in<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Option<&'a str> {
+    annotation(keys::WORKLOAD).map(|workload| annotation(keys::SLICE_NAME).unwrap_or(workload))
+}
+
+fn replaced_name(Workload { meta, .. }: &Workload) -> Option<&str> {
+    let (namespace, name) = meta.annotation(keys::REPLACEMENT_FOR)?.split_once('/')?;
+    (Some(namespace) == meta.key.namespace() && name != meta.key.name()).then_some(name)
+}
+
+fn replaces(new: &Workload, old: &Workload) -> bool {
+    replaced_name(new) == Some(old.meta.key.name())
+}
+
+/// The slices of one chain that are not superseded.
+pub struct Chain<'a>(pub Vec<&'a Workload>);
+
+impl<'a> Chain<'a> {
+    fn unfinished(&self) -> impl Iterator<Item = &'a Workload> {
+        self.0.iter().copied().filter(|slice| !slice.status.is_finished())
+    }
+
+    fn successor(&self, old: &Workload) -> Option<&'a Workload> {
+        self.unfinished().find(|new| new.status.is_admitted() && replaces(new, old))
+    }
+
+    fn has_predecessor(&self, new: &Workload) -> bool {
+        self.unfinished().any(|old| replaces(new, old))
+    }
+
+    /// Returns the slice under which the job runs, would run, or has ended.
+    pub fn current(&self) -> Option<&'a Workload> {
+        let rank = |slice @ Workload { meta, status, .. }: &&'a Workload| {
+            let progress =
+                (status.is_admitted(), !self.has_predecessor(slice), status.reservation().is_some());
+            (!status.is_finished(), progress, Reverse((meta.created, &meta.key)))
+        };
+        self.0.iter().copied().filter(|slice| self.successor(slice).is_none()).max_by_key(rank)
+    }
+
+    /// Returns the slice that is to replace the current one. A job that has been told to stop does not grow.
+    pub fn replacement(&self) -> Option<&'a Workload> {
+        let current @ Workload { meta, spec, status } = self.current()?;
+        (status.reservation().is_some() && !status.is_evicted() && spec.active && !meta.deleting)
+            .then_some(())?;
+        let all = self.unfinished().filter(|new| replaces(new, current) && self.successor(new).is_none());
+        all.min_by_key(|new| (new.status.reservation().is_none(), new.meta.created, &new.meta.key))
+    }
+
+    pub fn role_of(&self, slice: &Workload) -> SliceRole {
+        let is_it = |other: Option<&Workload>| other.is_some_and(|other| other.meta.key == slice.meta.key);
+        match self.current() {
+            _ if slice.status.is_finished() || self.0.is_empty() => SliceRole::None,
+            _ if let Some(new) = self.successor(slice) => SliceRole::Replaced { by: new.meta.key.clone() },
+            current if is_it(current) && self.has_predecessor(slice) => SliceRole::TakingOver,
+            current if is_it(current) => SliceRole::Current,
+            Some(current) if is_it(self.replacement()) => {
+                SliceRole::Replacement { of: current.meta.key.clone(), running_since: running_since(current) }
+            }
+            _ => SliceRole::Spare,
+        }
+    }
+}
+
+/// Returns the role of each Workload that is in a chain with a slice.
+pub fn roles_among(workloads: &[&Workload]) -> HashMap<Key, SliceRole> {
+    let mut chains = HashMap::<_, _>::from_iter(
+        workloads.iter().filter(|it| is_slice(it)).map(|it| (chain_name(it), Chain(Vec::new()))),
+    );
+    for workload in workloads.iter().filter(|workload| !is_superseded(workload)) {
+        chains.entry(chain_name(workload)).and_modify(|chain| chain.0.push(workload));
+    }
+    let members = chains.values().flat_map(|chain| chain.0.iter().map(move |slice| (chain, slice)));
+    members.map(|(chain, slice)| (slice.meta.key.clone(), chain.role_of(slice))).collect()
+}
+
+/// Returns when a Workload would have been admitted, had all its execution time been in one run.
+fn running_since(Workload { status, .. }: &Workload) -> Option<Timestamp> {
+    let past = SignedDuration::from_secs(status.accumulated_past_execution_time_seconds.unwrap_or(0).into());
+    Some(after(status.conditions.get_if_true(ADMITTED)?.last_transition_time, -past))
+}
+
+/// The slices that are not superseded, by chain and by their job's UID.
+#[derive(Default)]
+pub struct SliceIndex {
+    by_chain: HashMap<Key, BTreeSet<Key>>,
+    by_job: HashMap<String, BTreeSet<Key>>,
+}
+
+impl SliceIndex {
+    pub fn update(&mut self, old: Option<&Workload>, new: Option<&Workload>) {
+        let versions = [(old, false), (new, true)].into_iter().filter_map(|(it, is_new)| Some((it?, is_new)));
+        for (slice, is_listed) in versions.filter(|(it, _)| is_slice(it) && !is_superseded(it)) {
+            set_member(&mut self.by_chain, chain_name(slice), &slice.meta.key, is_listed);
+            if let Some(job) = &slice.meta.controller {
+                set_member(&mut self.by_job, job.uid.clone(), &slice.meta.key, is_listed);
+            }
+        }
+    }
+}
+
+fn set_member<K: Eq + Hash>(index: &mut HashMap<K, BTreeSet<Key>>, group: K, member: &Key, is_listed: bool) {
+    let mut members = index.remove(&group).unwrap_or_default();
+    if is_listed {
+        members.insert(member.clone())
+    } else {
+        members.remove(member)
+    };
+    index.extend((!members.is_empty()).then_some((group, members)));
+}
+
+impl Scheduler {
+    /// Returns the chain of a Workload, or the chain of this name. It is empty unless it has a slice.
+    pub fn chain(&self, key: &Key) -> Chain<'_> {
+        if self.slices.by_chain.is_empty() {
+            return Chain(Vec::new());
+        }
+        let name = self.workload(key).map_or_else(|| key.clone(), chain_name);
+        let Some(slices) = self.slices.by_chain.get(&name) else { return Chain(Vec::new()) };
+        // The first Workload of a chain may have been created before its job was treated as elastic.
+        let first = self.workload(&name).filter(|first| !is_slice(first) && !is_superseded(first));
+        Chain(slices.iter().filter_map(|key| self.workload(key)).chain(first).collect())
+    }
+
+    pub fn slices_of_job(&self, uid: &str) -> impl Iterator<Item = &Key> {
+        self.slices.by_job.get(uid).into_iter().flatten()
+    }
+
+    /// Returns the Workload under which the pods run that name this chain or Workload.
+    pub fn covering(&self, name: &Key) -> Option<&Workload> {
+        self.chain(name).current().or_else(|| self.workload(name))
+    }
+
+    /// Returns the name under which a Workload's pods are known, or `None` if another slice has the pods.
+    pub fn pods_key(&self, workload: &Key) -> Option<Key> {
+        match self.chain(workload).current() {
+            Some(current) => (current.meta.key == *workload).then(|| chain_name(current)),
+            None => Some(workload.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roadstead_api::kueue::condition::{EVICTED, QUOTA_RESERVED};
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::object;
+
+    /// Reads `name<replaced:CONDITIONS`, with a letter for each condition that is true.
+    fn slice(text: &str) -> Workload {
+        let (names, letters) = text.split_once(':').unwrap();
+        let (name, replaced) = names.split_once('<').map_or((names, None), |(new, old)| (new, Some(old)));
+        let types = [('R', QUOTA_RESERVED), ('A', ADMITTED), ('E', EVICTED), ('F', FINISHED)];
+        let condition = |(_, type_): &(char, &str)| json!({"type": type_, "status": "True", "reason": "Any", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let conditions = Vec::from_iter(types.iter().filter(|it| letters.contains(it.0)).map(condition));
+        let mut annotations = json!({keys::ELASTIC_JOB: "true"});
+        json_patch::merge(
+            &mut annotations,
+            &json!({keys::REPLACEMENT_FOR: replaced.map(|it| format!("team/{it}"))}),
+        );
+        let workload = json!({
+            "metadata": {"namespace": "team", "name": name, "annotations": annotations},
+            "spec": {"podSets": []},
+            "status": {"conditions": conditions, "admission": {"clusterQueue": "q", "podSetAssignments": []}},
+        });
+        object(&workload).into_stored().unwrap()
+    }
+
+    #[test]
+    fn a_chain_has_one_current_slice_and_at_most_one_replacement() {
+        for (chain, roles) in [
+            ("a:", "Current"),
+            ("a:RA b<a:", "Current Replacement"),
+            ("a:RA b<a:R", "Current Replacement"),
+            ("a:RA b<a:RA", "Replaced TakingOver"),
+            ("a:RAE b<a:RA", "Replaced TakingOver"),
+            ("a:RAE b<a:R", "Current Spare"),
+            ("a: b<a:R", "Current Spare"),
+            ("a:RA b<a: c<a:R", "Current Spare Replacement"),
+            ("a:RA b<a:RA c<b:RA", "Replaced Replaced TakingOver"),
+            ("a:RAF b<a:", "None Current"),
+            ("a<a:RA", "Current"),
+            ("a<b:RA b<a:RA", "Replaced Replaced"),
+        ] {
+            let slices = Vec::from_iter(chain.split(' ').map(slice));
+            let role = |slice| format!("{:?}", Chain(slices.iter().collect()).role_of(slice));
+            let found =
+                Vec::from_iter(slices.iter().map(|it| role(it).split(' ').next().unwrap().to_owned()));
+            assert_eq!(found.join(" "), roles, "{chain}");
+        }
+    }
+}
