@@ -3,6 +3,7 @@
 //! Every setting that Kueue knows has a field here, so that a misspelling is an error wherever it is. The model's
 //! `supported_config` lists the settings that take effect.
 
+mod cluster_profile;
 mod custom_labels;
 mod device_mappings;
 mod values;
@@ -15,6 +16,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub use self::cluster_profile::*;
 pub use self::custom_labels::*;
 pub use self::device_mappings::*;
 pub use self::values::*;
@@ -145,7 +147,7 @@ settings! {
         dispatcher_name: Option<String>,
         incremental_dispatcher_config: IncrementalDispatcher,
         external_frameworks: Vec<ExternalFramework>,
-        cluster_profile: Option<Value>,
+        cluster_profile: AccessProviders,
     }
     /// A kind that another controller queues, and that is copied to workers.
     ExternalFramework { name: Option<ExternalKind> }

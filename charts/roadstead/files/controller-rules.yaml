@@ -84,10 +84,11 @@ cluster:
 deleting:
 - {apiGroups: *operators, resources: *theirs, verbs: [delete]}
 
-# In its own namespace: workers' kubeconfigs and their renewed tokens, its Service, its Lease and its certificate.
+# In its own namespace: workers' kubeconfigs, renewed tokens and ClusterProfiles, its Service, its Lease and its certificate.
 namespace:
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [roadstead-certificate], verbs: [create]}
+- {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles], verbs: [list, watch]}
 - {apiGroups: [""], resources: [services], verbs: [get]}
 - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [roadstead-manager], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}

@@ -74,6 +74,8 @@ supported! {
     "multiKueue.workerLostTimeout" "`15m`"
         "How long a worker may be [unreachable](../faults.md#an-unreachable-worker) before its jobs are run elsewhere, if their policy or annotation allows that";
     "multiKueue.externalFrameworks" "None" "Kinds that another controller queues and that are copied to workers, each as `{name: Kind.version.group}`";
+    "multiKueue.clusterProfile" "None"
+        "The `accessProviders`, whose programs get credentials for the workers that [ClusterProfiles](../fleet.md#clusterprofiles) describe";
     "multiKueue.dispatcherName" "None"
         "One of [Kueue's dispatchers](../placement.md#dispatchers), to use instead of offering each job to the best worker";
     "multiKueue.incrementalDispatcherConfig.stepSize" "3"

@@ -62,13 +62,9 @@ impl Doctor<'_> {
 
     pub(super) async fn check_active_conditions(&mut self) -> CheckResult {
         for kind in KINDS_WITH_ACTIVE_CONDITION {
-            for Stored { meta, spec, status } in self.list::<serde_json::Value>(kind).await? {
+            for Stored { meta, status, .. } in self.list::<serde_json::Value>(kind).await? {
                 let subject = meta.key.of(kind);
                 match status.conditions.get(ACTIVE) {
-                    _ if spec["clusterSource"]["clusterProfileRef"].is_object() => self.problem(
-                        subject,
-                        "Roadstead does not act on clusterProfileRef: give it a kubeConfig.",
-                    ),
                     None => self.warn(subject, "No controller has said whether it is active."),
                     Some(active) if !active.is_true() => self.problem(subject, &active.message),
                     Some(active) if kind == Kind::MULTIKUEUE_CLUSTER => self.ok(subject, &active.message),

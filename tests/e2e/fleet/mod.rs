@@ -1,5 +1,6 @@
 //! MultiKueue: a manager and two workers. `outages`, `partitions` and `recovery` start their own sandboxes.
 
+mod cluster_profiles;
 mod connections;
 mod dependencies;
 mod dispatch;

@@ -31,6 +31,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "APIService" => "apiregistration.k8s.io/v1",
         "LeaderWorkerSet" => "leaderworkerset.x-k8s.io/v1",
+        "ClusterProfile" => "multicluster.x-k8s.io/v1alpha1",
         "Lease" => "coordination.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",
         "DeviceClass" | "ResourceClaim" | "ResourceClaimTemplate" | "ResourceSlice" => "resource.k8s.io/v1",

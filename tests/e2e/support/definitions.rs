@@ -31,7 +31,7 @@ pub fn definition(kind: &str) -> Value {
     let spec = json!({
         "group": group,
         "names": {"kind": kind, "plural": plural(kind)},
-        "scope": if kind.starts_with("Cluster") { "Cluster" } else { "Namespaced" },
+        "scope": if kind == "ClusterTrainingRuntime" { "Cluster" } else { "Namespaced" },
         "versions": [{
             "name": version,
             "served": true,

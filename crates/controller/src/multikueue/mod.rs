@@ -25,6 +25,7 @@
 
 mod adoption;
 mod attempt;
+mod cluster_profiles;
 mod compose;
 mod copies;
 mod dependencies;
@@ -55,6 +56,7 @@ use roadstead_model::cluster::{Key, Kind, Now, Source, WorkQueue};
 
 use self::adoption::Search;
 use self::attempt::Attempt;
+use self::cluster_profiles::ClusterProfiles;
 use self::identity::Identity;
 pub use self::identity::lease_name;
 use self::migration::Migrations;
@@ -98,7 +100,7 @@ impl MultiKueue {
     /// Starts with no workers. `home` identifies this cluster to its workers.
     pub fn new(config: &Configuration, home: String) -> Self {
         let identity = Identity { origin: config.multi_kueue.origin().into(), home };
-        Self { registry: WorkerRegistry::new(config.namespace(), identity), ..Self::default() }
+        Self { registry: WorkerRegistry::new(config, identity), ..Self::default() }
     }
 
     /// Forgets everything, and records that the home cluster has been restored.
@@ -106,9 +108,9 @@ impl MultiKueue {
         Self { restored_at: Some(now.time), ..Self::new(config, self.registry.identity.home) }
     }
 
-    pub fn sources(config: &Configuration) -> [Source; 2] {
+    pub fn sources(config: &Configuration) -> impl Iterator<Item = Source> + use<> {
         let secrets = Source { namespace: Some(config.namespace().into()), ..Source::all(Kind::SECRET) };
-        [Source::all(Kind::MULTIKUEUE_CLUSTER), secrets]
+        [Source::all(Kind::MULTIKUEUE_CLUSTER), secrets].into_iter().chain(ClusterProfiles::source(config))
     }
 
     /// Watches the workers for copies of a kind of job, if that kind can run on workers.

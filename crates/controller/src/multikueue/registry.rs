@@ -1,4 +1,4 @@
-//! The set of workers: each MultiKueueCluster, the Secret with its kubeconfig, the route that both give, and the
+//! The set of workers: each MultiKueueCluster, its Secret or ClusterProfile, the route that both give, and the
 //! connection made from that route.
 
 use std::collections::{BTreeMap, HashMap};
@@ -7,14 +7,18 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use roadstead_api::config::Configuration;
 use roadstead_api::keys;
-use roadstead_api::kueue::{ActiveStatus, KubeConfigSource, LocationType, MultiKueueClusterSpec};
+use roadstead_api::kueue::{
+    ActiveStatus, ClusterSource, KubeConfigSource, LocationType, MultiKueueClusterSpec,
+};
 use roadstead_model::cluster::{Change, Health, Key, Kind, Meta, Now, Store, WorkQueue};
 use roadstead_model::fleet::Cordon;
 use roadstead_model::messages::{Reason, excerpt};
 use roadstead_model::{fleet, text};
 use serde::Deserialize;
 
+use super::cluster_profiles::ClusterProfiles;
 use super::identity::Identity;
 use super::worker::{Endpoint, View, Worker, replace_kind};
 use crate::conditions::ConditionState;
@@ -31,6 +35,7 @@ pub struct WorkerRegistry {
     namespace: String,
     /// Each Secret's `kubeconfig` in base64, if it has one. Other keys are not kept.
     secrets: HashMap<Key, Option<String>>,
+    profiles: ClusterProfiles,
     /// The kinds of job that workers are watched for. None is ever removed, since copies may outlast their jobs.
     kinds: BTreeMap<Kind, KindRef>,
     last_connection_id: u64,
@@ -55,11 +60,16 @@ struct SecretData {
 }
 
 impl WorkerRegistry {
-    pub fn new(namespace: &str, identity: Identity) -> Self {
-        Self { identity, namespace: namespace.into(), ..Self::default() }
+    pub fn new(config: &Configuration, identity: Identity) -> Self {
+        Self {
+            identity,
+            namespace: config.namespace().into(),
+            profiles: ClusterProfiles::new(config),
+            ..Self::default()
+        }
     }
 
-    /// Stores a change to a MultiKueueCluster or a Secret at home.
+    /// Stores a change to a MultiKueueCluster, a Secret or a ClusterProfile at home.
     pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let key = change.key().clone();
         if kind == Kind::MULTIKUEUE_CLUSTER {
@@ -68,13 +78,16 @@ impl WorkerRegistry {
                 None => self.clusters.remove(&key),
             };
             work_queue.enqueue(key.of(kind));
-        } else {
-            match change.into_object() {
-                Some(object) => self.secrets.insert(key, object.read::<Secret>()?.data.kubeconfig),
-                None => self.secrets.remove(&key),
-            };
-            work_queue.extend(self.clusters.keys().map(|cluster| cluster.of(Kind::MULTIKUEUE_CLUSTER)));
+            return Ok(());
         }
+        work_queue.extend(self.clusters.keys().map(|cluster| cluster.of(Kind::MULTIKUEUE_CLUSTER)));
+        if kind == Kind::CLUSTER_PROFILE {
+            return self.profiles.observe(change);
+        }
+        match change.into_object() {
+            Some(object) => self.secrets.insert(key, object.read::<Secret>()?.data.kubeconfig),
+            None => self.secrets.remove(&key),
+        };
         Ok(())
     }
 
@@ -122,14 +135,18 @@ impl WorkerRegistry {
     }
 
     fn route(&self, meta: &Meta, spec: &MultiKueueClusterSpec) -> Result<Route, Reason> {
-        let Some(source) = &spec.cluster_source.kube_config else {
-            let message = "ClusterProfiles are not supported: set spec.clusterSource.kubeConfig.";
-            return Err(Reason::new("BadClusterProfile", message));
+        let ClusterSource { kube_config, cluster_profile_ref } = &spec.cluster_source;
+        let (credentials, tokens) = match kube_config {
+            Some(source) => (self.credentials(source)?, self.token_source(meta, source)?),
+            None => {
+                let name = cluster_profile_ref.as_ref().map_or("", |profile| &profile.name);
+                (self.profiles.credentials(name)?, TokenSource::Kubeconfig)
+            }
         };
         Ok(Route {
-            credentials: self.credentials(source)?,
+            credentials,
             namespaces: fleet::namespaces(meta).map_err(|problem| Reason::new("BadNamespaces", problem))?,
-            tokens: self.token_source(meta, source)?,
+            tokens,
             tunnel: meta.annotation(keys::TUNNEL).map(String::from),
         })
     }
@@ -217,6 +234,8 @@ impl WorkerRegistry {
 pub enum Credentials {
     Text(String),
     File(String),
+    /// The text of a kubeconfig that was built for a ClusterProfile. Its program comes from the Configuration.
+    Profile(String),
 }
 
 /// The source of the tokens with which the manager authenticates to a worker.

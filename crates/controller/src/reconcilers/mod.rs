@@ -103,7 +103,7 @@ impl<'a> Reconcilers<'a> {
         let unfinished = self.unfinished_latency_step(&object).filter(|_| self.scheduler.has_started());
         let work_queue = &mut self.work_queue;
         let result = match kind {
-            Kind::MULTIKUEUE_CLUSTER | Kind::SECRET => {
+            Kind::MULTIKUEUE_CLUSTER | Kind::SECRET | Kind::CLUSTER_PROFILE => {
                 self.multikueue.registry.observe(kind, change, work_queue)
             }
             Kind::PILOT_POOL => self.pilots.observe(change, now, work_queue),

@@ -21,6 +21,8 @@ const WEBHOOKS: &str = "admissionregistration.k8s.io/v1";
 
 impl Kind {
     pub const ADMISSION_CHECK: Self = Self::new(KUEUE, "AdmissionCheck", "admissionchecks");
+    pub const CLUSTER_PROFILE: Self =
+        Self::new("multicluster.x-k8s.io/v1alpha1", "ClusterProfile", "clusterprofiles");
     pub const CLUSTER_QUEUE: Self = Self::new(KUEUE, "ClusterQueue", "clusterqueues");
     pub const COHORT: Self = Self::new(KUEUE, "Cohort", "cohorts");
     pub const FLAVOR: Self = Self::new(KUEUE, "ResourceFlavor", "resourceflavors");

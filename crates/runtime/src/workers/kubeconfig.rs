@@ -66,6 +66,8 @@ impl ResolvedKubeconfig {
 
 struct Resolver<'a> {
     allowlist: &'a Allowlist,
+    /// The administrator has named the program in the Configuration.
+    allows_any_program: bool,
     files: Vec<Vec<u8>>,
 }
 
@@ -79,9 +81,10 @@ fn insecure(field: &str, instead: &str) -> Reason {
 }
 
 pub fn resolve(route: &Route, allowlist: &Allowlist) -> Result<ResolvedKubeconfig, Reason> {
-    let mut resolver = Resolver { allowlist, files: Vec::new() };
+    let allows_any_program = matches!(route.credentials, Credentials::Profile(_));
+    let mut resolver = Resolver { allowlist, allows_any_program, files: Vec::new() };
     let text = match &route.credentials {
-        Credentials::Text(text) => text.clone(),
+        Credentials::Text(text) | Credentials::Profile(text) => text.clone(),
         Credentials::File(path) => resolver.kubeconfig_file(path)?,
     };
     // The parser's error quotes the text around the mistake, which may be a token.
@@ -129,7 +132,8 @@ impl Resolver<'_> {
         }
         if let Some(exec) = &mut user.exec {
             let command = exec.command.as_deref().unwrap_or_default();
-            if !self.allowlist.programs.iter().any(|program| program.as_os_str() == command) {
+            let is_listed = self.allowlist.programs.iter().any(|program| program.as_os_str() == command);
+            if !is_listed && !self.allows_any_program {
                 let field = format!("exec, with the command {:?}", excerpt(command));
                 let instead = "use token, or run the manager with --allow-kubeconfig-program";
                 return Err(insecure(&field, instead));

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use roadstead_client::{Client, Dialer, Driver, Sink, WriteMetrics};
 use roadstead_controller::io::{Input, WorkerConnection, WorkerEvent};
-use roadstead_controller::multikueue::{Route, TokenSource};
+use roadstead_controller::multikueue::{Credentials, Route, TokenSource};
 use roadstead_model::cluster::{Command, IoEvent, Key, Kind, WatchEvent};
 use roadstead_model::messages::Reason;
 use tokio::sync::{mpsc, watch};
@@ -107,6 +107,11 @@ impl ConnectionTask {
         let (client, resolved, tokens) = loop {
             match self.log_in().await {
                 Ok(login) => break login,
+                Err(Reason { message, .. }) if matches!(self.route.credentials, Credentials::Profile(_)) => {
+                    let message =
+                        format!("The kubeconfig that its ClusterProfile gives does not work. {message}");
+                    self.report(WorkerEvent::Unusable(Reason::new("BadRestConfig", message))).await
+                }
                 Err(reason) => self.report(WorkerEvent::Unusable(reason)).await,
             }
             sleep(POLL_INTERVAL).await;
