@@ -21,17 +21,19 @@ cluster:
 # Jobs. It creates Jobs only as the pilots of a PilotPool, and stops a pod by deleting it.
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch, create, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
-- apiGroups: &operators [ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org]
-  resources: &theirs [rayjobs, rayclusters, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, trainjobs]
+- apiGroups: &operators [ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io]
+  resources: &theirs [rayjobs, rayclusters, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, trainjobs,
+              appwrappers, sparkapplications]
   verbs: [get, list, watch, patch]
-- apiGroups: &all ["", batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org]
+- apiGroups: &all ["", batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io]
   resources: [pods/status, jobs/status, rayjobs/status, rayclusters/status, jobsets/status, pytorchjobs/status, tfjobs/status,
-              xgboostjobs/status, paddlejobs/status, jaxjobs/status, mpijobs/status, trainjobs/status]
+              xgboostjobs/status, paddlejobs/status, jaxjobs/status, mpijobs/status, trainjobs/status,
+              appwrappers/status, sparkapplications/status]
   verbs: [patch]
 - apiGroups: *all
   resources: [pods/finalizers, jobs/finalizers, rayjobs/finalizers, rayclusters/finalizers, jobsets/finalizers,
               pytorchjobs/finalizers, tfjobs/finalizers, xgboostjobs/finalizers, paddlejobs/finalizers, jaxjobs/finalizers,
-              mpijobs/finalizers, trainjobs/finalizers]
+              mpijobs/finalizers, trainjobs/finalizers, appwrappers/finalizers, sparkapplications/finalizers]
   verbs: [update]
 - {apiGroups: [""], resources: [events], verbs: [create, list]}
 # The ConfigMaps that follow a job to its worker, and the answers of a PilotPool's probes.

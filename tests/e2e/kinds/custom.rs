@@ -133,3 +133,19 @@ fn a_job_kind_cannot_redefine_a_built_in_kind() {
     cluster.create(&with(named("rayjobs.ray.io"), json!({"spec": fields})));
     cluster.until_condition("JobKind", "rayjobs.ray.io", "Active", "False/BuiltIn");
 }
+
+#[test]
+fn a_job_kind_for_app_wrappers_is_used_in_place_of_the_built_in_kind() {
+    let sandbox = Sandbox::start("--workers 0 --no-ray");
+    let team = Team::new(&sandbox.manager, "wrapped").with_queue(9, json!({}));
+    team.cluster.define(&definition("AppWrapper"));
+    let pod_sets = json!([{"name": "own", "template": "spec.pod"}]);
+    let spec = json!({"kind": "AppWrapper", "version": "v1beta2", "suspend": {"path": "spec.suspend"}, "podSets": pod_sets});
+    let name = "appwrappers.workload.codeflare.dev";
+    team.cluster.add("JobKind", name, spec);
+    team.cluster.until_condition("JobKind", name, "Active", "True/Ready");
+    let pod = job("wrapped/any", "wrapped", 1)["spec"]["template"].take();
+    team.cluster.create(&with(team.example("AppWrapper").remove(0), json!({"spec": {"pod": pod}})));
+    team.until_workload("bundle", "Admitted", "True/Admitted");
+    assert_eq!(team.workload("bundle")["spec"]["podSets"][0]["name"], "own");
+}

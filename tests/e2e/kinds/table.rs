@@ -18,6 +18,7 @@ struct Case {
     cpu: &'static str,
     operator: Operator,
     ends: bool,
+    runs_on_workers: bool,
 }
 
 enum Operator {
@@ -68,6 +69,7 @@ fn cases() -> Vec<Case> {
         cpu,
         operator,
         ends: true,
+        runs_on_workers: true,
     };
     let like_pytorch = |queued, renamed| Case {
         queued,
@@ -82,7 +84,19 @@ fn cases() -> Vec<Case> {
     };
     let simulation = [("Running", 4), ("Paused", 0), ("Converged", 0)]
         .map(|(phase, pods)| json!({"phase": phase, "pods": pods}));
+    let wrapper = |phase, is_up| {
+        let [reserved, ready] =
+            ["QuotaReserved", "PodsReady"].map(|type_| conditions(type_, is_up)[0].take());
+        json!({"phase": phase, "conditions": [reserved, ready]})
+    };
+    let wrapper = [wrapper("Running", "True"), wrapper("Suspended", "False"), wrapper("Succeeded", "False")];
+    let spark = ["RUNNING", "SUSPENDED", "COMPLETED"].map(|state| json!({"applicationState": {"state": state}, "driverInfo": {}, "executorState": {"a": "RUNNING", "b": "RUNNING"}}));
     vec![
+        case("AppWrapper", "bundle-0:1 bundle-1:2", "3", mocked("/spec/suspend", wrapper)),
+        Case {
+            runs_on_workers: false,
+            ..case("SparkApplication", "driver:1 executor:2", "5", mocked("/spec/suspend", spark))
+        },
         Case { queued: "Job", ..case("CronJob", "main:1", "1", Operator::Real(1)) },
         case("Job", "main:2", "2", Operator::Real(2)),
         case("RayJob", "head:1 workers:2 submitter:1", "5500m", Operator::Real(4)),
@@ -108,7 +122,11 @@ fn every_kind_waits_starts_is_preempted_restarts_finishes_and_is_deleted() {
     fleet_with_kinds();
     let cases = cases();
     let runs = Mutex::new(
-        cases.iter().enumerate().flat_map(|(number, case)| [(number, case, false), (number, case, true)]),
+        cases
+            .iter()
+            .enumerate()
+            .flat_map(|(number, case)| [(number, case, false), (number, case, true)])
+            .filter(|(_, case, in_fleet)| !in_fleet || case.runs_on_workers),
     );
     let run_cases = || {
         while let Some((number, case, in_fleet)) = { runs.lock().unwrap().next() } {

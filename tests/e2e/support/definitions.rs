@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::*;
 
 /// Other projects' kinds, each with its `apiVersion`.
-pub const OTHER_KINDS: [(&str, &str); 16] = [
+pub const OTHER_KINDS: [(&str, &str); 18] = [
     ("RayJob", "ray.io/v1"),
     ("RayCluster", "ray.io/v1"),
     ("JobSet", "jobset.x-k8s.io/v1alpha2"),
@@ -16,6 +16,8 @@ pub const OTHER_KINDS: [(&str, &str); 16] = [
     ("JAXJob", "kubeflow.org/v1"),
     ("MPIJob", "kubeflow.org/v2beta1"),
     ("TrainJob", "trainer.kubeflow.org/v1alpha1"),
+    ("AppWrapper", "workload.codeflare.dev/v1beta2"),
+    ("SparkApplication", "sparkoperator.k8s.io/v1beta2"),
     ("TrainingRuntime", "trainer.kubeflow.org/v1alpha1"),
     ("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1"),
     ("ProvisioningRequest", "autoscaling.x-k8s.io/v1"),
@@ -40,7 +42,9 @@ pub fn definition(kind: &str) -> Value {
             "schema": schema,
         }],
     });
-    object("CustomResourceDefinition", &format!("{}.{group}", plural(kind)), spec)
+    // The API server asks for this annotation in groups that end in k8s.io.
+    let approval = annotations(json!({"api-approved.kubernetes.io": "unapproved, only for tests"}));
+    with(object("CustomResourceDefinition", &format!("{}.{group}", plural(kind)), spec), approval)
 }
 
 impl Cluster {

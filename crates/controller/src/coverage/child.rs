@@ -56,7 +56,8 @@ impl Child {
         }
         let (mut workload, mut pods, mut is_enforced) = (None, Vec::new(), false);
         for location in kind.pod_sets(&body).ok()? {
-            let metadata = &location.template(&body)?["metadata"];
+            let template = location.template(&body)?;
+            let metadata = &template["metadata"];
             let name = chain_in(|key| metadata["annotations"][key].as_str());
             let names = name.zip(metadata["labels"][keys::POD_SET].as_str());
             // Ray suspends a group of workers by itself.

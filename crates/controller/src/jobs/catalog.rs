@@ -47,8 +47,19 @@ impl Catalog {
         // and its finalizer would block its deletion.
         let is_enabled =
             |kind: &&KindRef| kind.kind() == Kind::POD || config.enables(&kind.description().framework);
-        let built_in = kinds::built_in().iter().filter(is_enabled).cloned().collect();
         let names = config.multi_kueue.external_frameworks.iter().filter_map(|it| it.name.as_ref());
+        let external = Vec::from_iter(
+            names.clone().chain(&config.integrations.external_frameworks).map(kinds::external_kind),
+        );
+        let is_replaced = |kind: Kind| {
+            kinds::is_replaceable(kind) && external.iter().any(|it| it.crd_key() == kind.crd_key())
+        };
+        let built_in = kinds::built_in()
+            .iter()
+            .filter(is_enabled)
+            .filter(|it| !is_replaced(it.kind()))
+            .cloned()
+            .collect();
         Self { built_in, external: names.filter_map(kinds::external).collect(), ..Self::default() }
     }
 
@@ -76,7 +87,10 @@ impl Catalog {
 
     /// Returns every kind that is queued, whether or not the cluster has its CRD.
     pub fn kinds(&self) -> impl Iterator<Item = &KindRef> {
-        self.built_in.iter().chain(self.declared())
+        let is_declared = |kind: Kind| {
+            kinds::is_replaceable(kind) && self.declared().any(|it| it.kind().crd_key() == kind.crd_key())
+        };
+        self.built_in.iter().filter(move |kind| !is_declared(kind.kind())).chain(self.declared())
     }
 
     /// Returns the kinds that other controllers queue. A kind that Roadstead queues itself is never among them.
@@ -168,7 +182,11 @@ impl Catalog {
         let invalid = |problem: String| Reason::new("InvalidSpec", format!("{}.", excerpt(&problem)));
         spec.validate().map_err(|errors| invalid(errors.to_string()))?;
         validate_job_kind_name(key.name()).map_err(|problem| invalid(format!("metadata.name: {problem}")))?;
-        if let Some(kind) = self.built_in.iter().find(|kind| kind.kind().crd_key().as_ref() == Some(key)) {
+        if let Some(kind) = self
+            .built_in
+            .iter()
+            .find(|it| it.kind().crd_key().as_ref() == Some(key) && !kinds::is_replaceable(it.kind()))
+        {
             let name = &kind.description().framework;
             let message =
                 format!("This JobKind has no effect unless integrations.frameworks leaves out {name}.");

@@ -73,7 +73,7 @@ pub(super) fn validate(job: &Job, document: &Value, errors: &mut FieldErrors) {
     }
     for location in templates::locations(&*job.kind, document) {
         if let Some(problem) = min_pods_problem(document, &location, is_asked) {
-            let annotations = field_name(&format!("{}{ANNOTATIONS}", location.template_path));
+            let annotations = field_name(&location.pointer_to(ANNOTATIONS));
             errors.add(format!("{annotations}[{}]", keys::MIN_PODS), problem);
         }
     }
@@ -83,7 +83,7 @@ pub(super) fn validate(job: &Job, document: &Value, errors: &mut FieldErrors) {
 }
 
 fn min_pods_problem(job: &Value, location: &PodSetLocation, is_elastic: bool) -> Option<String> {
-    let min = annotation(location.template(job)?, keys::MIN_PODS)?.parse::<u32>();
+    let min = annotation(&*location.template(job)?, keys::MIN_PODS)?.parse::<u32>();
     // Only a group of workers can do without all its pods.
     let group = job.pointer(&location.item_path).filter(|_| !location.item_path.is_empty());
     let lowest = u32::from(group.is_none());

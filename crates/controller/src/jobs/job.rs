@@ -140,7 +140,7 @@ impl Job {
         self.meta.key.of(self.kind.kind())
     }
 
-    /// Returns the job's spec, status, labels and annotations as JSON.
+    /// Returns the job's name, labels, annotations, spec and status as JSON.
     pub(super) fn document(&self) -> Value {
         let mut document = serde_json::from_str(&self.body).unwrap_or_default();
         add_metadata(&mut document, &self.meta);
@@ -240,7 +240,11 @@ impl Job {
 }
 
 fn add_metadata(document: &mut Value, meta: &Meta) {
-    json::set(document, "/metadata", json!({"labels": meta.labels, "annotations": meta.annotations}));
+    json::set(
+        document,
+        "/metadata",
+        json!({"name": meta.key.name(), "labels": meta.labels, "annotations": meta.annotations}),
+    );
 }
 
 /// Whether a job is suspended, and whether its templates have pod set info (see `podset_info`). A pod is suspended

@@ -2,6 +2,7 @@
 //!
 //! Jobs are raw JSON, and paths are JSON pointers. The default methods read the kind's [`Description`].
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -11,11 +12,12 @@ use roadstead_api::validation::{FieldError, FieldErrors};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, Meta, Object, ObjectRef};
 use roadstead_model::effective_requests::EffectiveRequests;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::description::Description;
 use super::elastic::Scaling;
 use super::pod_group::Member;
+use super::templates::{PODSET_INFO_FIELDS, SCHEDULING_GATES};
 use super::{Job, json, pod_sets, webhook};
 use crate::workloads::Ending;
 
@@ -270,6 +272,9 @@ pub struct PodSetLocation {
     pub item_path: String,
     /// The template that a start edits.
     pub template_path: String,
+    /// Set if the job has no template at that path, but the fields `labels`, `annotations`, `nodeSelector` and
+    /// `tolerations`. This is the pointer from there to the scheduling gates.
+    pub flat_gates_path: Option<&'static str>,
     /// The template of the pods that the operator will create, if that differs from the one at `template_path`.
     pub effective: Option<Value>,
     pub count: i32,
@@ -281,7 +286,39 @@ pub struct PodSetLocation {
 }
 
 impl PodSetLocation {
-    pub fn template<'a>(&self, job: &'a Value) -> Option<&'a Value> {
-        job.pointer(&self.template_path)
+    /// Returns the pointer at which the job keeps one of the template's `PODSET_INFO_FIELDS`.
+    pub fn pointer_to(&self, field: &str) -> String {
+        let within = match self.flat_gates_path {
+            Some(gates) if field == SCHEDULING_GATES => gates,
+            Some(_) => &field[field.rfind('/').unwrap_or(0)..],
+            None => field,
+        };
+        format!("{}{within}", self.template_path)
+    }
+
+    /// Returns the template that a start edits. Flat fields are returned in the form of a template.
+    pub fn template<'a>(&self, job: &'a Value) -> Option<Cow<'a, Value>> {
+        let stored = job.pointer(&self.template_path)?;
+        if self.flat_gates_path.is_none() {
+            return Some(Cow::Borrowed(stored));
+        }
+        let mut template = json!({});
+        for field in PODSET_INFO_FIELDS {
+            json::set_or_remove(&mut template, field, job.pointer(&self.pointer_to(field)).cloned());
+        }
+        Some(Cow::Owned(template))
+    }
+
+    /// Edits the template, if the job has it.
+    pub fn edit<T>(&self, job: &mut Value, change: impl FnOnce(&mut Value) -> T) -> Option<T> {
+        if self.flat_gates_path.is_none() {
+            return job.pointer_mut(&self.template_path).map(change);
+        }
+        let mut template = self.template(job)?.into_owned();
+        let result = change(&mut template);
+        for field in PODSET_INFO_FIELDS {
+            json::set_or_remove(job, &self.pointer_to(field), json::remove(&mut template, field));
+        }
+        Some(result)
     }
 }

@@ -55,7 +55,7 @@ fn pod_set(
     topology: TopologyRequest,
 ) -> Result<PodSet, FieldError> {
     let path = &location.template_path;
-    let mut template = match location.effective.as_ref().or_else(|| location.template(job)) {
+    let mut template = match location.effective.as_ref().or_else(|| job.pointer(path)) {
         Some(template) if template["spec"]["containers"][0].is_object() => template.clone(),
         _ => return Err(error_at(path, "must be a pod template, with spec.containers")),
     };

@@ -36,14 +36,16 @@ pub fn apply(
     kind.add_templates(job, &workload.spec.pod_sets);
     for location in templates::locations(kind, job) {
         let name = &location.name;
-        if let Some(template) = job.pointer_mut(&location.template_path) {
+        let add_info = |template: &mut Value| {
             updates(name, workload, cache).iter().try_for_each(|update| merge(template, update))?;
             add_admission_metadata(template, name, workload);
             // A queued pod needs no annotation, since it is checked against its admission before it is ungated.
             if let Some(requests) = admitted_requests(name, workload, cache).filter(|_| kind.creates_pods()) {
                 set(template, &entry(ANNOTATIONS, keys::ADMITTED_REQUESTS), requests);
             }
-        }
+            Ok::<_, String>(())
+        };
+        location.edit(job, add_info).transpose()?;
         let pod_set = workload.spec.pod_sets.iter().find(|pod_set| pod_set.name == *name);
         let count = pod_set.and_then(|pod_set| partial_count(pod_set, workload));
         // A job whose `still_needed` pods fit in a partial admission is not resized.

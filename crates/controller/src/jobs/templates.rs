@@ -40,9 +40,7 @@ pub fn have_annotation(job: &Value, locations: &[PodSetLocation], key: &str) -> 
 /// Calls `edit` with each pod set's name and template.
 pub fn edit_each(kind: &dyn JobKind, job: &mut Value, mut edit: impl FnMut(&str, &mut Value)) {
     for location in locations(kind, job) {
-        if let Some(template) = job.pointer_mut(&location.template_path) {
-            edit(&location.name, template);
-        }
+        location.edit(job, |template| edit(&location.name, template));
     }
 }
 

@@ -17,11 +17,12 @@ use crate::workloads::slices::is_slice;
 /// Returns one request for each pod set.
 pub fn requests(job: &Value, locations: &[PodSetLocation]) -> Result<Vec<TopologyRequest>, FieldError> {
     let to_error = |location: &PodSetLocation, TopologyError { setting, problem }| {
-        let annotations = field_name(&format!("{}{ANNOTATIONS}", location.template_path));
+        let annotations = field_name(&location.pointer_to(ANNOTATIONS));
         FieldError::new(format!("{annotations}[{}]", setting.annotation), problem)
     };
     let read = |location: &PodSetLocation| {
-        let templates = || location.effective.iter().chain(location.template(job));
+        let stored = location.template(job);
+        let templates = || location.effective.iter().chain(stored.as_deref());
         let find = |key: &str| templates().find_map(|template| annotation(template, key));
         let request = location.topology.clone().with_annotations(find);
         request.map_err(|fault| to_error(location, fault))
@@ -55,12 +56,13 @@ pub fn add_gates(kind: &dyn JobKind, job: &mut Value, workload: &Workload, cache
     let assigned = || workload.status.assignments().iter().filter(needs_gate);
     let locations = assigned().next().map(|_| templates::locations(kind, job)).unwrap_or_default();
     for location in locations.iter().filter(|location| assigned().any(|it| it.name == location.name)) {
-        let Some(template) = job.pointer_mut(&location.template_path) else { continue };
-        let has_request =
-            |template: &Value| TopologyRequest::is_in_annotations(|key| annotation(template, key));
-        if !location.effective.iter().chain([&*template]).any(has_request) {
-            set(template, &entry(ANNOTATIONS, keys::UNCONSTRAINED_TOPOLOGY), "true");
-        }
-        templates::add_gate(template, keys::TOPOLOGY_GATE);
+        location.edit(job, |template| {
+            let has_request =
+                |template: &Value| TopologyRequest::is_in_annotations(|key| annotation(template, key));
+            if !location.effective.iter().chain([&*template]).any(has_request) {
+                set(template, &entry(ANNOTATIONS, keys::UNCONSTRAINED_TOPOLOGY), "true");
+            }
+            templates::add_gate(template, keys::TOPOLOGY_GATE);
+        });
     }
 }

@@ -23,6 +23,8 @@ fn operator_of(kind: Kind) -> Option<(&'static str, [&'static str; 2])> {
         ("ray.io", _) => ("KubeRay", ["1.1", "1.3"]),
         ("jobset.x-k8s.io", _) => ("JobSet", ["0.6", "0.6"]),
         ("trainer.kubeflow.org", _) => ("Kubeflow Trainer", ["2.2", "2.2"]),
+        ("workload.codeflare.dev", _) => ("AppWrapper", ["1.0", "1.0"]),
+        ("sparkoperator.k8s.io", _) => ("Spark Operator", ["2.4", "2.4"]),
         ("kubeflow.org", "MPIJob") => ("MPI Operator", ["0.4", "0.6"]),
         ("kubeflow.org", _) => ("Kubeflow Training Operator", ["1.7", "1.9"]),
         _ => return None,

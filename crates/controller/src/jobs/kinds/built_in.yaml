@@ -136,3 +136,34 @@
     version: v2beta1
     managedBy: {path: spec.runPolicy.managedBy, operator: kubeflow.org/mpi-operator}
     podSets: [{<<: *replicas, forEach: spec.mpiReplicaSpecs}]
+
+- framework: workload.codeflare.dev/appwrapper
+  name: appwrappers.workload.codeflare.dev
+  spec:
+    kind: AppWrapper
+    version: v1beta2
+    suspend: {path: spec.suspend}
+    managedBy: {path: spec.managedBy, operator: workload.codeflare.dev/appwrapper-controller}
+    podSets: [{forEach: spec.components, template: template}]
+    succeeded: [{field: status.phase, in: [Succeeded]}]
+    failed: [{field: status.phase, in: [Failed]}]
+    ready: [{condition: PodsReady}]
+    active: [{condition: QuotaReserved}]
+    idleStatus: {phase: Suspended}
+
+- framework: sparkoperator.k8s.io/sparkapplication
+  name: sparkapplications.sparkoperator.k8s.io
+  spec:
+    kind: SparkApplication
+    version: v1beta2
+    suspend: {path: spec.suspend}
+    podSets: [{name: driver, template: spec.driver}, {name: executor, template: spec.executor}]
+    succeeded: [{field: status.applicationState.state, in: [COMPLETED]}]
+    # After SUBMISSION_FAILED the operator either submits the application again, or reports FAILED.
+    failed: [{field: status.applicationState.state, in: [FAILED]}]
+    active: [{field: status.applicationState.state, notIn: ["", SUSPENDED, COMPLETED, FAILED]}]
+    message: status.applicationState.errorMessage
+    refuse:
+    - {field: spec.mode, notIn: ["", cluster], message: "must be cluster, so that the driver is a pod of the job"}
+    - field: spec.dynamicAllocation.enabled
+      message: "would let it grow past its quota: turn it off, and set spec.executor.instances"

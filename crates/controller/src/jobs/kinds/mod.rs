@@ -1,9 +1,11 @@
 //! The built-in kinds, most of which `built_in.yaml` describes in full, and the kinds of `externalFrameworks`.
 
+mod app_wrapper;
 mod batch;
 mod jobset;
 pub mod pod;
 mod ray;
+mod spark;
 #[cfg(test)]
 mod tests;
 mod train;
@@ -39,13 +41,21 @@ pub fn built_in() -> &'static [KindRef] {
 fn into_kind(Entry { framework, name, spec }: Entry) -> KindRef {
     let description = Description::new(&name, Some(framework), spec);
     match description.kind.name {
+        "AppWrapper" => Arc::new(app_wrapper::AppWrapper(description)),
         "Job" => Arc::new(batch::BatchJob(description)),
         "JobSet" => Arc::new(jobset::JobSet(description)),
         "RayCluster" => Arc::new(ray::RayCluster(description)),
         "RayJob" => Arc::new(ray::RayJob(description)),
+        "SparkApplication" => Arc::new(spark::SparkApplication(description)),
         "TrainJob" => Arc::new(train::TrainJob(description)),
         _ => Arc::new(description),
     }
+}
+
+/// True if a JobKind or an external framework of this kind is used in place of the built-in kind. A cluster may queue
+/// these kinds that way, and their running jobs would not match the built-in pod sets.
+pub fn is_replaceable(kind: Kind) -> bool {
+    ["AppWrapper", "SparkApplication"].contains(&kind.name)
 }
 
 /// Returns the kind that a JobKind declares.

@@ -200,7 +200,7 @@ fn cluster_pod_sets(
 
 /// Counts a container that the operator will add to these pods.
 fn add_container(location: &mut PodSetLocation, job: &Value, container: Value) {
-    location.effective = location.effective.take().or_else(|| location.template(job).cloned());
+    location.effective = location.effective.take().or_else(|| job.pointer(&location.template_path).cloned());
     let containers =
         location.effective.as_mut().and_then(|template| template.pointer_mut("/spec/containers"));
     if let Some(Value::Array(containers)) = containers {

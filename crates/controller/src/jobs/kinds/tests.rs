@@ -42,7 +42,7 @@ fn ray_job(changes: Value, group_changes: Value) -> Job {
 
 #[test]
 fn each_built_in_description_would_be_a_valid_job_kind() {
-    assert_eq!(built_in().len(), 12);
+    assert_eq!(built_in().len(), 14);
     for kind in built_in().iter().filter(|kind| kind.kind() != Kind::POD) {
         assert_eq!(kind.description().spec.validate(), Ok(()), "{}", kind.kind());
     }
@@ -191,4 +191,87 @@ fn a_kubeflow_job_is_charged_for_every_replica_type_however_it_is_spelt() {
         (charged(&job), priority::pod_priority_class(&job)),
         ("master:1×1 worker:3×2".into(), Some("high".into()))
     );
+}
+
+#[test]
+fn an_app_wrapper_is_charged_for_every_template_in_its_components() {
+    let of = |api_version, kind, spec: Value| json!({"apiVersion": api_version, "kind": kind, "spec": spec});
+    let ray = json!({
+        "headGroupSpec": {"template": template(1)},
+        "workerGroupSpecs": [{"groupName": "a", "replicas": 2, "numOfHosts": 2, "template": template(3)}],
+    });
+    let custom = of("example.org/v1", "Solver", json!({"parts": [{"pod": template(5)}]}));
+    let declared = |path| json!({"template": custom, "podSets": [{"path": path, "replicas": 3}]});
+    let wrapped =
+        |objects: &[Value]| Vec::from_iter(objects.iter().map(|object| json!({"template": object})));
+    let job = of("batch/v1", "Job", json!({"parallelism": 4, "completions": 3, "template": template(2)}));
+    let submitter = json!({"rayClusterSpec": ray, "submitterPodTemplate": template(9)});
+    for (components, expected) in [
+        (
+            wrapped(&[of("v1", "Service", json!({})), of("v1", "Pod", template(1)["spec"].take()), job]),
+            "job-0:1×1 job-1:3×2",
+        ),
+        (
+            wrapped(&[of("apps/v1", "StatefulSet", json!({"replicas": 2, "template": template(1)}))]),
+            "job-0:2×1",
+        ),
+        (wrapped(&[of("ray.io/v1", "RayJob", json!({"rayClusterSpec": ray}))]), "job-0:1×1 job-1:4×3"),
+        (vec![declared("template.spec.parts[0].pod")], "job-0:3×5"),
+        (vec![declared("template.spec.parts[1].pod")], "parts[0].pod: would run pods without quota"),
+        (vec![declared("spec.parts[0].pod")], "path: must start with template"),
+        (wrapped(std::slice::from_ref(&custom)), "parts[0].pod: would run pods without quota"),
+        (wrapped(&[of("ray.io/v1", "RayJob", submitter)]), "submitterPodTemplate: would run pods"),
+        (wrapped(&[of("trainer.kubeflow.org/v1alpha1", "TrainJob", json!({}))]), "template: would run pods"),
+    ] {
+        let charged = charged(&read("AppWrapper", json!({"spec": {"components": components}})));
+        assert!(charged.contains(expected), "{charged}");
+    }
+}
+
+#[test]
+fn a_spark_application_is_charged_what_spark_requests_for_its_pods() {
+    let sidecar = json!([{"name": "agent", "resources": {"requests": {"cpu": 1, "memory": "92Mi"}}}]);
+    let own = json!({"spec": {"containers": [{"name": "any", "resources": {"requests": {"cpu": 9, "example.org/nic": 1}}}]}});
+    for (spec, expected) in [
+        (json!({}), "1×cpu=1,memory=1408Mi 1×cpu=1,memory=1408Mi"),
+        (
+            json!({"type": "Python", "driver": {"memory": "2g", "cores": 2}, "executor": {"instances": 3, "cores": 4, "coreRequest": "500m"}}),
+            "1×cpu=2,memory=2867Mi 3×cpu=500m,memory=1433Mi",
+        ),
+        (
+            json!({"memoryOverheadFactor": "0.5", "driver": {"memoryOverhead": "100"}, "executor": {"memory": "4096M", "gpu": {"name": "a.org/gpu", "quantity": 2}}}),
+            "1×cpu=1,memory=1124Mi 1×a.org/gpu=2,cpu=1,memory=6Gi",
+        ),
+        (
+            json!({"type": "Python", "sparkConf": {
+                "spark.driver.cores": "3", "spark.executor.instances": "5", "spark.executor.memoryOverhead": "1g",
+                "spark.memory.offHeap.enabled": "true", "spark.memory.offHeap.size": "1g", "spark.executor.pyspark.memory": "1g",
+                "spark.executor.resource.gpu.amount": "1", "spark.executor.resource.gpu.vendor": "a.org",
+            }}),
+            "1×cpu=3,memory=1433Mi 5×a.org/gpu=1,cpu=1,memory=4Gi",
+        ),
+        (
+            json!({"driver": {"sidecars": sidecar}, "executor": {"template": own}}),
+            "1×cpu=2,memory=1500Mi 1×cpu=1,example.org/nic=1,memory=1408Mi",
+        ),
+        (json!({"driver": {"memory": "2Gi"}}), "spec.driver.memory: must be a size such as 512m or 2g"),
+        (json!({"mode": "client"}), "spec.mode: must be cluster"),
+        (
+            json!({"sparkConf": {"spark.dynamicAllocation.enabled": "True"}}),
+            "spec.sparkConf[spark.dynamicAllocation.enabled]: would",
+        ),
+    ] {
+        let job =
+            read("SparkApplication", json!({"spec": merged(json!({"driver": {}, "executor": {}}), spec)}));
+        let describe = |PodSet { count, template, .. }: &PodSet| {
+            let request = pod_request(&template.spec().unwrap());
+            format!(
+                "{count}×{}",
+                Vec::from_iter(request.iter().map(|(name, it)| format!("{name}={it}"))).join(",")
+            )
+        };
+        let all = || Vec::from_iter(job.pod_sets.iter().map(describe)).join(" ");
+        let charged = pod_sets::validate(&job).map_or_else(|error| error.to_string(), |()| all());
+        assert!(charged.starts_with(expected), "{charged}");
+    }
 }

@@ -59,7 +59,7 @@ impl JobKind for TrainJob {
         let in_runtime = |error| FieldError::new("spec.runtimeRef", format!("in its runtime, {error}"));
         let ours = patches(job).position(is_ours).unwrap_or_else(|| patches(job).count());
         let redirect = |(index, location): (usize, PodSetLocation)| PodSetLocation {
-            effective: location.template(&set).cloned(),
+            effective: set.pointer(&location.template_path).cloned(),
             template_path: format!("{PATCHES}/{ours}{PATCHED_JOBS}/{index}{POD_TEMPLATE}"),
             item_path: "/spec/runtimeRef".into(),
             ..location

@@ -147,6 +147,7 @@ fn keep_podset_info(kind: &dyn JobKind, job: &mut Value, before: &Value, pod_set
     templates::edit_each(kind, job, |name, template| {
         let location = old_locations.iter().find(|location| location.name == name);
         let Some(old) = location.and_then(|location| location.template(before)) else { return };
+        let old = &*old;
         keep_tolerations(template, old);
         if templates::has_gate(old, keys::TOPOLOGY_GATE) {
             templates::add_gate(template, keys::TOPOLOGY_GATE);

@@ -25,10 +25,8 @@ enum Fix {
 }
 
 const POD_TEMPLATE: Fix = Fix::LabelTemplate("/spec/template");
-const NEVER_QUEUED: [(Kind, Fix); 9] = [
+const NEVER_QUEUED: [(Kind, Fix); 7] = [
     (Kind::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"), Fix::Declare),
-    (Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers"), Fix::Declare),
-    (Kind::new("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"), Fix::Declare),
     (Kind::new("ray.io/v1", "RayService", "rayservices"), Fix::Declare),
     (Kind::new("kubeflow.org/v1", "MPIJob", "mpijobs"), Fix::Declare),
     (Kind::new("batch/v1", "CronJob", "cronjobs"), Fix::LabelTemplate("/spec/jobTemplate")),

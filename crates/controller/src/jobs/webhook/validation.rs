@@ -124,10 +124,11 @@ fn validate_running(job: &Job, old: &Job, errors: &mut FieldErrors) {
 fn validate_node_selectors(kind: &dyn JobKind, job: &Value, old: &Value, errors: &mut FieldErrors) {
     let old_locations = templates::locations(kind, old);
     for location in templates::locations(kind, job) {
-        let path = format!("{}{NODE_SELECTOR}", location.template_path);
+        let path = location.pointer_to(NODE_SELECTOR);
         let is_kept = |(key, value)| job.pointer(&path).and_then(|selector| selector.get(key)) == Some(value);
         let earlier = old_locations.iter().find(|earlier| earlier.name == location.name);
-        let selector = earlier.and_then(|earlier| earlier.template(old)?.pointer(NODE_SELECTOR)?.as_object());
+        let selector =
+            earlier.and_then(|earlier| old.pointer(&earlier.pointer_to(NODE_SELECTOR))?.as_object());
         if !selector.into_iter().flatten().all(is_kept) {
             errors.add(json::field_name(&path), UNTIL_STOPPED);
         }

@@ -123,7 +123,9 @@ impl JobWebhookConfigs<'_> {
         }
         let marks = [label(keys::POD_SET), annotation(keys::WORKLOAD), annotation(keys::ADMITTED_REQUESTS)];
         let condition = format!(
-            "!(request.resource.resource == 'pods' && {} && {})",
+            // A Spark driver creates its executors, which name their application as a further owner.
+            "!(request.resource.resource == 'pods' && {} && ({} \
+             || object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'SparkApplication')))",
             marks.map(|mark| format!("object.{mark}.hasValue()")).join(" && "),
             cel::is_by_owners_operator("object", self.scope.kinds_with_children().chain([Kind::JOB])),
         );
