@@ -26,6 +26,8 @@ pub const SLICE_NAME: &str = "kueue.x-k8s.io/workload-slice-name";
 pub const REPLACEMENT_FOR: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
 /// Annotation on a pod template of an elastic job: the fewest pods to which preemptors may shrink the pod set.
 pub const MIN_PODS: &str = "roadstead.dev/min-pods";
+/// Annotation on a Workload of an elastic job: a preemptor has shrunk it.
+pub const SHRUNK: &str = "roadstead.dev/shrunk";
 /// Annotation on an elastic Job that a preemptor has shrunk: the parallelism to which it grows back.
 pub const WANTED_PARALLELISM: &str = "roadstead.dev/wanted-parallelism";
 /// Annotation on a job: it is suspended, but its pod templates are not yet restored.

@@ -6,7 +6,7 @@ use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use roadstead_api::config::Configuration;
 use roadstead_api::{crd, keys};
 use roadstead_client::{Client, optional};
-use roadstead_controller::coverage::{Coverage, ObservedPod, scheduling_gates_patch};
+use roadstead_controller::coverage::{Coverage, ObservedPod, QUOTA_GATES, scheduling_gates_patch};
 use roadstead_model::cluster::{ApiError, Key, Kind, Object, ObjectRef, Source};
 use roadstead_runtime::server::visibility::api_services;
 use roadstead_runtime::server::webhook::{CONFIGURATIONS, OBSOLETE_CONFIGURATION};
@@ -96,11 +96,13 @@ impl Uninstaller<'_> {
         Ok(())
     }
 
-    /// Removes the quota gate from every pod, since no other controller would.
-    pub async fn remove_quota_gates(&self) -> Result<(), ApiError> {
+    /// Removes the quota gates that no other controller would. A successor manages the gate of elastic jobs, without
+    /// which their added pods would start beyond the quota.
+    pub async fn remove_quota_gates(&self, has_successor: bool) -> Result<(), ApiError> {
+        let gates: &[&str] = if has_successor { &[keys::QUOTA_GATE] } else { &QUOTA_GATES };
         let removal = |pod: &Object| {
-            let gated = ObservedPod::read(pod).ok()?.filter(ObservedPod::is_gated)?;
-            Some(scheduling_gates_patch(&gated.other_gates()))
+            let gated = ObservedPod::read(pod).ok()?.filter(|pod| pod.has_any_of(gates))?;
+            Some(scheduling_gates_patch(&gated.gates_other_than(gates)))
         };
         self.remove_from_all(Coverage::source(self.config), "quota gate", removal).await
     }

@@ -37,7 +37,7 @@ pub struct Doctor {
 
 #[derive(clap::Args)]
 pub struct Uninstall {
-    /// Leave the finalizers on Workloads, queues and pods, for Kueue or a later installation to remove.
+    /// Leave the finalizers, and the gates of elastic jobs' pods, for Kueue or a later installation to remove.
     #[arg(long)]
     keep_finalizers: bool,
     #[command(flatten)]
@@ -72,7 +72,11 @@ pub async fn uninstall(Uninstall { keep_finalizers, installation }: Uninstall) -
     // A controller may run without holding the Lease, but its webhooks still answer.
     ensure!(WebhookConfigs::probe(&client).await.is_err(), "the controller is still running: stop it first");
     uninstaller.deregister().await.context("cannot remove what the controller has registered")?;
-    uninstaller.remove_quota_gates().await.context("cannot remove the pods' quota gates: run this again")?;
+    let has_successor = keep_finalizers || kueue_leads;
+    uninstaller
+        .remove_quota_gates(has_successor)
+        .await
+        .context("cannot remove the pods' quota gates: run this again")?;
     // If conversion were switched off, objects stored as v1beta1 would lose the fields that v1beta2 renamed.
     if let Some(kind) = stored_as_v1beta1(&client).await?.first().filter(|_| !kueue_leads) {
         let plural = kind.plural;
@@ -81,7 +85,7 @@ pub async fn uninstall(Uninstall { keep_finalizers, installation }: Uninstall) -
         );
     }
     uninstaller.disable_conversions().await.context("cannot stop the CRDs' conversion")?;
-    if !keep_finalizers && !kueue_leads {
+    if !has_successor {
         uninstaller.remove_finalizers().await.context("cannot remove the finalizers: run this again")?;
     }
     Ok(print("Roadstead is uninstalled. The CRDs and their objects stay, and so do suspended jobs.")?)

@@ -1,18 +1,18 @@
 //! The types of elastic workloads, which change size while they run.
 //!
-//! An elastic job has a chain of workloads, its *slices*, and each slice is for the job's whole size. One slice is in
-//! force. To grow, the job submits a larger slice that replaces it. To shrink, the slice in force gets smaller.
+//! An elastic job has a chain of workloads, its *slices*, and each slice is for the job's whole size. One slice is
+//! *current*. To grow, the job submits a larger slice that replaces it. To shrink, the current slice gets smaller.
 
-use crate::{Name, PendingWorkload, PodSet, ReservedWorkload};
+use crate::{Name, PendingWorkload, PodSet, ReservedWorkload, ResourceAssignment};
 
 /// One slice of an elastic job, at its whole size.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WorkloadSlice {
     /// The job's pods run under this slice.
-    InForce { whole: ReservedWorkload, shrinkable: Vec<ShrinkablePodSet> },
+    Current { whole: ReservedWorkload, shrinkable: Vec<ShrinkablePodSet> },
     /// A replacement that wants quota. Only the pods that it adds have to fit.
     Pending { whole: PendingWorkload, replaces: Name },
-    /// A replacement that has quota, and is not in force yet. It is charged only for what it adds.
+    /// A replacement that has quota, and is not current yet. It is charged only for what it adds.
     Reserved { whole: ReservedWorkload, replaces: Name },
 }
 
@@ -29,11 +29,11 @@ pub struct ShrinkablePodSet {
 /// Ties the pods that a replacement adds to a pod set to the pods that run already.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Growth {
-    /// The slice in force, which is never a victim of its own replacement.
+    /// The current slice, which is never a victim of its own replacement.
     pub of: Name,
     pub queue: Name,
-    /// The flavor of each resource that the pod set has already.
-    pub flavors: Vec<(Name, Name)>,
+    /// What the pod set has already.
+    pub resources: Vec<ResourceAssignment>,
     /// The leaf domains of the pod set's topology assignment.
     pub leaves: Vec<Name>,
 }

@@ -16,8 +16,8 @@ pub enum PendingReason {
     WrongQueue {
         queue_runs: Runs,
     },
-    /// The workload adds pods to a slice whose ClusterQueue or flavors its LocalQueue no longer leads to.
-    CannotGrow,
+    /// The workload adds pods to a running job, which has to start again to get them.
+    CannotGrow(GrowthObstacle),
     /// The shape is invalid, with this message.
     Invalid(Name),
     /// The queue has no quota of any flavor for this resource.
@@ -45,6 +45,17 @@ pub enum PendingReason {
     PreemptionGated,
     /// The workload would fit, but admission is blocked until another workload's pods are ready.
     AdmissionBlocked,
+}
+
+/// Why no pods can be added to a running job, whatever is free.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GrowthObstacle {
+    /// The job runs in this ClusterQueue, to which its LocalQueue no longer points.
+    OtherQueue(Name),
+    /// The job runs in this flavor, which its ClusterQueue no longer lists.
+    FlavorRemoved(Name),
+    /// An admission check provisions the nodes of this flavor, and the job's pods are tied to its first request.
+    Provisioned(Name),
 }
 
 /// What keeps a workload from preempting all that its queue's policy allows.

@@ -138,7 +138,7 @@ pub struct PodSetAssignment {
 }
 
 /// An amount of one resource in one flavor, for a whole pod set.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ResourceAssignment {
     pub resource: Name,
     pub flavor: Name,
@@ -179,6 +179,15 @@ impl Shape {
         Some(&self.pod_sets.first()?.growth.as_ref()?.of)
     }
 
+    /// Returns how much of a resource the slice has to which the workload adds pods.
+    pub(crate) fn running(&self, flavor: &str, resource: &str) -> Amount {
+        let all =
+            self.pod_sets.iter().flat_map(|pod_set| &pod_set.growth).flat_map(|growth| &growth.resources);
+        all.filter(|used| *used.flavor == *flavor && *used.resource == *resource)
+            .map(|used| used.amount)
+            .sum()
+    }
+
     pub(crate) fn pod_count(&self) -> u64 {
         self.pod_sets.iter().map(|set| u64::from(set.count)).sum()
     }
@@ -198,8 +207,8 @@ impl PodSet {
 
     /// Returns whether the pods may have these resources in a flavor. Added pods keep to the flavors of the others.
     pub(crate) fn may_use(&self, flavor: &str, resources: &[Name]) -> bool {
-        let mut fixed = self.growth.iter().flat_map(|growth| &growth.flavors);
-        fixed.all(|(resource, fixed)| **fixed == *flavor || !resources.contains(resource))
+        let mut fixed = self.growth.iter().flat_map(|growth| &growth.resources);
+        fixed.all(|fixed| *fixed.flavor == *flavor || !resources.contains(&fixed.resource))
     }
 
     /// Returns what one pod requests of its node, apart from the devices that it claims.

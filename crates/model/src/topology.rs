@@ -51,13 +51,14 @@ pub fn from_stored(pod_set: &str, flavor: &str, stored: &api::TopologyAssignment
     }
 }
 
-/// Returns one pod set's topology assignment, as a Workload stores it.
+/// Returns one pod set's topology assignment, as a Workload stores it. Neighbouring ranks in one domain are joined,
+/// since the stored form is read as a single domain if all its entries are alike.
 pub fn assignment(placement: &Placement, pod_set: &str) -> Option<api::TopologyAssignment> {
     let assigned = placement.topology_assignments.iter().find(|assigned| *assigned.pod_set == *pod_set)?;
     let texts = |names: &[Name]| names.iter().map(ToString::to_string).collect();
-    let domains = assigned.domains.iter().map(|domain| AssignedDomain {
-        values: texts(&domain.values),
-        count: domain.count.try_into().unwrap_or(i32::MAX),
+    let domains = assigned.domains.chunk_by(|a, b| a.values == b.values).map(|same| AssignedDomain {
+        values: texts(&same[0].values),
+        count: same.iter().map(|domain| u64::from(domain.count)).sum::<u64>().try_into().unwrap_or(i32::MAX),
     });
     Some(api::TopologyAssignment::new(texts(&assigned.levels), &Vec::from_iter(domains)))
 }

@@ -305,9 +305,7 @@ fn requirement(expression: &NodeSelectorRequirement) -> Requirement {
 pub fn admission(reservation: &QuotaReservation, engine: &Engine) -> Admission {
     let assignment = |assigned: &PodSetAssignment| {
         let resources = || assigned.resources.iter();
-        let topology_assignment = topology::assignment(&reservation.placement, &assigned.name);
         let is_delayed = assigned.count > 0
-            && topology_assignment.is_none()
             && resources().any(|used| engine.delays_topology(&reservation.queue, &used.flavor));
         let usage =
             |used: &ResourceAssignment, amount| (used.resource.to_string(), quantity(&used.resource, amount));
@@ -317,7 +315,7 @@ pub fn admission(reservation: &QuotaReservation, engine: &Engine) -> Admission {
             flavors: resources().map(|used| (used.resource.to_string(), used.flavor.to_string())).collect(),
             resource_usage: resources().map(|used| usage(used, used.amount)).collect(),
             shared_usage: resources().filter(|it| it.shared > 0).map(|it| usage(it, it.shared)).collect(),
-            topology_assignment,
+            topology_assignment: topology::assignment(&reservation.placement, &assigned.name),
             delayed_topology_request: is_delayed.then_some(DelayedTopology::Pending),
         }
     };

@@ -158,7 +158,8 @@ async fn wait_until(description: &str, is_true: impl AsyncFn() -> bool) -> Resul
 }
 
 /// The files of `examples/`, embedded in the binary so that the sandbox works from any folder.
-const EXAMPLES: [(&str, &str); 12] = [
+const EXAMPLES: [(&str, &str); 13] = [
+    ("elastic.yaml", include_str!("../manifests/elastic.yaml")),
     ("devices.yaml", include_str!("../manifests/devices.yaml")),
     ("worker-queues.yaml", include_str!("../manifests/worker-queues.yaml")),
     ("manager-queues.yaml", include_str!("../manifests/manager-queues.yaml")),
@@ -172,3 +173,17 @@ const EXAMPLES: [(&str, &str); 12] = [
     ("pilots.yaml", include_str!("../manifests/pilots.yaml")),
     ("entry-point-role.yaml", include_str!("../manifests/entry-point-role.yaml")),
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_example_that_can_be_applied_to_a_sandbox_is_embedded() {
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests")).unwrap();
+        let mut others = Vec::from_iter(files.map(|file| file.unwrap().file_name()));
+        others.retain(|file| EXAMPLES.iter().all(|(name, _)| file != name));
+        others.sort();
+        assert_eq!(others, ["applicationset.yaml", "extender.rs", "flux.yaml", "values.yaml"]);
+    }
+}

@@ -19,6 +19,7 @@ fn a_job_grows_once_the_difference_fits_and_shrinks_in_place_without_a_restart()
     assert_eq!(marks["kueue.x-k8s.io/workload-slice-name"], slices[0].name());
     assert_eq!(marks["kueue.x-k8s.io/workload-slice-replacement-for"], team.key(slices[0].name()));
     until_contains(|| tenant.roadstead("explain job/job").unwrap(), "waits to add pods");
+    assert_contains(&tenant.roadstead("explain job/job").unwrap(), "Who holds the quota");
     let gated = until(
         || Vec::from_iter(team.all("Pod").into_iter().filter(|it| it["spec"]["schedulingGates"].is_array())),
         |it| it.len() == 3,
@@ -91,13 +92,14 @@ fn a_preemptor_shrinks_a_job_to_its_minimum_and_the_job_grows_back() {
     team.run_with("whole", 2, labelled("priority-class", "shrunk-low"));
     let (first_pods, urgent) = (uids(&team.running_pods("job")), team.class(1));
 
-    team.run_with("urgent", 3, urgent.clone());
-    assert!(uids(&team.until_running("job", 3)).is_subset(&first_pods));
-    team.until_event_with("job", "Shrunk", r#"Shrunk to 3 pods of pod set "main" by Job shrunk/urgent"#);
-    team.until_slices("job", &[3, 6]);
+    team.run_with("urgent", 2, urgent.clone());
+    assert!(uids(&team.until_running("job", 4)).is_subset(&first_pods));
+    team.until_event_with("job", "Shrunk", r#"Pod set "main" keeps 4 pods"#);
+    team.until_slices("job", &[4, 6]);
+    team.until_event_with("job", "WaitingForQuota", "does not preempt to grow back");
     assert_eq!(team.evictions("whole"), Value::Null);
 
-    team.run_with("later", 3, urgent);
+    team.run_with("later", 4, urgent);
     team.until_running("job", 2);
     assert_eq!(team.evictions("whole")[0]["reason"], "Preempted");
 
@@ -106,6 +108,38 @@ fn a_preemptor_shrinks_a_job_to_its_minimum_and_the_job_grows_back() {
     let job = team.job("job");
     assert_eq!((&job["spec"]["parallelism"], &job["status"]["failed"]), (&json!(6), &Value::Null));
     assert_eq!(job["metadata"]["annotations"]["roadstead.dev/wanted-parallelism"], Value::Null);
+}
+
+#[test]
+fn a_job_that_is_shrunk_near_its_end_grows_back_to_the_pods_that_it_still_needs() {
+    let team = Team::local("nearly-done", 6);
+    team.edit_queue(preempting_lower_priority());
+    team.run_with("job", 6, with(shrinkable_to(1), json!({"spec": {"completions": 6}})));
+    team.running_pods("job").iter().take(3).for_each(|pod| team.end_pod(pod, 0));
+    until_eq(|| team.reserved_cpu(), "3");
+    team.run_with("urgent", 5, team.class(1));
+    team.until_slices("job", &[4, 6]);
+    until_eq(
+        || (team.job("job")["spec"]["parallelism"].take(), team.running_pods("job").len()),
+        (json!(1), 1),
+    );
+
+    team.delete("Job", "urgent");
+    team.until_running("job", 3);
+    until_eq(|| (team.job("job")["spec"]["parallelism"].take(), team.reserved_cpu()), (json!(6), json!("3")));
+}
+
+#[test]
+fn asking_for_more_pods_does_not_make_a_job_ready() {
+    let team = Team::local("unready-growth", 4);
+    team.submit_with("stuck", 2, with(elastic(), unschedulable()));
+    team.run_with("fine", 2, elastic());
+    team.until_unsuspended("stuck");
+    for (job, ready) in [("fine", "True/Started"), ("stuck", "False/WaitForStart")] {
+        team.scale(job, 4);
+        team.until_event(job, "WaitingForQuota");
+        until_eq(|| state(&team.until_slices(job, &[2, 4])[0], "PodsReady"), ready);
+    }
 }
 
 #[test]
@@ -193,11 +227,21 @@ fn the_example_is_resized_across_restarts_and_no_pod_passes_the_quota_during_an_
         .find(|pod| !first_pods.contains(text(&pod["metadata"]["uid"])));
     team.end_pod(&ended.unwrap(), 0);
     until_eq(|| team.all("Pod").len(), 10);
-    assert_eq!(team.all("Pod").iter().filter(|pod| pod["spec"]["schedulingGates"].is_array()).count(), 6);
+    let gated_pods =
+        || team.all("Pod").iter().filter(|pod| pod["spec"]["schedulingGates"].is_array()).count();
+    assert_eq!(gated_pods(), 6);
 
-    let _controller = Controller::start(cluster, json!({}));
+    controller = Controller::start(cluster, json!({}));
     team.until_running("sweep", 4);
     team.scale("sweep", 6);
     assert!(uids(&team.until_running("sweep", 6)).is_superset(&first_pods));
     assert_eq!(team.until_slices("sweep", &[6])[0].name(), slices[1].name());
+
+    team.scale("sweep", 8);
+    until_eq(gated_pods, 2);
+    controller.terminate();
+    cluster.roadstead("uninstall --keep-finalizers").unwrap();
+    assert_eq!(gated_pods(), 2, "the next controller decides whether they start");
+    cluster.roadstead("uninstall").unwrap();
+    assert_eq!(gated_pods(), 0);
 }

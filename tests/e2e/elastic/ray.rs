@@ -42,6 +42,11 @@ fn a_ray_cluster_grows_from_no_workers_and_a_preemptor_takes_some_back() {
     team.edit_group(team.cluster, "notebook", "replicas", json!(1)).unwrap();
     until_eq(|| team.reserved_cpu(), "2");
     assert!(uids(&team.until_running("notebook", 2)).is_superset(&head));
+
+    team.edit_group(team.cluster, "notebook", "suspend", json!(true)).unwrap();
+    until_eq(|| team.reserved_cpu(), "1");
+    team.edit_group(team.cluster, "notebook", "suspend", json!(false)).unwrap();
+    team.until_running("notebook", 2);
 }
 
 #[test]
@@ -72,6 +77,9 @@ fn a_ray_job_is_charged_for_what_its_autoscaler_asks_of_its_cluster() {
     assert_eq!(team.until_slices("tune", &[4]).len(), 1);
     edit("scaleStrategy", json!({"workersToDelete": idle})).unwrap();
     until_eq(|| team.reserved_cpu(), "6");
+
+    edit("suspend", json!(true)).unwrap();
+    team.until_slices("tune", &[0]);
 
     team.end_ray_job("tune", 0);
     until_eq(|| team.reserved_cpu(), "0");

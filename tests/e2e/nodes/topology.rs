@@ -298,3 +298,14 @@ fn an_elastic_job_grows_within_its_rack_and_frees_the_nodes_that_its_pods_leave(
     team.scale("job", 2);
     team.until_on("job", "b1 b2");
 }
+
+#[test]
+fn an_elastic_job_grows_on_the_node_that_it_has_until_that_is_full() {
+    let team = team_with_racks("node-growth", json!({}));
+    team.add_nodes("a1", 4);
+    team.run_with("job", 2, with(elastic(), in_one_rack()));
+    team.scale("job", 4);
+    team.until_on("job", "a1 a1 a1 a1");
+    team.scale("job", 5);
+    team.until_event_with("job", "TopologyPlacementFailed", "waits to add pods");
+}

@@ -62,10 +62,11 @@ impl Child {
             let names = name.zip(metadata["labels"][keys::POD_SET].as_str());
             // Ray suspends a group of workers by itself.
             let is_suspended = body.pointer(&location.item_path).is_some_and(|item| item["suspend"] == true);
-            if let Some((name, pod_set)) = names.filter(|_| !is_suspended) {
+            if let Some((name, pod_set)) = names {
                 workload = Some(object.meta.key.sibling(name));
                 is_enforced |= metadata["annotations"][keys::ADMITTED_REQUESTS].is_string();
-                pods.push((pod_set.into(), location.count.min(location.still_needed.unwrap_or(i32::MAX))));
+                let count = location.count.min(location.still_needed.unwrap_or(i32::MAX));
+                pods.push((pod_set.into(), if is_suspended { 0 } else { count }));
             }
         }
         let readiness = (kind.kind() == Kind::JOB).then(|| match kind.is_ready(&body) {

@@ -189,13 +189,20 @@ impl Coverage {
     }
 
     /// Answers the webhook. A pod that may start counts as running from now on.
-    pub fn admit(&mut self, pod: NewPod, job: &JobReport, context: &mut Context) -> Result<(), Uncovered> {
+    pub fn admit(
+        &mut self,
+        pod: NewPod,
+        job: &JobReport,
+        writer: &Writer,
+        context: &mut Context,
+    ) -> Result<(), Uncovered> {
         let (NewPod { request, counted_as, earlier_id }, scheduler) = (pod, context.home.scheduler);
         let admission = AdmissionView::of(&request.workload, job, scheduler);
         if admission.workload.is_some_and(|workload| scheduler.is_over_quota(&workload.meta.key)) {
             return Err(Uncovered::NotAdmitted);
         }
         let Some(id) = counted_as else { return admission.check(&request, 0) };
+        let admission = admission.with_writes(writer);
         let pod_set = self.workloads.entry(request.workload.clone()).or_default().pod_set(&request.pod_set);
         pod_set.expected.remove(&earlier_id.unwrap_or_default());
         let result = admission.check(&request, pod_set.used());
@@ -211,7 +218,7 @@ impl Coverage {
             (context.home.scheduler, context.now.time, &mut context.work_queue);
         self.expire(key, now);
         let Some(pods) = self.workloads.get_mut(key) else { return };
-        let admission = AdmissionView::of(key, job, scheduler);
+        let admission = AdmissionView::of(key, job, scheduler).with_writes(writer);
         if let Some(time) = pods.reconcile(&Inputs { admission, pods: &self.pods, now }, writer) {
             work_queue.requeue_at(key.of(Kind::WORKLOAD), time);
         }

@@ -9,7 +9,7 @@ use roadstead_api::keys;
 use roadstead_api::pod::PodSpec;
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Time;
-use roadstead_model::cluster::{Key, Meta, Object};
+use roadstead_model::cluster::{Key, Kind, Meta, Object, Writer};
 use roadstead_model::messages::Reason;
 use roadstead_model::resources::pod_request;
 use serde::Deserialize;
@@ -100,11 +100,19 @@ impl ObservedPod {
     }
 
     pub fn is_gated(&self) -> bool {
-        self.gates.iter().any(|gate| QUOTA_GATES.contains(&gate.as_str()))
+        self.has_any_of(&QUOTA_GATES)
     }
 
     pub fn other_gates(&self) -> Vec<String> {
-        self.gates.iter().filter(|gate| !QUOTA_GATES.contains(&gate.as_str())).cloned().collect()
+        self.gates_other_than(&QUOTA_GATES)
+    }
+
+    pub fn has_any_of(&self, gates: &[&str]) -> bool {
+        self.gates.iter().any(|gate| gates.contains(&gate.as_str()))
+    }
+
+    pub fn gates_other_than(&self, gates: &[&str]) -> Vec<String> {
+        self.gates.iter().filter(|gate| !gates.contains(&gate.as_str())).cloned().collect()
     }
 }
 
@@ -163,6 +171,8 @@ pub struct AdmissionView<'a> {
     pub job: &'a JobReport,
     pub cache: &'a ConfigCache,
     pub shrink: Option<&'a Shrink>,
+    /// A write to the elastic job's slice is in flight, and may be lowering its counts.
+    pub may_be_shrinking: bool,
 }
 
 impl<'a> AdmissionView<'a> {
@@ -170,7 +180,16 @@ impl<'a> AdmissionView<'a> {
     pub fn of(name: &Key, job: &'a JobReport, scheduler: &'a Scheduler) -> Self {
         let workload = scheduler.covering(name);
         let shrink = workload.and_then(|workload| scheduler.shrink(&workload.meta.key));
-        Self { workload, job, cache: scheduler.cache(), shrink }
+        Self { workload, job, cache: scheduler.cache(), shrink, may_be_shrinking: false }
+    }
+
+    /// Takes the writes in flight into account.
+    pub fn with_writes(self, writer: &Writer) -> Self {
+        let is_written = |workload: &Workload| writer.is_busy(&workload.meta.key.of(Kind::WORKLOAD));
+        Self {
+            may_be_shrinking: !self.job.sizes().is_empty() && self.workload.is_some_and(is_written),
+            ..self
+        }
     }
 
     /// Returns how many pods of a pod set preemptors leave to the job.
@@ -202,7 +221,7 @@ impl<'a> AdmissionView<'a> {
         };
         // A pod that is not enforced may go on using the resources for which its queue has no quota.
         let request = if pod.is_enforced { request } else { Cow::Owned(quota.with_quota(&request)) };
-        if used >= quota.pods.min(self.limit(&pod.pod_set)) {
+        if used >= quota.pods.min(self.limit(&pod.pod_set)) || self.may_be_shrinking {
             Err(Uncovered::PodSetFull)
         } else if !quota.covers(&request) {
             Err(Uncovered::Oversized)

@@ -73,7 +73,7 @@ impl Fixture {
         let pod = NewPod { request, counted_as: Some(id.into()), earlier_id: Some(earlier_id.into()) };
         let home = ManagerView { scheduler: &self.scheduler, jobs: &Jobs::default() };
         let context = &mut Context { home, now: self.now, work_queue: &mut self.work_queue };
-        self.coverage.admit(pod, &JobReport::None, context)
+        self.coverage.admit(pod, &JobReport::None, &self.connection.writer, context)
     }
 }
 

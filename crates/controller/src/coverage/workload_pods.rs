@@ -11,7 +11,6 @@ use roadstead_model::resources::raise_to;
 
 use super::child::{Child, Readiness};
 use super::pod::{AdmissionView, Pod, PodSetPods, Uncovered};
-
 use crate::workloads::{
     JobReport, PodReport, PodSetQuota, STATUS_MANAGER, STOP_TIMEOUT, Workload, after, forced_stop_at,
 };

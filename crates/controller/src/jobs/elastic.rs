@@ -16,7 +16,8 @@ use super::{Job, templates};
 pub enum Scaling {
     /// By the job's own counts.
     Replicas,
-    /// By the job's own count, which this controller lowers to shrink the job. Deleted pods would count as failures.
+    /// By the job's own count, which this controller lowers to shrink the job, because pods that it deleted
+    /// would count against `backoffLimit`.
     Parallelism,
     /// By the counts of the RayCluster that the operator has created for the job.
     ChildReplicas,
@@ -103,9 +104,24 @@ pub(super) fn validate_update(job: &Job, old: &Job, errors: &mut FieldErrors) {
     }
 }
 
-/// Returns a warning if a job asks to be elastic, and is not.
-pub(super) fn warning(job: &Job) -> Option<String> {
-    (job.meta.annotation_is_true(keys::ELASTIC_JOB) && job.runs == Runs::OnWorkers).then(|| {
-        "A job that runs on a worker cluster is not elastic. If its size changes, it is stopped and queued again.".into()
-    })
+/// Returns a warning if a new job seems to ask to be elastic and is not, or if an edit will not resize a running job.
+pub(super) fn warning(job: &Job, old: Option<&Job>) -> Option<String> {
+    let key = keys::ELASTIC_JOB;
+    let is_on_template = |pod_set: &PodSet| {
+        pod_set.template.json().contains(key) && annotation(&templates::to_json(pod_set), key).is_some()
+    };
+    if let Some(old) = old {
+        let is_ignored =
+            job.is_elastic && !job.is_suspended() && job.kind.scaling() == Some(Scaling::ChildReplicas);
+        return (is_ignored && with_counts_of(&job.pod_sets, &old.pod_sets) != *job.pod_sets).then(|| {
+            "The new size applies from the job's next start. To resize the job now, edit its RayCluster."
+                .into()
+        });
+    }
+    match job.meta.annotation(key) {
+Some("true") if job.runs == Runs::OnWorkers => Some("A job that runs on a worker cluster is not elastic. If its size changes, it is stopped and queued again.".into()),
+Some("true" | "false") => None,
+Some(_) => Some(format!("The job is not elastic, since the annotation {key} is not exactly \"true\".")),
+None => (job.kind.scaling().is_some() && job.pod_sets.iter().any(is_on_template)).then(|| format!("The job is not elastic, since the annotation {key} is on a pod template, and not on the job.")),
+}
 }

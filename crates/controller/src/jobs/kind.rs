@@ -114,6 +114,16 @@ pub trait JobKind: Send + Sync {
         None
     }
 
+    /// Returns the child whose counts are the job's, with [`Scaling::ChildReplicas`].
+    fn child(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
+        None
+    }
+
+    /// True if an elastic job that waits to grow has as many ready pods as these pod sets count.
+    fn has_ready(&self, _job: &Value, _pod_sets: &[(&str, i32)]) -> bool {
+        false
+    }
+
     /// Has an elastic job run at most `count` pods, without changing the size that it asks for.
     fn limit_pods(&self, _job: &mut Value, _count: i32) {}
 

@@ -158,8 +158,8 @@ impl Jobs {
         self.single_jobs(key, scheduler).chain(group.flatten()).chain(replacement.flatten())
     }
 
-    /// Returns the job that has the kind and name of a Workload's controller.
-    pub(super) fn controller_of(&self, Workload { meta, .. }: &Workload) -> Option<&Job> {
+    /// Returns the job that has the kind and name of an object's controller.
+    pub(super) fn controller_of(&self, meta: &Meta) -> Option<&Job> {
         let owner = meta.controller.as_ref()?;
         let mut kinds = self.catalog.kinds().chain(self.catalog.external()).map(|kind| kind.kind());
         self.store.get(&meta.key.sibling(&owner.name).of(kinds.find(|kind| owner.is_a(*kind))?))
@@ -175,7 +175,7 @@ impl Jobs {
         let owner = meta.controller.as_ref()?;
         self.awaiting_job.remove(&owner.uid);
         let is_external = self.catalog.is_external(owner) && !status.is_finished();
-        let Some(job) = self.controller_of(workload).filter(|_| self.catalog.is_listed(owner)) else {
+        let Some(job) = self.controller_of(&workload.meta).filter(|_| self.catalog.is_listed(owner)) else {
             if is_external && scheduler.cache().fleet_of_workload(workload).is_some() {
                 self.awaiting_job.insert(owner.uid.clone(), key.clone());
             }
@@ -207,7 +207,7 @@ impl Jobs {
             |it: &&&Workload| !is_superseded(it) && roles.get(&it.meta.key).is_none_or(SliceRole::is_current);
         for workload @ Workload { meta, .. } in workloads.iter().filter(is_current) {
             // A manifest may leave its UID out.
-            if let Some((job, owner)) = self.controller_of(workload).zip(meta.controller.as_ref())
+            if let Some((job, owner)) = self.controller_of(&workload.meta).zip(meta.controller.as_ref())
                 && !job.is_prebuilt()
                 && (job.meta.uid == owner.uid || job.meta.uid.is_empty() || owner.uid.is_empty())
             {

@@ -63,14 +63,15 @@ impl Job {
 }
 
 impl Jobs {
-    /// Returns the elastic job that an object is, or to which a Workload belongs.
+    /// Returns the elastic job that an object is, or to which a Workload or a child belongs.
     pub fn elastic_job_of(&self, object: &ObjectRef, scheduler: &Scheduler) -> Option<ObjectRef> {
         let is_workload = object.kind == Kind::WORKLOAD;
         let of_workload = || match scheduler.workload(&object.key) {
-            Some(workload) => self.controller_of(workload),
+            Some(workload) => self.controller_of(&workload.meta),
             None => self.referring_to(&object.key).next().or_else(|| self.growing_into(&object.key)),
         };
-        let job = if is_workload { of_workload() } else { self.get(object) };
+        let parent = || self.controller_of(&self.store.get(object)?.meta);
+        let job = if is_workload { of_workload() } else { self.get(object).or_else(parent) };
         job.filter(|job| job.is_elastic).map(Job::object)
     }
 
@@ -94,7 +95,10 @@ impl Jobs {
             concerned.push(key.clone());
             self.store.reassign(object, key.clone());
         }
-        let counts = current.map(|current| child_counts(&chain_name(current)));
+        let counts = self
+            .get(object)
+            .zip(current)
+            .map(|(job, current)| self.counts_of_child(job, current, child_counts(&chain_name(current))));
         self.elastic.child_counts.insert(object.clone(), counts.unwrap_or_default());
         let replacement =
             self.get(object).zip(current).and_then(|(job, it)| self.replacement_key(job, it, scheduler));
@@ -103,30 +107,46 @@ impl Jobs {
         concerned
     }
 
+    /// Returns the pods that a job's RayCluster wants. `watched` has them if the RayCluster is labelled as a child. One
+    /// that was created under Kueue has the queue label instead. With neither, the job keeps the size that it has.
+    fn counts_of_child(
+        &self,
+        job: &Job,
+        current: &Workload,
+        watched: BTreeMap<String, i32>,
+    ) -> BTreeMap<String, i32> {
+        let labelled =
+            job.kind.child(&job.document(), &job.meta.key).and_then(|child| self.store.get(&child));
+        let pod_sets = current.spec.pod_sets.iter().chain(labelled.iter().flat_map(|child| &child.pod_sets));
+        pod_sets.map(|pod_set| (pod_set.name.clone(), pod_set.count)).chain(watched).collect()
+    }
+
     pub(super) fn elastic_size(&self, job: &Job) -> Option<Box<ElasticSize>> {
         job.is_elastic.then(|| job.elastic_size(self.elastic.child_counts.get(&job.object())))?
     }
 
-    /// Returns the pod sets for a replacement, if the job needs more pods than a slice has. No count falls, since the
-    /// pods beyond a lower count may still be running when the replacement takes over.
-    pub(super) fn larger_pod_sets(&self, job: &Job, Workload { spec, .. }: &Workload) -> Option<Vec<PodSet>> {
-        let sizes = self.elastic_size(job)?.pod_sets;
+    /// Returns the pod sets for a replacement, if the job needs more pods than a slice is charged for. No pod set gets
+    /// fewer, since the pods beyond a lower count may still be running when the replacement takes over.
+    pub(super) fn larger_pod_sets(&self, job: &Job, slice: &Workload) -> Option<Vec<PodSet>> {
+        let (sizes, pod_sets) = (self.elastic_size(job)?.pod_sets, &slice.spec.pod_sets);
         let size_of = |pod_set: &PodSet| sizes.iter().find(|size| size.name == pod_set.name);
         let larger = |pod_set: &PodSet| PodSet {
-            count: size_of(pod_set).map_or(0, |size| size.wanted).max(pod_set.count),
+            count: size_of(pod_set).map_or(0, |size| size.wanted).max(charged_pods(slice, pod_set)),
             ..pod_set.clone()
         };
-        let has_grown = spec.pod_sets.iter().any(|it| size_of(it).is_some_and(|size| size.needed > it.count));
-        has_grown.then(|| spec.pod_sets.iter().map(larger).collect())
+        let needs_more = |it: &PodSet| size_of(it).is_some_and(|size| size.needed > charged_pods(slice, it));
+        pod_sets.iter().any(needs_more).then(|| pod_sets.iter().map(larger).collect())
     }
 
-    /// Returns the key of the replacement that exists or is needed. A planned key is kept, since it may be in flight.
+    /// Returns the key of the replacement that exists or is needed. A planned key is kept, since the write that
+    /// creates it may be in flight.
     fn replacement_key(&self, job: &Job, current: &Workload, scheduler: &Scheduler) -> Option<Key> {
         let (key, chain) = (&current.meta.key, scheduler.chain(&current.meta.key));
         if let Some(existing) = chain.replacement() {
             return Some(existing.meta.key.clone());
         }
-        let is_settled = chain.role_of(current) != SliceRole::TakingOver && scheduler.shrink(key).is_none();
+        let is_settled = !matches!(chain.role_of(current), SliceRole::TakingOver { .. })
+            && scheduler.shrink(key).is_none();
         (is_settled && self.admitted_workload(job, scheduler).is_some() && current.spec.active)
             .then_some(())?;
         self.larger_pod_sets(job, current)?;
@@ -150,8 +170,19 @@ impl Jobs {
     ) -> Option<Replacement<'a>> {
         let job = self.growing_into(key)?;
         let current = scheduler.workload(&job.workload).filter(|current| current.meta.key != *key)?;
-        Some(Replacement { jobs: self, job, current, key, workload: scheduler.workload(key) })
+        Some(Replacement {
+            jobs: self,
+            job,
+            current,
+            key,
+            workload: scheduler.workload(key),
+            is_shrinking: scheduler.shrink(&job.workload).is_some(),
+        })
     }
+}
+
+pub(super) fn charged_pods(slice: &Workload, pod_set: &PodSet) -> i32 {
+    pod_set.count.saturating_sub(slice.status.reclaimable(&pod_set.name))
 }
 
 /// Returns the current slice of the job's most advanced chain. A Workload that is not marked as a slice counts too.
@@ -171,6 +202,8 @@ pub struct Replacement<'a> {
     current: &'a Workload,
     key: &'a Key,
     workload: Option<&'a Workload>,
+    /// A preemptor is taking pods from the current slice, and would not get the quota that this one has.
+    is_shrinking: bool,
 }
 
 impl WorkloadOwner for Replacement<'_> {
@@ -180,7 +213,8 @@ impl WorkloadOwner for Replacement<'_> {
             runs: Runs::Here,
             constraints: None,
             stopped: true,
-            ended: self.jobs.larger_pod_sets(self.job, self.current).is_none().then(unneeded_slice),
+            ended: (self.is_shrinking || self.jobs.larger_pod_sets(self.job, self.current).is_none())
+                .then(unneeded_slice),
             progress: JobProgress { reclaimable, ..JobProgress::default() },
         })
     }
@@ -193,6 +227,7 @@ impl WorkloadOwner for Replacement<'_> {
                 keys::ELASTIC_JOB: "true",
                 keys::SLICE_NAME: chain_name(self.current).name(),
                 keys::REPLACEMENT_FOR: self.current.meta.key.to_string(),
+                keys::PRIORITY_BOOST: self.current.meta.annotation(keys::PRIORITY_BOOST),
             });
             json_patch::merge(&mut metadata, &json!({"annotations": annotations}));
             let spec = WorkloadSpec { pod_sets, preemption_gates: Vec::new(), ..self.current.spec.clone() };

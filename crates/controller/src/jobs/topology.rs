@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::json::{ANNOTATIONS, annotation, entry, field_name, set};
 use super::kind::{JobKind, PodSetLocation};
-
 use super::{Job, templates};
 use crate::config_cache::ConfigCache;
 use crate::workloads::Workload;

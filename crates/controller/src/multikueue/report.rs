@@ -198,7 +198,7 @@ impl MultiKueue {
             (!quota.covers(&limited)).then(|| (pod_set.clone(), limited))
         }));
         Some(PodReport {
-            oversized_are_running: !oversized.is_empty() && !has_just_started(&workload.status, now),
+            oversized_are_running: !oversized.is_empty() && !has_just_started(workload, now),
             oversized,
             are_ready: offer.status.conditions.is_true(PODS_READY) || self.is_copy_ready(workload, home),
             ..PodReport::default()

@@ -194,7 +194,7 @@ impl<'a> Reconcilers<'a> {
         let job =
             workload.map_or(JobReport::None, |it| self.jobs.report(it, &self.scheduler, writer, now.time));
         let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
-        self.coverage.admit(pod, &job, &mut Context { home, now, work_queue: &mut self.work_queue })
+        self.coverage.admit(pod, &job, writer, &mut Context { home, now, work_queue: &mut self.work_queue })
     }
 
     /// False if the object is gone, and has left nothing behind that a pass would have to clean up.

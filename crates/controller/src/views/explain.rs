@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED};
 use roadstead_api::visibility::{
     ClusterVerdict, Explanation, FlavorVerdict, JobState, JobUsage, QuotaHolder, TimelineEntry,
@@ -29,9 +30,11 @@ impl StateView<'_> {
         let viewed = self.find(query)?;
         let mut explanation = Explanation { job: self.row(viewed, None), ..Explanation::default() };
         let ViewedJob::Queued(workload) = viewed else { return Ok(explanation) };
-        let (engine, key) = (self.engine, &workload.meta.key);
         explanation.timeline = timeline(workload);
-        if let Some(queue) = self.pending_queue(key) {
+        // For a running job that waits to grow, the rest is about the pods that it would add.
+        let workload = self.scheduler.chain(&workload.meta.key).replacement().unwrap_or(workload);
+        let (engine, key) = (self.engine, &workload.meta.key);
+        if let Some(queue) = self.pending_queue(viewed.key()) {
             let index = engine.pending_in(queue).position(|name| *name == key.0);
             explanation.job.position = index.map(|index| index + 1);
             explanation.line_length = Some(engine.queue_report(queue).pending);
@@ -66,7 +69,7 @@ impl StateView<'_> {
             reason,
             PendingReason::NamespaceNotSelected
                 | PendingReason::WrongQueue { .. }
-                | PendingReason::CannotGrow
+                | PendingReason::CannotGrow(_)
                 | PendingReason::Deferred
                 | PendingReason::Inactive(_)
         ) {
@@ -197,7 +200,10 @@ fn total(jobs: &[(Amount, &Competitor)]) -> Amount {
 
 /// Returns a job's milestones. Stored times have no fractions, so those within one second are in lifecycle order.
 fn timeline(Workload { meta, spec, status }: &Workload) -> Vec<TimelineEntry> {
-    let message = format!("The job entered LocalQueue {:?}.", spec.queue_name);
+    let message = match meta.annotation(keys::REPLACEMENT_FOR) {
+        Some(_) => "The job asked for more pods.".into(),
+        None => format!("The job entered LocalQueue {:?}.", spec.queue_name),
+    };
     let mut milestones = vec![TimelineEntry { time: meta.created, reason: "Queued".into(), message }];
     let in_order = match status.conditions.is_true(QUOTA_RESERVED) {
         true => vec![REQUEUED, QUOTA_RESERVED, ADMITTED, PODS_READY, EVICTED, FINISHED],

@@ -93,8 +93,13 @@ impl<'a> StateView<'a> {
 
     pub(super) fn row(&self, viewed: ViewedJob<'a>, position: Option<usize>) -> QueuedJob {
         let (Cause { reason, message }, workload) = (self.cause(viewed), viewed.workload());
+        // A job that has grown is older than its slice.
+        let of_job = workload.filter(|it| is_slice(it)).and_then(|it| self.state.jobs.owners(it).next());
+        let meta = of_job.map_or(viewed.meta(), |job| &job.meta);
+        // A forecast lets a job's running pods end, which never makes room for the job's own growth.
+        let is_growth = |it: &Workload| !self.scheduler.chain(&it.meta.key).role_of(it).is_current();
         QueuedJob {
-            metadata: ObjectName { name: viewed.key().name().into(), ..name_of(viewed.meta()) },
+            metadata: ObjectName { name: viewed.key().name().into(), ..name_of(meta) },
             job: viewed.job_name(),
             local_queue: viewed.local_queue().into(),
             cluster_queue: self.cluster_queue(viewed).map(String::from),
@@ -105,7 +110,9 @@ impl<'a> StateView<'a> {
             requests: workload.map(|workload| self.requests(workload)).unwrap_or_default(),
             reason,
             message,
-            estimate: workload.and_then(|workload| self.state.queues.estimate(workload, self.engine)),
+            estimate: workload
+                .filter(|it| !is_growth(it))
+                .and_then(|workload| self.state.queues.estimate(workload, self.engine)),
             backfill_reservation: self.engine.backfill_reservation_of(&viewed.key().0).map(|backfill| {
                 BackfillReservation {
                     cluster: backfill.cluster().map(ToString::to_string),
@@ -144,7 +151,7 @@ impl<'a> StateView<'a> {
 
     fn requests(&self, workload: &Workload) -> ResourceList {
         let by_pod_set: Vec<_> = if let Some(admission) = current_or_final_admission(&workload.status) {
-            let request = WorkloadRequest { reclaimable: &[], ..WorkloadRequest::of(workload) };
+            let request = WorkloadRequest::of(workload);
             // The stored usage of a slice is for the size at which it was admitted.
             let usage = |stored| {
                 let resources = request.assignment(stored).resources.into_iter();
@@ -153,7 +160,14 @@ impl<'a> StateView<'a> {
                     .collect()
             };
             let all = admission.pod_set_assignments.iter();
-            all.map(|it| if is_slice(workload) { usage(it) } else { it.resource_usage.clone() }).collect()
+            all.map(|it| {
+                if is_slice(workload) && !workload.status.is_finished() {
+                    usage(it)
+                } else {
+                    it.resource_usage.clone()
+                }
+            })
+            .collect()
         } else {
             let totals = WorkloadRequest::of(workload).totals(&self.cache.effective_requests);
             totals.into_iter().map(|pod_set| pod_set.resources).collect()

@@ -15,7 +15,7 @@ use roadstead_model::messages::{Reason, excerpt, list};
 use roadstead_model::workload::{WorkloadRequest, instant, priority, time_limit};
 
 use super::record::{AdmissionValidity, Assumed, VictimState};
-use super::slices::SliceRole;
+use super::slices::{SliceRole, time_under_earlier_slices};
 use super::stored::closed_preemption_gates;
 use super::{JobReport, Reports, TopologyReport, Workload, WorkloadRecord, job_kind};
 use crate::config_cache::ConfigCache;
@@ -33,8 +33,14 @@ impl WorkloadRecord {
     ) -> Option<engine::Workload> {
         use engine::Workload::{Pending, Reserved, Slice};
         let slice = match (&reports.slice, self.at_whole_size(reports, cache, now)?) {
-            (SliceRole::Replaced { .. }, _) | (SliceRole::Spare, Pending(_)) => return None,
-            (SliceRole::Replacement { of, .. }, Pending(whole)) => {
+            (SliceRole::Replaced { .. }, _) | (SliceRole::Spare { .. }, Pending(_)) => return None,
+            (SliceRole::Spare { beside: Some(current) }, Reserved(mut whole)) => {
+                whole.state.evicted = true;
+                WorkloadSlice::Reserved { whole, replaces: current.0.clone() }
+            }
+            (SliceRole::Replacement { of, grows_back, .. }, Pending(mut whole)) => {
+                // Otherwise shrinking one job would evict another, and two jobs could take pods from each other for ever.
+                whole.shape.may_preempt &= !grows_back;
                 WorkloadSlice::Pending { whole, replaces: of.0.clone() }
             }
             (SliceRole::Replacement { of, .. }, Reserved(whole)) => {
@@ -42,7 +48,7 @@ impl WorkloadRecord {
             }
             (SliceRole::None, whole) if reports.job.sizes().is_empty() => return Some(whole),
             (_, Reserved(whole)) => {
-                WorkloadSlice::InForce { whole, shrinkable: self.shrinkable(&reports.job, cache, now) }
+                WorkloadSlice::Current { whole, shrinkable: self.shrinkable(&reports.job, cache, now) }
             }
             (_, whole) => return Some(whole),
         };
@@ -146,11 +152,9 @@ impl WorkloadRecord {
     }
 
     fn reservation_state(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> ReservationState {
-        let Workload { meta, spec, status } = &self.stored;
+        let Workload { spec, status, .. } = &self.stored;
         // Growth does not begin a new run, or a job could keep its minimum runtime by growing again and again.
-        let has_grown = meta.annotation(keys::REPLACEMENT_FOR).is_some() && status.scheduling_stats.is_none();
-        let earlier = 1000
-            * i64::from(status.accumulated_past_execution_time_seconds.filter(|_| has_grown).unwrap_or(0));
+        let earlier = 1000 * time_under_earlier_slices(&self.stored).as_secs();
         let true_since = |type_| {
             Some(Instant(instant(status.conditions.get_if_true(type_)?.last_transition_time).0 - earlier))
         };

@@ -15,6 +15,7 @@ use roadstead_model::workload::WorkloadRequest;
 
 use super::deadlines::after;
 use super::record::Assumed;
+use super::slices::time_under_earlier_slices;
 use super::{PodSetQuota, Reports, Scheduler, Workload};
 use crate::config_cache::ConfigCache;
 
@@ -58,9 +59,10 @@ impl Scheduler {
     }
 }
 
-pub fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool {
-    let admitted = status.conditions.get_if_true(ADMITTED);
-    admitted.is_some_and(|admitted| now < after(admitted.last_transition_time, JUST_STARTED))
+pub fn has_just_started(workload: &Workload, now: Timestamp) -> bool {
+    let admitted = workload.status.conditions.get_if_true(ADMITTED);
+    let left = JUST_STARTED.saturating_sub(time_under_earlier_slices(workload));
+    admitted.is_some_and(|admitted| now < after(admitted.last_transition_time, left))
 }
 
 fn needs_expansion(workload @ Workload { status, .. }: &Workload, reports: &Reports) -> bool {
@@ -70,8 +72,9 @@ fn needs_expansion(workload @ Workload { status, .. }: &Workload, reports: &Repo
 
 /// Returns the pod sets that need some reclaimed pods again, each with the number of pods that stay reclaimable.
 fn needed_again<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterator<Item = (&'a str, i32)> {
-    let is_requested =
-        reports.pods.has_gated || reports.job.progress().is_some_and(|job| job.needs_reclaimed_pods);
+    // An elastic job gets pods back through a replacement slice.
+    let has_gated = reports.pods.has_gated && reports.job.sizes().is_empty();
+    let is_requested = has_gated || reports.job.progress().is_some_and(|job| job.needs_reclaimed_pods);
     workload.spec.pod_sets.iter().filter(move |_| is_requested).filter_map(|pod_set| {
         let unneeded = reports.unneeded_pods(pod_set)?;
         (unneeded < workload.status.reclaimable(&pod_set.name)).then_some((&*pod_set.name, unneeded))

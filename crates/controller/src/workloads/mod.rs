@@ -234,7 +234,7 @@ impl Scheduler {
 
     /// Tells the engine what quota a Workload has or requests now, given the other reconcilers' reports.
     pub fn sync(&mut self, key: &Key, reports: &Reports, now: Timestamp, work_queue: &mut WorkQueue) {
-        if reports.slice == SliceRole::TakingOver {
+        if matches!(reports.slice, SliceRole::TakingOver { .. }) {
             // The job must not count twice when the new slice's admission is verified.
             let chain = self.chain(key);
             let is_replaced = |slice: &&&Workload| matches!(chain.role_of(slice), SliceRole::Replaced { .. });

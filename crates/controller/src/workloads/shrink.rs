@@ -108,14 +108,14 @@ impl WorkloadReconciler<'_> {
             .pod_sets
             .iter()
             .map(|it| PodSet { count: lower_count(it).unwrap_or(it.count), ..it.clone() });
-        // Kueue's webhook allows the edit only with the annotation, which a job's first Workload may lack.
-        let patch = json!({
-            "metadata": {"annotations": {keys::ELASTIC_JOB: "true"}},
-            "spec": {"podSets": Vec::from_iter(pod_sets)},
-        });
         let event =
             |reason, message: &str| KubeEvent::new(Kind::WORKLOAD, meta, STATUS_MANAGER, reason, message);
         let shrink = self.record.shrink.as_ref().filter(|shrink| shrink.limit(&first.name).is_some());
+        // Kueue's webhook allows the edit only with the annotation, which a job's first Workload may lack.
+        let patch = json!({
+            "metadata": {"annotations": {keys::ELASTIC_JOB: "true", keys::SHRUNK: shrink.map(|_| "true")}},
+            "spec": {"podSets": Vec::from_iter(pod_sets)},
+        });
         let (event, for_preemptor) = match shrink.and_then(|shrink| shrink.latest.as_ref()) {
             Some((_, cause)) => {
                 (event("Shrunk", &cause.reason.message).warning(), cause.preemptor_event.clone())
@@ -125,7 +125,7 @@ impl WorkloadReconciler<'_> {
                     "The count of pod set {:?} has fallen from {} to {count}.",
                     first.name, first.count
                 );
-                (event("Shrunk", &message), None)
+                (event("ScaledDown", &message), None)
             }
         };
         let events = event.for_owners_of(meta).into_iter().chain(for_preemptor);

@@ -13,6 +13,7 @@ use std::hash::Hash;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
+use roadstead_api::kueue::PodSet;
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
 use roadstead_model::cluster::Key;
 
@@ -30,33 +31,42 @@ pub enum SliceRole {
     None,
     Current,
     /// The slice is current, and the slice that it has replaced has yet to finish.
-    TakingOver,
-    /// The slice is to replace the current one, which has counted towards its time limit since `running_since`.
+    TakingOver {
+        inherits_hold: bool,
+    },
+    /// The slice is to replace the current one.
     Replacement {
         of: Key,
+        /// Since when the job has counted towards its time limit.
         running_since: Option<Timestamp>,
+        /// The job asks only for pods that a preemptor has taken.
+        grows_back: bool,
     },
     Replaced {
         by: Key,
+        /// The slice was deactivated as it was being replaced, and must not finish before its successor is too.
+        passes_on_hold: bool,
     },
     /// The job has stopped, or a race has left it with one slice too many.
-    Spare,
+    Spare {
+        beside: Option<Key>,
+    },
 }
 
 impl SliceRole {
     /// False if the job's pods run under another slice.
     pub fn is_current(&self) -> bool {
-        matches!(self, Self::None | Self::Current | Self::TakingOver)
+        matches!(self, Self::None | Self::Current | Self::TakingOver { .. })
     }
 
     /// Returns how the slice finishes, if its job has no more use for it.
     pub fn ending(&self) -> Option<Ending> {
         match self {
-            Self::Replaced { by } => Some(Ending {
+            Self::Replaced { by, .. } => Some(Ending {
                 reason: SLICE_REPLACED,
                 message: format!("The job has grown, and runs on under Workload {}.", by.name()),
             }),
-            Self::Spare => Some(unneeded_slice()),
+            Self::Spare { .. } => Some(unneeded_slice()),
             _ => None,
         }
     }
@@ -110,15 +120,15 @@ impl<'a> Chain<'a> {
         self.unfinished().find(|new| new.status.is_admitted() && replaces(new, old))
     }
 
-    fn has_predecessor(&self, new: &Workload) -> bool {
-        self.unfinished().any(|old| replaces(new, old))
+    fn predecessor(&self, new: &Workload) -> Option<&'a Workload> {
+        self.unfinished().find(|old| replaces(new, old))
     }
 
     /// Returns the slice under which the job runs, would run, or has ended.
     pub fn current(&self) -> Option<&'a Workload> {
         let rank = |slice @ Workload { meta, status, .. }: &&'a Workload| {
             let progress =
-                (status.is_admitted(), !self.has_predecessor(slice), status.reservation().is_some());
+                (status.is_admitted(), self.predecessor(slice).is_none(), status.reservation().is_some());
             (!status.is_finished(), progress, Reverse((meta.created, &meta.key)))
         };
         self.0.iter().copied().filter(|slice| self.successor(slice).is_none()).max_by_key(rank)
@@ -135,17 +145,44 @@ impl<'a> Chain<'a> {
 
     pub fn role_of(&self, slice: &Workload) -> SliceRole {
         let is_it = |other: Option<&Workload>| other.is_some_and(|other| other.meta.key == slice.meta.key);
-        match self.current() {
+        let is_hold_lost = |old: &Workload, new: &Workload| !old.spec.active && new.spec.active;
+        match (self.current(), self.predecessor(slice)) {
             _ if slice.status.is_finished() || self.0.is_empty() => SliceRole::None,
-            _ if let Some(new) = self.successor(slice) => SliceRole::Replaced { by: new.meta.key.clone() },
-            current if is_it(current) && self.has_predecessor(slice) => SliceRole::TakingOver,
-            current if is_it(current) => SliceRole::Current,
-            Some(current) if is_it(self.replacement()) => {
-                SliceRole::Replacement { of: current.meta.key.clone(), running_since: running_since(current) }
+            _ if let Some(new) = self.successor(slice) => SliceRole::Replaced {
+                by: new.meta.key.clone(),
+                passes_on_hold: is_it(self.predecessor(new))
+                    && is_hold_lost(slice, new)
+                    && self.successor(new).is_none(),
+            },
+            (current, Some(old)) if is_it(current) => {
+                SliceRole::TakingOver { inherits_hold: is_hold_lost(old, slice) }
             }
-            _ => SliceRole::Spare,
+            (current, None) if is_it(current) => SliceRole::Current,
+            (Some(current), _) if is_it(self.replacement()) => SliceRole::Replacement {
+                of: current.meta.key.clone(),
+                running_since: running_since(current),
+                grows_back: grows_back(slice, current),
+            },
+            (current, _) => SliceRole::Spare { beside: current.map(|current| current.meta.key.clone()) },
         }
     }
+}
+
+/// True if a replacement is no larger than the current slice was before a preemptor shrank it.
+fn grows_back(replacement: &Workload, Workload { meta, status, .. }: &Workload) -> bool {
+    let had = |pod_set: &PodSet| status.assignments().iter().find(|it| it.name == pod_set.name)?.count;
+    let is_within = |pod_set: &PodSet| {
+        had(pod_set) >= Some(pod_set.count.saturating_sub(replacement.status.reclaimable(&pod_set.name)))
+    };
+    meta.annotation_is_true(keys::SHRUNK) && replacement.spec.pod_sets.iter().all(is_within)
+}
+
+/// Returns how long a job had run, without a stop, before this slice was admitted.
+pub fn time_under_earlier_slices(Workload { meta, status, .. }: &Workload) -> SignedDuration {
+    let is_first_run = meta.annotation(keys::REPLACEMENT_FOR).is_some() && status.scheduling_stats.is_none();
+    SignedDuration::from_secs(
+        status.accumulated_past_execution_time_seconds.filter(|_| is_first_run).unwrap_or(0).into(),
+    )
 }
 
 /// Returns the role of each Workload that is in a chain with a slice.
@@ -252,6 +289,21 @@ mod tests {
             "status": {"conditions": conditions, "admission": {"clusterQueue": "q", "podSetAssignments": []}},
         });
         object(&workload).into_stored().unwrap()
+    }
+
+    #[test]
+    fn a_hold_that_crosses_the_admission_of_a_replacement_is_passed_on() {
+        let (mut old, mut new) = (slice("a:RA"), slice("b<a:RA"));
+        old.spec.active = false;
+        for is_due in [true, false] {
+            let chain = Chain(vec![&old, &new]);
+            assert_eq!(chain.role_of(&new), SliceRole::TakingOver { inherits_hold: is_due });
+            assert_eq!(
+                chain.role_of(&old),
+                SliceRole::Replaced { by: new.meta.key.clone(), passes_on_hold: is_due }
+            );
+            new.spec.active = false;
+        }
     }
 
     #[test]

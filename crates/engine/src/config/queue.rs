@@ -3,8 +3,8 @@
 use super::{GroupId, Specs};
 use crate::quota::{FlavorResource, Interner, VertexId};
 use crate::{
-    Amount, FlavorSpec, FleetSpec, Growth, InactiveReason, Labels, Name, NoFitReason, PendingReason, PodSet,
-    PodSetAssignment, QueueSpec, ResourceGroup, Runs, Shape,
+    Amount, FlavorSpec, FleetSpec, Growth, GrowthObstacle, InactiveReason, Labels, Name, NoFitReason,
+    PendingReason, PodSet, PodSetAssignment, QueueSpec, ResourceAssignment, ResourceGroup, Runs, Shape,
 };
 
 pub struct Queue {
@@ -98,17 +98,26 @@ impl Queue {
         if !self.spec.namespace_selector.as_ref().is_some_and(|all| all.iter().all(|it| it.matches(labels))) {
             return Some(PendingReason::NamespaceNotSelected);
         }
-        if !shape.pod_sets.iter().filter_map(|set| set.growth.as_deref()).all(|growth| self.allows(growth)) {
-            return Some(PendingReason::CannotGrow);
+        let mut growths = shape.pod_sets.iter().filter_map(|pod_set| pod_set.growth.as_deref());
+        if let Some(obstacle) = growths.find_map(|growth| self.obstacle_to(growth)) {
+            return Some(PendingReason::CannotGrow(obstacle));
         }
         let queue_runs = if self.fleet.is_some() { Runs::OnWorkers } else { Runs::Here };
         (shape.runs != Runs::Anywhere && shape.runs != queue_runs)
             .then_some(PendingReason::WrongQueue { queue_runs })
     }
 
-    fn allows(&self, Growth { queue, flavors, .. }: &Growth) -> bool {
-        *queue == self.name
-            && flavors.iter().all(|(resource, flavor)| self.spec.quota(flavor, resource).is_some())
+    fn obstacle_to(&self, Growth { queue, resources, .. }: &Growth) -> Option<GrowthObstacle> {
+        if *queue != self.name {
+            return Some(GrowthObstacle::OtherQueue(queue.clone()));
+        }
+        resources.iter().find_map(|ResourceAssignment { flavor, resource, .. }| {
+            let is_provisioned = self.flavors().any(|it| it.name == *flavor && it.delays_topology);
+            match self.spec.quota(flavor, resource) {
+                None => Some(GrowthObstacle::FlavorRemoved(flavor.clone())),
+                Some(_) => is_provisioned.then(|| GrowthObstacle::Provisioned(flavor.clone())),
+            }
+        })
     }
 
     pub fn flavors(&self) -> impl Iterator<Item = &Flavor> {
@@ -153,11 +162,6 @@ impl Queue {
 impl Flavor {
     pub fn is_tas(&self) -> bool {
         self.levels.is_some()
-    }
-
-    /// Returns whether a workload's topology assignment waits for new nodes. Added pods need nodes that exist.
-    pub fn delays_topology_of(&self, shape: &Shape) -> bool {
-        self.delays_topology && shape.grows().is_none()
     }
 }
 

@@ -6,7 +6,7 @@ use super::Engine;
 use crate::capacity::CapacityChange;
 use crate::config::QueueOrCohort::{Cohort, Queue};
 use crate::config::put;
-use crate::workloads::{Footprint, ReservedInfo, SurplusPod};
+use crate::workloads::{Footprint, Part, ReservedInfo};
 use crate::{
     Amount, Event, Instant, LocalQueueId, Name, Offer, PendingWorkload, QueueSpec, Refusal, ReservationState,
     ReservedWorkload, Shape, Workload,
@@ -117,7 +117,7 @@ impl Engine {
         match workload {
             Some(Workload::Slice(slice)) => return self.set_slice(&name, Some(*slice)),
             Some(Workload::Pending(pending)) => self.set_pending(name.clone(), pending),
-            Some(Workload::Reserved(reserved)) => self.set_reserved(name.clone(), reserved, None),
+            Some(Workload::Reserved(reserved)) => self.set_reserved(name.clone(), reserved, Part::Whole),
             None => self.forget_workload(&name),
         }
         self.set_slice(&name, None);
@@ -141,16 +141,11 @@ impl Engine {
         self.workloads.pending.insert(name, shape, (queued_at, time_limit), route);
     }
 
-    pub(super) fn set_reserved(
-        &mut self,
-        name: Name,
-        reserved: ReservedWorkload,
-        surplus: Option<Arc<SurplusPod>>,
-    ) {
+    pub(super) fn set_reserved(&mut self, name: Name, reserved: ReservedWorkload, part: Part) {
         let ReservedWorkload { queue, local_queue, pod_sets, placement, state } = reserved;
         let footprint =
             Arc::new(Footprint { usage: self.config.interner.intern_usage(&pod_sets), placement, pod_sets });
-        let new = ReservedInfo { name, queue, local_queue, footprint, state, is_tentative: false, surplus };
+        let new = ReservedInfo { name, queue, local_queue, footprint, state, is_tentative: false, part };
         let old = self.workloads.reserved.get(&new.name).cloned();
         match old.as_deref() {
             Some(old) if *old == new => return,
@@ -162,8 +157,9 @@ impl Engine {
                 self.count(&new, 1);
             }
         }
-        if new.is_admitted() && old.is_some_and(|old| !old.is_admitted()) {
-            self.workloads.averages.record_admission(&new.local_queue, &new.footprint.usage, &self.config);
+        if let Some(old) = old.filter(|old| new.is_admitted() && !old.is_admitted()) {
+            let entered = if old.part == Part::Growth { &old.footprint } else { &new.footprint };
+            self.workloads.averages.record_admission(&new.local_queue, &entered.usage, &self.config);
         }
         self.dirty.queues.insert(new.queue.clone());
         self.dirty.local_queues.insert(new.local_queue.clone());

@@ -184,15 +184,14 @@ impl Diagnoser<'_> {
         let in_quota = needs.into_iter().filter_map(|(fr, needed)| {
             let max = self.accounts.quota.potential_available(self.workload.queue.vertex, fr);
             let insufficient = NoFitReason::insufficient(self.resource(fr), needed, self.available(fr));
-            NoFitReason::too_large(self.resource(fr), needed, max).or(insufficient)
+            NoFitReason::too_large(self.resource(fr), self.workload.whole(fr, needed), max).or(insufficient)
         });
         in_quota.chain(self.topology_no_fit(pod_set, flavor)).collect()
     }
 
     /// Tries a flavor's nodes. The pod set's group, and the earlier pod sets that fit, are assumed to share the flavor.
     fn topology_no_fit(&self, pod_set: &PodSet, flavor: &Flavor) -> Option<NoFitReason> {
-        let all = (flavor.is_tas() && !flavor.delays_topology_of(self.workload.shape))
-            .then_some(&self.workload.shape.pod_sets)?;
+        let all = (flavor.is_tas() && !flavor.delays_topology).then_some(&self.workload.shape.pod_sets)?;
         let own = all.iter().find(|other| other.name == pod_set.name)?;
         let in_flavor = self.diagnosis.flavors.iter().filter(|tried| tried.flavor == flavor.name);
         let fitting = || in_flavor.clone().filter(|tried| tried.reasons.is_empty());

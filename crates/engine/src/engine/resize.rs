@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Engine;
 use crate::topology::leaf_name;
-use crate::workloads::SurplusPod;
+use crate::workloads::{Part, SurplusPod};
 use crate::{
     Amount, DomainAssignment, Growth, HOSTNAME, Name, Outcome, PODS, PendingWorkload, Placement, PodSet,
     PodSetAssignment, Preemption, QuotaReservation, ReservationState, ReservedWorkload, ResourceAssignment,
@@ -28,7 +28,7 @@ pub struct Slices {
     by_name: HashMap<Name, WorkloadSlice>,
     /// The replacements of each slice.
     replacements: HashMap<Name, BTreeSet<Name>>,
-    /// The surplus pods of each slice in force.
+    /// The surplus pods of each current slice.
     surplus: HashMap<Name, BTreeSet<Name>>,
 }
 
@@ -45,8 +45,8 @@ impl Slices {
         self.by_name.extend(slice.map(|slice| (name.clone(), slice)));
     }
 
-    fn in_force(&self, name: &str) -> Option<(&ReservedWorkload, &[ShrinkablePodSet])> {
-        let WorkloadSlice::InForce { whole, shrinkable } = self.by_name.get(name)? else { return None };
+    fn current(&self, name: &str) -> Option<(&ReservedWorkload, &[ShrinkablePodSet])> {
+        let WorkloadSlice::Current { whole, shrinkable } = self.by_name.get(name)? else { return None };
         Some((whole, shrinkable))
     }
 
@@ -58,7 +58,7 @@ impl Slices {
 
 fn replaced(slice: &WorkloadSlice) -> Option<&Name> {
     match slice {
-        WorkloadSlice::InForce { .. } => None,
+        WorkloadSlice::Current { .. } => None,
         WorkloadSlice::Pending { replaces, .. } | WorkloadSlice::Reserved { replaces, .. } => Some(replaces),
     }
 }
@@ -80,26 +80,25 @@ impl Engine {
         let mut surplus = BTreeSet::new();
         match self.slices.by_name.get(name).cloned() {
             None => {}
-            Some(WorkloadSlice::InForce { mut whole, shrinkable }) => {
+            Some(WorkloadSlice::Current { mut whole, shrinkable }) => {
                 for pod_set in &shrinkable {
                     for (pod, reserved) in take_surplus(name, &mut whole, pod_set) {
                         surplus.insert(pod.name());
-                        self.set_reserved(pod.name(), reserved, Some(pod.into()));
+                        self.set_reserved(pod.name(), reserved, Part::Surplus(pod.into()));
                     }
                 }
-                self.set_reserved(name.clone(), whole, None);
+                self.set_reserved(name.clone(), whole, Part::Whole);
             }
             Some(WorkloadSlice::Pending { whole, replaces }) => match self.increment(&whole, &replaces) {
                 Some(increment) => self.set_pending(name.clone(), increment),
                 None => self.forget_workload(name),
             },
             Some(WorkloadSlice::Reserved { mut whole, replaces }) => {
-                if let Some((old, _)) = self.slices.in_force(&replaces) {
+                if let Some((old, shrinkable)) = self.slices.current(&replaces) {
                     subtract(&mut whole, old);
-                    // A job that stops gives up its growth too.
-                    whole.state.evicted |= old.state.evicted;
+                    whole.state.evicted |= is_preempted(old, shrinkable);
                 }
-                self.set_reserved(name.clone(), whole, None);
+                self.set_reserved(name.clone(), whole, Part::Growth);
             }
         }
         let earlier = self.slices.surplus.remove(name).unwrap_or_default();
@@ -107,10 +106,10 @@ impl Engine {
         self.slices.surplus.extend((!surplus.is_empty()).then(|| (name.clone(), surplus)));
     }
 
-    /// Returns the pods that a replacement adds. A slice that is being evicted or shrunk cannot grow.
+    /// Returns the pods that a replacement adds.
     fn increment(&self, whole: &PendingWorkload, replaces: &Name) -> Option<PendingWorkload> {
-        let (old, shrinkable) = self.slices.in_force(replaces)?;
-        if old.state.evicted || shrinkable.iter().any(|pod_set| pod_set.shrinks_to.is_some()) {
+        let (old, shrinkable) = self.slices.current(replaces)?;
+        if is_preempted(old, shrinkable) {
             return None;
         }
         let mut increment = whole.clone();
@@ -143,12 +142,12 @@ impl Engine {
     }
 
     fn surplus_pod(&self, name: &str) -> Option<&SurplusPod> {
-        let pod = self.workloads.reserved.get(name)?.surplus.as_deref();
+        let pod = self.workloads.reserved.get(name)?.surplus_pod();
         // A forecast has the surplus pods without their slices, and treats them as plain workloads.
         pod.filter(|pod| self.slices.by_name.contains_key(&pod.workload))
     }
 
-    /// Adds the slice in force to the reservation of the pods that its replacement adds.
+    /// Adds the current slice to the reservation of the pods that its replacement adds.
     fn report_whole_reservation(&mut self, reservation: &mut QuotaReservation) {
         let name = reservation.workload.clone();
         let Some(whole) = self.whole_reservation(reservation) else { return };
@@ -169,13 +168,18 @@ impl Engine {
         let WorkloadSlice::Pending { whole, replaces } = self.slices.by_name.get(&added.workload)? else {
             return None;
         };
-        let (old, _) = self.slices.in_force(replaces)?;
+        let (old, _) = self.slices.current(replaces)?;
         let increments = self.increment(whole, replaces)?.shape.pod_sets;
         let pod_sets = added.pod_sets.iter().zip(&increments).zip(&whole.shape.pod_sets);
         let pod_sets = pod_sets.map(|((added, increment), whole)| join(added, increment, whole.count, old));
         let placement = join_placements(&old.placement, &added.placement);
         Some(QuotaReservation { pod_sets: pod_sets.collect(), placement, ..added.clone() })
     }
+}
+
+/// Returns whether a slice is being evicted or shrunk. Its job then gives up any growth.
+fn is_preempted(slice: &ReservedWorkload, shrinkable: &[ShrinkablePodSet]) -> bool {
+    slice.state.evicted || shrinkable.iter().any(|pod_set| pod_set.shrinks_to.is_some())
 }
 
 fn assignment<'a>(workload: &'a ReservedWorkload, pod_set: &str) -> Option<&'a PodSetAssignment> {
@@ -190,7 +194,7 @@ fn per_pod(used: &ResourceAssignment, count: u32) -> Amount {
     (used.amount - used.shared).checked_div(count.into()).unwrap_or(0)
 }
 
-/// Reduces a replacement's pod set to the pods that it adds, and ties those to the slice in force.
+/// Reduces a replacement's pod set to the pods that it adds, and ties those to the current slice.
 fn keep_added_pods(pod_set: &mut PodSet, of: &Name, old: &ReservedWorkload) {
     let assigned = assignment(old, &pod_set.name);
     let resources = assigned.map_or(&[][..], |assigned| &assigned.resources);
@@ -215,9 +219,16 @@ fn keep_added_pods(pod_set: &mut PodSet, of: &Name, old: &ReservedWorkload) {
     let topology = old.placement.topology_assignments.iter().filter(|it| it.pod_set == pod_set.name);
     let leaves =
         topology.flat_map(|it| it.domains.iter().map(|domain| leaf_name(&domain.values, &it.levels)));
-    let flavors = resources.iter().map(|used| (used.resource.clone(), used.flavor.clone())).collect();
-    pod_set.growth =
-        Some(Growth { of: of.clone(), queue: old.queue.clone(), flavors, leaves: leaves.collect() }.into());
+
+    pod_set.growth = Some(
+        Growth {
+            of: of.clone(),
+            queue: old.queue.clone(),
+            resources: resources.into(),
+            leaves: leaves.collect(),
+        }
+        .into(),
+    );
 }
 
 /// Returns a pod set's assignment for `count` pods, in the flavors that were assigned to the `added` pods.

@@ -77,7 +77,9 @@ pub fn rate(
 ) -> FlavorFit {
     let (queue, fungibility) = (preemptor.queue.vertex, preemptor.queue.spec.fungibility);
     let max = |fr| ledger.quota().potential_available(queue, fr);
-    let too_large = |need: &Need| NoFitReason::too_large(need.resource, need.amount, max(need.fr));
+    let too_large = |need: &Need| {
+        NoFitReason::too_large(need.resource, preemptor.whole(need.fr, need.amount), max(need.fr))
+    };
     let reason = mismatch.or_else(|| needs.iter().find_map(too_large));
     let mut fit = FlavorFit { rating: Rating::NO_FIT, highest_level: 0, contested: Vec::new(), reason };
     if fit.reason.is_some() {

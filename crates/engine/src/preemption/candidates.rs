@@ -11,14 +11,14 @@ use crate::quota::{Forest, VertexId};
 use crate::workloads::ReservedInfo;
 use crate::{Instant, Name, PreemptionReason, Preempts};
 
-/// The order of candidates, like Kueue's `CandidatesOrdering`. Lower is preempted first: surplus pods before whole
-/// workloads, then the lowest priority, then the most recent quota reservation, then the name. `ReservedWorkloads`
-/// keeps each queue's workloads in this order.
+/// The order of candidates, like Kueue's `CandidatesOrdering`. Lower is preempted first: the parts of elastic workloads
+/// before whole workloads, then the lowest priority, then the most recent quota reservation, then the name.
+/// `ReservedWorkloads` keeps each queue's workloads in this order.
 pub type EvictionOrder = (bool, i32, Reverse<Instant>, Name);
 
 pub fn eviction_order(workload: &ReservedInfo) -> EvictionOrder {
-    let ReservedInfo { name, state, surplus, .. } = workload;
-    (surplus.is_none(), state.priority, Reverse(state.reserved_at), name.clone())
+    let ReservedInfo { name, state, .. } = workload;
+    (workload.is_whole(), state.priority, Reverse(state.reserved_at), name.clone())
 }
 
 type Boxed<'a> = Box<dyn Iterator<Item = &'a Arc<ReservedInfo>> + 'a>;
@@ -76,7 +76,7 @@ impl<'a> VictimSearch<'a> {
         }
         let all = workloads.reserved.in_queue(&queue.name);
         let low_enough = all.take_while(move |it| {
-            it.surplus.is_some() || policy.allows(preemptor.shape.priority, it.state.priority)
+            !it.is_whole() || policy.allows(preemptor.shape.priority, it.state.priority)
         });
         let candidates = low_enough.filter(move |other| {
             preemptor.outranks(policy, other)
@@ -88,7 +88,7 @@ impl<'a> VictimSearch<'a> {
         }
         let mut heaviest_first: Vec<_> = candidates.collect();
         heaviest_first
-            .sort_by_key(|it| (it.surplus.is_none(), Reverse(workloads.pending.afs_usage(&it.local_queue))));
+            .sort_by_key(|it| (it.is_whole(), Reverse(workloads.pending.afs_usage(&it.local_queue))));
         Box::new(heaviest_first.into_iter())
     }
 

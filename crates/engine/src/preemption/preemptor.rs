@@ -55,6 +55,13 @@ impl<'a> Preemptor<'a> {
         if self.may_borrow { available } else { available.min(own.quota.nominal - own.used).max(0) }
     }
 
+    /// Returns how much the workload's job would have in all, if the workload got this amount.
+    pub fn whole(&self, fr: FlavorResource, amount: Amount) -> Amount {
+        let interner = &self.context.config.interner;
+        amount
+            + self.shape.grows().map_or(0, |_| self.shape.running(interner.flavor(fr), interner.resource(fr)))
+    }
+
     pub fn may_preempt(&self) -> bool {
         self.queue.spec.preemption.is_enabled() && self.forbidden.is_none()
     }

@@ -10,7 +10,7 @@ use super::PassState;
 use crate::config::Queue;
 use crate::flavor_assigner::FlavorAssignment;
 use crate::preemption::{Displacer, Role, Victim, remove_all};
-use crate::workloads::{Footprint, Head, OpportunisticUsage, ReservedInfo};
+use crate::workloads::{Footprint, Head, OpportunisticUsage, Part, ReservedInfo};
 use crate::{Instant, Name, Placement, Preemption, ReservationState};
 
 /// A workload that has quota in the projection.
@@ -45,7 +45,7 @@ impl<'a> TentativeAdmission<'a> {
             // A workload that waits for pods to stop must not trigger `blockAdmission`.
             state: ReservationState { starting: !needs_pods_stopped, ..state },
             is_tentative: true,
-            surplus: None,
+            part: if head.shape.grows().is_some() { Part::Growth } else { Part::Whole },
         });
         Self { queue, head, workload, victims, displaced: Vec::new(), needs_pods_stopped }
     }

@@ -11,7 +11,7 @@ pub use self::admission_fair_sharing::UsageSample;
 pub use self::deferred::{DeferredAdmission, DeferredAdmissions};
 pub use self::opportunistic::OpportunisticUsage;
 pub use self::pending::{Head, MinShortfall, PendingQueues, Rank};
-pub use self::reserved::{Footprint, ReservedInfo, ReservedWorkloads, SurplusPod, Totals};
+pub use self::reserved::{Footprint, Part, ReservedInfo, ReservedWorkloads, SurplusPod, Totals};
 use crate::LocalQueueId;
 use crate::config::Config;
 use crate::preemption::Rounds;

@@ -22,7 +22,16 @@ pub struct ReservedInfo {
     pub state: ReservationState,
     /// The workload exists only in the projection of a scheduling pass, so preempting it stops nothing.
     pub is_tentative: bool,
-    pub surplus: Option<Arc<SurplusPod>>,
+    pub part: Part,
+}
+
+/// What is lost if a workload is preempted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    Whole,
+    /// The pods that a replacement adds, none of which runs yet.
+    Growth,
+    Surplus(Arc<SurplusPod>),
 }
 
 /// A pod of an elastic workload that can be preempted by itself.
@@ -56,7 +65,15 @@ impl ReservedInfo {
 
     /// Returns the name of the workload, or of the workload to which this surplus pod belongs.
     pub fn workload(&self) -> &Name {
-        self.surplus.as_ref().map_or(&self.name, |pod| &pod.workload)
+        self.surplus_pod().map_or(&self.name, |pod| &pod.workload)
+    }
+
+    pub fn surplus_pod(&self) -> Option<&SurplusPod> {
+        if let Part::Surplus(pod) = &self.part { Some(pod) } else { None }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        matches!(self.part, Part::Whole)
     }
 }
 
@@ -215,7 +232,7 @@ fn unindex<K: Ord>(index: &mut Index<K>, queue: &str, key: &K) {
 
 fn count_in<K: Clone + Eq + Hash>(all: &mut HashMap<K, Totals>, key: &K, workload: &ReservedInfo, sign: i8) {
     let totals = all.entry(key.clone()).or_default();
-    let workloads = if workload.surplus.is_some() { 0 } else { sign.into() };
+    let workloads = if workload.surplus_pod().is_some() { 0 } else { sign.into() };
     totals.entries = totals.entries.saturating_add_signed(sign.into());
     totals.reserving = totals.reserving.saturating_add_signed(workloads);
     totals.reserved_usage.count(&workload.footprint.usage, sign.into());

@@ -17,11 +17,11 @@ impl World {
         self.apply(Event::Workload(name.into(), Some(Workload::Slice(slice.into()))))
     }
 
-    /// Reports a workload with quota as the slice in force. With `min`, preemptors may shrink it.
-    pub fn in_force(&mut self, name: &str, min: Option<u32>, shrinks_to: Option<u32>) -> &mut Self {
+    /// Reports a workload with quota as the current slice. With `min`, preemptors may shrink it.
+    pub fn current(&mut self, name: &str, min: Option<u32>, shrinks_to: Option<u32>) -> &mut Self {
         let pod_set = self.submitted[name].shape.pod_sets[0].clone();
         let shrinkable = Vec::from_iter(min.map(|min| ShrinkablePodSet { pod_set, min, shrinks_to }));
-        self.slice(name, WorkloadSlice::InForce { whole: self.given[name].clone(), shrinkable })
+        self.slice(name, WorkloadSlice::Current { whole: self.given[name].clone(), shrinkable })
     }
 
     /// Submits a replacement for a slice, of `count` pods in all.
@@ -45,7 +45,7 @@ impl World {
 
     fn start(&mut self, name: &str, shape: Shape, min: Option<u32>) -> &mut Self {
         assert_eq!(self.submit(name, shape).admitted(), name);
-        self.in_force(name, min, None)
+        self.current(name, min, None)
     }
 
     /// Decides, and lists each victim, as `name` if it is evicted and as `name=pods` if it shrinks.
@@ -79,7 +79,7 @@ fn only_the_added_pods_have_to_fit_and_the_job_is_never_charged_twice() {
     let whole = world.given["b"].clone();
     assert_eq!(world.slice("b", WorkloadSlice::Reserved { whole, replaces: "a".into() }).reserved_in("q"), 5);
     assert_eq!(world.finish("a").reserved_in("q"), 5);
-    assert_eq!(world.in_force("b", None, None).reserved_in("q"), 5);
+    assert_eq!(world.current("b", None, None).reserved_in("q"), 5);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn quota_that_the_old_slice_frees_stays_with_its_replacement() {
     let mut world = World::default();
     world.declare("q", queue(5)).start("a", sized("q", 3, 0), None);
     assert_eq!(world.grow("a", "b", 5).admitted(), "b");
-    world.shrink("a", 1).in_force("a", None, None);
+    world.shrink("a", 1).current("a", None, None);
     assert_eq!(world.submit("other", sized("q", 1, 0)).admitted(), "");
     assert_eq!(world.finish("b").admitted(), "other");
 }
@@ -100,11 +100,14 @@ fn a_job_grows_only_in_the_flavor_and_the_queue_in_which_it_runs() {
     world.declare("q", two_flavors("any")).start("a", sized("q", 2, 0), None);
     assert_eq!(world.grow("a", "b", 3).admitted(), "");
     assert_eq!(world.declare("q", two_flavors("new")).admitted(), "");
-    assert_eq!(world.reason("b"), Some(&PendingReason::CannotGrow));
+    assert_eq!(
+        world.reason("b"),
+        Some(&PendingReason::CannotGrow(GrowthObstacle::FlavorRemoved("any".into())))
+    );
 
     world.declare("q", two_flavors("any")).declare("large", queue(9));
     assert_eq!(world.apply(Event::LocalQueue(local_queue("q"), Some(pointing_to("large")))).admitted(), "");
-    assert_eq!(world.reason("b"), Some(&PendingReason::CannotGrow));
+    assert_eq!(world.reason("b"), Some(&PendingReason::CannotGrow(GrowthObstacle::OtherQueue("q".into()))));
 }
 
 #[test]
@@ -122,7 +125,7 @@ fn a_slice_that_is_evicted_does_not_grow() {
     let mut world = World::default();
     world.declare("q", queue(9)).start("a", sized("q", 2, 0), None).grow("a", "b", 3);
     world.given.get_mut("a").unwrap().state.evicted = true;
-    assert_eq!(world.in_force("a", None, None).admitted(), "");
+    assert_eq!(world.current("a", None, None).admitted(), "");
     assert_eq!(world.engine.queue_report("q").pending, 0);
 }
 
@@ -143,12 +146,12 @@ fn a_preemptor_waits_for_the_pods_that_it_takes_and_the_job_cannot_take_them_bac
     world.declare("q", preempting(0, Never, Never)).declare("owner", preempting(6, Never, Any));
     world.start("a", sized("q", 6, 0), Some(1));
     assert_eq!(world.submit("high", sized("owner", 2, 0)).victims(), "a=4");
-    assert_eq!(world.in_force("a", Some(1), Some(4)).admitted(), "");
+    assert_eq!(world.current("a", Some(1), Some(4)).admitted(), "");
     assert_eq!(Vec::from_iter(world.engine.awaited("high")), [&Name::from("a")]);
     let competitors = world.engine.diagnose("high", Instant(0)).unwrap().competitors;
     assert!(matches!(&competitors[..], [only] if only.resources[0].amount == 6));
 
-    assert_eq!(world.shrink("a", 4).in_force("a", Some(1), None).grow("a", "b", 6).admitted(), "high");
+    assert_eq!(world.shrink("a", 4).current("a", Some(1), None).grow("a", "b", 6).admitted(), "high");
     assert_eq!(world.finish("high").admitted(), "b");
 }
 
@@ -180,4 +183,35 @@ fn a_preemptor_that_lacks_only_nodes_shrinks_a_job_too() {
     let mut world = site(preempting(99, LowerPriority, Never), [("a1-1", 2), ("a1-2", 2)]);
     world.start("a", pods(4, 1, within("rack")), Some(1));
     assert_eq!(world.submit("high", Shape { priority: 9, ..pods(1, 2, within("rack")) }).victims(), "a=2");
+}
+
+#[test]
+fn a_size_that_can_never_fit_is_too_large_although_the_difference_is_not() {
+    let mut world = World::default();
+    world.declare("q", queue(6)).start("a", sized("q", 4, 0), None);
+    assert_eq!(world.grow("a", "b", 7).admitted(), "");
+    assert!(matches!(world.first_no_fit("b"), NoFitReason::TooLarge { needed: 7, .. }));
+    assert!(world.engine.diagnose("b", Instant(0)).unwrap().never_fits);
+}
+
+#[test]
+fn a_job_whose_nodes_are_provisioned_does_not_grow() {
+    let mut world = World::default();
+    let checks = vec![CheckRule { check: "nodes".into(), on_flavors: None }];
+    world
+        .apply(Event::Check("nodes".into(), Some(CheckSpec { active: true, fleet: None, provisions: true })));
+    world.declare("q", QueueSpec { checks, ..queue(6) }).start("a", sized("q", 2, 0), None);
+    assert_eq!(world.grow("a", "b", 3).admitted(), "");
+    assert_eq!(
+        world.reason("b"),
+        Some(&PendingReason::CannotGrow(GrowthObstacle::Provisioned("any".into())))
+    );
+}
+
+#[test]
+fn a_preemptor_takes_growth_that_has_not_started_before_pods_that_run() {
+    let mut world = World::default();
+    world.declare("q", preempting(8, LowerPriority, Never)).start("a", sized("q", 4, 0), Some(1));
+    assert_eq!(world.at(1).grow("a", "b", 8).admitted(), "b");
+    assert_eq!(world.submit("high", sized("q", 2, 9)).victims(), "b");
 }

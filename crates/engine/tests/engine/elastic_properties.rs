@@ -24,7 +24,7 @@ enum Step {
         shared: Amount,
     },
     Resize(Index, u32),
-    /// The job's controller catches up: it stops the job, removes pods, or puts a replacement in force.
+    /// The job's controller catches up: it stops the job, removes pods, or makes a replacement current.
     Advance(Index),
     End(Index),
     Restart,
@@ -76,7 +76,7 @@ impl Cluster {
             world.apply(Event::Workload(name.into(), Some(Workload::Slice(described.into()))));
         }
         match world.given.contains_key(slice.as_str()) {
-            true => world.in_force(slice, *min, *shrinks_to),
+            true => world.current(slice, *min, *shrinks_to),
             false => world.stop(slice),
         };
     }

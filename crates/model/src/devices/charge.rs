@@ -128,7 +128,7 @@ impl Devices {
             return Err((".allocationMode".into(), problem.into()));
         } else if self.mappings_of(class).next().is_none() {
             let problem = format!(
-                "DeviceClass {class:?} has no quota: ask an administrator to list it in resources.deviceClassMappings"
+                "DeviceClass {class:?} has no quota: check the name, or ask an administrator to list it in resources.deviceClassMappings"
             );
             return Err((".deviceClassName".into(), problem));
         }

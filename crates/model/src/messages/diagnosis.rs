@@ -325,8 +325,9 @@ pub fn remedy(why: &PendingReason, pending: &PendingContext) -> Option<String> {
             ask(format!("let namespace {namespace:?} use ClusterQueue {queue:?}"))
         }
         PendingReason::WrongQueue { .. } => "Create the job again, or name another queue.".into(),
-        PendingReason::CannotGrow => {
-            "Hold and release the job, so that it starts again at its new size.".into()
+        PendingReason::CannotGrow(_) => {
+            "Run `roadstead hold --drain` and then `roadstead release` on the job. All its pods start again."
+                .into()
         }
         PendingReason::Invalid(_) => {
             "Correct the pods' requests and limits, and create the job again.".into()

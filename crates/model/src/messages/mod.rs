@@ -15,8 +15,8 @@ use std::fmt::Display;
 use roadstead_api::keys;
 use roadstead_api::kueue::AvoidedCluster;
 use roadstead_engine::{
-    BackfillReservation, DisabledReason, InactiveReason, Limit, Name, NoFitReason, PendingReason, Preemption,
-    PreemptionBlocked, PreemptionReason, Runs,
+    BackfillReservation, DisabledReason, GrowthObstacle, InactiveReason, Limit, Name, NoFitReason,
+    PendingReason, Preemption, PreemptionBlocked, PreemptionReason, Runs,
 };
 
 use super::resources::quantity;
@@ -47,6 +47,8 @@ pub struct PendingContext<'a> {
     pub is_offer: bool,
     /// True if the Workload is an offer for which its manager is preempting.
     pub awaits_victims: bool,
+    /// True if the Workload asks for pods that a preemptor has taken from its job.
+    pub grows_back: bool,
     /// The names of the preemption gates that are not open.
     pub closed_gates: &'a [&'a str],
     pub first_pod_set: &'a str,
@@ -104,12 +106,7 @@ fn pending_reason(why: &PendingReason, pending: &PendingContext) -> Reason {
                  {namespace:?}. To select every namespace, set it to {{}}."
             ),
         ),
-        PendingReason::CannotGrow => Reason::new(
-            "Misconfigured",
-            format!(
-                "LocalQueue {local_queue:?} no longer leads to the ClusterQueue and the flavors in which the job runs."
-            ),
-        ),
+        PendingReason::CannotGrow(obstacle) => Reason::new("Misconfigured", cannot_grow(obstacle, pending)),
         PendingReason::WrongQueue { queue_runs } => {
             Reason::new("Misconfigured", wrong_queue(*queue_runs, pending))
         }
@@ -238,6 +235,9 @@ fn preemption_blocked(cause: PreemptionBlocked, pending: &PendingContext) -> Str
         PreemptionBlocked::Forbidden if pending.awaits_victims => {
             "The manager cluster is preempting other jobs for this one.".into()
         }
+        PreemptionBlocked::Forbidden if pending.grows_back => {
+            "A job that a preemptor has shrunk does not preempt to grow back.".into()
+        }
         PreemptionBlocked::Forbidden => {
             "The job will not preempt for a while, since the API server refused to store its last admission."
                 .into()
@@ -276,6 +276,21 @@ fn no_fit(pod_set: &str, flavor: &str, why: &NoFitReason, pending: &PendingConte
     }
 }
 
+fn cannot_grow(obstacle: &GrowthObstacle, pending: &PendingContext) -> String {
+    let PendingContext { local_queue, cluster_queue: queue, .. } = pending;
+    match obstacle {
+        GrowthObstacle::OtherQueue(own) => format!(
+            "LocalQueue {local_queue:?} no longer points to ClusterQueue {own:?}, in which the job runs."
+        ),
+        GrowthObstacle::FlavorRemoved(flavor) => {
+            format!("ClusterQueue {queue:?} no longer has flavor {flavor:?}, in which the job runs.")
+        }
+        GrowthObstacle::Provisioned(flavor) => format!(
+            "The nodes of flavor {flavor:?} are provisioned when a job starts, so the job cannot grow."
+        ),
+    }
+}
+
 /// Returns the reason and message of a victim's `Preempted` condition. `preemptor` describes that job to people.
 pub fn preempted(preemption: &Preemption, preemptor: &str) -> Reason {
     let queue = &preemption.queue;
@@ -298,16 +313,16 @@ pub fn preempted(preemption: &Preemption, preemptor: &str) -> Reason {
             format!("since ClusterQueue {queue:?} has the smaller share of the cohort"),
         ),
     };
-    let left = preemption
-        .shrinks_to
-        .iter()
-        .map(|(pod_set, count)| format!("{} of pod set {pod_set:?}", counted(*count as usize, "pod")));
-    let effect = if preemption.shrinks_to.is_empty() {
-        "Preempted".into()
-    } else {
-        format!("Shrunk to {}", list(left, " and "))
+    if preemption.shrinks_to.is_empty() {
+        return Reason::new(reason, format!("Preempted by {preemptor}, {why}."));
+    }
+    let left = |(pod_set, count): (&Name, &u32)| {
+        format!("Pod set {pod_set:?} keeps {}.", counted(*count as usize, "pod"))
     };
-    Reason::new(reason, format!("{effect} by {preemptor}, {why}."))
+    Reason::new(
+        reason,
+        format!("Shrunk by {preemptor}, {why}. {}", list(preemption.shrinks_to.iter().map(left), " ")),
+    )
 }
 
 pub fn no_such_queue(name: &str) -> Reason {
@@ -414,6 +429,7 @@ mod tests {
                 has_job: true,
                 is_offer: false,
                 awaits_victims: false,
+                grows_back: false,
                 closed_gates: &[],
                 victims: &[],
                 backfill_reservation: None,

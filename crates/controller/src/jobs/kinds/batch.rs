@@ -61,6 +61,11 @@ impl JobKind for BatchJob {
         Some(Scaling::Parallelism)
     }
 
+    fn has_ready(&self, job: &Value, pod_sets: &[(&str, i32)]) -> bool {
+        let up = count(&job["status"], "ready").saturating_add(uncounted_successes(job));
+        pod_sets.iter().all(|(_, count)| pods_done(job).saturating_add(up) >= i64::from(*count))
+    }
+
     fn limit_pods(&self, job: &mut Value, count: i32) {
         let (wanted, saved) = (wanted_parallelism(job), entry(ANNOTATIONS, keys::WANTED_PARALLELISM));
         if i64::from(count) < pods_at_once(job, wanted) {

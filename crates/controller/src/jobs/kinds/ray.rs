@@ -4,12 +4,16 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 use roadstead_api::validation::{FieldError, FieldErrors};
+use roadstead_model::cluster::{Key, ObjectRef};
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
 use crate::jobs::elastic::{Scaling, is_elastic};
-use crate::jobs::json::{ANNOTATIONS, count, entry, field_name, is_set, product, remove, set};
+use crate::jobs::json::{
+    ANNOTATIONS, annotation, count, entry, field_name, is_set, product, remove, set, true_condition,
+};
 use crate::jobs::kind::{JobKind, PodSetLocation};
+use crate::jobs::kinds::named;
 use crate::workloads::Ending;
 
 const SUBMITTER_TEMPLATE: &str = "/spec/submitterPodTemplate";
@@ -29,6 +33,10 @@ impl JobKind for RayCluster {
 
     fn scaling(&self) -> Option<Scaling> {
         Some(Scaling::Replicas)
+    }
+
+    fn has_ready(&self, job: &Value, pod_sets: &[(&str, i32)]) -> bool {
+        has_ready(&job["status"], pod_sets)
     }
 
     fn refusals(&self, job: &Value) -> FieldErrors {
@@ -51,6 +59,14 @@ impl JobKind for RayJob {
     /// KubeRay ignores an edit of `rayClusterSpec` while the job runs.
     fn scaling(&self) -> Option<Scaling> {
         Some(Scaling::ChildReplicas)
+    }
+
+    fn child(&self, job: &Value, key: &Key) -> Option<ObjectRef> {
+        Some(key.sibling(job["status"]["rayClusterName"].as_str()?).of(named("RayCluster")?.kind()))
+    }
+
+    fn has_ready(&self, job: &Value, pod_sets: &[(&str, i32)]) -> bool {
+        has_ready(&job["status"]["rayClusterStatus"], pod_sets)
     }
 
     fn refusals(&self, job: &Value) -> FieldErrors {
@@ -151,6 +167,14 @@ impl JobKind for RayJob {
     }
 }
 
+/// True if a RayCluster's status shows a ready head, and the workers of these pod sets. A ready worker needs a head.
+fn has_ready(status: &Value, pod_sets: &[(&str, i32)]) -> bool {
+    let groups = pod_sets.iter().filter(|(name, _)| !["head", "submitter"].contains(name));
+    let ready = status["readyWorkerReplicas"].as_i64().unwrap_or(0);
+    let is_head_ready = ready > 0 || true_condition(&json!({"status": status}), "HeadPodReady").is_some();
+    is_head_ready && ready >= groups.map(|(_, count)| i64::from(*count)).sum()
+}
+
 /// Returns a job's refusals. Only an elastic job may have an autoscaler in the cluster at this pointer.
 fn with_autoscaler_refusal(kind: &dyn JobKind, job: &Value, cluster: &str) -> FieldErrors {
     let (mut errors, field) =
@@ -176,6 +200,10 @@ fn cluster_pod_sets(
         let number = |field, default| count(job, &format!("{}/{field}", group.item_path), default);
         let replicas =
             number("replicas", 0)?.min(number("maxReplicas", i32::MAX)?).max(number("minReplicas", 0)?);
+        // Any other job keeps the quota of a suspended group, so that it can resume the group without being stopped.
+        let is_released = annotation(job, keys::ELASTIC_JOB) == Some("true")
+            && job.pointer(&format!("{}/suspend", group.item_path)) == Some(&Value::Bool(true));
+        let replicas = if is_released { 0 } else { replicas };
         group.count = product(replicas, number("numOfHosts", 1)?.max(1), &group.item_path)?;
     }
     if let Some(head) = pod_sets.first_mut().filter(|_| cluster["enableInTreeAutoscaling"] == true) {

@@ -83,8 +83,9 @@ impl<'a> JobReconciler<'a> {
         match (job.phase, self.admitted_workload()) {
             (Suspended | Stopping, Some(workload)) => self.start_if_ready(workload, remote),
             (Running | Inherited | InheritedWithoutInfo, Some(workload)) => {
-                self.limit_pods(workload).or_else(|| self.mirror_status(remote, Lane::Cleanup))
+                self.update_pod_limit(workload).or_else(|| self.mirror_status(remote, Lane::Cleanup))
             }
+            (_, None) if !job.is_suspended() && self.awaits_checks_to_grow() => None,
             (Running | Inherited | InheritedWithoutInfo, None) => self.stop(now),
             (Suspended | Stopping, None) if job.in_doubt => Some(self.invalidate_write_in_doubt()),
             (Suspended | Stopping, None) if let Some(write) = self.save_progress(remote) => Some(write),
@@ -104,6 +105,19 @@ impl<'a> JobReconciler<'a> {
         let awaits_copy = is_placed && !matches!(remote, RemoteJob::Copy(_));
         let is_blocked = self.blocker().is_some() && job.is_stopped() && job.runs != Runs::OnWorkers;
         if awaits_copy || is_blocked { None } else { self.start(workload) }
+    }
+
+    /// True if the job's only slice is a replacement that has quota, and is not admitted yet. Kueue finishes the old slice
+    /// that early, and the job has to run on through a takeover.
+    fn awaits_checks_to_grow(&self) -> bool {
+        self.job.is_elastic
+            && self.owned_workload().is_some_and(|Workload { meta, status, .. }| {
+                let was_never_admitted = status.scheduling_stats.is_none() && !status.is_admitted();
+                meta.annotation(keys::REPLACEMENT_FOR).is_some()
+                    && status.reservation().is_some()
+                    && was_never_admitted
+                    && !meta.deleting
+            })
     }
 
     /// Stops a job that runs with no admission. An imported pod runs on while the importer records its admission.

@@ -9,6 +9,7 @@ use roadstead_model::messages::Reason;
 use super::{JobReconciler, is_unowned};
 use crate::jobs::job::Phase;
 use crate::jobs::owners::WorkloadOwner;
+use crate::jobs::slices::charged_pods;
 use crate::jobs::warnings::Warnings;
 use crate::jobs::{Job, kinds, podset_info, templates, warnings};
 use crate::workloads::{
@@ -30,8 +31,7 @@ impl WorkloadOwner for JobReconciler<'_> {
                 ready: job.ready && !(job.is_suspended() && job.kind.starts_when_placed())
                     || job.ended.is_some()
                     || job.kind.is_external()
-// Pods that wait for quota are no fault of the job.
-|| self.jobs.larger_pod_sets(job, workload).is_some(),
+                    || self.is_ready_within(workload),
                 reclaimable: reclaimable_pods(job, workload),
                 awaits_replacements: false,
                 // A manager sees no pods, so the job needs whatever its copy on the worker needs.
@@ -72,6 +72,13 @@ impl JobReconciler<'_> {
             return admission_gate_reason(gates).or_else(|| self.jobs.start_checks.blocker(job));
         };
         Some(Reason::new("PendingEvaluation", message))
+    }
+
+    /// True if the only pods of an elastic job that are not ready are those that wait for quota.
+    fn is_ready_within(&self, slice: &Workload) -> bool {
+        let charged = slice.spec.pod_sets.iter().map(|it| (it.name.as_str(), charged_pods(slice, it)));
+        self.jobs.larger_pod_sets(self.job, slice).is_some()
+            && self.job.kind.has_ready(&self.job.document(), &Vec::from_iter(charged))
     }
 
     pub(super) fn start_is_unchecked(&self) -> bool {

@@ -11,6 +11,7 @@ use super::{JobReconciler, RemoteJob, status_annotation};
 use crate::jobs::json::ANNOTATIONS;
 use crate::jobs::pod_group::Membership;
 use crate::jobs::priority::workload_priority_class;
+use crate::jobs::slices::charged_pods;
 use crate::jobs::{is_from_manager, json, podset_info, templates, topology};
 use crate::workloads::{Workload, stored};
 
@@ -70,10 +71,13 @@ impl JobReconciler<'_> {
     }
 
     /// Has a job run no more pods than preemptors leave to it, and raises that limit as the job gets its quota back.
-    pub(super) fn limit_pods(&self, workload: &Workload) -> Option<Write> {
+    pub(super) fn update_pod_limit(&self, workload: &Workload) -> Option<Write> {
         let has_limit = self.shrink.is_some() || self.job.meta.annotation(keys::WANTED_PARALLELISM).is_some();
         let pod_set = workload.spec.pod_sets.first().filter(|_| has_limit && self.job.is_elastic)?;
-        let limit = self.shrink.and_then(|shrink| shrink.limit(&pod_set.name)).unwrap_or(pod_set.count);
+        let charged =
+            || self.jobs.larger_pod_sets(self.job, workload).map(|_| charged_pods(workload, pod_set));
+        let limit =
+            self.shrink.and_then(|shrink| shrink.limit(&pod_set.name)).or_else(charged).unwrap_or(i32::MAX);
         let before = self.job.document();
         let mut after = before.clone();
         self.job.kind.limit_pods(&mut after, limit);

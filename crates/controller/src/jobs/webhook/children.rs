@@ -56,7 +56,7 @@ pub fn only_scales(cluster: &Value, before: &Value) -> bool {
     let without_counts = |cluster: &Value| {
         let mut spec = cluster["spec"].clone();
         for group in spec.get_mut("workerGroupSpecs").and_then(Value::as_array_mut).into_iter().flatten() {
-            for field in ["/replicas", "/minReplicas", "/maxReplicas", "/scaleStrategy"] {
+            for field in ["/replicas", "/minReplicas", "/maxReplicas", "/scaleStrategy", "/suspend"] {
                 json::remove(group, field);
             }
         }

@@ -34,7 +34,7 @@ pub fn validate(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErr
     errors.into_result()?;
     let invalid = job.is_suspended().then(|| pod_sets::validate(job).err()).flatten();
     let warning = invalid.map(|error| warnings::invalid_job(error).message);
-    let warning = warning.or_else(|| elastic::warning(job).filter(|_| old.is_none()));
+    let warning = warning.or_else(|| elastic::warning(job, old));
     Ok(warning.or_else(|| spelling::key_warning(&job.meta)).or_else(|| topology::near_miss(job)))
 }
 
@@ -111,7 +111,9 @@ fn validate_running(job: &Job, old: &Job, errors: &mut FieldErrors) {
             errors.add(annotation_field(key), UNTIL_STOPPED);
         }
     }
-    if job.workload != old.workload && !old.shares_workload() && !(job.is_elastic && old.is_elastic) {
+    // The name of an elastic job's first Workload changes with the job's generation.
+    let names_workload = job.is_prebuilt() || old.is_prebuilt();
+    if names_workload && job.workload != old.workload && !old.shares_workload() {
         errors.add(annotation_field(keys::PREBUILT_WORKLOAD), UNTIL_STOPPED);
     }
     if let Some(error) = job.pod_set_error.as_ref().filter(|_| old.pod_set_error.is_none()) {

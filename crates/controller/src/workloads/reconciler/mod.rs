@@ -42,9 +42,12 @@ pub struct WorkloadReconciler<'a> {
 impl WorkloadReconciler<'_> {
     pub fn next_write(&self) -> Option<Write> {
         let Workload { meta, spec, status } = &self.record.stored;
-        if self.reports.slice == SliceRole::TakingOver {
+        let deactivate = || Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}}));
+        match self.reports.slice {
             // If this slice gave up its admission first, the admission of the replaced slice would be in force again.
-            return None;
+            SliceRole::TakingOver { inherits_hold } => return inherits_hold.then(deactivate),
+            SliceRole::Replaced { passes_on_hold: true, .. } => return None,
+            _ => {}
         }
         if status.is_finished() || meta.deleting {
             return self.remove_finalizer().or_else(|| self.delete_if_expired());
@@ -54,7 +57,7 @@ impl WorkloadReconciler<'_> {
             return Some(deletion);
         }
         if spec.active && status.conditions.is_true(DEACTIVATION_TARGET) {
-            return Some(Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}})));
+            return Some(deactivate());
         }
         // If `requeueState` is still set after the deactivation, another field manager owns it.
         if !spec.active && is_deactivated(status) && status.requeue_state.is_some() {

@@ -83,7 +83,7 @@ impl WorkloadReconciler<'_> {
     pub fn pending_reason(&self) -> Option<Reason> {
         let mut reason = self.cause_of_wait()?;
         if matches!(self.reports.slice, SliceRole::Replacement { .. }) {
-            reason.message.insert_str(0, "The job runs, and waits to add pods. ");
+            reason.message.insert_str(0, "The job waits to add pods. ");
         }
         Some(reason)
     }
@@ -122,6 +122,7 @@ impl WorkloadReconciler<'_> {
             limit: &|flavor, no_fit| self.engine.limit(self.cluster_queue(), flavor, no_fit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.annotation_is_true(keys::AWAITS_VICTIMS),
+            grows_back: matches!(self.reports.slice, SliceRole::Replacement { grows_back: true, .. }),
             closed_gates: &closed_preemption_gates(&self.record.stored).collect::<Vec<_>>(),
             is_offer: is_offer(&self.record.stored),
             has_job: matches!(self.reports.job, JobReport::Present { .. }),

@@ -73,7 +73,7 @@ impl WorkloadReconciler<'_> {
             && !pods.oversized.is_empty()
             && !pods.oversized_are_running
             && !is_offer(workload)
-            && (pods.running.is_empty() || has_just_started(&workload.status, self.now))
+            && (pods.running.is_empty() || has_just_started(workload, self.now))
     }
 
     /// Records the state of the pods, and only then enforces the time limits, so that a ready job is never timed out.

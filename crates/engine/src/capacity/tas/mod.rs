@@ -186,7 +186,7 @@ impl Nodes {
     }
 
     /// Returns the pod sets whose TAS flavor passes a test. A pod set with no requests takes the flavor of its group.
-    fn pods_in<'a>(&'a self, request: PlacementRequest<'a>, test: impl Fn(&Flavor) -> bool) -> Vec<Pods<'a>> {
+    fn pods_in<'a>(&'a self, request: PlacementRequest<'a>, test: fn(&Flavor) -> bool) -> Vec<Pods<'a>> {
         let PlacementRequest { queue, shape, pod_sets, .. } = request;
         let assignment_of = |pod_set: &PodSet| pod_sets.iter().find(|assigned| assigned.name == pod_set.name);
         let pods = |pod_set: &'a PodSet| {
@@ -200,7 +200,7 @@ impl Nodes {
     }
 
     fn undelayed_pods<'a>(&'a self, request: PlacementRequest<'a>) -> Vec<Pods<'a>> {
-        self.pods_in(request, |flavor| !flavor.delays_topology_of(request.shape))
+        self.pods_in(request, |flavor| !flavor.delays_topology)
     }
 }
 

@@ -158,6 +158,7 @@ impl Runner<'_> {
             has_job: true,
             is_offer: false,
             awaits_victims: false,
+            grows_back: false,
             closed_gates: &[],
             first_pod_set: class.shape.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             victims: &[],
