@@ -245,3 +245,24 @@ fn the_example_is_resized_across_restarts_and_no_pod_passes_the_quota_during_an_
     cluster.roadstead("uninstall").unwrap();
     assert_eq!(gated_pods(), 0);
 }
+
+#[test]
+fn pods_that_an_earlier_controller_did_not_charge_run_on_while_the_job_gets_quota_for_them() {
+    let sandbox = Sandbox::start("--bare --workers 0");
+    let (cluster, mut earlier) = (&sandbox.manager, Controller::start(&sandbox.manager, json!({})));
+    let team = Team::new(cluster, "team").with_queue(5, json!({}));
+    cluster.create(&with(job("team/job", "team", 3), elastic()));
+    let (pods, slice) = (uids(&team.until_running("job", 3)), team.until_slices("job", &[3]).remove(0));
+    earlier.terminate();
+    cluster.roadstead("uninstall --keep-finalizers").unwrap();
+    let mut pod_sets = slice["spec"]["podSets"].clone();
+    pod_sets[0]["count"] = json!(2);
+    until_ok(|| {
+        cluster.try_patch("Workload", &team.key(slice.name()), json!({"spec": {"podSets": pod_sets}}))
+    });
+
+    let _controller = Controller::start(cluster, json!({}));
+    team.until_condition("Workload", slice.name(), "Finished", "True/WorkloadSliceReplaced");
+    team.until_slices("job", &[3]);
+    assert_eq!(uids(&team.until_running("job", 3)), pods);
+}

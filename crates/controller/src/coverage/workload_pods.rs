@@ -18,6 +18,8 @@ use crate::workloads::{
 /// How long pods may outlive their job before they are reported or deleted. The garbage collector or the job's operator
 /// usually removes them sooner.
 const CLEANUP_GRACE: SignedDuration = SignedDuration::from_secs(10);
+/// How long an elastic job has to get quota for pods that run beyond its slice. Kueue can leave such pods.
+const GROWTH_GRACE: SignedDuration = SignedDuration::from_secs(10);
 /// Most gated pods are ungated sooner than this, and get no event.
 const EVENT_DELAY: SignedDuration = SignedDuration::from_secs(3);
 /// How often to check whether the initial list of pods is complete. No event reports that.
@@ -35,6 +37,8 @@ pub struct CoveredPods {
     orphaned_since: Option<Timestamp>,
     /// Since when pods have run under a Workload that is being deleted, or that has no quota.
     unadmitted_since: Option<Timestamp>,
+    /// Since when pods have run beyond the slice of an elastic job.
+    excess_since: Option<Timestamp>,
     has_reported_orphans: bool,
 }
 
@@ -73,6 +77,7 @@ impl CoveredPods {
         let explain_at = self.pod_sets.iter_mut().filter_map(|it| explain_gated(it, inputs, writer)).min();
         let stop_at = self.stop_at(inputs.admission);
         self.choose_what_to_stop(inputs, stop_at.is_some_and(|time| time <= now));
+        let grown_by = self.wait_for_growth(inputs, stop_at.is_some());
         // In the middle of a list, pods that have ended still seem to run beside those that replace them.
         let recount_at = (!self.to_delete.is_empty() && writer.is_listing(Kind::JOB_POD)).then(|| {
             self.to_delete.clear();
@@ -83,8 +88,9 @@ impl CoveredPods {
             self.report_orphans(inputs.admission.workload, writer);
         }
         let expiries = self.pod_sets.iter().flat_map(|pod_set| pod_set.expected.values().copied());
-        let timers =
-            [stop_at, report_at, explain_at, recount_at, shrink_at(inputs.admission)].into_iter().flatten();
+        let timers = [stop_at, report_at, explain_at, recount_at, grown_by, shrink_at(inputs.admission)]
+            .into_iter()
+            .flatten();
         expiries.chain(timers).filter(|time| now < *time).min()
     }
 
@@ -125,6 +131,21 @@ impl CoveredPods {
             true => self.running().filter(is_stopped).cloned().collect(),
             false => self.pod_sets.iter().filter(|_| is_managed).flat_map(|it| excess(it, inputs)).collect(),
         };
+    }
+
+    /// Postpones the deletion of an elastic job's excess pods, and returns until when.
+    fn wait_for_growth(
+        &mut self,
+        Inputs { admission, now, .. }: &Inputs,
+        is_stopping: bool,
+    ) -> Option<Timestamp> {
+        let is_elastic = admission.job.progress().is_some_and(|progress| progress.size.is_some());
+        let may_grow = is_elastic && !is_stopping && admission.shrink.is_none();
+        self.excess_since =
+            (may_grow && !self.to_delete.is_empty()).then(|| self.excess_since.unwrap_or(*now));
+        let deadline = Some(after(self.excess_since?, GROWTH_GRACE)).filter(|deadline| now < deadline)?;
+        self.to_delete.clear();
+        Some(deadline)
     }
 
     fn report_orphans(&mut self, workload: Option<&Workload>, writer: &mut Writer) {
