@@ -144,7 +144,7 @@ fn asking_for_more_pods_does_not_make_a_job_ready() {
 
 #[test]
 fn the_quota_that_a_job_has_given_up_does_not_cover_larger_pods() {
-    let team = Team::local("given-up", 4);
+    let team = Team::local("stays-shrunk", 4);
     team.run_with("job", 4, elastic());
     team.scale("job", 1);
     team.until_slices("job", &[1]);

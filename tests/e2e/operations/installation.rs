@@ -57,7 +57,8 @@ fn the_controller_takes_over_from_kueue_renews_its_certificate_and_uninstalls_cl
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;
     create_kueues_lease(cluster);
-    let settings = "kind: Configuration\npprofBindAddress: ':1'\nintegrations: {frameworks: [workload.codeflare.dev/appwrapper]}";
+    let settings =
+        "kind: Configuration\npprofBindAddress: ':1'\nintegrations: {frameworks: [example.org/simulation]}";
     let data = json!({"data": {"controller_manager_config.yaml": settings}});
     cluster.create(&object_with("ConfigMap", "kueue-system/kueue-manager-config", data));
     let mut controller = installed(cluster);
@@ -66,7 +67,7 @@ fn the_controller_takes_over_from_kueue_renews_its_certificate_and_uninstalls_cl
     assert_eq!(controller.logged("standing by")["leader"], "kueue_1");
     assert_eq!(cluster.get("MutatingWebhookConfiguration", "roadstead"), Value::Null);
     let before = cluster.roadstead("doctor").unwrap();
-    for finding in ["Kueue leads", "pprofBindAddress is ignored", "appwrapper are not queued"] {
+    for finding in ["Kueue leads", "pprofBindAddress is ignored", "simulation are not queued"] {
         assert_contains(&before, finding);
     }
 
