@@ -111,6 +111,12 @@ pub const CHILD: &str = "roadstead.dev/child";
 pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
 /// Annotation on a Workload: the Workload belongs to a pod group.
 pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
+/// Annotation on the Workload of a LeaderWorkerSet's replica: the set's API version and kind.
+pub const JOB_OWNER_KIND: &str = "kueue.x-k8s.io/job-owner-gvk";
+/// Annotation on the Workload of a LeaderWorkerSet's replica: the set's name.
+pub const JOB_OWNER_NAME: &str = "kueue.x-k8s.io/job-owner-name";
+/// Annotation on the Workload of a LeaderWorkerSet's replica: the replica's index.
+pub const COMPONENT_INDEX: &str = "kueue.x-k8s.io/component-workload-index";
 /// Annotation on a group's Workload: pods have been added as its owners at some time.
 pub const ADOPTED: &str = "roadstead.dev/adopted";
 /// Annotation on a group's Workload: the pods that succeeded and were then deleted. Each is written as the index of its
@@ -125,6 +131,8 @@ pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
 
 /// Label on copies in a worker cluster: the manager's `multiKueue.origin`.
 pub const ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
+/// Annotation on a Kueue manager's copy of a LeaderWorkerSet: the UID of the original.
+pub const ORIGIN_UID: &str = "kueue.x-k8s.io/multikueue-origin-uid";
 /// Annotation on copies: the ID of their manager. The ID is the UID of the manager's `kube-system` namespace, unless
 /// that namespace has this annotation too.
 pub const HOME_CLUSTER: &str = "roadstead.dev/home-cluster";

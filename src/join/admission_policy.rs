@@ -14,8 +14,17 @@ use super::Join;
 use super::desired::items;
 
 /// What a manager writes besides Workloads and jobs.
-const NOT_JOBS: [Kind; 5] =
-    [Kind::CONFIG_MAP, Kind::SECRET, Kind::CLAIM_TEMPLATE, Kind::RESOURCE_CLAIM, Kind::MANAGER_LEASE];
+const NOT_JOBS: [Kind; 6] = [
+    Kind::CONFIG_MAP,
+    Kind::SECRET,
+    Kind::SERVICE,
+    Kind::CLAIM_TEMPLATE,
+    Kind::RESOURCE_CLAIM,
+    Kind::MANAGER_LEASE,
+];
+
+/// True for a Service that gives pods names, and takes no traffic.
+const IS_HEADLESS: &str = "object.spec.?clusterIP.orValue('') == 'None' && !has(object.spec.externalIPs)";
 
 /// Returns the policy that limits a manager's writes. Strings enter its CEL expressions as JSON, which quotes them.
 pub fn manager_policy(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(Kind, Value); 2] {
@@ -82,7 +91,7 @@ fn policy_and_binding(name: &str, mut spec: Value) -> [(Kind, Value); 2] {
 }
 
 /// Returns each rule as a CEL expression, with the end of its message.
-fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, String); 6] {
+fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, String); 7] {
     let is_kind = |kinds: &[Kind]| {
         let names = kinds.iter().map(|kind| format!("{}/{}", kind.group(), kind.plural));
         format!("variables.kind in {}", Value::from_iter(names))
@@ -123,6 +132,10 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
         (
             format!("object == null || !({is_secret}) || object.?type.orValue('') != {}", json!(TOKEN_TYPE)),
             "may not ask for an account's token".into(),
+        ),
+        (
+            format!("object == null || !({}) || {IS_HEADLESS}", is_kind(&[Kind::SERVICE])),
+            "may make only headless Services".into(),
         ),
         (
             format!("object == null || {is_not_job} || {is_workload} || {prebuilt_workload} != ''"),

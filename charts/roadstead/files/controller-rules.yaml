@@ -16,28 +16,30 @@ cluster:
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes, clustertrainingruntimes], verbs: [get]}
 
 # Jobs. It creates Jobs only as the pilots of a PilotPool, and stops a pod by deleting it.
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch, create, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
 - apiGroups: &operators [ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io]
-  resources: &theirs [rayjobs, rayclusters, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, trainjobs,
-              appwrappers, sparkapplications]
+  resources: &theirs [rayjobs, rayclusters, rayservices, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs,
+              trainjobs, appwrappers, sparkapplications]
   verbs: [get, list, watch, patch]
 - apiGroups: &all ["", batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io]
   resources: [pods/status, jobs/status, rayjobs/status, rayclusters/status, jobsets/status, pytorchjobs/status, tfjobs/status,
               xgboostjobs/status, paddlejobs/status, jaxjobs/status, mpijobs/status, trainjobs/status,
-              appwrappers/status, sparkapplications/status]
+              rayservices/status, appwrappers/status, sparkapplications/status]
   verbs: [patch]
 - apiGroups: *all
   resources: [pods/finalizers, jobs/finalizers, rayjobs/finalizers, rayclusters/finalizers, jobsets/finalizers,
               pytorchjobs/finalizers, tfjobs/finalizers, xgboostjobs/finalizers, paddlejobs/finalizers, jaxjobs/finalizers,
-              mpijobs/finalizers, trainjobs/finalizers, appwrappers/finalizers, sparkapplications/finalizers]
+              mpijobs/finalizers, trainjobs/finalizers, appwrappers/finalizers,
+              rayservices/finalizers, sparkapplications/finalizers]
   verbs: [update]
 - {apiGroups: [""], resources: [events], verbs: [create, list]}
-# The ConfigMaps that follow a job to its worker, and the answers of a PilotPool's probes.
-- {apiGroups: [""], resources: [configmaps, pods/log], verbs: [get]}
+# The ConfigMaps and Services that follow a job to its worker, and the answers of a PilotPool's probes.
+- {apiGroups: [""], resources: [configmaps, services, pods/log], verbs: [get]}
 
 # Asking an autoscaler for nodes.
 - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete, list, watch]}
@@ -86,12 +88,11 @@ cluster:
 deleting:
 - {apiGroups: *operators, resources: *theirs, verbs: [delete]}
 
-# In its own namespace: workers' kubeconfigs, renewed tokens and ClusterProfiles, its Service, its Lease and its certificate.
+# In its own namespace: workers' kubeconfigs, renewed tokens and ClusterProfiles, its Lease and its certificate.
 namespace:
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [roadstead-certificate], verbs: [create]}
 - {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles], verbs: [list, watch]}
-- {apiGroups: [""], resources: [services], verbs: [get]}
 - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [roadstead-manager], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
 

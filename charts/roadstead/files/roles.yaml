@@ -33,9 +33,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: "roadstead:batch-user"}
 rules:
-- apiGroups: [batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io]
+- apiGroups: [batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io,
+              leaderworkerset.x-k8s.io]
   resources: [jobs, rayjobs, rayclusters, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, trainjobs,
-              appwrappers, sparkapplications]
+              appwrappers, sparkapplications, rayservices, leaderworkersets, leaderworkersets/scale]
   verbs: [get, list, watch, create, update, patch, delete]
 - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
@@ -56,9 +57,10 @@ rules:
   verbs: [get, list, watch, create, update, patch, delete]
 - {apiGroups: [roadstead.dev], resources: [managerleases, usagerecords], verbs: [get, list, watch]}
 - {apiGroups: [visibility.roadstead.dev, visibility.kueue.x-k8s.io], resources: ["*"], verbs: [get, list]}
-- apiGroups: [batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io]
+- apiGroups: [batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io,
+              leaderworkerset.x-k8s.io]
   resources: [jobs, rayjobs, rayclusters, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, trainjobs,
-              appwrappers, sparkapplications]
+              appwrappers, sparkapplications, rayservices, leaderworkersets]
   verbs: [get, list, watch]
 ---
 # To be bound to whatever scrapes the metrics.

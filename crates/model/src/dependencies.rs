@@ -98,6 +98,12 @@ pub fn of_pod(spec: &Value) -> Vec<ObjectReference> {
     found
 }
 
+/// Returns the headless Service that gives a pod its name in DNS.
+pub fn subdomain_of(spec: &Value) -> Option<ObjectReference> {
+    let name = spec["subdomain"].as_str().filter(|name| is_dns_subdomain(name))?;
+    Some(ObjectReference { kind: Kind::SERVICE, name: name.into(), optional: false })
+}
+
 /// True for the service account token volume, or a mount of it. The API server gives it a new name in each pod.
 pub fn is_account_volume(item: &Value) -> bool {
     item["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-"))

@@ -11,6 +11,7 @@ mod job;
 mod json;
 mod kind;
 pub mod kinds;
+pub mod leader_worker_set;
 mod owners;
 mod pod_group;
 mod pod_sets;
@@ -45,6 +46,7 @@ use roadstead_model::messages::Reason;
 pub use self::catalog::{Catalog, WatchDiff, validate_job_kind_name};
 pub use self::job::{Job, has_queue_labels};
 pub use self::kind::KindRef;
+use self::leader_worker_set::LeaderWorkerSets;
 use self::pod_group::PodGroupState;
 pub use self::podset_info::admitted_template;
 use self::priority::Priorities;
@@ -69,6 +71,7 @@ pub struct Jobs {
     groups: HashMap<Key, PodGroupState>,
     elastic: ElasticJobs,
     stateful_sets: StatefulSets,
+    pub leader_worker_sets: LeaderWorkerSets,
     start_checks: StartChecks,
     /// Workloads in fleet queues that another controller has created for a job not seen yet, by that job's UID.
     awaiting_job: HashMap<String, Key>,
@@ -97,12 +100,19 @@ impl Jobs {
         self.catalog.watched(kind).is_some()
             || Priorities::KINDS.contains(&kind)
             || Catalog::KINDS.contains(&kind)
-            || kind == Kind::STATEFUL_SET
+            || [Kind::STATEFUL_SET, Kind::LEADER_WORKER_SET].contains(&kind)
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         if kind == Kind::STATEFUL_SET {
             return self.stateful_sets.observe(change, work_queue);
+        } else if kind == Kind::LEADER_WORKER_SET {
+            let prefix = self.leader_worker_sets.observe(change)?;
+            let replicas = prefix
+                .iter()
+                .flat_map(|prefix| self.groups.keys().filter(|key| key.0.starts_with(&*prefix.0)));
+            work_queue.extend(replicas.map(|key| key.of(Kind::WORKLOAD)));
+            return Ok(());
         } else if Catalog::KINDS.contains(&kind) {
             self.start_checks.retry_jobs_of_crd(change.key(), work_queue);
             return self.catalog.observe(kind, change, work_queue);

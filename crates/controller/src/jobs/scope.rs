@@ -10,11 +10,15 @@ use roadstead_model::cluster::{Kind, Source};
 
 use super::kinds::{self, pod};
 use super::webhook::unsupported::Unsupported;
-use super::{Catalog, KindRef};
+use super::{Catalog, KindRef, leader_worker_set};
 use crate::config_cache::ConfigCache;
 
 /// The kinds that are queued through their pods, each with its framework.
-pub const PARENTS: [(Kind, &str); 2] = [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::STATEFUL_SET, STATEFUL_SETS)];
+pub const PARENTS: [(Kind, &str); 3] = [
+    (Kind::DEPLOYMENT, DEPLOYMENTS),
+    (Kind::STATEFUL_SET, STATEFUL_SETS),
+    (Kind::LEADER_WORKER_SET, leader_worker_set::FRAMEWORK),
+];
 pub const DEPLOYMENTS: &str = "deployment";
 pub const STATEFUL_SETS: &str = "statefulset";
 

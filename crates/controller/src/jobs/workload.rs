@@ -42,12 +42,12 @@ impl Jobs {
     }
 
     /// Creates a Workload. `ownership` is the metadata that names the owners and the admission gates. A group's
-    /// Workload takes from `other_pods` the labels and annotations that its first pod, `job`, lacks.
+    /// Workload takes from `others` the labels and annotations that its first pod, `job`, lacks.
     pub(super) fn create_workload(
         &self,
         key: &Key,
         job: &Job,
-        other_pods: &[&Job],
+        others: &[&Job],
         spec: &WorkloadSpec,
         ownership: &Value,
     ) -> Option<Write> {
@@ -56,7 +56,7 @@ impl Jobs {
             return None;
         }
         let copied = |keys: &[String], read: for<'m> fn(&'m Meta, &str) -> Option<&'m str>| {
-            let value = |key: &str| [&job].into_iter().chain(other_pods).find_map(|job| read(&job.meta, key));
+            let value = |key: &str| [&job].into_iter().chain(others).find_map(|job| read(&job.meta, key));
             json!(BTreeMap::from_iter(keys.iter().filter_map(|key| Some((key, value(key)?)))))
         };
         let mut metadata = json!({

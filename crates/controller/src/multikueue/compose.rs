@@ -15,7 +15,8 @@ use super::attempt::WritePolicy;
 use super::copies::Copies;
 use super::identity::{RemoteMeta, lease_name};
 use super::worker::suffixed_name;
-use crate::jobs::Job;
+use crate::jobs::leader_worker_set::set_of;
+use crate::jobs::{Job, STATEFUL_SETS};
 use crate::workloads::{PodSetQuota, Workload, is_for_pod_group};
 
 /// Where and how a Workload is submitted on a worker.
@@ -61,6 +62,10 @@ impl<'a> Copies<'a, '_> {
             metadata.annotate(keys::RESUME_FROM, checkpoint);
         }
         metadata.label(keys::QUEUE_NAME, queue);
+        // The set stays at home. Kueue would lift the gates of a LeaderWorkerSet's pod whose set it cannot find.
+        if set_of(&job.meta).is_some() {
+            metadata.annotate(keys::SUSPENDING_PARENT, STATEFUL_SETS);
+        }
         metadata.annotate(keys::PREBUILT_WORKLOAD, offer_key.name());
         // Older Kueue workers read only the label.
         if is_label_value(offer_key.name()) {

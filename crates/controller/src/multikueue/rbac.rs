@@ -9,8 +9,10 @@ use serde_json::Value;
 pub fn dispatch_rules(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> Vec<Value> {
     let copied = jobs.into_iter().map(|kind| rule_for(kind, "create delete list watch"));
     let copied = [rule_for(Kind::WORKLOAD, "create delete list watch patch")].into_iter().chain(copied);
-    let dependencies =
-        [Kind::CONFIG_MAP].into_iter().chain(CLAIM_KINDS).chain(with_secrets.then_some(Kind::SECRET));
+    let dependencies = [Kind::CONFIG_MAP, Kind::SERVICE]
+        .into_iter()
+        .chain(CLAIM_KINDS)
+        .chain(with_secrets.then_some(Kind::SECRET));
     // Some clusters let only those who may delete an object change its owners.
     let dependencies = dependencies.map(|kind| rule_for(kind, "create delete get patch"));
     let reading = [

@@ -17,6 +17,7 @@ impl Reconcilers<'_> {
             diff.dropped.into_iter().for_each(|kind| connection.stop_watching(kind));
             diff.added.iter().for_each(|kind| connection.watch(scope.source(kind.kind())));
             self.coverage.watch_children(connection, &self.jobs.catalog, self.config, &mut self.work_queue);
+            self.jobs.leader_worker_sets.sync_watch(connection, &self.jobs.catalog, self.config);
             self.work_queue.invalidate(Invalidation::WebhookScope);
         }
         let node_events =

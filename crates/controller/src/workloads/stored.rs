@@ -8,7 +8,7 @@ use roadstead_api::kueue::{Admission, CheckState, WorkloadSpec, WorkloadStatus};
 use roadstead_api::meta::Condition;
 use roadstead_api::visibility::{Cause, JobName, JobState, POD_GROUP};
 use roadstead_engine::Name;
-use roadstead_model::cluster::{Key, Kind, Meta, Stored, qualified};
+use roadstead_model::cluster::{Key, Kind, Meta, Owner, Stored, qualified};
 use roadstead_model::messages::excerpt;
 
 use super::WAIT_FOR_START;
@@ -31,10 +31,19 @@ pub fn job_kind(Workload { meta, .. }: &Workload) -> Option<Name> {
     }
 }
 
-/// Returns the kind and name by which users know a Workload's job.
-pub fn job_name(Workload { meta, .. }: &Workload) -> JobName {
-    let parent = || meta.co_owners.values().find(|owner| owner.is_a(Kind::STATEFUL_SET));
-    let (kind, name) = match meta.controller.as_ref().or_else(parent) {
+/// Returns the StatefulSet or the LeaderWorkerSet whose pods a group's Workload is for.
+pub fn owning_set(Workload { meta, .. }: &Workload) -> Option<&Owner> {
+    meta.co_owners
+        .values()
+        .find(|owner| owner.is_a(Kind::STATEFUL_SET) || owner.is_a(Kind::LEADER_WORKER_SET))
+}
+
+/// Returns the kind and name by which users know a Workload's job. A LeaderWorkerSet's replica is named as its leader.
+pub fn job_name(workload @ Workload { meta, .. }: &Workload) -> JobName {
+    let (kind, name) = match meta.controller.as_ref().or_else(|| owning_set(workload)) {
+        Some(set) if let Some(index) = meta.annotation(keys::COMPONENT_INDEX) => {
+            return JobName { kind: set.kind.clone(), name: format!("{}-{index}", set.name) };
+        }
         Some(job) => (job.kind.as_str(), job.name.as_str()),
         None if is_for_pod_group(meta) => (POD_GROUP, meta.key.name()),
         None => (Kind::WORKLOAD.name, meta.key.name()),

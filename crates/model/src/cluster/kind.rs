@@ -81,6 +81,8 @@ impl Kind {
         Self::new("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
     pub const SERVICE: Self = Self::new("v1", "Service", "services");
     pub const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
+    pub const LEADER_WORKER_SET: Self =
+        Self::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets");
     pub const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
     pub const TOKEN_REVIEW: Self = Self::new("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
     pub const VALIDATING_POLICY: Self =

@@ -15,6 +15,7 @@ use serde_json::Value;
 use crate::config_cache::ConfigCache;
 use crate::jobs::Job;
 use crate::jobs::kinds::pod::mirrored_status_hash;
+use crate::jobs::leader_worker_set::set_of;
 use crate::workloads::{MAX_GRACE_PERIOD, Workload};
 
 /// A group's Workload names each of its pods, and has to stay within the size limit of an object.
@@ -37,10 +38,13 @@ impl Member {
     /// Returns `None` for a pod that is in no group.
     pub fn read(pod: &Object, document: &Value, pod_sets: &[PodSet]) -> Option<Self> {
         pod.meta.annotation_or_label(keys::GROUP_NAME)?;
+        let mut dependencies = dependencies::of_pod(&document["spec"]);
+        // A replica's workers find their leader by the name that this Service gives it.
+        dependencies.extend(set_of(&pod.meta).and_then(|_| dependencies::subdomain_of(&document["spec"])));
         Some(Self {
             size: size(&pod.meta),
             request: pod_sets.first().and_then(request),
-            dependencies: dependencies::of_pod(&document["spec"]),
+            dependencies,
             status_hash: mirrored_status_hash(document),
             stuck_at: pod.meta.deleting.then(|| end_of_grace(pod)?.checked_add(STUCK_AFTER).ok()).flatten(),
         })

@@ -19,12 +19,14 @@ use roadstead_model::messages::Reason;
 pub use self::member::{MAX_PODS, Member, is_not_retriable, size};
 use self::member::{is_live, is_started, uses_quota};
 pub use self::state::{Membership, PodGroupState};
+use super::leader_worker_set::Replica;
 use super::stateful_sets::StatefulSet;
 use super::{Job, Jobs, STATEFUL_SETS, is_from_manager};
 use crate::config_cache::ConfigCache;
 use crate::jobs::owners::WorkloadOwner;
 use crate::jobs::warnings::Warnings;
 use crate::jobs::{podset_info, warnings};
+use crate::workloads::stored::owning_set;
 use crate::workloads::{JobReport, Scheduler, Workload, after, is_for_pod_group};
 
 /// The pods of a group are created one by one, so a new pod is not warned at once that others are missing.
@@ -36,6 +38,8 @@ pub struct PodGroup<'a> {
     /// The Workload that has the group's name. It may belong to another job, or to an earlier group.
     stored: Option<&'a Workload>,
     is_serving: bool,
+    /// Set if the group is a replica of a LeaderWorkerSet in this cluster.
+    replica: Option<Replica<'a>>,
     jobs: &'a Jobs,
     cache: &'a ConfigCache,
 }
@@ -51,13 +55,17 @@ impl<'a> PodGroup<'a> {
         let is_owner = |pod: &Job| stored.is_some_and(|workload| pod.owns(workload));
         members.sort_by_cached_key(|pod| (!is_owner(pod), !is_started(pod), pod.meta.created, &pod.meta.key));
         let is_annotated = |key| stored.is_some_and(|workload| workload.meta.annotation_is_true(key));
-        // Kueue does not annotate a StatefulSet's Workload as serving.
+        // Kueue does not annotate the Workload of a StatefulSet or a LeaderWorkerSet as serving.
         let is_serving = is_annotated(keys::GROUP_SERVING)
             || members.iter().any(|pod| pod.meta.annotation_is_true(keys::GROUP_SERVING))
-            || stored.is_some_and(has_stateful_set_owner);
+            || stored.is_some_and(|workload| owning_set(workload).is_some());
         let exists =
             (!members.is_empty() || is_annotated(keys::IS_GROUP)) && jobs.catalog.has_listed(Kind::POD);
-        exists.then_some(Self { members, stored, is_serving, jobs, cache: scheduler.cache() })
+        exists.then(|| {
+            let (pod, workload) = (members.first().map(|pod| &pod.meta), stored.map(|it| &it.meta));
+            let replica = jobs.leader_worker_sets.replica(key, pod, workload);
+            Self { members, stored, is_serving, replica, jobs, cache: scheduler.cache() }
+        })
     }
 
     /// Returns the Workload that has the group's name, if it is a pod group's or the group may adopt it.
@@ -86,7 +94,18 @@ impl<'a> PodGroup<'a> {
     }
 
     fn is_prebuilt(&self) -> bool {
-        self.live().any(|pod| pod.is_prebuilt())
+        self.live().any(|pod| self.awaits_prebuilt(pod))
+    }
+
+    /// True if someone else creates the Workload that a pod names.
+    fn awaits_prebuilt(&self, pod: &Job) -> bool {
+        pod.is_prebuilt() && self.replica.is_none()
+    }
+
+    /// True if the group is queued and started with this pod alone.
+    fn has_fast_admission(&self, pod: &Job) -> bool {
+        pod.meta.annotation_is_true(keys::GROUP_FAST)
+            || self.replica.is_some_and(Replica::starts_leader_first)
     }
 
     /// Returns the StatefulSet whose pods these are, if it is in this cluster.
@@ -112,6 +131,9 @@ impl<'a> PodGroup<'a> {
 
     /// Returns the admission gates of all waiting pods, as one value of the annotation.
     fn gated_by(&self) -> Option<String> {
+        if let Some(replica) = self.replica {
+            return replica.set().gated_by().map(String::from);
+        }
         let mut gates =
             BTreeSet::from_iter(self.waiting().flat_map(|pod| admission_gates::names(pod.gated_by())));
         if let Some(set) = self.stateful_set() {
@@ -127,13 +149,9 @@ fn has_had_pods(Workload { meta, .. }: &Workload) -> bool {
     meta.annotation_is_true(keys::ADOPTED) || !meta.co_owners.is_empty()
 }
 
-fn has_stateful_set_owner(workload: &Workload) -> bool {
-    workload.meta.co_owners.values().any(|owner| owner.is_a(Kind::STATEFUL_SET))
-}
-
-/// True if a StatefulSet or a manager is in charge of the Workload.
+/// True if a StatefulSet, a LeaderWorkerSet or a manager is in charge of the Workload.
 fn has_parent(workload: &Workload) -> bool {
-    has_stateful_set_owner(workload) || is_from_manager(&workload.meta)
+    owning_set(workload).is_some() || is_from_manager(&workload.meta)
 }
 
 /// A group with its state. It reports to the scheduler, and warns the pods that cannot be queued or started.
@@ -194,7 +212,7 @@ impl EvaluatedGroup<'_> {
     fn group_warning(&self) -> Option<Reason> {
         let first = self.group.waiting().next()?;
         match self.group.stored {
-            None if first.is_prebuilt() => warnings::prebuilt_workload_not_found(first),
+            None if self.group.awaits_prebuilt(first) => warnings::prebuilt_workload_not_found(first),
             None => self.group.workload_spec().err(),
             Some(_) => self.group.workload().is_none().then(|| warnings::workload_name_conflict(first)),
         }

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
+
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 use roadstead_api::kueue::condition::PODS_READY;
@@ -13,7 +14,8 @@ use roadstead_model::messages::Reason;
 use super::member::{RolePods, departure_entry, has_succeeded, is_not_retriable, is_started, uses_quota};
 use super::workload::{departures, is_kept_by_queue};
 use super::{PodGroup, has_had_pods};
-use crate::jobs::{Job, podset_info};
+use crate::jobs::leader_worker_set::Replica;
+use crate::jobs::{Job, pod_sets, podset_info};
 use crate::workloads::{
     Ending, JobProgress, JobReport, OUT_OF_SYNC, PodSetQuota, WAIT_FOR_START, Workload, admission_gate_reason,
 };
@@ -163,7 +165,7 @@ impl Evaluation<'_> {
         let Self { group, workload, roles, state, .. } = self;
         let assigned = || roles.iter().flat_map(|role| role.assigned.iter().copied());
         let is_whole = !roles.iter().any(RolePods::lacks_pods);
-        let fast_admission = assigned().any(|pod| pod.meta.annotation_is_true(keys::GROUP_FAST));
+        let fast_admission = assigned().any(|pod| group.has_fast_admission(pod));
         state.set(assigned(), Membership::Assigned);
         if has_started || fast_admission || is_whole && assigned().all(|pod| pod.owns(workload)) {
             state.set(roles.iter().flat_map(RolePods::runnable), Membership::Runnable);
@@ -218,6 +220,7 @@ impl Evaluation<'_> {
     fn abandonment(&self) -> Option<Ending> {
         let Self { group, workload, now, .. } = *self;
         let is_abandoned = match group.is_serving {
+            true if group.members.is_empty() && group.replica.is_some_and(Replica::is_scaled_down) => true,
             true => self.state.abandoned_at().is_some_and(|time| time <= now),
             false => group.owners(workload).all(|pod| pod.meta.deleting && !uses_quota(pod, now)),
         };
@@ -246,6 +249,11 @@ impl Evaluation<'_> {
             return group.live().any(|pod| state.membership(pod) == Some(Membership::Unmatched));
         } else if expects_pods || group.awaits_new_pods(workload) {
             return false;
+        } else if group.replica.is_some() {
+            let spec = &workload.spec;
+            return group.compose().is_ok_and(|(first, wanted)| {
+                first.queue_name() != spec.queue_name || !pod_sets::need_same_quota(&wanted, &spec.pod_sets)
+            });
         }
         let Ok((first, pod_sets)) = group.compose() else { return true };
         let is_in_workload = |wanted: &PodSet| {

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use super::member::{RolePods, departure_entry, has_succeeded};
 use super::{MAX_PODS, Membership, PodGroup, PodGroupState, has_parent};
+use crate::jobs::leader_worker_set::Replica;
 use crate::jobs::pod_sets::MAX_POD_SETS;
 use crate::jobs::warnings::invalid_job;
 use crate::jobs::workload::{admission_gates_patch, update_admission_gates};
@@ -40,26 +41,32 @@ impl<'a> PodGroup<'a> {
         }
         let pods = self.update_owners(workload, state).or_else(|| self.record_departures(workload, state));
         pods.or_else(|| {
-            let first = self.live().find(|pod| pod.owns(workload) && !pod.is_prebuilt())?;
+            let first = self.live().find(|pod| pod.owns(workload) && !self.awaits_prebuilt(pod))?;
             let gates = update_admission_gates(workload, self.gated_by().as_deref());
-            gates.or_else(|| self.jobs.update_priority_class(first, workload))
+            gates.or_else(|| {
+                self.jobs.update_priority_class(self.replica.map_or(first, Replica::set), workload)
+            })
         })
     }
 
     /// Returns the first waiting pod, and the spec of a Workload for the waiting pods.
     pub(super) fn workload_spec(&self) -> Result<(&'a Job, WorkloadSpec), Reason> {
         let (first, pod_sets) = self.compose()?;
-        Ok((first, WorkloadSpec { pod_sets, ..self.jobs.workload_spec(first)? }))
+        let spec = self.jobs.workload_spec(self.replica.map_or(first, Replica::set))?;
+        Ok((first, WorkloadSpec { pod_sets, queue_name: first.queue_name().into(), ..spec }))
     }
 
     fn create(&self) -> Option<Write> {
         let (first, spec) = self.workload_spec().ok().filter(|_| !self.is_prebuilt())?;
         // With only pods as its owners, the Workload would be garbage-collected the moment that the last pod restarts.
-        let parent = first.meta.controller.clone().filter(|parent| parent.is_a(Kind::STATEFUL_SET));
+        let stateful_set = || first.meta.controller.clone().filter(|parent| parent.is_a(Kind::STATEFUL_SET));
+        let parent = self.replica.map(Replica::owner).or_else(stateful_set);
         let (_, pods) = self.initial_pods().ok()?;
         let mut metadata = self.ownership(parent.map(Owner::non_controller), pods.iter().copied());
         json_patch::merge(&mut metadata, &admission_gates_patch(self.gated_by().as_deref()));
-        self.jobs.create_workload(&first.workload, first, &pods, &spec, &metadata)
+        json_patch::merge(&mut metadata, &self.replica.map_or(json!({}), Replica::workload_metadata));
+        let described_by = Vec::from_iter(self.replica.map(Replica::set).into_iter().chain(pods));
+        self.jobs.create_workload(&first.workload, first, &described_by, &spec, &metadata)
     }
 
     /// Returns the metadata that makes a Workload this group's, with `others` and `pods` as its owners.
@@ -75,11 +82,15 @@ impl<'a> PodGroup<'a> {
         json!({"annotations": Value::from_iter(annotations), "ownerReferences": Vec::from_iter(owners)})
     }
 
-    /// Deletes a finished Workload if waiting pods need its name for a new Workload.
+    /// Deletes a finished Workload if waiting pods need its name for a new Workload, or if its replica has gone.
     fn delete_finished(&self, workload @ Workload { meta, status, .. }: &Workload) -> Option<Write> {
         let is_obsolete =
             [OUT_OF_SYNC, OWNER_NOT_FOUND].contains(&&*status.conditions.get_if_true(FINISHED)?.reason);
-        let pod = self.waiting().find(|pod| !pod.is_prebuilt() && (is_obsolete || !pod.owns(workload)))?;
+        if self.replica.is_some() && self.members.is_empty() {
+            return Some(Write::delete(Lane::Cleanup, meta));
+        }
+        let pod =
+            self.waiting().find(|pod| !self.awaits_prebuilt(pod) && (is_obsolete || !pod.owns(workload)))?;
         let message = format!("Deleted Workload {}, which is finished.", meta.key.name());
         Some(Write::delete(Lane::Intake, meta).with_events([pod.event("DeletedWorkload", &message)]))
     }
@@ -111,6 +122,12 @@ impl<'a> PodGroup<'a> {
     /// Returns the first waiting pod and the pod sets, or why the waiting pods do not form a group yet.
     pub(super) fn compose(&self) -> Result<(&'a Job, Vec<PodSet>), Reason> {
         let (first, pods) = self.initial_pods()?;
+        if let Some(replica) = self.replica {
+            return Ok((
+                first,
+                replica.pod_sets(&Vec::from_iter(self.waiting()), &self.cache.effective_requests),
+            ));
+        }
         let mut roles = BTreeMap::new();
         for pod in &pods {
             let invalid = || pod.pod_set_error.as_ref().map_or_else(|| invalid_job(""), invalid_job);
@@ -144,7 +161,7 @@ impl<'a> PodGroup<'a> {
         };
         let invalid = || invalid_job(format!("{}: must be from 1 to {MAX_PODS}", keys::GROUP_SIZE));
         let total = first.group_size().ok_or_else(invalid)?;
-        let needed = if first.meta.annotation_is_true(keys::GROUP_FAST) { 1 } else { total };
+        let needed = if self.has_fast_admission(first) { 1 } else { total };
         let pods = Vec::from_iter(self.waiting().take(needed));
         let differs = |pod: &&&Job| pod.group_size() != Some(total) || pod.queue_name() != first.queue_name();
         if let Some(other) = pods.iter().find(differs) {

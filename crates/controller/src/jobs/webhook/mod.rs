@@ -89,7 +89,7 @@ fn set_entry(object: &mut Value, map: &str, key: &str, value: Option<&str>) {
     json::set_or_remove(object, &json::entry(map, key), value);
 }
 
-fn label_field(key: &str) -> String {
+pub(super) fn label_field(key: &str) -> String {
     format!("metadata.labels[{key}]")
 }
 

@@ -1,4 +1,5 @@
-//! The webhook logic for Deployments and StatefulSets. These *parents* are queued through their pods.
+//! The webhook logic for *parents*, which are queued through their pods: Deployments, StatefulSets, and what
+//! LeaderWorkerSets share with those.
 
 use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::FieldErrors;
@@ -10,10 +11,10 @@ use serde_json::Value;
 
 use super::validation::{STAYS_QUEUED, validate_metadata};
 use super::{label_field, set_entry};
-use crate::jobs::json;
 use crate::jobs::json::{ANNOTATIONS, LABELS, is_set};
 use crate::jobs::pod_group::MAX_PODS;
 use crate::jobs::scope::STATEFUL_SETS;
+use crate::jobs::{json, leader_worker_set};
 
 const INHERITED_LABELS: [&str; 2] = [keys::QUEUE_NAME, keys::PRIORITY_CLASS];
 const UNTIL_SCALED_TO_ZERO: &str = "cannot change while a queued StatefulSet runs: scale it to 0 first";
@@ -24,17 +25,26 @@ struct Spec {
     template: PodTemplate,
 }
 
-/// Labels the pod template, so that the parent's pods ask for the parent's queue.
-pub fn label_template(parent: &mut Value, framework: &str) {
+/// Labels the pod templates, so that the parent's pods ask for the parent's queue.
+pub fn label_templates(parent: &mut Value, framework: &str) {
+    if framework == leader_worker_set::FRAMEWORK {
+        leader_worker_set::webhook::mark_templates(parent);
+    } else if let Some(template) = mark_template(parent, "/spec/template", framework) {
+        json::set(template, &json::entry(LABELS, keys::MANAGED), "true");
+    }
+}
+
+/// Gives the template at `path` the parent's queue, priority class and framework, and returns the template.
+pub(crate) fn mark_template<'a>(parent: &'a mut Value, path: &str, framework: &str) -> Option<&'a mut Value> {
     let labels = parent["metadata"]["labels"].clone();
-    let Some(template) = parent.pointer_mut("/spec/template") else { return };
+    let template = parent.pointer_mut(path).filter(|template| template.is_object())?;
     for key in INHERITED_LABELS {
         if let Some(value) = labels[key].as_str() {
             set_entry(template, LABELS, key, Some(value));
         }
     }
-    json::set(template, &json::entry(LABELS, keys::MANAGED), "true");
     json::set(template, &json::entry(ANNOTATIONS, keys::SUSPENDING_PARENT), framework);
+    Some(template)
 }
 
 /// Copies a Deployment's admission gates to its template. Removing a gate then replaces the waiting pods.
@@ -67,10 +77,25 @@ pub fn propagate_queue_labels(parent: &Meta, pod: &mut Value) -> bool {
 /// True if the parent's template is annotated so that its pods are queued.
 pub fn has_queued_template(parent: &Object) -> bool {
     let document: Value = parent.read().unwrap_or_default();
-    json::annotation(&document["spec"]["template"], keys::SUSPENDING_PARENT).is_some()
+    let mut templates = ["/spec/template", leader_worker_set::WORKER_TEMPLATE]
+        .into_iter()
+        .filter_map(|path| document.pointer(path));
+    templates.any(|template| json::annotation(template, keys::SUSPENDING_PARENT).is_some())
 }
 
-/// Validates a parent, and may return a warning. `admitted` is the size of a StatefulSet's Workload, if that has quota.
+/// Records the errors in a parent's labels and annotations. `old` is its earlier version, if that was queued.
+pub(crate) fn validate_common(meta: &Meta, old: Option<&Meta>, errors: &mut FieldErrors) {
+    validate_metadata(meta, errors);
+    let Some(old) = old else { return };
+    let [gates, old_gates] = [meta, old].map(|meta| meta.annotation(keys::ADMISSION_GATED_BY));
+    admission_gates::check_update(gates, old_gates, errors);
+    if old.label(keys::QUEUE_NAME).is_some() && meta.label(keys::QUEUE_NAME).is_none() {
+        errors.add(label_field(keys::QUEUE_NAME), STAYS_QUEUED);
+    }
+}
+
+/// Validates a Deployment or a StatefulSet, and may return a warning. `admitted` is the size of a StatefulSet's
+/// Workload, if that has quota.
 pub fn validate(
     kind: Kind,
     new: Object,
@@ -80,21 +105,13 @@ pub fn validate(
     let mut errors = FieldErrors::default();
     let old = old.filter(has_queued_template).map(Object::into_stored::<Spec, Value>).transpose()?;
     let Stored::<Spec> { meta, spec, .. } = new.into_stored()?;
-    validate_metadata(&meta, &mut errors);
-    if let Some(old) = &old {
-        let gates = |meta: &Meta| meta.annotation(keys::ADMISSION_GATED_BY).map(String::from);
-        admission_gates::check_update(gates(&meta).as_deref(), gates(&old.meta).as_deref(), &mut errors);
-    }
+    validate_common(&meta, old.as_ref().map(|old| &old.meta), &mut errors);
     let queues =
-        [old.as_ref().and_then(|old| old.meta.label(keys::QUEUE_NAME)), meta.label(keys::QUEUE_NAME)];
+        old.as_ref().and_then(|old| old.meta.label(keys::QUEUE_NAME)).zip(meta.label(keys::QUEUE_NAME));
     let has_ready_pods = old.as_ref().is_some_and(|old| is_set(&old.status["readyReplicas"]));
-    match queues {
-        [Some(_), None] => errors.add(label_field(keys::QUEUE_NAME), STAYS_QUEUED),
-        [Some(old), Some(new)] if old != new && has_ready_pods && kind == Kind::DEPLOYMENT => {
-            let problem = "cannot change while a Deployment has ready pods: scale it to 0 first";
-            errors.add(label_field(keys::QUEUE_NAME), problem);
-        }
-        _ => {}
+    if queues.is_some_and(|(old, new)| old != new) && has_ready_pods && kind == Kind::DEPLOYMENT {
+        let problem = "cannot change while a Deployment has ready pods: scale it to 0 first";
+        errors.add(label_field(keys::QUEUE_NAME), problem);
     }
     let mut warning = None;
     if kind == Kind::STATEFUL_SET {

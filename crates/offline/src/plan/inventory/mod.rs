@@ -32,7 +32,8 @@ const BUILT_IN_CLASSES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
 /// The kinds whose Workloads are created only in a cluster, so that a plan needs those Workloads listed.
-const PLANNED_FROM_WORKLOADS: [&str; 5] = ["CronJob", "Deployment", "Pod", "StatefulSet", "TrainJob"];
+const PLANNED_FROM_WORKLOADS: [&str; 6] =
+    ["CronJob", "Deployment", "LeaderWorkerSet", "Pod", "StatefulSet", "TrainJob"];
 
 pub struct Inventory {
     pub cache: ConfigCache,

@@ -108,9 +108,14 @@ impl JobWebhook<'_> {
     /// Reads an object's controller, if the controller is of this kind, exists, and may be read.
     pub(super) async fn owner(&self, meta: &Meta, kind: Kind) -> Result<Option<Object>, String> {
         let Some(owner) = meta.controller.as_ref().filter(|owner| owner.is_a(kind)) else { return Ok(None) };
-        let object = Key::new(&self.request.namespace, &owner.name).of(kind);
+        Ok(self.read(&owner.name, kind).await?.filter(|found| found.meta.uid == owner.uid))
+    }
+
+    /// Reads an owner in the request's namespace, if the owner exists and may be read.
+    pub(super) async fn read(&self, name: &str, kind: Kind) -> Result<Option<Object>, String> {
+        let object = Key::new(&self.request.namespace, name).of(kind);
         match self.client.get(&object).await {
-            Ok(found) => Ok(found.filter(|found| found.meta.uid == owner.uid)),
+            Ok(found) => Ok(found),
             Err(error) if error.class() == ErrorClass::Refused => Ok(None),
             Err(error) => Err(format!("cannot read the owner, {object} ({error}): try again")),
         }

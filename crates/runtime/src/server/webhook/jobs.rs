@@ -1,4 +1,4 @@
-//! The webhooks for jobs, plain pods, and parents: Deployments and StatefulSets, which are queued through their pods.
+//! The webhooks for jobs, plain pods, and parents, such as Deployments, which are queued through their pods.
 //!
 //! The mutating webhook suspends a new job, or gates a new pod. The validating webhook checks that this was not undone.
 
@@ -8,6 +8,7 @@ use roadstead_api::keys;
 use roadstead_api::validation::is_dns_subdomain;
 use roadstead_client::Client;
 use roadstead_controller::config_cache::QueueRoutes;
+use roadstead_controller::jobs::leader_worker_set::{set_of, webhook as sets};
 use roadstead_controller::jobs::webhook::{children, parents, pods};
 use roadstead_controller::jobs::{
     Job, KindRef, Scope, has_queue_labels, stateful_set_group_name, versions, webhook,
@@ -51,6 +52,7 @@ impl JobWebhook<'_> {
         let mut after = before.clone();
         let warning = match self.subject() {
             None => None,
+            Some(Subject::Parent(Kind::STATEFUL_SET, _)) if sets::is_part_of_set(&before) => None,
             Some(Subject::Parent(kind, framework)) => {
                 let child = Child { kind, meta: &new.meta, is_idle: before["spec"]["replicas"] == 0 };
                 let marked =
@@ -64,7 +66,7 @@ impl JobWebhook<'_> {
                     }
                 };
                 if needs_marks {
-                    parents::label_template(&mut after, framework);
+                    parents::label_templates(&mut after, framework);
                     if kind == Kind::DEPLOYMENT {
                         parents::propagate_admission_gates(&mut after, marked);
                     }
@@ -152,6 +154,11 @@ impl JobWebhook<'_> {
             return Ok(None);
         }
         stateful_set.iter().try_for_each(|set| pods::join_stateful_set(pod, set))?;
+        if let Some(name) = set_of(&new.meta).filter(|_| parent.is_some())
+            && let Some(set) = self.read(name, Kind::LEADER_WORKER_SET).await?
+        {
+            sets::join_replica(pod, &new.meta, &set)?;
+        }
         pods::mark_as_queued(pod, &pods::role_hash(new)?);
         kind.set_suspended(pod, true);
         Ok(self.route(pod).await?.1)
@@ -201,6 +208,15 @@ impl JobWebhook<'_> {
                 if has_queue_labels(&new.meta) && !parents::has_queued_template(&new) =>
             {
                 Err(not_suspended())
+            }
+            (Some(Subject::Parent(Kind::STATEFUL_SET, _)), _)
+                if sets::is_part_of_set(&self.request.json()?) =>
+            {
+                Ok(None)
+            }
+            (Some(Subject::Parent(Kind::LEADER_WORKER_SET, _)), old) => {
+                let (runs, warning) = self.route(&self.request.json()?).await?;
+                sets::validate(new, old.filter(parents::has_queued_template), runs).map(|()| warning)
             }
             (Some(Subject::Parent(kind, _)), old) => {
                 let is_set_update = kind == Kind::STATEFUL_SET && old.is_some();

@@ -1,5 +1,5 @@
 //! Checks that workers have a job's dependencies, which are the objects that its pods refer to. Copies those that are
-//! ConfigMaps, Secrets and claims for devices to the chosen worker.
+//! ConfigMaps, Secrets, headless Services and claims for devices to the chosen worker.
 //!
 //! Objects are read on demand and never watched, so the manager caches none, and needs no permission to list them. A
 //! copy is owned by the offers of the jobs that use it. So the worker's garbage collector deletes the copy with the
@@ -58,13 +58,12 @@ enum Lookup {
 }
 
 async fn look_up(client: &Client, object: &ObjectRef) -> Result<Lookup, FilterRejection> {
+    let is_required = CLAIM_KINDS.contains(&object.kind) || object.kind == Kind::SERVICE;
     match timeout(LOOKUP_TIMEOUT, client.get(object)).await.map_err(|_| check_failed("no answer in time"))? {
-        Err(error) if error.code() == Some(403) && CLAIM_KINDS.contains(&object.kind) => {
-            Err(permanent(format!(
-                "does not let the manager copy {}: run `roadstead join` for it again",
-                object.kind.plural
-            )))
-        }
+        Err(error) if error.code() == Some(403) && is_required => Err(permanent(format!(
+            "does not let the manager copy {}: run `roadstead join` for it again",
+            object.kind.plural
+        ))),
         Err(error) if error.code() == Some(403) => Ok(Lookup::Forbidden),
         found => found.map(Lookup::Found).map_err(check_failed),
     }

@@ -10,7 +10,7 @@ use roadstead_model::text::fingerprint;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// All that a pod can see of a ConfigMap or a Secret, or the spec of a claim or of a claim template.
+/// All that a pod can see of a ConfigMap or a Secret, or the spec of a claim, a claim template or a headless Service.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Content {
@@ -38,6 +38,17 @@ pub enum Action<'a> {
 }
 
 impl Content {
+    fn read(kind: Kind, object: &Object) -> Option<Self> {
+        let mut content: Self = object.read().ok()?;
+        // Each cluster fills in a Service's other fields.
+        if let Some(Value::Object(spec)) = content.spec.as_mut().filter(|_| kind == Kind::SERVICE) {
+            spec.retain(|field, _| {
+                ["clusterIP", "selector", "ports", "publishNotReadyAddresses"].contains(&&**field)
+            });
+        }
+        Some(content)
+    }
+
     /// Returns the fields of a manifest.
     pub fn fields(&self) -> Value {
         self.spec.as_ref().map_or_else(|| json!(self), |spec| json!({"spec": spec}))
@@ -56,7 +67,7 @@ impl Original {
     }
 
     pub fn of(kind: Kind, found: Option<&Object>) -> Self {
-        let Some((object, Ok(content))) = found.map(|object| (object, object.read::<Content>())) else {
+        let Some((object, Some(content))) = found.map(|object| (object, Content::read(kind, object))) else {
             return Self::NotCopied("and neither has the manager: create it on the manager");
         };
         match (kind, object.meta.annotation(keys::FOLLOW)) {
@@ -65,7 +76,10 @@ impl Original {
             }
             // The job is charged by its claims at home, so a worker must use those and no others.
             _ if CLAIM_KINDS.contains(&kind) => Self::Copied(content),
-            (_, Some("true")) | (Kind::CONFIG_MAP, None) => Self::Copied(content),
+            (Kind::SERVICE, _) if content.fields()["spec"]["clusterIP"] != "None" => {
+                Self::NotCopied("and only a headless Service is copied")
+            }
+            (_, Some("true")) | (Kind::CONFIG_MAP | Kind::SERVICE, None) => Self::Copied(content),
             _ => Self::NotCopied("which follows only with the annotation roadstead.dev/follow: \"true\""),
         }
     }
@@ -88,7 +102,7 @@ pub fn action_for<'a>(
     remote: Option<&'a Object>,
     identity: &Identity,
 ) -> Result<Action<'a>, FilterRejection> {
-    let remote_content = remote.and_then(|found| found.read::<Content>().ok());
+    let remote_content = remote.and_then(|found| Content::read(*kind, found));
     let annotation = |key| remote.and_then(|found| found.meta.annotation(key));
     let fingerprint = remote_content.as_ref().map(Content::fingerprint);
     let is_unedited = fingerprint.is_some() && annotation(keys::CONTENT) == fingerprint.as_deref();
@@ -102,7 +116,7 @@ pub fn action_for<'a>(
         }
         (_, _, Some(false)) => Err(transient(format!("has another manager's {kind} {name:?}"))),
         (Original::Copied(content), None, _) => Ok(Action::Create(content)),
-        // The spec of a claim cannot be edited.
+        // The spec of a claim cannot be edited, and running pods depend on that of a Service.
         (Original::Copied(content), _, Some(true)) if content.spec.is_some() && differs(content) => {
             Err(transient(format!("runs jobs with an earlier version of {kind} {name:?}")))
         }
@@ -114,7 +128,11 @@ pub fn action_for<'a>(
         }
         (_, Some(_), None) => Ok(Action::Nothing),
         (Original::NotCopied(_), ..) if *optional => Ok(Action::Nothing),
-        (Original::NotCopied(why), ..) => Err(permanent(format!("has no {kind} {name:?}, {why}"))),
+        (Original::NotCopied(why), ..) => {
+            // An operator may create a Service a moment after the pods.
+            let rejection = if *kind == Kind::SERVICE { transient } else { permanent };
+            Err(rejection(format!("has no {kind} {name:?}, {why}")))
+        }
     }
 }
 
