@@ -111,8 +111,10 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
         Some(queue) => (format!("{queue_name}{}", queue_comparison(queue)), format!("LocalQueue {queue}")),
         None => (format!("{queue_name} != ''"), "a LocalQueue".into()),
     };
-    let suspended_rules =
-        job_kinds.iter().map(|job| format!("(!({}) || {})", is_kind(&[job.kind()]), is_suspended(job)));
+    let suspended_rules = job_kinds.iter().map(|job| {
+        let [is_held, was_held] = ["object", "oldObject"].map(|object| is_suspended(job, object));
+        format!("(!({}) || {is_held} || oldObject != null && !({was_held}))", is_kind(&[job.kind()]))
+    });
     let is_not_job = is_kind(&NOT_JOBS);
     let (is_lease, is_secret) = (is_kind(&[Kind::MANAGER_LEASE]), is_kind(&[Kind::SECRET]));
     let prebuilt_workload = metadata_value("object", "annotations", keys::PREBUILT_WORKLOAD);
@@ -141,7 +143,8 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
             format!("object == null || {is_not_job} || {is_workload} || {prebuilt_workload} != ''"),
             "must offer a job before it sends it".into(),
         ),
-        // The worker's webhook suspends only the kinds that the worker is configured to queue.
+        // The worker's webhook suspends only the kinds that the worker is configured to queue. A job that the worker
+        // has started may be resized.
         (
             format!("object == null || {}", suspended_rules.collect::<Vec<_>>().join(" && ")),
             "must send its jobs held".into(),
@@ -150,14 +153,14 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
 }
 
 /// Returns a CEL expression for whether a job is suspended, or a pod gated.
-fn is_suspended(kind: &KindRef) -> String {
+fn is_suspended(kind: &KindRef, object: &str) -> String {
     if kind.kind() == Kind::POD {
         let gate = json!(keys::ADMISSION_GATE);
-        return format!("object.spec.?schedulingGates.orValue([]).exists(it, it.name == {gate})");
+        return format!("{object}.spec.?schedulingGates.orValue([]).exists(it, it.name == {gate})");
     }
     let pointer = kind.description().suspend.split('/').skip(1);
     let fields = pointer.map(|field| format!("[?{}]", json!(field.replace("~1", "/").replace("~0", "~"))));
-    format!("object{}.orValue(false) == true", fields.collect::<String>())
+    format!("{object}{}.orValue(false) == true", fields.collect::<String>())
 }
 
 pub const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";

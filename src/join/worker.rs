@@ -106,7 +106,7 @@ impl Join {
             Vec::from_iter(role_and_binding(&json!({"name": self.id}), &cluster_rules, &subject));
         for namespace in &self.settings.namespaces {
             let with_secrets = self.settings.secret_namespaces.contains(namespace);
-            let rules = rbac::dispatch_rules(job_kinds.iter().map(|job| job.kind()), with_secrets);
+            let rules = rbac::dispatch_rules(job_kinds, with_secrets);
             let metadata = json!({"name": self.id, "namespace": namespace});
             objects.extend(role_and_binding(&metadata, &rules, &subject));
         }

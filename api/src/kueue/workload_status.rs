@@ -280,7 +280,8 @@ pub struct Placement {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20), transform = schema::keyed_by_name)]
     pub avoid: Vec<AvoidedCluster>,
-    /// The Workload that the copy was created for, if this cluster adopted the copy after being restored or rebuilt.
+    /// The Workload that the copy was created for, if that is another: an earlier slice of an elastic job, or a Workload
+    /// from before this cluster was restored or rebuilt.
     pub adopted: Option<Box<AdoptedCopy>>,
 }
 

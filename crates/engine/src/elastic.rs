@@ -32,6 +32,8 @@ pub struct Growth {
     /// The current slice, which is never a victim of its own replacement.
     pub of: Name,
     pub queue: Name,
+    /// The worker that runs the job, if any.
+    pub cluster: Option<Name>,
     /// What the pod set has already.
     pub resources: Vec<ResourceAssignment>,
     /// The leaf domains of the pod set's topology assignment.

@@ -163,6 +163,8 @@ pub enum Limit {
 /// Why a worker cluster cannot take a workload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unavailable {
+    /// The workload adds pods to a job that runs on another worker.
+    RunsElsewhere,
     /// The fleet's selector fails on this label.
     NotInFleet(Name),
     /// The workload's selector fails on this label.

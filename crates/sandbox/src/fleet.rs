@@ -45,7 +45,7 @@ pub async fn join(planes: &[ControlPlane]) -> Result<(), Error> {
 
 /// Grants the manager the permissions that it needs on a worker, and no more.
 async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
-    let mut rules = dispatch_rules(kinds::built_in().iter().map(|job| job.kind()), true);
+    let mut rules = dispatch_rules(kinds::built_in(), true);
     rules.extend(capacity_rules().into_iter().chain([rbac::rule_for(Kind::MANAGER_LEASE, LEASE_VERBS)]));
     let objects = rbac::role_and_binding(&json!({"name": DISPATCHER}), &rules, &rbac::user(DISPATCHER));
     for (kind, manifest) in objects {

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use roadstead_api::job_kind::JobKindSpec;
-use roadstead_api::keys;
 use roadstead_controller::jobs::kinds;
 use roadstead_controller::jobs::webhook::unsupported::Unsupported;
-use roadstead_controller::workloads::Workload;
+use roadstead_controller::workloads::{Workload, owning_set};
 use roadstead_model::cluster::{Key, Kind, Object, Source, Stored};
 use roadstead_model::config;
 use roadstead_model::messages::{counted, excerpt};
@@ -72,17 +71,21 @@ impl Doctor<'_> {
 }
 
 /// Describes what Roadstead does not support in a Workload. `custom_kinds` are the kinds that JobKinds add.
-fn unsupported_features(Workload { meta, status, .. }: &Workload, custom_kinds: &[String]) -> Vec<String> {
+fn unsupported_features(
+    workload @ Workload { meta, status, .. }: &Workload,
+    custom_kinds: &[String],
+) -> Vec<String> {
     let mut problems = Vec::new();
     if status.is_finished() {
         return problems;
     }
-    let is_in_fleet = meta.label(keys::ORIGIN).is_some() || status.destinations().next().is_some();
-    if is_in_fleet && meta.annotation_is_true(keys::ELASTIC_JOB) {
-        problems
-            .push("Its job is elastic, and Roadstead stops a job on a worker cluster to resize it".into());
+    let is_copied_whole = status.attempt() == 0 && status.placed_on().is_some();
+    if let Some(set) = owning_set(workload).filter(|_| is_copied_whole) {
+        problems.push(format!(
+            "Kueue has copied its whole {} to a worker, and Roadstead copies only pods",
+            set.kind
+        ));
     }
-
     for owner in meta.controller.iter().chain(meta.co_owners.values()) {
         // A kind that Kueue does not queue has its own controller, which goes on starting and stopping its jobs.
         if Unsupported::is_queued_by_kueue(owner) && !custom_kinds.contains(&owner.kind) {

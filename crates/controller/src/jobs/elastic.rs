@@ -3,8 +3,7 @@
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 use roadstead_api::validation::FieldErrors;
-use roadstead_engine::Runs;
-use roadstead_model::cluster::Meta;
+
 use serde_json::Value;
 
 use super::json::{ANNOTATIONS, annotation, field_name};
@@ -19,24 +18,28 @@ pub enum Scaling {
     /// By the job's own count, which this controller lowers to shrink the job, because pods that it deleted
     /// would count against `backoffLimit`.
     Parallelism,
-    /// By the counts of the RayCluster that the operator has created for the job.
+    /// By the counts of the RayClusters that the operator has created for the job.
     ChildReplicas,
 }
 
-/// True if a job asks to be elastic, and can be. A job that runs on a worker is stopped to be resized.
+/// True if a job is elastic. Only a manager creates larger slices for a job whose Workload is prebuilt.
 pub(super) fn is_elastic(kind: &dyn JobKind, job: &Value) -> bool {
     let labels = &job["metadata"]["labels"];
     let is_prebuilt =
         || labels[keys::PREBUILT_WORKLOAD].is_string() || annotation(job, keys::PREBUILT_WORKLOAD).is_some();
-    annotation(job, keys::ELASTIC_JOB) == Some("true")
+    (is_annotated(job) || kind.is_always_elastic())
         && kind.scaling().is_some()
-        && kind.runs(job, &Meta::named("")) == Runs::Here
-        && !is_prebuilt()
+        && (labels[keys::ORIGIN].is_string() || !is_prebuilt())
+}
+
+fn is_annotated(job: &Value) -> bool {
+    annotation(job, keys::ELASTIC_JOB) == Some("true")
 }
 
 /// Gates the pods of a new elastic job, so that none starts beyond the quota even if the webhook for pods is down.
+/// Kueue would never lift the gates of a job that lacks the annotation.
 pub fn gate_pods(kind: &dyn JobKind, job: &mut Value) {
-    if is_elastic(kind, job) {
+    if is_annotated(job) && is_elastic(kind, job) {
         templates::edit_each(kind, job, |_, template| templates::add_gate(template, keys::ELASTIC_JOB));
     }
 }
@@ -66,14 +69,16 @@ pub(super) fn validate(job: &Job, document: &Value, errors: &mut FieldErrors) {
     let field = |key| format!("metadata.annotations[{key}]");
     let is_asked = job.meta.annotation_is_true(keys::ELASTIC_JOB);
     if is_asked && job.kind.scaling().is_none() {
-        errors
-            .add(field(keys::ELASTIC_JOB), "only a Job, a RayCluster or a RayJob can be elastic: remove it");
+        errors.add(
+            field(keys::ELASTIC_JOB),
+            "only a Job, a RayCluster, a RayJob or a RayService can be elastic: remove it",
+        );
     } else if is_asked && job.meta.annotation(keys::MIN_PARALLELISM).is_some() {
         let problem = format!("an elastic job starts at its full size: remove this or {}", keys::ELASTIC_JOB);
         errors.add(field(keys::MIN_PARALLELISM), problem);
     }
     for location in templates::locations(&*job.kind, document) {
-        if let Some(problem) = min_pods_problem(document, &location, is_asked) {
+        if let Some(problem) = min_pods_problem(document, &location, is_asked || job.is_elastic) {
             let annotations = field_name(&location.pointer_to(ANNOTATIONS));
             errors.add(format!("{annotations}[{}]", keys::MIN_PODS), problem);
         }
@@ -119,9 +124,9 @@ pub(super) fn warning(job: &Job, old: Option<&Job>) -> Option<String> {
         });
     }
     match job.meta.annotation(key) {
-Some("true") if job.runs == Runs::OnWorkers => Some("A job that runs on a worker cluster is not elastic. If its size changes, it is stopped and queued again.".into()),
+
 Some("true" | "false") => None,
 Some(_) => Some(format!("The job is not elastic, since the annotation {key} is not exactly \"true\".")),
-None => (job.kind.scaling().is_some() && job.pod_sets.iter().any(is_on_template)).then(|| format!("The job is not elastic, since the annotation {key} is on a pod template, and not on the job.")),
+None => (job.kind.scaling().is_some() && !job.is_elastic && job.pod_sets.iter().any(is_on_template)).then(|| format!("The job is not elastic, since the annotation {key} is on a pod template, and not on the job.")),
 }
 }

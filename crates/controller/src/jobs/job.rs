@@ -223,7 +223,7 @@ impl Job {
         matches!(self.phase, Phase::Stopping | Phase::Running | Phase::Inherited)
     }
 
-    pub(super) fn is_inherited(&self) -> bool {
+    pub fn is_inherited(&self) -> bool {
         matches!(self.phase, Phase::Inherited | Phase::InheritedWithoutInfo)
     }
 

@@ -114,9 +114,19 @@ pub trait JobKind: Send + Sync {
         None
     }
 
-    /// Returns the child whose counts are the job's, with [`Scaling::ChildReplicas`].
-    fn child(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
-        None
+    /// True if jobs of this kind are elastic even without the annotation.
+    fn is_always_elastic(&self) -> bool {
+        false
+    }
+
+    /// True if an elastic job gets its size from within the cluster that runs it, and not from its own spec at home.
+    fn scales_itself(&self, _job: &Value) -> bool {
+        self.scaling() == Some(Scaling::ChildReplicas)
+    }
+
+    /// Returns the children whose counts add up to the job's, with [`Scaling::ChildReplicas`].
+    fn children(&self, _job: &Value, _key: &Key) -> Vec<ObjectRef> {
+        Vec::new()
     }
 
     /// True if an elastic job that waits to grow has as many ready pods as these pod sets count.
@@ -198,6 +208,9 @@ pub trait JobKind: Send + Sync {
 
     // Webhooks.
 
+    /// Sets fields that an older CRD may lack. The API server drops those from a webhook's edit without an error.
+    fn add_optional_fields(&self, _job: &mut Value) {}
+
     /// Edits a user's update so that it neither starts nor stops the job. Returns a warning if that changes the effect.
     fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
         webhook::keep_suspend_and_podset_info(old, update)
@@ -245,6 +258,14 @@ pub trait JobKind: Send + Sync {
 
     /// Edits the spec of a copy for a worker, beyond removing the description's `notCopied` fields.
     fn prepare_copy(&self, _job: &mut Value) {}
+
+    /// Edits the running copy of an elastic job to follow the job at home. Each pod set is to have the count in `counts`.
+    fn update_copy(&self, _copy: &mut Value, _home: &Value, _counts: &[i32]) {}
+
+    /// True if the operator replaces a running job's pods when its spec changes, so that every edit has to reach its copy.
+    fn upgrades_in_place(&self) -> bool {
+        false
+    }
 
     /// True if the job can complete a part of its work, and keep that part through a stop.
     fn keeps_progress(&self, _job: &Value) -> bool {

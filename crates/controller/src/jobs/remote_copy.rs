@@ -1,9 +1,9 @@
 //! The copy of a job on a worker: its spec, and the progress that the next copy resumes from after a stop.
 
 use roadstead_api::keys;
-use roadstead_model::cluster::{Fields, fields_of};
+use roadstead_model::cluster::{Fields, Lane, Write, fields_of};
 use roadstead_model::text::fingerprint;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Job, json, podset_info, templates};
 use crate::workloads::Workload;
@@ -23,15 +23,43 @@ impl Job {
         let generated_labels = kind.generated_labels(&document);
         templates::edit_each(kind, &mut document, |_, template| {
             generated_labels.iter().for_each(|label| json::remove_entry(template, json::LABELS, label));
+            // A worker that resizes jobs adds the gate again. Any other would never lift it.
+            templates::remove_gate(template, keys::ELASTIC_JOB);
             edit_template(template);
         });
         kind.prepare_copy(&mut document);
+        kind.set_suspended(&mut document, true);
         let not_copied = kind.description().spec.not_copied.iter().map(json::pointer);
         for path in not_copied.chain(kind.description().managed_by.clone()) {
             json::remove(&mut document, &path);
         }
-        kind.set_suspended(&mut document, true);
         json::remove(&mut document, "/spec").unwrap_or_default()
+    }
+
+    /// Returns the name of the chain under which a started copy's pods run.
+    pub fn started_chain(&self) -> Option<String> {
+        let document = self.document();
+        let template = templates::locations(&*self.kind, &document).first()?.template(&document)?;
+        json::annotation(&template, keys::SLICE_NAME).map(String::from)
+    }
+
+    /// Returns the edit that makes this running copy follow its job at home, if it does not. `upgrade` is a new spec.
+    pub fn follow(
+        &self,
+        home: &Self,
+        counts: &[i32],
+        upgrade: Option<Value>,
+        metadata: &Value,
+    ) -> Option<Write> {
+        let before = self.document();
+        let mut after = before.clone();
+        if let Some(spec) = upgrade {
+            json::set(&mut after, "/spec", spec);
+            self.kind.set_suspended(&mut after, false);
+        }
+        self.kind.update_copy(&mut after, &home.document(), counts);
+        json_patch::merge(&mut after, &json!({"metadata": metadata}));
+        (after != before).then(|| Write::edit(Lane::Lifecycle, &self.meta, &before, &after))
     }
 
     /// Returns the fields that are set in the job's spec.

@@ -8,23 +8,26 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, WorkloadSpec};
 use roadstead_engine::Runs;
-use roadstead_model::cluster::{Key, Kind, ObjectRef, Write, Writer};
+use roadstead_model::cluster::{Key, Kind, Lane, ObjectRef, Write, Writer};
 use serde_json::json;
 
 use super::elastic::{Scaling, min_pods};
 use super::owners::WorkloadOwner;
-use super::reconciler::reclaimable_pods;
+use super::reconciler::{adopt, reclaimable_pods};
 use super::warnings::Warnings;
 use super::workload::{ownership, update, workload_name};
 use super::{Job, Jobs};
 use crate::workloads::slices::{SliceRole, chain_name, is_superseded, unneeded_slice};
 use crate::workloads::{ElasticSize, JobProgress, JobReport, PodSetSize, Scheduler, Workload};
 
+/// A number of pods for some pod sets.
+type Counts = BTreeMap<String, i32>;
+
 /// What is known of each elastic job beyond the job itself.
 #[derive(Default)]
 pub struct ElasticJobs {
-    /// The pods that the job's RayCluster wants, by pod set.
-    child_counts: HashMap<ObjectRef, BTreeMap<String, i32>>,
+    /// The pods that the job wants, where its own spec does not say.
+    wanted: HashMap<ObjectRef, Counts>,
     /// The key of each job's replacement, which may not exist yet.
     replacements: HashMap<ObjectRef, Key>,
     by_replacement: HashMap<Key, ObjectRef>,
@@ -32,7 +35,7 @@ pub struct ElasticJobs {
 
 impl ElasticJobs {
     pub fn forget(&mut self, job: &ObjectRef) {
-        self.child_counts.remove(job);
+        self.wanted.remove(job);
         self.set_replacement(job, None);
     }
 
@@ -44,21 +47,28 @@ impl ElasticJobs {
 }
 
 impl Job {
-    /// Describes the size that a running elastic job asks for. `child_counts` are those of its RayCluster.
-    pub fn elastic_size(&self, child_counts: Option<&BTreeMap<String, i32>>) -> Option<Box<ElasticSize>> {
+    /// Describes the size that a running elastic job asks for. `counts` replace those in the job's spec.
+    pub fn elastic_size(&self, counts: Option<&Counts>) -> Option<Box<ElasticSize>> {
         let is_running = !self.is_suspended() && self.ended.is_none() && !self.meta.deleting;
         let scaling = self.kind.scaling().filter(|_| self.is_elastic && is_running)?;
-        let child_counts = child_counts.filter(|_| scaling == Scaling::ChildReplicas);
+        // The pods of a job that another controller has started are never deleted for lack of quota, and a manager
+        // cannot take pods from a job that its worker scales.
+        let may_shrink = !self.is_inherited() && (self.runs == Runs::Here || !self.scales_itself());
         let size = |pod_set @ PodSet { name, count, .. }: &PodSet| {
-            let wanted = *child_counts.and_then(|counts| counts.get(name)).unwrap_or(count);
+            let wanted = *counts.and_then(|counts| counts.get(name)).unwrap_or(count);
             let still_needed = self.still_needed.iter().find(|(other, _)| other == name);
             let needed = still_needed.map_or(wanted, |(_, needed)| wanted.min(*needed));
-            // The pods of a job that another controller has started are never deleted for lack of quota.
-            let min = min_pods(pod_set).filter(|_| !self.is_inherited());
+
+            let min = min_pods(pod_set).filter(|_| may_shrink);
             PodSetSize { name: name.clone(), wanted, needed, min }
         };
         let pod_sets = self.pod_sets.iter().map(size).collect();
         Some(ElasticSize { pod_sets, limits_own_pods: scaling == Scaling::Parallelism }.into())
+    }
+
+    /// See [`JobKind::scales_itself`](super::kind::JobKind::scales_itself).
+    pub fn scales_itself(&self) -> bool {
+        self.kind.scales_itself(&self.document())
     }
 }
 
@@ -80,26 +90,24 @@ impl Jobs {
     }
 
     /// Makes an elastic job refer to its current slice, and plans its replacement. Returns the Workloads concerned.
+    /// `observed` gives the pods that a slice's job wants: those of its RayClusters, or those that its worker reports.
     pub fn pair_with_slices(
         &mut self,
         object: &ObjectRef,
         scheduler: &Scheduler,
-        child_counts: impl Fn(&Key) -> BTreeMap<String, i32>,
+        observed: impl Fn(&Workload) -> Counts,
     ) -> Vec<Key> {
         let Some(job) = self.get(object) else { return Vec::new() };
         let mut concerned =
             Vec::from_iter(scheduler.slices_of_job(&job.meta.uid).chain([&job.workload]).cloned());
         concerned.extend(self.elastic.replacements.get(object).cloned());
         let current = current_slice(job, scheduler);
+        let wanted = current.map(|current| self.wanted_counts(job, current, observed(current)));
         if let Some(key) = current.map(|it| &it.meta.key).filter(|key| **key != job.workload) {
             concerned.push(key.clone());
             self.store.reassign(object, key.clone());
         }
-        let counts = self
-            .get(object)
-            .zip(current)
-            .map(|(job, current)| self.counts_of_child(job, current, child_counts(&chain_name(current))));
-        self.elastic.child_counts.insert(object.clone(), counts.unwrap_or_default());
+        self.elastic.wanted.insert(object.clone(), wanted.unwrap_or_default());
         let replacement =
             self.get(object).zip(current).and_then(|(job, it)| self.replacement_key(job, it, scheduler));
         concerned.extend(replacement.clone());
@@ -107,22 +115,41 @@ impl Jobs {
         concerned
     }
 
-    /// Returns the pods that a job's RayCluster wants. `watched` has them if the RayCluster is labelled as a child. One
-    /// that was created under Kueue has the queue label instead. With neither, the job keeps the size that it has.
-    fn counts_of_child(
-        &self,
-        job: &Job,
-        current: &Workload,
-        watched: BTreeMap<String, i32>,
-    ) -> BTreeMap<String, i32> {
-        let labelled =
-            job.kind.child(&job.document(), &job.meta.key).and_then(|child| self.store.get(&child));
-        let pod_sets = current.spec.pod_sets.iter().chain(labelled.iter().flat_map(|child| &child.pod_sets));
-        pod_sets.map(|pod_set| (pod_set.name.clone(), pod_set.count)).chain(watched).collect()
+    /// Returns the pods that a job wants, or nothing if its spec says. While that is unknown, the job keeps its size.
+    fn wanted_counts(&self, job: &Job, current: &Workload, mut observed: Counts) -> Counts {
+        let unchanged = current.spec.pod_sets.iter().map(|pod_set| (pod_set.name.clone(), pod_set.count));
+        let is_observed = match job.runs {
+            Runs::OnWorkers => job.scales_itself(),
+            _ => job.kind.scaling() == Some(Scaling::ChildReplicas),
+        };
+        if !is_observed {
+            // A manager scales its copy up, and names the new slice in it, only after the slice is admitted.
+            let named = job.meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
+            let is_behind = named.is_some_and(|name| name != current.meta.key.name()) && !job.scales_itself();
+            return unchanged.filter(|_| is_behind).collect();
+        }
+        // A RayCluster that was created under Kueue has the queue label, and is not watched as a child.
+        let children = job.kind.children(&job.document(), &job.meta.key);
+        for pod_set in children.iter().filter_map(|child| self.store.get(child)).flat_map(|it| &it.pod_sets) {
+            let total = observed.entry(pod_set.name.clone()).or_default();
+            *total = total.saturating_add(pod_set.count);
+        }
+        unchanged.chain(observed).collect()
     }
 
-    pub(super) fn elastic_size(&self, job: &Job) -> Option<Box<ElasticSize>> {
-        job.is_elastic.then(|| job.elastic_size(self.elastic.child_counts.get(&job.object())))?
+    pub fn elastic_size(&self, job: &Job) -> Option<Box<ElasticSize>> {
+        job.is_elastic.then(|| job.elastic_size(self.elastic.wanted.get(&job.object())))?
+    }
+
+    /// Tells a manager, on its offer, how many pods a copy that scales itself wants.
+    pub(super) fn report_wanted_pods(&self, job: &Job, offer: &Workload) -> Option<Write> {
+        let is_due = job.is_elastic && job.owns(offer) && !offer.status.is_finished() && job.scales_itself();
+        let larger = is_due.then(|| self.larger_pod_sets(job, offer))?;
+        let entry = |pod_set: &PodSet| format!("{}={}", pod_set.name, pod_set.count);
+        let text = larger.map(|pod_sets| Vec::from_iter(pod_sets.iter().map(entry)).join(","));
+        let patch = || json!({"metadata": {"annotations": {keys::WANTED_PODS: text}}});
+        (offer.meta.annotation(keys::WANTED_PODS) != text.as_deref())
+            .then(|| Write::merge(Lane::Lifecycle, &offer.meta, patch()))
     }
 
     /// Returns the pod sets for a replacement, if the job needs more pods than a slice is charged for. No pod set gets
@@ -147,7 +174,10 @@ impl Jobs {
         }
         let is_settled = !matches!(chain.role_of(current), SliceRole::TakingOver { .. })
             && scheduler.shrink(key).is_none();
-        (is_settled && self.admitted_workload(job, scheduler).is_some() && current.spec.active)
+        (is_settled
+            && !job.is_prebuilt()
+            && self.admitted_workload(job, scheduler).is_some()
+            && current.spec.active)
             .then_some(())?;
         self.larger_pod_sets(job, current)?;
         let generation = job.meta.generation;
@@ -187,6 +217,9 @@ pub(super) fn charged_pods(slice: &Workload, pod_set: &PodSet) -> i32 {
 
 /// Returns the current slice of the job's most advanced chain. A Workload that is not marked as a slice counts too.
 fn current_slice<'a>(job: &Job, scheduler: &'a Scheduler) -> Option<&'a Workload> {
+    if job.is_prebuilt() {
+        return scheduler.covering(&job.workload);
+    }
     let unmarked = job.meta.key.sibling(&workload_name(job.kind.kind(), &job.meta, None));
     let keys = scheduler.slices_of_job(&job.meta.uid).chain([&unmarked]);
     let slices = keys.filter_map(|key| scheduler.covering(key)).filter(|slice| job.owns(slice));
@@ -209,17 +242,22 @@ pub struct Replacement<'a> {
 impl WorkloadOwner for Replacement<'_> {
     fn report(&self, _: &Writer, _: Timestamp) -> Option<JobReport> {
         let reclaimable = reclaimable_pods(self.job, self.workload?);
+        // A manager withdraws its own slices.
+        let is_needed =
+            || self.job.is_prebuilt() || self.jobs.larger_pod_sets(self.job, self.current).is_some();
         Some(JobReport::Present {
-            runs: Runs::Here,
-            constraints: None,
+            runs: self.job.runs,
+            constraints: self.job.constraints.clone(),
             stopped: true,
-            ended: (self.is_shrinking || self.jobs.larger_pod_sets(self.job, self.current).is_none())
-                .then(unneeded_slice),
+            ended: (self.is_shrinking || !is_needed()).then(unneeded_slice),
             progress: JobProgress { reclaimable, ..JobProgress::default() },
         })
     }
 
     fn workload_write(&self, _: &Writer) -> Option<Write> {
+        if self.job.is_prebuilt() {
+            return adopt(self.job, self.workload?);
+        }
         let pod_sets = self.jobs.larger_pod_sets(self.job, self.current)?;
         let Some(workload @ Workload { spec, status, .. }) = self.workload else {
             let mut metadata = ownership(self.job);

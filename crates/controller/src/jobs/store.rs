@@ -48,10 +48,13 @@ impl JobStore {
         }
     }
 
-    /// Makes a job refer to a Workload that was found by its owner reference.
+    /// Makes a job refer to a Workload that was found by its owner reference, or to a later slice.
     pub fn reassign(&mut self, object: &ObjectRef, workload: Key) {
         if let Some(mut job) = self.put(object.clone(), None) {
-            (job.workload, job.workload_source) = (workload, WorkloadSource::OwnerReference);
+            job.workload = workload;
+            if !job.is_prebuilt() {
+                job.workload_source = WorkloadSource::OwnerReference;
+            }
             self.put(object.clone(), Some(job));
         }
     }

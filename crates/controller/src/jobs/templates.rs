@@ -7,7 +7,7 @@ use roadstead_api::kueue::PodSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::json::{ANNOTATIONS, LABELS, annotation, entry, items, remove_entry, set};
+use super::json::{ANNOTATIONS, LABELS, annotation, entry, items, remove_entry, set, set_or_remove};
 use super::kind::{JobKind, PodSetLocation};
 use super::kinds::pod::gates;
 
@@ -62,6 +62,11 @@ pub fn add_gate(template: &mut Value, name: &str) {
         let all = Value::from_iter(gates(template).cloned().chain([json!({"name": name})]));
         set(template, SCHEDULING_GATES, all);
     }
+}
+
+pub fn remove_gate(template: &mut Value, name: &str) {
+    let others = Vec::from_iter(gates(template).filter(|gate| gate["name"] != name).cloned());
+    set_or_remove(template, SCHEDULING_GATES, Some(others).filter(|others| !others.is_empty()));
 }
 
 pub fn remove_admission_metadata(template: &mut Value) {

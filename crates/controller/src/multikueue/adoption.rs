@@ -18,6 +18,7 @@ use super::identity::{AttemptId, is_addressed_to, lease_seconds, was_created_for
 use super::worker::{ManagerState, SameNameCopy, Worker};
 use crate::jobs::Job;
 use crate::reconcilers::{Context, ManagerView};
+use crate::workloads::slices::is_superseded;
 use crate::workloads::{Adoption, Workload};
 
 /// How long jobs wait for the first connection to a worker. A job that was created after the manager began to connect
@@ -35,12 +36,13 @@ impl MultiKueue {
     /// Searches the workers for a Workload's copies, and updates each worker's set of strays for the Workload's name.
     pub(super) fn reconcile_adoption(&mut self, key: &Key, context: &mut Context) {
         let Context { home, now, ref mut work_queue } = *context;
-        let workload = home.scheduler.workload(key);
-        if let Some(Workload { status, .. }) = workload
-            && let Some(copy) = status.adopted()
-            && let Some(worker) = status.placed_on().and_then(|name| self.registry.workers.get_mut(name))
+        let workload =
+            home.scheduler.workload(key).filter(|it| home.scheduler.is_current(key) && !is_superseded(it));
+        if let Some(workload) = workload
+            && let Some(worker) =
+                workload.status.placed_on().and_then(|name| self.registry.workers.get_mut(name))
         {
-            worker.adopt(key, copy, now);
+            worker.adopt(workload, now);
         }
         let has_stray = |(cluster, worker): (&Key, &Worker)| {
             let view = worker.last_view();

@@ -17,6 +17,7 @@ use super::identity::{RemoteMeta, lease_name};
 use super::worker::suffixed_name;
 use crate::jobs::leader_worker_set::set_of;
 use crate::jobs::{Job, STATEFUL_SETS};
+use crate::workloads::slices::is_slice;
 use crate::workloads::{PodSetQuota, Workload, is_for_pod_group};
 
 /// Where and how a Workload is submitted on a worker.
@@ -44,6 +45,10 @@ impl<'a> Copies<'a, '_> {
             metadata.annotate(keys::AT_HOME, true);
         }
         let object = self.assign_name(&meta.key, is_renamed, &mut metadata).of(Kind::WORKLOAD);
+        // Each attempt begins a chain of its own on the worker.
+        if is_slice(workload) {
+            metadata.annotate(keys::SLICE_NAME, object.key.name());
+        }
         let spec = WorkloadSpec { queue_name: local_queue.name().into(), ..self.spec_to_offer(workload) };
         Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).addressed_to(object)
     }
@@ -79,9 +84,13 @@ impl<'a> Copies<'a, '_> {
             groups.for_each(|group| *group = offer_key.name().into());
         }
         let object = self.assign_name(&job.meta.key, is_renamed, &mut metadata).of(job.kind.kind());
-        let rules = self.overrides(workload);
-        let spec = job.spec_for_worker(workload, |template| overrides::apply(&rules, template));
+        let spec = self.spec_to_copy(job, workload);
         Write::create(Lane::Lifecycle, json!({"metadata": metadata, "spec": spec})).addressed_to(object)
+    }
+
+    pub(super) fn spec_to_copy(&self, job: &Job, workload: &Workload) -> Value {
+        let rules = self.overrides(workload);
+        job.spec_for_worker(workload, |template| overrides::apply(&rules, template))
     }
 
     fn target(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Target {

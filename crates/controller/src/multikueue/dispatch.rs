@@ -41,6 +41,7 @@ impl MultiKueue {
                 attempt.has_reported_lost_progress = true;
                 writer.record_event(event);
             }
+            self.resize_event(attempt, key, home).into_iter().for_each(|event| writer.record_event(event));
             // The MultiKueueCluster's status says why a drain does not end.
             if attempt.is_reported_unreachable && !was_unreachable {
                 context.work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
@@ -62,7 +63,8 @@ impl MultiKueue {
             Some(index) => known.swap_remove(index),
             None => new,
         };
-        let attempts = scheduler.workload(key).into_iter().flat_map(Attempt::all_of).map(resume).collect();
+        let current = scheduler.workload(key).filter(|_| scheduler.is_current(key));
+        let attempts = current.into_iter().flat_map(Attempt::all_of).map(resume).collect();
         // The remaining attempts have ended. The status of a cordoned worker counts the jobs that it still has.
         let on_cordoned = known.iter().filter(|ended| self.registry.cordon(&ended.cluster).is_some());
         work_queue.extend(on_cordoned.map(|ended| ended.cluster.of(Kind::MULTIKUEUE_CLUSTER)));

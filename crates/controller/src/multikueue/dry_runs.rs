@@ -37,7 +37,7 @@ fn may_evict_on(cluster: &str, worker: &Worker, workload: &Workload, home: Manag
 impl MultiKueue {
     pub(super) fn reconcile_dry_runs(&mut self, key: &Key, context: &mut Context) {
         let Context { home, now, ref mut work_queue } = *context;
-        let workload = home.scheduler.workload(key);
+        let workload = home.scheduler.workload(key).filter(|_| home.scheduler.is_current(key));
         let unfinished = workload.filter(|workload| workload.spec.active && !workload.status.is_finished());
         // The other workers need not be asked again about a job that runs.
         let running = unfinished.filter(|workload| {

@@ -9,7 +9,12 @@ use crate::jobs::Job;
 use crate::workloads::Workload;
 
 /// The annotations that are not copied, because they would mean something else on the worker.
-const NOT_COPIED: [&str; 18] = [
+const NOT_COPIED: [&str; 23] = [
+    keys::SLICE_NAME,
+    keys::REPLACEMENT_FOR,
+    keys::SHRUNK,
+    keys::WANTED_PARALLELISM,
+    keys::WANTED_PODS,
     keys::ADMISSION_GATED_BY,
     keys::DELETION_STRATEGY,
     keys::REPLICAS,
@@ -71,7 +76,7 @@ impl<'a> AttemptId<'a> {
         Some(Self { uid: remote.annotation(keys::HOME_WORKLOAD)?, number })
     }
 
-    /// Returns the ID of a Workload's latest attempt. An adopted copy keeps its ID, since copies are never edited.
+    /// Returns the ID of a Workload's latest attempt. An adopted copy keeps its ID, since the ID on a copy is never edited.
     pub fn latest_of(Workload { meta, status, .. }: &'a Workload) -> Self {
         match status.adopted() {
             Some(copy) => Self { uid: &copy.uid, number: copy.attempt },

@@ -18,6 +18,7 @@
 //! |---|---|
 //! | Which workers could run this job? | `prefilter`, `dry_runs` |
 //! | What should be created or deleted on a worker? | `copies`, `compose` |
+//! | How does an elastic job change size on its worker? | `resize` |
 //! | Has the worker accepted, refused or lost the job? | `attempt`, fed by `dispatch` |
 //! | May the job run elsewhere while its worker is unreachable? | `attempt::Limits`, and `worker::lease` for fencing |
 //! | What becomes of a job on a worker that home has no record of? | `strays`, `adoption` |
@@ -39,6 +40,7 @@ pub mod rbac;
 mod registry;
 mod replicas;
 mod report;
+mod resize;
 mod status;
 mod strays;
 pub mod tasks;

@@ -5,9 +5,15 @@ use roadstead_model::dependencies::CLAIM_KINDS;
 use roadstead_model::rbac::{rule, rule_for};
 use serde_json::Value;
 
+use crate::jobs::KindRef;
+
 /// Returns the rules for dispatching these kinds of job. They are needed in each namespace that the manager uses.
-pub fn dispatch_rules(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> Vec<Value> {
-    let copied = jobs.into_iter().map(|kind| rule_for(kind, "create delete list watch"));
+pub fn dispatch_rules(jobs: &[KindRef], with_secrets: bool) -> Vec<Value> {
+    let verbs = |job: &KindRef| match job.scaling() {
+        Some(_) => "create delete list watch patch",
+        None => "create delete list watch",
+    };
+    let copied = jobs.iter().map(|job| rule_for(job.kind(), verbs(job)));
     let copied = [rule_for(Kind::WORKLOAD, "create delete list watch patch")].into_iter().chain(copied);
     let dependencies = [Kind::CONFIG_MAP, Kind::SERVICE]
         .into_iter()

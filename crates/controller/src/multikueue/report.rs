@@ -22,6 +22,7 @@ use super::worker::{Worker, suffixed_name, usage_to_api};
 use super::{MultiKueue, status};
 use crate::jobs::{Job, RemoteJob};
 use crate::reconcilers::ManagerView;
+use crate::workloads::slices::is_superseded;
 use crate::workloads::{
     AttemptState, CopyReport, Ending, JobReport, PodReport, PodSetQuota, Workload, has_just_started,
 };
@@ -158,7 +159,8 @@ impl MultiKueue {
     /// Says whether a Workload has a copy that could still have pods, or a result to deliver.
     pub fn copy_report(&self, workload: &Workload, job: &JobReport, home: ManagerView) -> CopyReport {
         let Workload { meta, status, .. } = workload;
-        let Some(cluster) = status.placed_on().map(Key::global) else {
+        let is_current = home.scheduler.is_current(&meta.key) && !is_superseded(workload);
+        let Some(cluster) = status.placed_on().filter(|_| is_current).map(Key::global) else {
             return match self.searches.get(&meta.key) {
                 Some(Search::Found(adoption)) => CopyReport::Adoptable(adoption.clone().into()),
                 _ => CopyReport::None,
@@ -200,6 +202,7 @@ impl MultiKueue {
         Some(PodReport {
             oversized_are_running: !oversized.is_empty() && !has_just_started(workload, now),
             oversized,
+            offered: self.offered_counts(workload).unwrap_or_default(),
             are_ready: offer.status.conditions.is_true(PODS_READY) || self.is_copy_ready(workload, home),
             ..PodReport::default()
         })

@@ -16,6 +16,7 @@ use super::MultiKueue;
 use super::copies::Copies;
 use super::identity::{AttemptId, was_created_for};
 use crate::jobs::Job;
+use crate::workloads::slices::chain_name;
 use crate::workloads::{OWNER_NOT_FOUND, Workload, job_name, stored};
 
 const MAX_DELETED_WORKLOADS: usize = 50_000;
@@ -63,7 +64,8 @@ impl Copies<'_, '_> {
     pub fn is_stray(&self, offer @ Workload { meta, .. }: &Workload) -> bool {
         // A second offer for one Workload is known under its name with a `~` appended: see `Aliases`.
         let name = meta.annotation(keys::HOME_NAME).unwrap_or(meta.key.name().trim_end_matches('~'));
-        let at_home = [&meta.key, &meta.key.sibling(name)].map(|key| self.home.scheduler.workload(key));
+        let at_home = [&meta.key, &meta.key.sibling(name), &chain_name(offer)]
+            .map(|key| self.home.scheduler.workload(key));
         let is_accounted_for = at_home.into_iter().flatten().any(|workload| records_attempt(workload, meta))
             || self.deleted.has_workload_of(meta)
             || self.cluster_meta.is_some_and(|cluster| is_marked_for_deletion(meta, cluster));

@@ -11,6 +11,7 @@ use super::worker::{Rejections, View};
 use crate::io::{WorkerConnection, WorkerEvent};
 use crate::jobs::Jobs;
 use crate::reconcilers::{Context, ManagerView};
+use crate::workloads::slices::is_slice;
 
 impl MultiKueue {
     /// Handles an event from a worker's connection, unless that connection has been replaced.
@@ -59,6 +60,9 @@ impl MultiKueue {
             let attempts = self.attempts.get_mut(&workload.meta.key).into_iter().flatten();
             for attempt in attempts.filter(|attempt| attempt.cluster == *cluster) {
                 attempt.is_copy_in_doubt |= failure.in_doubt && object.kind != Kind::WORKLOAD;
+                if failure.is_persistent() && is_slice(workload) && worker.last_view().has(object) {
+                    attempt.resize_refusal = Some(excerpt(&error.to_string()));
+                }
             }
             if !worker.last_view().has(object) && worker.is_live() && !worker.may_be_ours(failure, now) {
                 worker.rejections.record_failure(failure, workload, worker_count, now.steady);

@@ -20,6 +20,7 @@ use crate::coverage::Coverage;
 use crate::io::{Command, Task};
 use crate::jobs::Job;
 use crate::workloads::OfferRef;
+use crate::workloads::slices::chain_name;
 
 /// The objects that one pass reconciles.
 type Batch = IndexSet<ObjectRef>;
@@ -77,13 +78,18 @@ impl Reconcilers<'_> {
 
     /// Pairs the batch's elastic jobs with their slices. All the slices of a chain are reconciled in the same pass.
     fn add_slices(&mut self, batch: &mut Batch) {
-        let Self { jobs, scheduler, coverage, .. } = self;
+        let Self { jobs, scheduler, coverage, multikueue, .. } = self;
         let workloads = batch.iter().filter(|object| object.kind == Kind::WORKLOAD);
         let slices = workloads.flat_map(|object| scheduler.chain(&object.key).0);
         batch.extend(Vec::from_iter(slices.map(|slice| slice.meta.key.of(Kind::WORKLOAD))));
         let objects = batch.iter().take_while(|_| jobs.has_elastic_jobs());
         for job in Batch::from_iter(objects.filter_map(|object| jobs.elastic_job_of(object, scheduler))) {
-            let slices = jobs.pair_with_slices(&job, scheduler, |chain| coverage.ray_cluster_counts(chain));
+            let observed = |slice: &_| {
+                multikueue
+                    .wanted_pods(slice)
+                    .unwrap_or_else(|| coverage.ray_cluster_counts(&chain_name(slice)))
+            };
+            let slices = jobs.pair_with_slices(&job, scheduler, observed);
             batch.extend(slices.iter().map(|key| key.of(Kind::WORKLOAD)));
         }
     }

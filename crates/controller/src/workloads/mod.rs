@@ -29,6 +29,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use roadstead_api::config::Configuration;
+use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_engine::{Engine, Event, Name, Outcome, QuotaReservation};
 use roadstead_model::cluster::{
@@ -57,7 +58,7 @@ pub use self::reports::{
 pub use self::shrink::Shrink;
 use self::slices::{SliceIndex, SliceRole};
 pub use self::status_builder::STATUS_MANAGER;
-pub use self::stored::{Workload, is_for_pod_group, job_kind, job_name};
+pub use self::stored::{Workload, is_for_pod_group, job_kind, job_name, owning_set};
 pub use self::topology::AssignmentSolver;
 use crate::config_cache::ConfigCache;
 
@@ -174,8 +175,10 @@ impl Scheduler {
     fn is_foreign_admission(&self, old: Option<&WorkloadRecord>, new: &Workload) -> bool {
         let Some(stored) = new.status.reservation() else { return false };
         // An imported or adopted Workload runs already, so its admission is not checked against the quota.
+        let is_adopted =
+            new.status.adopted().is_some() && new.meta.annotation(keys::REPLACEMENT_FOR).is_none();
         let reserved = new.status.conditions.get_if_true(QUOTA_RESERVED);
-        if reserved.is_some_and(|reserved| reserved.reason == "Imported") || new.status.adopted().is_some() {
+        if reserved.is_some_and(|reserved| reserved.reason == "Imported") || is_adopted {
             return false;
         }
         let is_as_decided = |decided: &QuotaReservation| admission(decided, &self.engine) == *stored;

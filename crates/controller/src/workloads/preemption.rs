@@ -122,7 +122,9 @@ impl Scheduler {
             preemptor.stored.status.destinations().eq([cluster])
                 && preemptor.remote.as_ref().is_some_and(|remote| remote.is_queued)
         };
-        !preemptor.needs_dry_run && self.cache.worker_offered_before_quota(deferred).is_none_or(is_queued_on)
+        let offered_to = self.cache.worker_offered_before_quota(deferred);
+        !preemptor.needs_dry_run
+            && offered_to.filter(|_| self.is_current(&preemptor.stored.meta.key)).is_none_or(is_queued_on)
     }
 
     /// Prepares a victim's eviction or shrinking, and returns the reason for a `Preempted` condition. Neither side is

@@ -68,6 +68,8 @@ pub struct PodReport {
     /// For each pod set, the number of schedulable pods that have neither ended nor been deleted, or the number that
     /// child jobs need if that is greater. No count is 0.
     pub running: BTreeMap<String, i32>,
+    /// For each pod set of an elastic job on a worker, the count that the worker has admitted or may yet admit.
+    pub offered: BTreeMap<String, i32>,
     /// Some pods are gated, since the admission does not cover them.
     pub has_gated: bool,
     /// For each pod set, the largest request of one pod, if that is more than the admission covers.

@@ -96,7 +96,9 @@ impl WorkloadReconciler<'_> {
     /// Returns the write that lowers the Workload's counts, if its job has fewer pods now.
     pub(super) fn shrink_in_place(&self) -> Option<Write> {
         let Workload { meta, spec, status } = &self.record.stored;
-        let is_running = status.is_admitted() && !status.is_evicted() && !self.reports.is_stale;
+        let is_known =
+            !self.reports.is_stale && (status.placed_on().is_none() || !self.reports.pods.offered.is_empty());
+        let is_running = status.is_admitted() && !status.is_evicted() && is_known;
         let sizes = Some(self.reports.job.sizes()).filter(|sizes| is_running && !sizes.is_empty())?;
         let lower_count = |pod_set: &PodSet| {
             let size = sizes.iter().find(|size| size.name == pod_set.name)?;
@@ -137,6 +139,10 @@ impl WorkloadReconciler<'_> {
         let limit = self.record.shrink.as_ref().and_then(|shrink| shrink.limit(name)).unwrap_or(i32::MAX);
         let running = self.reports.pods.running.get(name).copied().unwrap_or(0);
         let charged = limit.min(*needed).max(running);
-        limit.min(*wanted).max(charged.saturating_add(self.record.stored.status.reclaimable(name)))
+        let offered = self.reports.pods.offered.get(name).copied().unwrap_or(0);
+        limit
+            .min(*wanted)
+            .max(charged.saturating_add(self.record.stored.status.reclaimable(name)))
+            .max(offered)
     }
 }

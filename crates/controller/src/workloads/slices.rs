@@ -13,11 +13,10 @@ use std::hash::Hash;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
-use roadstead_api::kueue::PodSet;
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
+use roadstead_api::kueue::{AdoptedCopy, Placement, PodSet};
 use roadstead_model::cluster::Key;
 
-use super::stored::is_offer;
 use super::{Ending, OUT_OF_SYNC, Scheduler, Workload, after};
 
 /// The reason of a slice that finished because its job grew.
@@ -41,6 +40,8 @@ pub enum SliceRole {
         running_since: Option<Timestamp>,
         /// The job asks only for pods that a preemptor has taken.
         grows_back: bool,
+        /// The attempt on a worker that the slice carries on.
+        placement: Option<Box<Placement>>,
     },
     Replaced {
         by: Key,
@@ -76,10 +77,9 @@ pub fn unneeded_slice() -> Ending {
     Ending { reason: OUT_OF_SYNC, message: "The job no longer needs this larger Workload.".into() }
 }
 
-/// True if a Workload is marked as a slice. The slices that a manager offers are admitted each by itself.
-pub fn is_slice(workload @ Workload { meta, .. }: &Workload) -> bool {
-    (meta.annotation_is_true(keys::ELASTIC_JOB) || meta.annotation(keys::REPLACEMENT_FOR).is_some())
-        && !is_offer(workload)
+/// True if a Workload is marked as a slice.
+pub fn is_slice(Workload { meta, .. }: &Workload) -> bool {
+    meta.annotation_is_true(keys::ELASTIC_JOB) || meta.annotation(keys::REPLACEMENT_FOR).is_some()
 }
 
 /// True for a slice that has finished without its job.
@@ -162,6 +162,7 @@ impl<'a> Chain<'a> {
                 of: current.meta.key.clone(),
                 running_since: running_since(current),
                 grows_back: grows_back(slice, current),
+                placement: inherited_placement(current),
             },
             (current, _) => SliceRole::Spare { beside: current.map(|current| current.meta.key.clone()) },
         }
@@ -175,6 +176,18 @@ fn grows_back(replacement: &Workload, Workload { meta, status, .. }: &Workload) 
         had(pod_set) >= Some(pod_set.count.saturating_sub(replacement.status.reclaimable(&pod_set.name)))
     };
     meta.annotation_is_true(keys::SHRUNK) && replacement.spec.pod_sets.iter().all(is_within)
+}
+
+/// Returns the placement with which a replacement takes over the offer and the copy of a slice that runs on a worker.
+fn inherited_placement(Workload { meta, status, .. }: &Workload) -> Option<Box<Placement>> {
+    let cluster = Some(status.placed_on()?.into());
+    let mut placement = Placement { cluster, ..status.placement.clone().unwrap_or_default() };
+    // What a Kueue manager has sent names no attempt.
+    if let attempt @ 1.. = placement.attempt {
+        let own = || AdoptedCopy { workload: meta.key.name().into(), uid: meta.uid.clone(), attempt }.into();
+        placement.adopted.get_or_insert_with(own);
+    }
+    Some(placement.into())
 }
 
 /// Returns how long a job had run, without a stop, before this slice was admitted.
@@ -252,6 +265,11 @@ impl Scheduler {
     /// Returns the Workload under which the pods run that name this chain or Workload.
     pub fn covering(&self, name: &Key) -> Option<&Workload> {
         self.chain(name).current().or_else(|| self.workload(name))
+    }
+
+    /// False for a slice whose job runs under another slice.
+    pub fn is_current(&self, workload: &Key) -> bool {
+        self.chain(workload).current().is_none_or(|current| current.meta.key == *workload)
     }
 
     /// Returns the name under which a Workload's pods are known, or `None` if another slice has the pods.

@@ -224,6 +224,7 @@ fn keep_added_pods(pod_set: &mut PodSet, of: &Name, old: &ReservedWorkload) {
         Growth {
             of: of.clone(),
             queue: old.queue.clone(),
+            cluster: old.placement.cluster.clone(),
             resources: resources.into(),
             leaves: leaves.collect(),
         }
@@ -300,13 +301,14 @@ fn take_surplus(
     let topology = whole.placement.topology_assignments.iter().find(|it| it.pod_set == pod_set.name);
     let mut placements =
         topology.map(|it| placement_of_each_pod(it, pod_set, ranks.start)).into_iter().flatten();
+    let on_worker = share_of_worker(&whole.placement, &pod_sets[0]);
     let pods = Vec::from_iter(ranks.map(|rank| {
         let evicted = whole.state.evicted || shrinks_to.is_some_and(|count| count <= rank);
         let reserved = ReservedWorkload {
             queue: whole.queue.clone(),
             local_queue: whole.local_queue.clone(),
             pod_sets: pod_sets.clone(),
-            placement: placements.next().unwrap_or_default(),
+            placement: placements.next().unwrap_or_else(|| on_worker.clone()),
             state: ReservationState { starting: false, evicted, ..whole.state },
         };
         (SurplusPod { workload: name.clone(), pod_set: pod_set.name.clone(), rank }, reserved)
@@ -314,6 +316,18 @@ fn take_surplus(
     drop(placements);
     pods.iter().for_each(|(_, pod)| subtract(whole, pod));
     pods
+}
+
+/// Returns what one pod uses on its job's worker. A resource that the job has in several flavors there is left out,
+/// since it is not known which of them the pod would free.
+fn share_of_worker(job: &Placement, pod: &PodSetAssignment) -> Placement {
+    let share = |used: &ResourceAssignment| {
+        let mut keys = job.amounts.iter().filter(|(key, _)| key.resource == used.resource);
+        let (key, _) = keys.next().filter(|_| keys.next().is_none() && used.amount > 0)?;
+        Some((key.clone(), used.amount))
+    };
+    let amounts = job.cluster.iter().flat_map(|_| pod.resources.iter().filter_map(share)).collect();
+    Placement { cluster: job.cluster.clone(), amounts, ..Placement::default() }
 }
 
 /// Returns the place of each pod from `first_rank` on. Devices that the pods share stay with the rest of the pod set.

@@ -189,6 +189,9 @@ impl Explainer<'_> {
                     keys::CLUSTER_TOLERATIONS
                 )
             }
+            Unavailable::RunsElsewhere => {
+                format!("hold and release the job, so that it may move to {cluster} at its new size.")
+            }
             Unavailable::Cordoned => ask(format!("run `roadstead uncordon {name}`")),
             Unavailable::Disconnected | Unavailable::CannotFence => {
                 format!("wait until {cluster} is usable again. `roadstead clusters` says what is wrong.")

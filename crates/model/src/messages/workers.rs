@@ -20,8 +20,11 @@ pub fn no_worker(clusters: &[(Name, Unavailable)], pending: &PendingContext) -> 
         (.., true) => ("NoMatchingFlavor", ""),
         _ => ("Misconfigured", ""),
     };
-    let causes: Vec<_> =
-        clusters.iter().map(|(name, why)| format!("{name:?} {}", unavailable(name, why, pending))).collect();
+    let causes: Vec<_> = clusters
+        .iter()
+        .filter(|(_, why)| *why != Unavailable::RunsElsewhere)
+        .map(|(name, why)| format!("{name:?} {}", unavailable(name, why, pending)))
+        .collect();
     Reason::new(reason, format!("No worker cluster can take it{when}: {}.", causes.join("; ")))
 }
 
@@ -37,6 +40,7 @@ pub(super) fn unavailable(cluster: &str, why: &Unavailable, pending: &PendingCon
         Unavailable::Tainted(taint) => {
             format!("has taint {:?}, which is not in the job's {}", taint.key, keys::CLUSTER_TOLERATIONS)
         }
+        Unavailable::RunsElsewhere => "does not run the job".into(),
         Unavailable::Cordoned => "is cordoned".into(),
         Unavailable::Disconnected => "is not connected".into(),
         Unavailable::CannotFence => "cannot fence its jobs, as the FleetPolicy requires".into(),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::jobs::description::Description;
 use crate::jobs::json::{annotation, count, entry, error_at, field_name, items, remove, set, true_condition};
 use crate::jobs::kind::{JobKind, PodSetLocation};
-use crate::jobs::kinds::built_in;
+use crate::jobs::kinds::{built_in, ray};
 use crate::workloads::Ending;
 
 /// The kinds whose pod sets the operator finds by itself, apart from pods, Deployments and StatefulSets.
@@ -37,7 +37,8 @@ impl JobKind for AppWrapper {
             for (index, location) in component_pod_sets(job, &component)?.into_iter().enumerate() {
                 let effective = job.pointer(&location.template_path).cloned();
                 let problem = "has no pod template: correct the path in podSets";
-                let effective = effective.ok_or_else(|| error_at(&location.template_path, problem))?;
+                let mut effective = effective.ok_or_else(|| error_at(&location.template_path, problem))?;
+                add_submitter(job, &location.template_path, &mut effective);
                 all.push(PodSetLocation {
                     name: format!("{prefix}-{}", all.len()),
                     effective: Some(
@@ -82,6 +83,16 @@ fn components(job: &Value) -> Vec<String> {
     (0..items(&job["spec"]["components"]).count()).map(|index| format!("/spec/components/{index}")).collect()
 }
 
+/// Charges a RayJob's submitter pod as an overhead of its head, since the operator allows no pod set for the submitter.
+fn add_submitter(job: &Value, template_path: &str, template: &mut Value) {
+    let ray_job = template_path
+        .strip_suffix("/spec/rayClusterSpec/headGroupSpec/template")
+        .and_then(|path| job.pointer(path));
+    if ray_job.is_some_and(|ray_job| ray::submission_mode(ray_job) == "K8sJobMode") {
+        set(template, "/spec/overhead", ray::submitter()["resources"]["requests"].clone());
+    }
+}
+
 /// A wrapped pod has a name and a namespace of its own, which a pod template may not have.
 fn scheduling_metadata(template: &Value) -> Value {
     let maps = ["labels", "annotations"].into_iter();
@@ -100,6 +111,10 @@ fn component_pod_sets(job: &Value, component: &str) -> Result<Vec<PodSetLocation
     let is_job = built_in().iter().any(|kind| object["kind"] == kind.kind().name);
     let is_listed = |template: &str| found.iter().any(|location| location.template_path == template);
     match unlisted_template(object, &path, &is_listed).or((is_job && found.is_empty()).then_some(path)) {
+        Some(path) if path.ends_with("/submitterPodTemplate") => Err(error_at(
+            &path,
+            "would run a pod without quota, since an AppWrapper has no pod set for it: remove it",
+        )),
         Some(path) => {
             Err(error_at(&path, "would run pods without quota: list it in its component's podSets"))
         }

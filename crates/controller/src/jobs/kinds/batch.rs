@@ -4,6 +4,7 @@ use std::num::ParseIntError;
 
 use roadstead_api::keys;
 use roadstead_api::validation::{FieldError, FieldErrors};
+use roadstead_engine::Runs;
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
@@ -73,6 +74,30 @@ impl JobKind for BatchJob {
             set(job, "/spec/parallelism", count);
         } else if remove(job, &saved).is_some() {
             set(job, "/spec/parallelism", wanted);
+        }
+    }
+
+    fn update_copy(&self, copy: &mut Value, _: &Value, counts: &[i32]) {
+        if let [count] = *counts
+            && i64::from(count) != pods_at_once(copy, wanted_parallelism(copy))
+        {
+            remove(copy, &entry(ANNOTATIONS, keys::WANTED_PARALLELISM));
+            set(copy, "/spec/parallelism", count);
+        }
+    }
+
+    /// A copy that waited for more pods could complete with the old number of completions.
+    fn validate_update(&self, job: &Job, old: &Job, errors: &mut FieldErrors) {
+        let completions = |job: &Job| job.document()["spec"]["completions"].clone();
+        if old.is_elastic
+            && old.runs == Runs::OnWorkers
+            && !old.is_suspended()
+            && completions(job) != completions(old)
+        {
+            errors.add(
+                "spec.completions",
+                "cannot change while the job runs on a worker cluster: change only spec.parallelism",
+            );
         }
     }
 

@@ -57,6 +57,24 @@
     refuse:
     - {field: spec.workerGroupSpecs.*.groupName, in: [head], message: *head}
 
+- framework: ray.io/rayservice
+  name: rayservices.ray.io
+  spec:
+    kind: RayService
+    version: v1
+    suspend: {path: spec.rayClusterConfig.suspend}
+    managedBy: {path: spec.managedBy, operator: ray.io/kuberay-operator}
+    podSets:
+    - {name: head, template: spec.rayClusterConfig.headGroupSpec.template}
+    - {forEach: spec.rayClusterConfig.workerGroupSpecs, nameFrom: groupName, template: template}
+    ready: [{condition: Ready}]
+    active: [{condition: Ready}, {condition: Suspending}]
+    # A worker that runs Kueue would never clear it.
+    notCopied: [spec.suspend]
+    idleStatus: {conditions: []}
+    refuse:
+    - {field: spec.rayClusterConfig.workerGroupSpecs.*.groupName, in: [head], message: *head}
+
 - framework: jobset.x-k8s.io/jobset
   name: jobsets.jobset.x-k8s.io
   spec:

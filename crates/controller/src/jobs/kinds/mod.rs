@@ -4,7 +4,8 @@ mod app_wrapper;
 mod batch;
 mod jobset;
 pub mod pod;
-mod ray;
+pub(super) mod ray;
+mod ray_service;
 mod spark;
 #[cfg(test)]
 mod tests;
@@ -46,6 +47,7 @@ fn into_kind(Entry { framework, name, spec }: Entry) -> KindRef {
         "JobSet" => Arc::new(jobset::JobSet(description)),
         "RayCluster" => Arc::new(ray::RayCluster(description)),
         "RayJob" => Arc::new(ray::RayJob(description)),
+        "RayService" => Arc::new(ray_service::RayService(description)),
         "SparkApplication" => Arc::new(spark::SparkApplication(description)),
         "TrainJob" => Arc::new(train::TrainJob(description)),
         _ => Arc::new(description),
@@ -55,7 +57,7 @@ fn into_kind(Entry { framework, name, spec }: Entry) -> KindRef {
 /// True if a JobKind or an external framework of this kind is used in place of the built-in kind. A cluster may queue
 /// these kinds that way, and their running jobs would not match the built-in pod sets.
 pub fn is_replaceable(kind: Kind) -> bool {
-    ["AppWrapper", "SparkApplication"].contains(&kind.name)
+    ["AppWrapper", "RayService", "SparkApplication"].contains(&kind.name)
 }
 
 /// Returns the kind that a JobKind declares.

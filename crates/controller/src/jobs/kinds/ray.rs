@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use crate::jobs::description::Description;
 use crate::jobs::elastic::{Scaling, is_elastic};
 use crate::jobs::json::{
-    ANNOTATIONS, annotation, count, entry, field_name, is_set, product, remove, set, true_condition,
+    ANNOTATIONS, annotation, count, entry, field_name, is_set, product, remove, set, set_or_remove,
+    true_condition,
 };
 use crate::jobs::kind::{JobKind, PodSetLocation};
 use crate::jobs::kinds::named;
@@ -18,6 +19,9 @@ use crate::workloads::Ending;
 
 const SUBMITTER_TEMPLATE: &str = "/spec/submitterPodTemplate";
 const DELETION_STRATEGY: &str = "/spec/deletionStrategy";
+/// The fields by which a worker group is scaled. Ray's autoscaler edits the last two.
+pub const SCALING_FIELDS: [&str; 5] =
+    ["/minReplicas", "/maxReplicas", "/suspend", "/replicas", "/scaleStrategy"];
 const SHUTDOWN: &str = "/spec/shutdownAfterJobFinishes";
 
 pub struct RayCluster(pub Description);
@@ -43,6 +47,27 @@ impl JobKind for RayCluster {
         with_autoscaler_refusal(self, job, "/spec")
     }
 
+    fn scales_itself(&self, job: &Value) -> bool {
+        job["spec"]["enableInTreeAutoscaling"] == true
+    }
+
+    /// An autoscaler on the worker sets the replicas itself, within the bounds that come from home.
+    fn update_copy(&self, copy: &mut Value, home: &Value, counts: &[i32]) {
+        let groups = self.pod_sets(home).unwrap_or_default().into_iter().zip(counts).skip(1);
+        for (PodSetLocation { item_path, count: wanted, .. }, count) in groups {
+            let Some((group, original)) = copy.pointer_mut(&item_path).zip(home.pointer(&item_path)) else {
+                continue;
+            };
+            let fields = if self.scales_itself(home) { &SCALING_FIELDS[..3] } else { &SCALING_FIELDS };
+            fields.iter().for_each(|field| set_or_remove(group, field, original.pointer(field).cloned()));
+            if *count != wanted && !self.scales_itself(home) {
+                let replicas = i64::from(*count) / group["numOfHosts"].as_i64().unwrap_or(1).max(1);
+                let min = group["minReplicas"].as_i64().unwrap_or(0).min(replicas);
+                json_patch::merge(group, &json!({"replicas": replicas, "minReplicas": min}));
+            }
+        }
+    }
+
     /// With fault tolerance, KubeRay creates a Job that removes the cluster's data from Redis.
     fn has_cleanup_job(&self) -> bool {
         true
@@ -61,8 +86,8 @@ impl JobKind for RayJob {
         Some(Scaling::ChildReplicas)
     }
 
-    fn child(&self, job: &Value, key: &Key) -> Option<ObjectRef> {
-        Some(key.sibling(job["status"]["rayClusterName"].as_str()?).of(named("RayCluster")?.kind()))
+    fn children(&self, job: &Value, key: &Key) -> Vec<ObjectRef> {
+        Vec::from_iter(cluster_in(&job["status"], key))
     }
 
     fn has_ready(&self, job: &Value, pod_sets: &[(&str, i32)]) -> bool {
@@ -167,6 +192,11 @@ impl JobKind for RayJob {
     }
 }
 
+/// Returns the RayCluster that this part of a job's status names.
+pub(super) fn cluster_in(status: &Value, job: &Key) -> Option<ObjectRef> {
+    Some(job.sibling(status["rayClusterName"].as_str()?).of(named("RayCluster")?.kind()))
+}
+
 /// True if a RayCluster's status shows a ready head, and the workers of these pod sets. A ready worker needs a head.
 fn has_ready(status: &Value, pod_sets: &[(&str, i32)]) -> bool {
     let groups = pod_sets.iter().filter(|(name, _)| !["head", "submitter"].contains(name));
@@ -181,8 +211,7 @@ fn with_autoscaler_refusal(kind: &dyn JobKind, job: &Value, cluster: &str) -> Fi
         (kind.description().refusals(job), format!("{cluster}/enableInTreeAutoscaling"));
     if job.pointer(&field) == Some(&Value::Bool(true)) && !is_elastic(kind, job) {
         let problem = format!(
-            "would let it grow past its quota: turn it off, or add the annotation {}: \"true\" and name a queue \
-             that runs jobs in this cluster",
+            "would let it grow past its quota: turn it off, or add the annotation {}: \"true\"",
             keys::ELASTIC_JOB
         );
         errors.add(field_name(&field), problem);
@@ -190,7 +219,7 @@ fn with_autoscaler_refusal(kind: &dyn JobKind, job: &Value, cluster: &str) -> Fi
     errors
 }
 
-fn cluster_pod_sets(
+pub(super) fn cluster_pod_sets(
     description: &Description,
     job: &Value,
     cluster: &Value,
@@ -236,11 +265,11 @@ fn add_container(location: &mut PodSetLocation, job: &Value, container: Value) {
     }
 }
 
-fn submission_mode(job: &Value) -> &str {
+pub(super) fn submission_mode(job: &Value) -> &str {
     job["spec"]["submissionMode"].as_str().unwrap_or("K8sJobMode")
 }
 
-fn submitter() -> Value {
+pub(super) fn submitter() -> Value {
     json!({
         "name": "ray-job-submitter",
         "resources": {

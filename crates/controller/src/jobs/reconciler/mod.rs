@@ -85,7 +85,9 @@ impl<'a> JobReconciler<'a> {
             (Running | Inherited | InheritedWithoutInfo, Some(workload)) => {
                 self.update_pod_limit(workload).or_else(|| self.mirror_status(remote, Lane::Cleanup))
             }
-            (_, None) if !job.is_suspended() && self.awaits_checks_to_grow() => None,
+            (_, None) if !job.is_suspended() && (self.awaits_checks_to_grow() || self.awaits_adoption()) => {
+                None
+            }
             (Running | Inherited | InheritedWithoutInfo, None) => self.stop(now),
             (Suspended | Stopping, None) if job.in_doubt => Some(self.invalidate_write_in_doubt()),
             (Suspended | Stopping, None) if let Some(write) = self.save_progress(remote) => Some(write),
@@ -117,6 +119,18 @@ impl<'a> JobReconciler<'a> {
                     && status.reservation().is_some()
                     && was_never_admitted
                     && !meta.deleting
+            })
+    }
+
+    /// True if a manager's replacement slice was admitted before the job became its owner.
+    fn awaits_adoption(&self) -> bool {
+        self.job.is_elastic
+            && self.workload.is_some_and(|slice| {
+                let is_replacement = slice.meta.annotation(keys::REPLACEMENT_FOR).is_some();
+                is_replacement
+                    && slice.status.is_admitted()
+                    && !slice.meta.deleting
+                    && adopt(self.job, slice).is_some()
             })
     }
 
@@ -191,7 +205,9 @@ impl<'a> JobReconciler<'a> {
             None if job.is_prebuilt() || job.ended.is_some() => None,
             None => self.create(),
             Some(workload) if workload.meta.deleting => None,
-            Some(workload) if job.is_prebuilt() => self.adopt(workload),
+            Some(workload) if job.is_prebuilt() => {
+                adopt(job, workload).or_else(|| self.jobs.report_wanted_pods(job, workload))
+            }
             Some(workload) if job.owns(workload) && job.ended.is_none() => self.update_or_delete(workload),
             Some(_) => None,
         }
@@ -207,11 +223,6 @@ impl<'a> JobReconciler<'a> {
             json_patch::merge(&mut metadata, &json!({"annotations": annotations}));
         }
         self.jobs.create_workload(&self.job.workload, self.job, &[], &spec, &metadata)
-    }
-
-    fn adopt(&self, workload: &Workload) -> Option<Write> {
-        (is_unowned(workload) && self.job.is_of_same_attempt(workload))
-            .then(|| Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": ownership(self.job)})))
     }
 
     /// Updates an outdated Workload. An immutable Workload is deleted instead, and then created again.
@@ -250,8 +261,8 @@ impl<'a> JobReconciler<'a> {
             return !job.matches(workload, &self.cache.effective_requests);
         }
         // A slice of the wrong size releases its quota and is then edited, so that it keeps its past and stays held.
-        let resized =
-            (job.is_elastic && is_immutable).then(|| elastic::with_counts_of(&job.pod_sets, &spec.pod_sets));
+        let resized = (job.is_elastic && is_immutable && job.runs == Runs::Here)
+            .then(|| elastic::with_counts_of(&job.pod_sets, &spec.pod_sets));
         let own = resized.as_deref().unwrap_or(&job.pod_sets);
         let same_pods =
             *own == *spec.pod_sets || is_immutable && pod_sets::are_scheduled_alike(own, &spec.pod_sets);
@@ -261,4 +272,10 @@ impl<'a> JobReconciler<'a> {
 
 fn is_unowned(Workload { meta, .. }: &Workload) -> bool {
     meta.controller.is_none() && !is_for_pod_group(meta)
+}
+
+/// Makes a job the owner of its prebuilt Workload, unless that has an owner or is for another attempt.
+pub(super) fn adopt(job: &Job, workload: &Workload) -> Option<Write> {
+    (job.is_prebuilt() && is_unowned(workload) && job.is_of_same_attempt(workload))
+        .then(|| Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": ownership(job)})))
 }

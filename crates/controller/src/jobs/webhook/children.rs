@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::jobs::json::LABELS;
 use crate::jobs::kinds::pod::set_our_gates;
+use crate::jobs::kinds::ray::SCALING_FIELDS;
 use crate::jobs::templates::{Additions, original};
 use crate::jobs::{json, templates};
 use crate::workloads::Workload;
@@ -56,7 +57,7 @@ pub fn only_scales(cluster: &Value, before: &Value) -> bool {
     let without_counts = |cluster: &Value| {
         let mut spec = cluster["spec"].clone();
         for group in spec.get_mut("workerGroupSpecs").and_then(Value::as_array_mut).into_iter().flatten() {
-            for field in ["/replicas", "/minReplicas", "/maxReplicas", "/scaleStrategy", "/suspend"] {
+            for field in SCALING_FIELDS {
                 json::remove(group, field);
             }
         }

@@ -44,6 +44,7 @@ pub fn remove_queue_labels(child: &mut Value) {
 /// Suspends a job that joins a queue. If the queue leads to workers, also sets `managedBy` to keep the local operator
 /// off the job.
 pub fn suspend_new_job(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> Result<(), String> {
+    kind.add_optional_fields(job);
     kind.set_suspended(job, true);
     let description = kind.description();
     match description.managed_by.as_ref().zip(description.spec.managed_by.as_ref()) {
@@ -69,6 +70,7 @@ pub fn keep_queue_state(old: &Job, job: &mut Value) -> Option<&'static str> {
     if let Some(path) = old.kind.description().managed_by.as_ref().filter(|_| old.runs == Runs::OnWorkers) {
         json::set(job, path, keys::MULTIKUEUE);
     }
+    old.kind.add_optional_fields(job);
     elastic::keep_gates(old, job);
     old.kind.keep_suspension(old, job)
 }
@@ -122,9 +124,11 @@ pub fn keep_suspend_and_podset_info(old: &Job, job: &mut Value) -> Option<&'stat
         }
         (true, false) => Some("The job stays suspended until it is admitted."),
         (false, true) => Some("The job keeps running. To stop it, set its Workload's spec.active to false."),
-        (false, _) if old.runs == Runs::OnWorkers && job["spec"] != before["spec"] => Some(
-            "The job's copy on its worker is not changed. The change takes effect if it is started again.",
-        ),
+        (false, _) if old.runs == Runs::OnWorkers && !old.is_elastic && job["spec"] != before["spec"] => {
+            Some(
+                "The job's copy on its worker is not changed. The change takes effect if it is started again.",
+            )
+        }
         _ => None,
     }
 }

@@ -25,8 +25,7 @@ enum Fix {
 }
 
 const POD_TEMPLATE: Fix = Fix::LabelTemplate("/spec/template");
-const NEVER_QUEUED: [(Kind, Fix); 6] = [
-    (Kind::new("ray.io/v1", "RayService", "rayservices"), Fix::Declare),
+const NEVER_QUEUED: [(Kind, Fix); 5] = [
     (Kind::new("kubeflow.org/v1", "MPIJob", "mpijobs"), Fix::Declare),
     (Kind::new("batch/v1", "CronJob", "cronjobs"), Fix::LabelTemplate("/spec/jobTemplate")),
     (Kind::new("apps/v1", "DaemonSet", "daemonsets"), POD_TEMPLATE),

@@ -111,8 +111,9 @@ fn validate_running(job: &Job, old: &Job, errors: &mut FieldErrors) {
             errors.add(annotation_field(key), UNTIL_STOPPED);
         }
     }
-    // The name of an elastic job's first Workload changes with the job's generation.
-    let names_workload = job.is_prebuilt() || old.is_prebuilt();
+    // The name of an elastic job's first Workload changes with the job's generation, and a manager names each new slice.
+    let is_elastic_copy = [job, old].iter().all(|job| job.is_elastic && job.is_prebuilt());
+    let names_workload = (job.is_prebuilt() || old.is_prebuilt()) && !is_elastic_copy;
     if names_workload && job.workload != old.workload && !old.shares_workload() {
         errors.add(annotation_field(keys::PREBUILT_WORKLOAD), UNTIL_STOPPED);
     }

@@ -1,6 +1,7 @@
 //! Decides what an observation of a worker means for an attempt. Timeouts are chosen here, and applied by the attempt.
 
 use jiff::SignedDuration;
+use roadstead_api::keys;
 use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 use roadstead_model::messages::excerpt;
@@ -9,6 +10,7 @@ use super::{CopyState, DependencyState, Limits, Observation, Progress, Rejection
 use crate::fencing::LEASE_LAPSED;
 use crate::multikueue::copies::{is_leaving, is_orphaned};
 use crate::multikueue::worker::RENAME_ADVICE;
+use crate::workloads::slices::SLICE_REPLACED;
 use crate::workloads::{EXECUTION_TIME_EXCEEDED, OWNER_NOT_FOUND, Workload};
 
 /// A full worker is given a moment, since one of our jobs may have only just ended there. Any other refusal counts at
@@ -173,6 +175,8 @@ fn evaluate_placed(remote: &RemoteState, limits: &Limits) -> Evaluation {
             let reason = "lost the job before its result was seen";
             wait(Awaited::Result, CREATION_TIMEOUT, Cause::Workload, reason)
         }
+        // In a list, the slice that has replaced the offer may come later.
+        (Some((SLICE_REPLACED, _)), _) => wait(Awaited::Offer, ANSWER_TIMEOUT, Cause::Workload, DELETED),
         (Some((OWNER_NOT_FOUND, _)), None) => fail(Cause::Workload, DELETED),
         (Some((reason, message)), _) if reason != OWNER_NOT_FOUND => {
             fail(Cause::Workload, format!("gave the job up as {}: {message}", excerpt(reason)))
@@ -185,6 +189,13 @@ fn evaluate_placed(remote: &RemoteState, limits: &Limits) -> Evaluation {
         (_, Some((reason, message))) => {
             let cause = if reason == "PodsReadyTimeout" { Cause::Workload } else { Cause::Full };
             fail(cause, format!("evicted the job: {message}"))
+        }
+        // Kueue finishes the old slice as soon as its replacement has quota.
+        _ if offer.meta.annotation(keys::REPLACEMENT_FOR).is_some()
+            && offer.status.reservation().is_some()
+            && !offer.status.is_admitted() =>
+        {
+            Evaluation::Continue
         }
         // A wait of no length fails at once, but spares a job that is admitted again before its eviction is stored.
         _ if !offer.status.is_admitted() => {

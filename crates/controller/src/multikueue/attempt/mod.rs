@@ -41,6 +41,10 @@ pub struct Attempt {
     pub is_copy_in_doubt: bool,
     pub has_seen_copy: bool,
     pub has_reported_lost_progress: bool,
+    /// Why the worker last refused a write that resizes the job.
+    pub resize_refusal: Option<String>,
+    /// The cause in the last event that said why the job is not resized yet.
+    pub reported_resize_cause: Option<String>,
     /// The offer is one of those that Kueue's dispatchers make, which all stay until one is admitted.
     pub is_competing: bool,
     /// The job is placed, and its copy cannot be seen now.
@@ -98,6 +102,8 @@ impl Attempt {
             is_copy_in_doubt: false,
             has_seen_copy: false,
             has_reported_lost_progress: false,
+            resize_refusal: None,
+            reported_resize_cause: None,
             is_competing: false,
             is_unreachable: false,
             is_reported_unreachable: false,

@@ -51,18 +51,22 @@ impl<'a> Copies<'a, '_> {
         let may_create = policy == WritePolicy::Any;
         let write = match object.kind {
             Kind::WORKLOAD => match self.worker.offer(&object.key) {
-                Some(offer) => self.withdraw(offer, policy).or_else(|| self.update_offer(offer, policy))?,
+                Some(offer) => {
+                    match self.withdraw(offer, policy).or_else(|| self.update_offer(offer, policy)) {
+                        Some(write) => write,
+                        None => return self.resize(&object.key)?.slice_write(),
+                    }
+                }
                 None => return self.create_offer(scheduler.workload(&object.key).filter(|_| may_create)?),
             },
             _ => match self.worker.copy(object) {
-                Some(copy) if policy == WritePolicy::KeepCopy || self.is_needed(copy, now) => {
-                    return None;
-                }
+                Some(_) if policy == WritePolicy::KeepCopy => return None,
+                Some(copy) if self.is_needed(copy, now) => self.resize(&copy.workload)?.copy_write()?,
                 Some(copy) => delete_copy(copy)?,
                 None => return self.create_copy(jobs.get(object).filter(|_| may_create)?),
             },
         };
-        Some(write.addressed_to(self.worker.remote_name(object.clone()).of(object.kind)))
+        Some(write.addressed_to(self.worker.stored_as(object)))
     }
 
     /// Returns a dry run of the creation of an offer or a copy.
@@ -91,13 +95,15 @@ impl<'a> Copies<'a, '_> {
         let is_first = if job.shares_workload() {
             !has_run_once(job)
         } else {
-            offer.meta.controller.is_none() && !is_orphaned(&offer.meta)
+            offer.meta.controller.is_none()
+                && !is_orphaned(&offer.meta)
+                && offer.meta.annotation(keys::REPLACEMENT_FOR).is_none()
         };
         is_first.then(|| self.compose_copy(job, workload, Some(offer)))
     }
 
     /// Returns a job's Workload if the job may be copied here: only once `status.clusterName` names this worker.
-    fn workload_placed_here(&self, job: &'a Job) -> Option<&'a Workload> {
+    pub(super) fn workload_placed_here(&self, job: &'a Job) -> Option<&'a Workload> {
         let workload = self.home.jobs.admitted_workload(job, self.home.scheduler)?;
         (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates).then_some(workload)
     }

@@ -42,7 +42,7 @@ impl MultiKueue {
         let Context { home, now, .. } = *context;
         self.reconcile_adoption(key, context);
         self.reconcile_dry_runs(key, context);
-        let workload = home.scheduler.workload(key);
+        let workload = home.scheduler.workload(key).filter(|_| home.scheduler.is_current(key));
         let workload = workload.filter(|workload| job.runs() != Runs::Here && !workload.status.is_finished());
         let needs_worker =
             workload.is_some_and(|workload| self.needs_worker(workload, home.scheduler.cache()));
@@ -85,7 +85,8 @@ impl MultiKueue {
 
     /// Adds to a job's report the prefilter's results, the results of dry runs, and the spread of its Deployment.
     pub fn with_prefilter_results(&self, key: &Key, mut job: JobReport, home: ManagerView) -> JobReport {
-        let Some(workload) = home.scheduler.workload(key).filter(|_| job.runs() != Runs::Here) else {
+        let needs_worker = job.runs() != Runs::Here && home.scheduler.is_current(key);
+        let Some(workload) = home.scheduler.workload(key).filter(|_| needs_worker) else {
             return job;
         };
         let JobReport::Present { constraints, progress, ended, .. } = &mut job else { return job };

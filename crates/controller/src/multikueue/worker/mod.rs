@@ -11,6 +11,7 @@ mod objects;
 mod observe;
 mod other_managers;
 mod rejections;
+mod slices;
 mod unschedulable;
 mod writes;
 
@@ -33,6 +34,7 @@ pub use self::objects::View;
 use self::other_managers::OtherManagers;
 pub use self::other_managers::{ManagerState, SameNameCopy};
 pub use self::rejections::{RENAME_ADVICE, Rejections};
+pub use self::slices::RemoteChain;
 pub use self::unschedulable::UNBOUND_POD;
 use self::unschedulable::{UnschedulablePod, UnschedulablePods};
 use super::identity::{Identity, lease_name};

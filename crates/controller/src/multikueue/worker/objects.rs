@@ -11,6 +11,7 @@ use roadstead_model::workload::WorkloadRequest;
 
 use super::WorkerCache;
 use super::aliases::Aliases;
+use super::slices::{RemoteChain, RemoteSlices};
 use crate::jobs::{Job, JobStore};
 use crate::multikueue::identity::{is_addressed_to, lease_seconds};
 use crate::workloads::{Ending, Workload};
@@ -20,7 +21,8 @@ pub struct Objects {
     offers: BTreeMap<Key, Offer>,
     copies: JobStore,
     pub aliases: Aliases,
-    /// For a Workload that home no longer has, the Workload that has adopted its offer and copies.
+    pub slices: RemoteSlices,
+    /// For a Workload that home no longer has, or that a slice has replaced, the Workload that has adopted its offer and copies.
     adopters: HashMap<Key, Key>,
     /// How many offers are fenced, by the seconds of their lease.
     leases: BTreeMap<i64, usize>,
@@ -78,7 +80,7 @@ impl Objects {
         }
         let old = self.offers.remove(key);
         self.offers.extend(new.map(|new| (key.clone(), new)));
-        self.store_again(key, |copy| copy.kind.is_external() && copy.ended.is_none());
+        self.update_results(key);
         let new = self.offers.get(key);
         for (offer, step) in [(old.as_ref(), -1), (new, 1)] {
             if let Some(seconds) = offer.and_then(|offer| offer.lease_seconds) {
@@ -108,9 +110,10 @@ impl Objects {
         Some(Ending { reason, message: excerpt(&finished.message) })
     }
 
-    /// Passes some of an offer's copies through `put_copy` again, which updates their Workload and their result.
-    fn store_again(&mut self, offer: &Key, select: impl Fn(&&Job) -> bool) {
-        for object in Vec::from_iter(self.copies.referring_to(offer).filter(select).map(Job::object)) {
+    /// Passes the copies that get their result from an offer through `put_copy` again.
+    fn update_results(&mut self, offer: &Key) {
+        let awaits_result = |copy: &&Job| copy.kind.is_external() && copy.ended.is_none();
+        for object in Vec::from_iter(self.copies.referring_to(offer).filter(awaits_result).map(Job::object)) {
             let copy = self.copies.put(object.clone(), None);
             self.put_copy(object, copy);
         }
@@ -123,7 +126,8 @@ impl Objects {
 
     /// Keeps the offer and the copies that were created for one Workload under the name of another from now on.
     pub fn reassign(&mut self, original: &Key, adopter: &Key) {
-        if original == adopter || self.adopters.contains_key(original) {
+        let previous = self.home_workload(original);
+        if previous == *adopter {
             return;
         }
         let (offer, _) = self.put_offer(original, None);
@@ -131,7 +135,11 @@ impl Objects {
         if offer.is_some() {
             self.put_offer(original, offer);
         }
-        self.store_again(original, |_| true);
+        for object in Vec::from_iter(self.copies.referring_to(&previous).map(Job::object)) {
+            let mut copy = self.copies.put(object.clone(), None);
+            copy.iter_mut().for_each(|copy| copy.workload = original.clone());
+            self.put_copy(object, copy);
+        }
     }
 
     pub fn forget(&mut self, kind: Kind) {
@@ -176,11 +184,23 @@ impl<'a> View<'a> {
         self.objects.copies.referring_to(offer)
     }
 
-    /// Returns the name that an offer or a copy has on the worker.
+    /// Returns the name that an offer or a copy has on the worker. For an elastic job's offer, that is its chain's name.
     pub fn remote_name(self, object: ObjectRef) -> Key {
         let offer = self.objects.offers.get(&object.key).filter(|_| object.kind == Kind::WORKLOAD);
         let original = offer.and_then(|offer| offer.original.as_ref()).map(|key| key.of(Kind::WORKLOAD));
         self.objects.aliases.remote_name(original.unwrap_or(object))
+    }
+
+    /// Returns the slices of an elastic job's offer.
+    pub fn slices(self, offer: &Key) -> Option<&'a RemoteChain> {
+        self.offer(offer)?;
+        self.objects.slices.chain(&self.remote_name(offer.of(Kind::WORKLOAD)))
+    }
+
+    /// Returns the object on the worker that a write to an offer or a copy goes to.
+    pub fn stored_as(self, object: &ObjectRef) -> ObjectRef {
+        let slice = (object.kind == Kind::WORKLOAD).then(|| self.slices(&object.key)?.current()).flatten();
+        slice.map_or_else(|| self.remote_name(object.clone()), |slice| slice.meta.key.clone()).of(object.kind)
     }
 
     pub fn is_busy(self, object: &ObjectRef) -> bool {

@@ -1,13 +1,15 @@
 //! Stores the changes that a worker's watches report, and tracks whose each offer and copy is.
 
 use roadstead_api::keys;
-use roadstead_api::kueue::AdoptedCopy;
+
 use roadstead_model::cluster::{Change, Invalidation, Key, Kind, Meta, Now, Object, ObjectRef, WorkQueue};
 
 use super::cache::Changed;
 use super::objects::Offer;
-use super::{UNBOUND_POD, Worker, WorkerCache, aliases};
-use crate::jobs::Job;
+use super::{RemoteChain, UNBOUND_POD, Worker, WorkerCache, aliases};
+use crate::jobs::{Job, KindRef};
+use crate::workloads::Workload;
+use crate::workloads::slices::{chain_name, is_slice};
 
 impl Worker {
     /// Stores a change, and enqueues the home Workloads that it affects. Returns true if the worker needs a sync.
@@ -68,25 +70,54 @@ impl Worker {
     }
 
     /// Stores one of our offers or copies under its name at home. Returns the home Workloads that are affected.
-    fn observe_ours(
+    fn observe_ours(&mut self, remote: ObjectRef, new: Option<Object>, now: Now) -> Result<Vec<Key>, String> {
+        if let Some(kind) = self.kinds.get(&remote.kind).cloned() {
+            return self.observe_copy(remote, &kind, new);
+        }
+        let new = new.map(Object::into_stored).transpose()?;
+        let Some(chain) = self.objects.slices.update(&remote.key, new.as_ref()) else {
+            return Ok(self.observe_offer(&remote.key, new, now));
+        };
+        let mut current = self.objects.slices.chain(&chain).and_then(RemoteChain::current).cloned();
+        current.iter_mut().for_each(|slice| slice.meta.key = chain.clone());
+        Ok(self.observe_offer(&chain, current, now))
+    }
+
+    fn observe_copy(
         &mut self,
         remote: ObjectRef,
+        kind: &KindRef,
         mut new: Option<Object>,
-        now: Now,
     ) -> Result<Vec<Key>, String> {
         let Some(object) = self.objects.resolve_name(remote, new.as_ref().map(|new| &new.meta)) else {
             return Ok(Vec::new());
         };
+        let named = new
+            .as_ref()
+            .and_then(|new| new.meta.annotation_or_label(keys::PREBUILT_WORKLOAD))
+            .map(String::from);
         new.iter_mut().for_each(|new| aliases::restore_home_names(&mut new.meta, &object.key));
-        if let Some(job_kind) = self.kinds.get(&object.kind) {
-            self.work_queue.enqueue(object.clone());
-            let copy = new.map(|new| Job::read(job_kind, new)).transpose()?.flatten();
-            return Ok(self.objects.put_copy(object, copy));
+        self.work_queue.enqueue(object.clone());
+        let mut copy = new.map(|new| Job::read(kind, new)).transpose()?.flatten();
+        // An elastic copy names its latest slice, and belongs to the whole chain.
+        if let Some((copy, slice)) = copy.as_mut().filter(|copy| copy.is_elastic).zip(named) {
+            let recorded = copy.meta.annotation(keys::HOME_WORKLOAD_NAME).map(String::from);
+            copy.workload =
+                copy.workload.sibling(&recorded.or_else(|| copy.started_chain()).unwrap_or(slice.clone()));
+            copy.meta.annotations.insert(keys::PREBUILT_WORKLOAD.into(), slice);
         }
+        Ok(self.objects.put_copy(object, copy))
+    }
+
+    fn observe_offer(&mut self, remote: &Key, mut new: Option<Workload>, now: Now) -> Vec<Key> {
+        let ours = new.as_ref().map(|new| &new.meta);
+        let Some(object) = self.objects.resolve_name(remote.of(Kind::WORKLOAD), ours) else {
+            return Vec::new();
+        };
+        new.iter_mut().for_each(|new| aliases::restore_home_names(&mut new.meta, &object.key));
         let workload = self.objects.home_workload(&object.key);
         self.work_queue.enqueue(workload.of(object.kind));
-        let offer = new.map(Object::into_stored).transpose()?.map(|stored| Offer::new(stored, &self.name));
-        let (old, new) = self.objects.put_offer(&object.key, offer);
+        let (old, new) = self.objects.put_offer(&object.key, new.map(|new| Offer::new(new, &self.name)));
         if new.is_some_and(|offer| !offer.workload.status.conditions.is_empty()) {
             self.liveness.last_answer = Some(now.steady);
             self.liveness.unresponsive_since = None;
@@ -95,7 +126,7 @@ impl Worker {
             let (old, new) = (old.as_ref().map(|offer| &offer.usage), new.map(|offer| &offer.usage));
             self.cache.external_usage.update_ours(old, new, now);
         }
-        Ok(vec![workload])
+        vec![workload]
     }
 
     /// Treats the offer and the copies of another manager's Workload as ours from now on.
@@ -107,12 +138,19 @@ impl Worker {
         }
     }
 
-    /// Treats the offer and the copies that a Workload has adopted as that Workload's own.
-    pub fn adopt(&mut self, workload: &Key, adopted: &AdoptedCopy, now: Now) {
-        let original = workload.sibling(&adopted.workload);
+    /// Treats the offer and the copies that were created for another Workload as this Workload's own, if it has adopted
+    /// them or is the current slice of their job.
+    pub fn adopt(&mut self, workload @ Workload { meta, status, .. }: &Workload, now: Now) {
+        let original = match status.adopted() {
+            Some(adopted) => meta.key.sibling(&adopted.workload),
+            None if is_slice(workload) && status.attempt() == 0 => chain_name(workload),
+            None => return,
+        };
         self.set_stray(&original, false, now);
-        self.objects.reassign(&original, workload);
-        self.take_over(&adopted.uid, now);
+        if is_slice(workload) || self.objects.home_workload(&original) == original {
+            self.objects.reassign(&original, &meta.key);
+        }
+        status.adopted().into_iter().for_each(|adopted| self.take_over(&adopted.uid, now));
     }
 
     /// Records whether an offer is a stray, and returns true if that has changed. A stray has no quota at home, so its

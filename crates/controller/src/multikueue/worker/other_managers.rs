@@ -13,6 +13,7 @@ use serde_json::json;
 
 use super::aliases::{original_name, suffixed_name};
 use crate::workloads::Workload;
+use crate::workloads::slices::chain_name;
 
 /// Longer than a manager's standby takes to become the leader.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -96,8 +97,9 @@ impl OtherManagers {
             return Ok(());
         }
         if kind == Kind::WORKLOAD {
-            let home_name = original_name(&object.meta).unwrap_or(key.clone());
-            manager.offers.insert(key.clone(), (home_name, object.stored()?));
+            let offer: Workload = object.stored()?;
+            let chain = Meta { key: chain_name(&offer), ..offer.meta.clone() };
+            manager.offers.insert(key.clone(), (original_name(&chain).unwrap_or(chain.key), offer));
         }
         manager.objects.insert(key.of(kind), object);
         Ok(())

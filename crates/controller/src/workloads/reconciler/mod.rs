@@ -130,8 +130,9 @@ impl WorkloadReconciler<'_> {
     /// True if nothing is left, in this cluster or on a worker, that could use the Workload's quota.
     fn is_quota_unused(&self) -> bool {
         let (workload, Reports { job, pods, attempt, .. }) = (&self.record.stored, self.reports);
-        let has_no_copy =
-            workload.status.placed_on().is_none() || *attempt == Some(AttemptState::CopyRemoved);
+        let has_no_copy = workload.status.placed_on().is_none()
+            || *attempt == Some(AttemptState::CopyRemoved)
+            || !self.reports.slice.is_current();
         // Whoever created a Workload with no job may run pods under its admission, and has to clear its reservation.
         let has_no_job = *job == JobReport::None && (!workload.status.is_admitted() || is_offer(workload));
         has_no_copy && pods.running.is_empty() && (has_no_job || job.is_stopped())

@@ -34,8 +34,8 @@ impl WorkloadReconciler<'_> {
 
     /// Offers a preemptor to the worker of its deferred admission. Returns true if that changes the nomination.
     pub(super) fn offer_before_quota(&self, builder: &mut StatusBuilder) -> bool {
-        let deferred =
-            self.engine.deferred_admission(&self.record.stored.meta.key.0).filter(|_| !self.is_refused());
+        let may_offer = !self.is_refused() && self.reports.slice.is_current();
+        let deferred = self.engine.deferred_admission(&self.record.stored.meta.key.0).filter(|_| may_offer);
         let cluster = deferred.and_then(|deferred| self.cache.worker_offered_before_quota(deferred));
         match cluster {
             _ if self.is_nominated_to(cluster) => return false,

@@ -53,6 +53,11 @@ impl WorkloadReconciler<'_> {
         builder.reset_pods_ready(self.cache.deadlines.tracks_pods() && self.reports.job != JobReport::None);
         builder.sync_checks(&checks);
         match (self.multikueue_check(&checks), cluster) {
+            (Some(check), _)
+                if let SliceRole::Replacement { placement: Some(placement), .. } = &self.reports.slice =>
+            {
+                builder.inherit_placement(check, placement)
+            }
             (Some(check), _) => self.offer_with_quota(builder, check, reservation),
             (None, None) => builder.status.nominated_cluster_names.clear(),
             // The ClusterQueue has changed since the decision. The next reconcile releases the quota.

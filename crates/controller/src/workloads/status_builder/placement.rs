@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use roadstead_api::kueue::condition::{ADMITTED, WORKER_UNREACHABLE};
 use roadstead_api::kueue::{
-    Admission, AvoidedCluster, CheckState, CheckStatus, DelayedTopology, Setback, UnhealthyNode,
+    self, Admission, AvoidedCluster, CheckState, CheckStatus, DelayedTopology, Setback, UnhealthyNode,
 };
 use roadstead_engine::Placement;
 use roadstead_model::fleet::FleetSettings;
@@ -56,6 +56,14 @@ impl StatusBuilder<'_> {
         self.status.nominated_cluster_names.clear();
         self.status.placement.get_or_insert_default().cluster = Some(cluster.into());
         self.status.cluster_name = Some(cluster.into());
+    }
+
+    /// Places a replacement on the worker that runs its job. The worker is asked for the added pods only afterwards.
+    pub fn inherit_placement(&mut self, multikueue_check: &str, placement: &kueue::Placement) {
+        self.set_check(multikueue_check, CheckState::Ready, "The job runs on its worker cluster already.");
+        self.status.nominated_cluster_names.clear();
+        self.status.cluster_name.clone_from(&placement.cluster);
+        self.status.placement = Some(placement.clone());
     }
 
     /// Records a copy that runs already, or has run. All admission checks are marked ready.

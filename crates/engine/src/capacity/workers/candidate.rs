@@ -103,7 +103,9 @@ impl<'a> Candidate<'a> {
         let is_unsupported = |kind: &_| spec.unsupported_kinds.contains(kind);
         let outage = || spec.outages.iter().find(|it| it.affects(namespace, shape.kind.as_ref()));
         let outage = || Some(outage()?.reason.clone());
-        (failed_key(&self.fleet.selector).map(NotInFleet))
+        let runs_on = shape.pod_sets.first().and_then(|pod_set| pod_set.growth.as_ref()?.cluster.as_ref());
+        (runs_on.filter(|cluster| *cluster != name).map(|_| RunsElsewhere))
+            .or_else(|| failed_key(&self.fleet.selector).map(NotInFleet))
             .or_else(|| failed_key(&constraints.selector).map(NotSelected))
             .or_else(|| self.member.taints.iter().find(is_untolerated).cloned().map(Tainted))
             .or_else(|| spec.cordoned.then_some(Cordoned))

@@ -167,6 +167,7 @@ impl JobWebhookConfigs<'_> {
             "spec.?template",
             "spec.?headGroupSpec.?template",
             "spec.?rayClusterSpec.?headGroupSpec.?template",
+            "spec.?rayClusterConfig.?headGroupSpec.?template",
         ];
         let condition = format!(
             "!{} && ({} || object.?spec.?replicatedJobs.orValue([]).exists(j, {}))",
