@@ -28,6 +28,8 @@ pub const REPLACEMENT_FOR: &str = "kueue.x-k8s.io/workload-slice-replacement-for
 pub const MIN_PODS: &str = "roadstead.dev/min-pods";
 /// Annotation on a Workload of an elastic job: a preemptor has shrunk it.
 pub const SHRUNK: &str = "roadstead.dev/shrunk";
+/// Annotation on a Workload that only gets quota for more pods of a StatefulSet: the Workload that is to have that quota.
+pub const GROWTH_OF: &str = "roadstead.dev/growth-of";
 /// Annotation on the offer of a job that scales itself: the pods that the job wants, as in `head=1,workers=4`.
 pub const WANTED_PODS: &str = "roadstead.dev/wanted-pods";
 /// Annotation on an elastic Job that a preemptor has shrunk: the parallelism to which it grows back.

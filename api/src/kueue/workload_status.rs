@@ -120,6 +120,10 @@ pub struct PodSetAssignment {
     /// needed. Only Roadstead writes it.
     #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
     pub shared_usage: SmallMap<Quantity>,
+    /// What the pods use beyond `resourceUsage`. It is charged to the pod sets that complete before this one starts. Only
+    /// Roadstead writes it.
+    #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
+    pub reused_usage: SmallMap<Quantity>,
     /// How many pods were admitted.
     #[schemars(range(min = 0))]
     pub count: Option<i32>,
@@ -357,6 +361,11 @@ impl WorkloadStatus {
     /// Returns the quota that each pod set has reserved now.
     pub fn assignments(&self) -> &[PodSetAssignment] {
         self.reservation().map_or(&[], |admission| &admission.pod_set_assignments)
+    }
+
+    /// True if some pod set runs on the quota of another, which therefore stays reserved until the job ends.
+    pub fn reuses_quota(&self) -> bool {
+        self.assignments().iter().any(|pod_set| !pod_set.reused_usage.is_empty())
     }
 
     /// Returns how many pods of a pod set are no longer needed.

@@ -23,6 +23,10 @@ pub struct QueuePolicySpec {
     /// are preempted for any workload that would fit without them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub opportunistic: bool,
+    /// If true, a JobSet or a TrainJob whose stages run one after another is charged for the most that can run at once,
+    /// and not for the sum of its stages.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reuse_quota_between_stages: bool,
 }
 
 impl Validate for QueuePolicySpec {

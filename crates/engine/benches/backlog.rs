@@ -121,6 +121,7 @@ fn running(index: usize) -> Event {
     let (queue, flavor) = (index % QUEUES, FLAVORS[index / QUEUES % 2]);
     let grant = |(resource, each): (&str, Amount)| ResourceAssignment {
         shared: 0,
+        reused: 0,
         resource: resource.into(),
         flavor: flavor.into(),
         amount: each * Amount::from(RUNNING_PODS),

@@ -19,6 +19,8 @@ pub struct QueueSpec {
     pub backfill_after: Option<i64>,
     /// The queue's workloads use only what regular workloads leave idle, and are evicted for any regular workload.
     pub opportunistic: bool,
+    /// A pod set is charged only for what it needs beyond the quota of the pod sets that it follows.
+    pub reuses_quota: bool,
     /// Resources that no group covers are not charged. Otherwise a workload that requests such a resource waits.
     pub ignores_uncovered: bool,
     /// `None` selects no namespace.

@@ -81,6 +81,8 @@ pub struct PodSet {
     pub tolerations: Vec<Toleration>,
     pub topology_request: Option<Arc<TopologyRequest>>,
     pub devices: Option<Arc<DeviceClaims>>,
+    /// The earlier pod sets that have completed before any of these pods starts, as one bit for each index.
+    pub follows: u32,
     /// The engine sets this for the pods that a replacement adds.
     pub growth: Option<Arc<Growth>>,
 }
@@ -145,6 +147,8 @@ pub struct ResourceAssignment {
     pub amount: Amount,
     /// The part of `amount` that does not depend on the number of pods.
     pub shared: Amount,
+    /// What the pods use beyond `amount`, out of the quota of the pod sets that they follow.
+    pub reused: Amount,
 }
 
 impl ReservationState {
@@ -203,6 +207,11 @@ impl PodSet {
     /// Returns what is charged of a resource for the claims that the pods share. `request` lists each such resource.
     pub fn shared(&self, resource: &str) -> Amount {
         self.devices.as_ref().and_then(|devices| lookup(&devices.shared, resource)).copied().unwrap_or(0)
+    }
+
+    /// Returns whether these pods start only after the pod set at `index` has completed.
+    pub(crate) fn follows(&self, index: usize) -> bool {
+        index < 32 && self.follows & 1 << index != 0
     }
 
     /// Returns whether the pods may have these resources in a flavor. Added pods keep to the flavors of the others.

@@ -45,6 +45,7 @@ pub fn cluster_queue(
         strict_fifo: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
         backfill_after: policy.and_then(|policy| Some(millis(policy.backfill.as_ref()?.reserve_after.0))),
         opportunistic: policy.is_some_and(|policy| policy.opportunistic),
+        reuses_quota: policy.is_some_and(|policy| policy.reuse_quota_between_stages),
         ignores_uncovered: false,
         namespace_selector: spec.namespace_selector.as_ref().map(selector),
         fungibility: fungibility(spec.flavor_fungibility),

@@ -131,6 +131,7 @@ impl<'a> WorkloadRequest<'a> {
             topology_request: topology
                 .and_then(|request| topology::request(request, effective_requests.topology)),
             devices: device_claims(devices, effective_requests),
+            follows: 0,
             growth: None,
         };
         Ok((converted, charge.problem))
@@ -243,7 +244,9 @@ impl<'a> WorkloadRequest<'a> {
             let shared = stored.shared_usage.get(resource).map_or(0, |it| amount(resource, *it).min(full));
             let scaled = || shared + (full - shared) / Amount::from(admitted) * Amount::from(remaining);
             let amount = if remaining < admitted { scaled() } else { full };
-            Some(ResourceAssignment { resource: resource.as_str().into(), flavor, amount, shared })
+            let reused =
+                stored.reused_usage.get(resource).map_or(0, |it| super::resources::amount(resource, *it));
+            Some(ResourceAssignment { resource: resource.as_str().into(), flavor, amount, shared, reused })
         };
         PodSetAssignment {
             name: stored.name.as_str().into(),
@@ -315,6 +318,7 @@ pub fn admission(reservation: &QuotaReservation, engine: &Engine) -> Admission {
             flavors: resources().map(|used| (used.resource.to_string(), used.flavor.to_string())).collect(),
             resource_usage: resources().map(|used| usage(used, used.amount)).collect(),
             shared_usage: resources().filter(|it| it.shared > 0).map(|it| usage(it, it.shared)).collect(),
+            reused_usage: resources().filter(|it| it.reused > 0).map(|it| usage(it, it.reused)).collect(),
             topology_assignment: topology::assignment(&reservation.placement, &assigned.name),
             delayed_topology_request: is_delayed.then_some(DelayedTopology::Pending),
         }

@@ -203,7 +203,9 @@ impl Coverage {
         }
         let Some(id) = counted_as else { return admission.check(&request, 0) };
         let admission = admission.with_writes(writer);
-        let pod_set = self.workloads.entry(request.workload.clone()).or_default().pod_set(&request.pod_set);
+        let pods = self.workloads.entry(request.workload.clone()).or_default();
+        let admission = pods.for_pod_set(&request.pod_set, admission);
+        let pod_set = pods.pod_set(&request.pod_set);
         pod_set.expected.remove(&earlier_id.unwrap_or_default());
         let result = admission.check(&request, pod_set.used());
         let expiry = after(context.now.time, TIME_TO_APPEAR);

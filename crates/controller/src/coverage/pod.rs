@@ -171,8 +171,8 @@ pub struct AdmissionView<'a> {
     pub job: &'a JobReport,
     pub cache: &'a ConfigCache,
     pub shrink: Option<&'a Shrink>,
-    /// A write to the elastic job's slice is in flight, and may be lowering its counts.
-    pub may_be_shrinking: bool,
+    /// No more pods may start for now, whatever the counts are.
+    pub is_paused: bool,
 }
 
 impl<'a> AdmissionView<'a> {
@@ -180,22 +180,29 @@ impl<'a> AdmissionView<'a> {
     pub fn of(name: &Key, job: &'a JobReport, scheduler: &'a Scheduler) -> Self {
         let workload = scheduler.covering(name);
         let shrink = workload.and_then(|workload| scheduler.shrink(&workload.meta.key));
-        Self { workload, job, cache: scheduler.cache(), shrink, may_be_shrinking: false }
+        Self { workload, job, cache: scheduler.cache(), shrink, is_paused: false }
     }
 
-    /// Takes the writes in flight into account.
+    /// Pauses an elastic job while a write to its slice is in flight, since that write may be lowering the counts.
     pub fn with_writes(self, writer: &Writer) -> Self {
         let is_written = |workload: &Workload| writer.is_busy(&workload.meta.key.of(Kind::WORKLOAD));
-        Self {
-            may_be_shrinking: !self.job.sizes().is_empty() && self.workload.is_some_and(is_written),
-            ..self
-        }
+        Self { is_paused: !self.job.sizes().is_empty() && self.workload.is_some_and(is_written), ..self }
     }
 
     /// Returns how many pods of a pod set preemptors leave to the job.
     pub fn limit(&self, pod_set: &str) -> usize {
         let limit = self.shrink.and_then(|shrink| shrink.limit(pod_set));
         limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+    }
+
+    /// True if the pod set `later` runs on quota that `earlier` may have used, so that the two must not run together.
+    pub fn follows(&self, later: &str, earlier: &str) -> bool {
+        let Some(workload) = self.workload.filter(|workload| workload.status.reuses_quota()) else {
+            return false;
+        };
+        let index = |name: &str| workload.spec.pod_sets.iter().position(|pod_set| pod_set.name == name);
+        let bit = || self.job.stages().get(index(later)?)?.checked_shr(index(earlier)?.try_into().ok()?);
+        bit().is_some_and(|bits| bits & 1 == 1)
     }
 
     /// Returns the Workload, if it has reserved quota.
@@ -221,7 +228,7 @@ impl<'a> AdmissionView<'a> {
         };
         // A pod that is not enforced may go on using the resources for which its queue has no quota.
         let request = if pod.is_enforced { request } else { Cow::Owned(quota.with_quota(&request)) };
-        if used >= quota.pods.min(self.limit(&pod.pod_set)) || self.may_be_shrinking {
+        if used >= quota.pods.min(self.limit(&pod.pod_set)) || self.is_paused {
             Err(Uncovered::PodSetFull)
         } else if !quota.covers(&request) {
             Err(Uncovered::Oversized)

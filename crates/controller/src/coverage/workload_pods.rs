@@ -59,6 +59,13 @@ impl CoveredPods {
         &mut self.pod_sets[index]
     }
 
+    /// Pauses a pod set while another stage of its job uses the same quota.
+    pub fn for_pod_set<'a>(&self, name: &str, admission: AdmissionView<'a>) -> AdmissionView<'a> {
+        let shares_quota = |other: &str| admission.follows(name, other) || admission.follows(other, name);
+        let is_in_use = self.pod_sets.iter().any(|other| other.used() > 0 && shares_quota(&other.name));
+        AdmissionView { is_paused: admission.is_paused || is_in_use, ..admission }
+    }
+
     pub fn running(&self) -> impl Iterator<Item = &Key> {
         self.pod_sets.iter().flat_map(|pod_set| &pod_set.running)
     }
@@ -73,7 +80,10 @@ impl CoveredPods {
         let now = inputs.now;
         self.update_timers(inputs);
         self.pod_sets.iter_mut().for_each(|pod_set| pod_set.verify_claims(inputs));
-        self.pod_sets.iter_mut().for_each(|pod_set| ungate_covered(pod_set, inputs.admission, writer));
+        for index in 0..self.pod_sets.len() {
+            let admission = self.for_pod_set(&self.pod_sets[index].name, inputs.admission);
+            ungate_covered(&mut self.pod_sets[index], admission, writer);
+        }
         let explain_at = self.pod_sets.iter_mut().filter_map(|it| explain_gated(it, inputs, writer)).min();
         let stop_at = self.stop_at(inputs.admission);
         self.choose_what_to_stop(inputs, stop_at.is_some_and(|time| time <= now));
@@ -129,7 +139,12 @@ impl CoveredPods {
         let is_stopped = |key: &&Key| pods.get(*key).is_some_and(|pod| has_to_stop(pod.is_enforced));
         self.to_delete = match is_overdue {
             true => self.running().filter(is_stopped).cloned().collect(),
-            false => self.pod_sets.iter().filter(|_| is_managed).flat_map(|it| excess(it, inputs)).collect(),
+            false => self
+                .pod_sets
+                .iter()
+                .filter(|_| is_managed)
+                .flat_map(|it| excess(it, &self.pod_sets, inputs))
+                .collect(),
         };
     }
 
@@ -263,11 +278,14 @@ fn shrink_at(AdmissionView { job, shrink, .. }: AdmissionView) -> Option<Timesta
 
 /// Returns the newest running pods beyond the admission. Such pods exist only if the webhook did not see them, or if a
 /// preemptor shrinks their job.
-fn excess(pod_set: &PodSetPods, Inputs { admission, pods, now }: &Inputs) -> Vec<Key> {
+fn excess(pod_set: &PodSetPods, all: &[PodSetPods], Inputs { admission, pods, now }: &Inputs) -> Vec<Key> {
     let Some(workload) = admission.reserved() else { return Vec::new() };
     let allowed = PodSetQuota::of(workload, &pod_set.name, admission.cache).map_or(0, |quota| quota.pods);
     let is_shrinking = shrink_at(*admission).is_some_and(|time| time <= *now);
     let allowed = if is_shrinking { allowed.min(admission.limit(&pod_set.name)) } else { allowed };
+    let is_past =
+        all.iter().any(|later| !later.running.is_empty() && admission.follows(&later.name, &pod_set.name));
+    let allowed = if is_past { 0 } else { allowed };
     if pod_set.running.len() <= allowed {
         return Vec::new();
     }

@@ -1,8 +1,10 @@
 //! Checks the manual's promises during a run, and counts the cases that the run has reached.
 //!
 //! A copy starts only where its placement was stored. A job never runs twice at once, never repeats finished work, and
-//! is stopped only for a cause that the manual lists. The audit's state records the exceptions that the manual allows.
+//! is stopped only for a cause that the manual lists. An elastic job is never larger than its quota in either cluster.
+//! The audit's state records the exceptions that the manual allows.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
@@ -19,7 +21,9 @@ use super::world::{CLUSTERS, MANAGER};
 pub type Counts = BTreeMap<String, usize>;
 
 /// The default seeds have to reach each of these cases, or they would prove little.
-pub const HARD_CASES: [&str; 15] = [
+pub const HARD_CASES: [&str; 17] = [
+    "a copy grows",
+    "a copy shrinks",
     "Fence: WorkerLost",
     "Fence: fenced",
     "Rerun: WorkerLost",
@@ -96,7 +100,9 @@ fn is_copy(object: &Value) -> bool {
 
 /// Returns the name of the Job or the group that a job, a pod or a Workload belongs to.
 fn job_of(object: &Value) -> String {
-    let name = text(&object["metadata"]["name"]);
+    let name = object["metadata"]["annotations"][keys::SLICE_NAME]
+        .as_str()
+        .unwrap_or(text(&object["metadata"]["name"]));
     let of_workload = name.strip_prefix("job-").filter(|_| object["spec"]["podSets"].is_array());
     let job = of_workload.and_then(|rest| rest.rsplit_once('-')).map_or(name, |(job, _hash)| job);
     job.split('.').next().unwrap().into()
@@ -104,6 +110,15 @@ fn job_of(object: &Value) -> String {
 
 fn attempt_of(copy: &Value) -> Attempt {
     (job_of(copy), text(&copy["metadata"]["annotations"][keys::ATTEMPT]).into())
+}
+
+/// Returns the count of a job's largest slice that is admitted.
+fn admitted_pods(server: &Server, job: &str) -> Option<u64> {
+    let is_admitted = |slice: &&Value| {
+        true_condition(slice, "Admitted").is_some() && true_condition(slice, "Finished").is_none()
+    };
+    let slices = server.all(Kind::WORKLOAD).map(|(_, slice)| slice).filter(|slice| job_of(slice) == job);
+    slices.filter(is_admitted).filter_map(|slice| slice["spec"]["podSets"][0]["count"].as_u64()).max()
 }
 
 /// Describes the jobs and Workloads at home, and the offers and copies on workers. A run is over when there are none.
@@ -163,7 +178,9 @@ impl Audit {
         let Some(worker) = placement["cluster"].as_str() else { return };
         let attempt = (job.clone(), placement.get("adopted").unwrap_or(placement)["attempt"].to_string());
         self.placements.insert((attempt.clone(), worker.into()));
-        if placement["adopted"].is_object() {
+        if placement["adopted"].is_object()
+            && workload["metadata"]["annotations"][keys::REPLACEMENT_FOR].is_null()
+        {
             self.count("adopted", &job);
         }
         if true_condition(workload, "WorkerUnreachable").is_some() {
@@ -233,6 +250,35 @@ impl Audit {
         }
         if pod.index > 0 && pod.job["metadata"]["annotations"][keys::RESUME_FROM].is_string() {
             self.count("a Job resumes", &job);
+        }
+    }
+
+    /// Checks that both clusters have quota for each running copy of an elastic Job, at the size that it has now.
+    pub fn check_sizes(&mut self, servers: &[Server], running: &BTreeMap<JobRef, RunningPod>) {
+        for ((cluster, object), pod) in
+            running.iter().filter(|((_, job), _)| job.key.name().starts_with("elastic"))
+        {
+            let is_same = |copy: &&Value| {
+                copy["metadata"]["uid"] == pod.job["metadata"]["uid"]
+                    && !is_deleting(copy)
+                    && copy["spec"]["suspend"] != true
+            };
+            let Some(copy) = servers[*cluster].get(object).filter(is_same) else { continue };
+            let (attempt @ (job, _), size) = (&attempt_of(copy), copy["spec"]["parallelism"].as_u64());
+            let is_excused =
+                self.was_restored || self.deleted.contains(job) || self.stoppable.contains(attempt);
+            for server in [&servers[MANAGER], &servers[*cluster]] {
+                assert!(
+                    is_excused || size <= admitted_pods(server, job),
+                    "{job} has {size:?} pods, which is more than its quota in {}",
+                    server.name
+                );
+            }
+            match size.cmp(&pod.job["spec"]["parallelism"].as_u64()) {
+                Ordering::Greater => self.count("a copy grows", job),
+                Ordering::Less => self.count("a copy shrinks", job),
+                Ordering::Equal => {}
+            }
         }
     }
 

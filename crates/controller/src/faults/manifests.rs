@@ -63,6 +63,24 @@ pub fn indexed(job: Value) -> Value {
     annotated(merged(job, spec), WORK_SECONDS, "15")
 }
 
+/// The most pods of an elastic Job, which every queue has quota for.
+pub const MAX_PARALLELISM: u8 = 3;
+
+/// Returns an elastic Job. Its pods work together, so one simulated pod stands for all of them.
+pub fn elastic(rng: &mut Rng) -> Value {
+    let container = json!({"name": "main", "resources": {"requests": {"cpu": 1}}});
+    let annotations = json!({keys::MIN_PODS: rng.bool().then_some("1")});
+    let template = json!({"metadata": {"annotations": annotations}, "spec": {"containers": [container]}});
+    let job = merged(merged(job(rng), json!({"spec": {"template": template}})), resized(rng));
+    annotated(annotated(job, keys::ELASTIC_JOB, "true"), WORK_SECONDS, "150")
+}
+
+/// Returns a user's edit of an elastic Job's size.
+pub fn resized(rng: &mut Rng) -> Value {
+    let spec = json!({"parallelism": rng.u8(1..=MAX_PARALLELISM)});
+    json!({"metadata": {"annotations": {keys::WANTED_PARALLELISM: null}}, "spec": spec})
+}
+
 pub fn in_one_rack(job: Value) -> Value {
     merged(job, json!({"spec": {"template": {"metadata": {"annotations": {keys::REQUIRED_TOPOLOGY: RACK}}}}}))
 }

@@ -7,7 +7,7 @@ use roadstead_model::cluster::{Action, Kind, ObjectRef};
 use serde_json::{Value, json};
 
 use super::audit::{has_ended, text, true_condition};
-use super::manifests::{RESULT, UNSCHEDULABLE_ON, WORK_SECONDS};
+use super::manifests::{MAX_PARALLELISM, RESULT, UNSCHEDULABLE_ON, WORK_SECONDS};
 use super::server::{FOREGROUND, KUBELET, finalizers, is_deleting, owner_references, owning_job};
 use super::world::{CLUSTERS, Event, World};
 use crate::multikueue::UNBOUND_POD;
@@ -77,7 +77,9 @@ impl World<'_> {
         self.schedule(work, Event::ReconcileJob(job_ref.clone()));
         let status = match object.kind {
             Kind::POD => json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
-            _ => json!({"active": 1, "ready": 1, "startTime": Time::from(self.clock(*cluster).time)}),
+            _ => {
+                json!({"active": 1, "ready": MAX_PARALLELISM, "startTime": Time::from(self.clock(*cluster).time)})
+            }
         };
         self.patch_status(job_ref, status);
     }

@@ -91,6 +91,7 @@ fn policy(rng: &mut Rng, on_lost: OnWorkerLost) -> Value {
 impl Scenario {
     pub fn draw(rng: &mut Rng) -> Self {
         use OnWorkerLost::{Fence, Rerun, Wait};
+        let has_elastic_jobs = rng.get_seed().is_multiple_of(2);
         let on_lost = [Fence, Fence, Rerun, Wait, Wait][rng.usize(..5)];
         let clock =
             |rng: &mut Rng| (SignedDuration::from_secs(rng.i64(-7200..7200)), 0.996 + rng.f64() * 0.008);
@@ -109,6 +110,9 @@ impl Scenario {
         let setup = manifests::manager(rng, policy).into_iter().chain(workers);
         scenario.incidents.extend(setup.map(|incident| (Duration::ZERO, incident)));
         (0..rng.usize(3..9)).for_each(|number| scenario.add_job(rng, number));
+        if has_elastic_jobs {
+            (0..rng.usize(1..3)).for_each(|number| scenario.add_elastic_job(rng, number));
+        }
         (0..rng.usize(2..9)).for_each(|number| scenario.add_fault(rng, number));
         if rng.u8(..5) == 0 {
             scenario.add_restore(rng);
@@ -139,6 +143,17 @@ impl Scenario {
             let key = format!("{NAMESPACE}/{name}");
             self.incidents.push((at, create(MANAGER, kind, &key, manifest)));
             self.incidents.extend(deleted_at.map(|at| (at, delete(MANAGER, kind, &key))));
+        }
+    }
+
+    /// Adds a Job that is resized several times. Half of the resizes come while the one before is underway.
+    fn add_elastic_job(&mut self, rng: &mut Rng, number: usize) {
+        let (key, mut at) = (format!("{NAMESPACE}/elastic-{number}"), seconds_up_to(rng, 40));
+        self.incidents.push((at, create(MANAGER, Kind::JOB, &key, for_workers(manifests::elastic(rng)))));
+        for _ in 0..rng.usize(2..9) {
+            let most = if rng.bool() { 1 } else { 30 };
+            at += seconds_up_to(rng, most);
+            self.incidents.push((at, edit(Kind::JOB, &key, manifests::resized(rng))));
         }
     }
 

@@ -238,6 +238,7 @@ impl<'a> World<'a> {
         for entry in std::mem::take(&mut self.servers[cluster].log) {
             self.trace(cluster, || describe(&entry));
             self.audit.object_changed(cluster, &entry);
+            self.audit.check_sizes(&self.servers, &self.pods);
             self.audit_unreachable_workers();
             self.broadcast(cluster, &entry);
             let itself = JOB_KINDS.contains(&object.kind).then(|| object.clone());
@@ -266,6 +267,8 @@ fn describe(LogEntry { object, value, is_deleted, .. }: &LogEntry) -> String {
         "/metadata/deletionTimestamp",
         "/metadata/annotations/roadstead.dev~1attempt",
         "/spec/suspend",
+        "/spec/parallelism",
+        "/spec/podSets/0/count",
         "/spec/renewTime",
         "/spec/active",
         "/status/active",

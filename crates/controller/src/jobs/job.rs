@@ -50,6 +50,8 @@ pub struct Job {
     pub(super) pod_set_error: Option<Box<FieldError>>,
     /// How many pods are still needed, for each pod set of which some pods have succeeded.
     pub(super) still_needed: Vec<(String, i32)>,
+    /// See `JobProgress::stages`.
+    pub stages: Box<[u32]>,
     /// The spec and status as JSON text, which takes a fraction of the memory of a tree.
     body: Box<str>,
 }
@@ -112,6 +114,7 @@ impl Job {
             .map_or_else(|| workload_name(kind.kind(), &meta, version.as_deref()), String::from);
         let constraints =
             cluster_constraints::read(&meta).unwrap_or_else(|_| Some(cluster_constraints::unsatisfiable()));
+        let has_stages = locations.iter().any(|location| location.follows != 0);
         let still_needed = |location: PodSetLocation| Some((location.name, location.still_needed?));
         Ok(Some(Self {
             kind: kind.clone(),
@@ -130,6 +133,7 @@ impl Job {
             keeps_pods_until: kind.keeps_pods_until(&document),
             pod_set_error: pod_sets.as_ref().err().cloned().map(Box::new),
             pod_sets: pod_sets.unwrap_or_default().into(),
+            stages: locations.iter().map(|it| it.follows).filter(|_| has_stages).collect(),
             still_needed: locations.into_iter().filter_map(still_needed).collect(),
             body: body.into(),
             meta,

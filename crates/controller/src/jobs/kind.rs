@@ -313,6 +313,8 @@ pub struct PodSetLocation {
     pub min_count: Option<i32>,
     /// The most pods that the pod set can still need. Set once some pods have completed for good.
     pub still_needed: Option<i32>,
+    /// The pod sets that complete before this one starts, as one bit for each index.
+    pub follows: u32,
     pub topology: TopologyRequest,
 }
 

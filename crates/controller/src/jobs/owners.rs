@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, WorkQueue, Write, Writer};
 
-use super::pod_group::{EvaluatedGroup, PodGroup};
+use super::pod_group::{EvaluatedGroup, Growth, PodGroup};
 use super::reconciler::JobReconciler;
 use super::warnings::Warnings;
 use super::{Job, Jobs, RemoteJob, is_from_manager};
@@ -55,6 +55,7 @@ impl Jobs {
         });
         let group = PodGroup::of(key, self, scheduler);
         let state = group.as_ref().map(|group| group.evaluate(earlier_state, now));
+        work_queue.extend(group.as_ref().and_then(PodGroup::growth_key).map(|key| key.of(Kind::WORKLOAD)));
         let group = group.zip(state.as_ref()).map(|(group, state)| EvaluatedGroup { group, state });
         for owner in self.single_jobs(key, scheduler).chain(group.map(|group| Box::new(group) as Boxed)) {
             timers.extend(owner.reconcile(&mut warnings, writer, now));
@@ -154,8 +155,12 @@ impl Jobs {
             let state = self.groups.get(key)?;
             Some(Box::new(EvaluatedGroup { group: PodGroup::of(key, self, scheduler)?, state }) as Boxed)
         });
+        let growth = once_with(|| Some(Box::new(Growth::of(key, self, scheduler)?) as Boxed));
         let replacement = once_with(|| Some(Box::new(self.replacement(key, scheduler)?) as Boxed));
-        self.single_jobs(key, scheduler).chain(group.flatten()).chain(replacement.flatten())
+        self.single_jobs(key, scheduler)
+            .chain(group.flatten())
+            .chain(replacement.flatten())
+            .chain(growth.flatten())
     }
 
     /// Returns the job that has the kind and name of an object's controller.

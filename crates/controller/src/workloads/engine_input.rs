@@ -97,6 +97,7 @@ impl WorkloadRecord {
     pub fn shape(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> Result<Shape, String> {
         let Workload { meta, .. } = &self.stored;
         let mut shape = self.request(job).shape(job.runs(), &cache.effective_requests)?;
+        shape.pod_sets.iter_mut().zip(job.stages()).for_each(|(pod_set, follows)| pod_set.follows = *follows);
         shape.kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
         shape.constraints = self.cluster_constraints(job, cache, now);
         shape.unique_name = self.has_specific_refusal.then(|| meta.key.0.clone());

@@ -57,9 +57,16 @@ impl<'a> PodSetQuota<'a> {
             !self.effective_requests.ignores_uncovered() || self.group_of(resource).is_some()
         };
         counted.filter(move |(resource, _)| is_charged(resource)).filter_map(|(resource, per_pod)| {
-            let [reserved, shared] = [&self.assignment.resource_usage, &self.assignment.shared_usage]
-                .map(|usage| usage.get(&resource).map_or(0, |total| amount(&resource, *total)));
-            let needed = amount(&resource, per_pod).saturating_mul(self.admitted).saturating_add(shared);
+            let [reserved, shared, reused] = [
+                &self.assignment.resource_usage,
+                &self.assignment.shared_usage,
+                &self.assignment.reused_usage,
+            ]
+            .map(|usage| usage.get(&resource).map_or(0, |total| amount(&resource, *total)));
+            let needed = amount(&resource, per_pod)
+                .saturating_mul(self.admitted)
+                .saturating_add(shared)
+                .saturating_sub(reused);
             (needed > reserved).then_some((resource, needed))
         })
     }

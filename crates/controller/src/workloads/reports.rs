@@ -166,6 +166,8 @@ pub struct JobProgress {
     pub needs_dry_run: bool,
     /// Why the job cannot start now, whatever quota there is.
     pub blocker: Option<Reason>,
+    /// For each pod set, the pod sets that complete before it starts, as one bit for each index. Empty if there are none.
+    pub stages: Vec<u32>,
     /// Set while an elastic job runs.
     pub size: Option<Box<ElasticSize>>,
 }
@@ -225,6 +227,11 @@ impl JobReport {
     /// Returns the pod sets of a running elastic job, or none for any other job.
     pub fn sizes(&self) -> &[PodSetSize] {
         self.progress().and_then(|progress| progress.size.as_ref()).map_or(&[], |size| &size.pod_sets)
+    }
+
+    /// See [`JobProgress::stages`].
+    pub fn stages(&self) -> &[u32] {
+        self.progress().map_or(&[], |progress| &progress.stages)
     }
 
     /// True if the job reports that it has no pods and will create none.

@@ -6,6 +6,9 @@
 //!
 //! The job's pods name the chain, and run under whichever slice is current. A slice's role follows from the stored
 //! Workloads alone, so one write, the replacement's admission, moves all the pods to it.
+//!
+//! The pods of a StatefulSet are tied to one Workload by name. Its replacement, a *growth*, is therefore never admitted.
+//! Once the growth has quota, the current Workload takes its size and its admission.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -14,7 +17,7 @@ use std::hash::Hash;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
-use roadstead_api::kueue::{AdoptedCopy, Placement, PodSet};
+use roadstead_api::kueue::{AdoptedCopy, CheckState, Placement, PodSet, WorkloadStatus};
 use roadstead_model::cluster::Key;
 
 use super::{Ending, OUT_OF_SYNC, Scheduler, Workload, after};
@@ -33,6 +36,8 @@ pub enum SliceRole {
     TakingOver {
         inherits_hold: bool,
     },
+    /// The slice is current, and is to take the size and the admission of this growth.
+    Growing(Box<GrantedGrowth>),
     /// The slice is to replace the current one.
     Replacement {
         of: Key,
@@ -54,10 +59,17 @@ pub enum SliceRole {
     },
 }
 
+/// The parts of a growth that the current Workload takes over.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GrantedGrowth {
+    pub pod_sets: Vec<PodSet>,
+    pub status: WorkloadStatus,
+}
+
 impl SliceRole {
     /// False if the job's pods run under another slice.
     pub fn is_current(&self) -> bool {
-        matches!(self, Self::None | Self::Current | Self::TakingOver { .. })
+        matches!(self, Self::None | Self::Current | Self::Growing(_) | Self::TakingOver { .. })
     }
 
     /// Returns how the slice finishes, if its job has no more use for it.
@@ -78,8 +90,25 @@ pub fn unneeded_slice() -> Ending {
 }
 
 /// True if a Workload is marked as a slice.
-pub fn is_slice(Workload { meta, .. }: &Workload) -> bool {
-    meta.annotation_is_true(keys::ELASTIC_JOB) || meta.annotation(keys::REPLACEMENT_FOR).is_some()
+pub fn is_slice(workload @ Workload { meta, .. }: &Workload) -> bool {
+    meta.annotation_is_true(keys::ELASTIC_JOB)
+        || meta.annotation(keys::REPLACEMENT_FOR).is_some()
+        || is_growth(workload)
+}
+
+pub fn is_growth(workload: &Workload) -> bool {
+    workload.meta.annotation(keys::GROWTH_OF).is_some()
+}
+
+/// Returns how many pods a Workload of one pod set was admitted with, while it has quota.
+pub fn admitted_pods(workload: &Workload) -> Option<i32> {
+    workload.status.assignments().first()?.count
+}
+
+/// True if a growth has quota for more pods than a Workload was admitted with, and has passed its admission checks.
+pub fn is_granted(growth @ Workload { status, .. }: &Workload, current: &Workload) -> bool {
+    let has_passed = status.admission_checks.iter().all(|check| check.state == CheckState::Ready);
+    is_growth(growth) && has_passed && !status.is_evicted() && admitted_pods(growth) > admitted_pods(current)
 }
 
 /// True for a slice that has finished without its job.
@@ -100,7 +129,8 @@ pub fn chain_in<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Option<&'a 
 }
 
 fn replaced_name(Workload { meta, .. }: &Workload) -> Option<&str> {
-    let (namespace, name) = meta.annotation(keys::REPLACEMENT_FOR)?.split_once('/')?;
+    let (namespace, name) =
+        meta.annotation(keys::REPLACEMENT_FOR).or(meta.annotation(keys::GROWTH_OF))?.split_once('/')?;
     (Some(namespace) == meta.key.namespace() && name != meta.key.name()).then_some(name)
 }
 
@@ -157,7 +187,14 @@ impl<'a> Chain<'a> {
             (current, Some(old)) if is_it(current) => {
                 SliceRole::TakingOver { inherits_hold: is_hold_lost(old, slice) }
             }
-            (current, None) if is_it(current) => SliceRole::Current,
+            (current, None) if is_it(current) => {
+                match self.replacement().filter(|new| is_granted(new, slice)) {
+                    Some(Workload { spec, status, .. }) => SliceRole::Growing(
+                        GrantedGrowth { pod_sets: spec.pod_sets.clone(), status: status.clone() }.into(),
+                    ),
+                    None => SliceRole::Current,
+                }
+            }
             (Some(current), _) if is_it(self.replacement()) => SliceRole::Replacement {
                 of: current.meta.key.clone(),
                 running_since: running_since(current),

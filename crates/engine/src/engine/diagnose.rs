@@ -239,7 +239,7 @@ impl Diagnoser<'_> {
             other.footprint.usage.iter().filter(|(fr, amount)| *amount > 0 && self.contested.contains(fr));
         let resources = Vec::from_iter(contested.map(|(fr, amount)| {
             let flavor = self.workload.context.config.interner.flavor(fr).clone();
-            ResourceAssignment { resource: self.resource(fr).clone(), flavor, amount, shared: 0 }
+            ResourceAssignment { resource: self.resource(fr).clone(), flavor, amount, shared: 0, reused: 0 }
         }));
         let preemptibility = (!resources.is_empty()).then(|| self.preemptibility(other, queue))?;
         let (workload, priority) = (other.workload().clone(), other.state.priority);

@@ -1,6 +1,7 @@
 //! Scans a queue's flavors in order, to choose one for each resource group of each pod set.
 
 use super::rating::{FitMode, FlavorFit, Need, Rating, rate};
+use super::stages::StageQuota;
 use super::{FlavorAssignment, Mode};
 use crate::config::{Flavor, FlavorGroup};
 use crate::ledger::Ledger;
@@ -17,7 +18,13 @@ pub fn assign_quota(
     reduction: u32,
     ledger: &mut Ledger,
 ) -> FlavorAssignment {
-    let mut scan = Scan { preemptor, scope, ledger, assignment: FlavorAssignment::default() };
+    let mut scan = Scan {
+        preemptor,
+        scope,
+        ledger,
+        assignment: FlavorAssignment::default(),
+        stages: StageQuota::default(),
+    };
     let mut pod_sets = preemptor.shape.pod_sets.iter().enumerate();
     let assign = |(index, set)| scan.assign(index, set, set.reduced_count(reduction));
     if let Err(reason) = pod_sets.try_for_each(assign) {
@@ -31,6 +38,7 @@ struct Scan<'a, 'l> {
     scope: FlavorScope<'a>,
     ledger: &'a mut Ledger<'l>,
     assignment: FlavorAssignment,
+    stages: StageQuota,
 }
 
 /// What one pod set requests from one resource group.
@@ -116,7 +124,9 @@ impl<'a> Scan<'a, '_> {
     fn rate(&mut self, request: &GroupRequest, flavor: &Flavor) -> FlavorFit {
         let need = |&(column, amount): &(usize, Amount)| {
             let (resource, fr) = (&request.group.resources[column], flavor.columns[column]);
-            Need { resource, fr, amount: amount + self.assignment.usage.get(fr) }
+            let reused =
+                self.stages.available(request.pod_set, fr).min(amount - request.pod_set.shared(resource));
+            Need { resource, fr, amount: amount - reused + self.assignment.usage.get(fr) }
         };
         let needs: Vec<_> = request.amounts.iter().map(need).collect();
         let other = request.tas_flavor.filter(|other| flavor.is_tas() && other.name != flavor.name);
@@ -140,10 +150,23 @@ impl<'a> Scan<'a, '_> {
                 assignment.mode = Mode::Preempt(reason);
             }
         }
+        let reuses_quota = self.preemptor.queue.spec.reuses_quota;
         let assign = |(column, amount): (usize, Amount)| {
-            assignment.usage.add(flavor.columns[column], amount);
-            let (resource, flavor) = (request.group.resources[column].clone(), flavor.name.clone());
-            ResourceAssignment { shared: request.pod_set.shared(&resource), resource, flavor, amount }
+            let (fr, resource) = (flavor.columns[column], request.group.resources[column].clone());
+            let shared = request.pod_set.shared(&resource);
+            let reused = if reuses_quota {
+                self.stages.pass_on(request.id.0, request.pod_set, fr, amount - shared)
+            } else {
+                0
+            };
+            assignment.usage.add(fr, amount - reused);
+            ResourceAssignment {
+                resource,
+                flavor: flavor.name.clone(),
+                amount: amount - reused,
+                shared,
+                reused,
+            }
         };
         request.amounts.into_iter().map(assign).collect()
     }

@@ -20,8 +20,13 @@ impl World {
 fn past(runs: &[(Amount, i64, Option<i64>)]) -> RunTimes {
     let mut run_times = RunTimes::default();
     for &(amount, millis, time_limit) in runs.iter().cycle().take(3 * runs.len()) {
-        let grants =
-            vec![ResourceAssignment { resource: "cpu".into(), flavor: "any".into(), amount, shared: 0 }];
+        let grants = vec![ResourceAssignment {
+            resource: "cpu".into(),
+            flavor: "any".into(),
+            amount,
+            shared: 0,
+            reused: 0,
+        }];
         let given = [PodSetAssignment { name: "main".into(), count: 1, resources: grants }];
         run_times.record(&"q".into(), &given, PastRun { ended_at: Instant(0), millis, time_limit });
     }

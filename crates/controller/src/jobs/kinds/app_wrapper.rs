@@ -175,7 +175,8 @@ fn inferred(object: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
         (.., Some(kind)) => {
             let all = kind.pod_sets(object)?.into_iter();
             let all = all.filter(|location| !location.template_path.ends_with("/submitterPodTemplate"));
-            all.map(|location| PodSetLocation { min_count: None, still_needed: None, ..location }).collect()
+            all.map(|location| PodSetLocation { min_count: None, still_needed: None, follows: 0, ..location })
+                .collect()
         }
         _ => Vec::new(),
     })

@@ -181,6 +181,7 @@
     failed: [{field: status.applicationState.state, in: [FAILED]}]
     active: [{field: status.applicationState.state, notIn: ["", SUSPENDED, COMPLETED, FAILED]}]
     message: status.applicationState.errorMessage
+    notCopied: [spec.timeToLiveSeconds]
     refuse:
     - {field: spec.mode, notIn: ["", cluster], message: "must be cluster, so that the driver is a pod of the job"}
     - field: spec.dynamicAllocation.enabled

@@ -31,7 +31,7 @@ impl JobKind for JobSet {
 pub(super) fn pod_sets(description: &Description, set: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
     // A restart runs the jobs that have succeeded again.
     let may_restart = !set["spec"]["failurePolicy"].is_null();
-    let with_counts = |location: PodSetLocation| {
+    let with_counts = |(location, follows): (PodSetLocation, u32)| {
         let number = |field, default| count(set, &format!("{}/{field}", location.item_path), default);
         let replicas = number("replicas", 1)?;
         let pods_per_job =
@@ -45,9 +45,25 @@ pub(super) fn pod_sets(description: &Description, set: &Value) -> Result<Vec<Pod
             ..TopologyRequest::default()
         };
         let still_needed = (done > 0 && !may_restart).then(|| count - done * pods_per_job);
-        Ok(PodSetLocation { count, still_needed, topology, ..location })
+        Ok(PodSetLocation { count, still_needed, follows, topology, ..location })
     };
-    description.find_pod_sets(set)?.into_iter().map(with_counts).collect()
+    description.find_pod_sets(set)?.into_iter().zip(stages(set)).map(with_counts).collect()
+}
+
+/// Returns, for each replicated job, those that complete before it starts. Each is one bit, by its index.
+fn stages(set: &Value) -> Vec<u32> {
+    let all = Vec::from_iter(items(&set["spec"]["replicatedJobs"]));
+    let mut stages = Vec::new();
+    for replicated in &all {
+        let earlier = |dependency: &Value| {
+            // A dependency with no replicas is met at once, even before its own dependencies are.
+            let index = all.iter().position(|it| it["name"] == dependency["name"] && it["replicas"] != 0)?;
+            let own = u32::from(dependency["status"] == "Complete").checked_shl(index.try_into().ok()?)?;
+            Some(stages.get(index)? | own)
+        };
+        stages.push(items(&replicated["dependsOn"]).filter_map(earlier).fold(0, |all, bits| all | bits));
+    }
+    stages
 }
 
 /// True if every replicated job that is due is ready. One that waits for another to complete is not due yet. One that

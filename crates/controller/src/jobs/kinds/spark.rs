@@ -3,12 +3,14 @@
 
 use roadstead_api::kueue::PodSet;
 use roadstead_api::validation::{FieldError, FieldErrors};
+use roadstead_engine::Runs;
+use roadstead_model::cluster::Meta;
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
 use crate::jobs::json::{entry, error_at, is_set, items, remove, set};
 use crate::jobs::kind::{JobKind, PodSetLocation};
-use crate::jobs::{Job, webhook};
+use crate::jobs::{Job, is_from_manager, webhook};
 
 const ROLES: [&str; 2] = ["driver", "executor"];
 const MIB: u64 = 1 << 20;
@@ -76,6 +78,24 @@ impl JobKind for SparkApplication {
             move_node_selector_to_roles(update);
         }
         webhook::keep_suspend_and_podset_info(old, update)
+    }
+
+    fn can_run_on_workers(&self) -> bool {
+        true
+    }
+
+    /// With no `managedBy`, only staying suspended keeps the operator at home off an application that runs on a worker.
+    fn starts_when_placed(&self) -> bool {
+        false
+    }
+
+    fn runs(&self, _: &Value, meta: &Meta) -> Runs {
+        if is_from_manager(meta) { Runs::Here } else { Runs::Anywhere }
+    }
+
+    /// The operator would overwrite any state of a suspended application but the final one.
+    fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
+        copy.filter(|copy| self.ending(copy).is_some()).unwrap_or(home)["status"].clone()
     }
 
     fn is_ready(&self, job: &Value) -> bool {
@@ -228,6 +248,8 @@ impl<'a> Role<'a> {
             ("/spec/nodeSelector", &spec["nodeSelector"]),
             ("/spec/affinity", &spec["affinity"]),
             ("/spec/priorityClassName", &spec["priorityClassName"]),
+            ("/spec/serviceAccountName", &spec["serviceAccount"]),
+            ("/spec/volumes", &application["volumes"]),
         ] {
             let mut patch = json!({});
             is_set(value).then(|| set(&mut patch, path, value.clone()));
@@ -237,6 +259,9 @@ impl<'a> Role<'a> {
         let main = containers.iter().position(|it| it["name"] == container_name(self.name)).unwrap_or(0);
         containers.extend(containers.is_empty().then(|| json!({"name": container_name(self.name)})));
         json_patch::merge(&mut containers[main], &json!({"resources": self.resources()?}));
+        for field in ["env", "envFrom"].into_iter().filter(|field| is_set(&spec[field])) {
+            set(&mut containers[main], &format!("/{field}"), spec[field].clone());
+        }
         set(&mut template, "/spec/containers", containers);
         for (list, field) in
             [("containers", "sidecars"), ("initContainers", "initContainers"), ("tolerations", "tolerations")]

@@ -4,6 +4,7 @@
 //! the Workload covers. A pod may start only once it is among the Workload's owners. A Workload that no longer
 //! describes its group is finished, and replaced. A *serving* group, such as a StatefulSet's, never completes.
 
+mod growth;
 mod member;
 mod state;
 mod workload;
@@ -16,6 +17,7 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, MAX_OWNERS_NOTIFIED, Write, Writer};
 use roadstead_model::messages::Reason;
 
+pub use self::growth::Growth;
 pub use self::member::{MAX_PODS, Member, is_not_retriable, size};
 use self::member::{is_live, is_started, uses_quota};
 pub use self::state::{Membership, PodGroupState};
@@ -117,8 +119,13 @@ impl<'a> PodGroup<'a> {
     fn replicas(&self) -> Option<usize> {
         let annotated = || self.stored?.meta.annotation(keys::REPLICAS)?.parse().ok();
         let orphans = || self.is_orphaned().then(|| self.live().count());
-        let wanted = self.stateful_set().map(|set| set.replicas);
+        let wanted = self.stateful_set().map(|set| set.replicas.min(MAX_PODS));
         wanted.or_else(annotated).or_else(orphans).filter(|_| self.is_serving)
+    }
+
+    /// Returns how many pods the group has in all. A StatefulSet's pod says how many there were when it was created.
+    fn size_for(&self, pod: &Job) -> Option<usize> {
+        self.stateful_set().map(|set| set.replicas.clamp(1, MAX_PODS)).or_else(|| pod.group_size())
     }
 
     /// True if the group's StatefulSet was deleted with `--cascade=orphan`, so that no pod will be replaced.

@@ -179,6 +179,7 @@ impl Evaluation<'_> {
         let refusal = || group.waiting().find_map(|pod| group.jobs.start_checks.blocker(pod));
         let evicted = || awaits_new_pods.then(|| Reason::new("PendingEvaluation", AWAITS_NEW_PODS));
         state.progress = JobProgress {
+            stages: Vec::new(),
             size: None,
             ready: has_all_pods && assigned().all(|pod| pod.ready),
             reclaimable: roles.iter().filter_map(|role| role.reclaimable(group.replicas())).collect(),

@@ -146,7 +146,7 @@ impl<'a> PodGroup<'a> {
             return error(format!("The group has {count} kinds of pod, but the most is {MAX_POD_SETS}."));
         }
         // With fast admission, the first pod stands for the whole group.
-        let multiplier = first.group_size().unwrap_or(1) / pods.len();
+        let multiplier = self.size_for(first).unwrap_or(1) / pods.len();
         let pod_set = |role: RolePods| PodSet {
             count: (role.assigned.len() * multiplier).try_into().unwrap_or(i32::MAX),
             ..role.pod_set.clone()
@@ -160,10 +160,11 @@ impl<'a> PodGroup<'a> {
             return error("No pod of the group is waiting.".into());
         };
         let invalid = || invalid_job(format!("{}: must be from 1 to {MAX_PODS}", keys::GROUP_SIZE));
-        let total = first.group_size().ok_or_else(invalid)?;
+        let total = self.size_for(first).ok_or_else(invalid)?;
         let needed = if self.has_fast_admission(first) { 1 } else { total };
         let pods = Vec::from_iter(self.waiting().take(needed));
-        let differs = |pod: &&&Job| pod.group_size() != Some(total) || pod.queue_name() != first.queue_name();
+        let differs =
+            |pod: &&&Job| self.size_for(pod) != Some(total) || pod.queue_name() != first.queue_name();
         if let Some(other) = pods.iter().find(differs) {
             let [first, other] = [first, other].map(|pod| {
                 let (name, size) = (pod.meta.key.name(), pod.group_size().unwrap_or(0));

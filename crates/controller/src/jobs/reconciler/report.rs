@@ -38,6 +38,7 @@ impl WorkloadOwner for JobReconciler<'_> {
                 needs_reclaimed_pods: job.runs == Runs::OnWorkers,
                 needs_dry_run: self.start_is_unchecked(),
                 blocker: self.blocker(),
+                stages: job.stages.to_vec(),
                 size: self.jobs.elastic_size(job),
             },
         })

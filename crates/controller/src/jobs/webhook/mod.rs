@@ -54,6 +54,7 @@ pub fn suspend_new_job(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> R
                 json::set(job, path, keys::MULTIKUEUE);
             }
         }
+        None if kind.can_run_on_workers() => {}
         None => {
             let problem = "this queue sends its jobs to worker clusters, but the JobKind of this kind has no \
                            spec.managedBy: name a queue that runs them here";

@@ -94,13 +94,12 @@ pub(crate) fn validate_common(meta: &Meta, old: Option<&Meta>, errors: &mut Fiel
     }
 }
 
-/// Validates a Deployment or a StatefulSet, and may return a warning. `admitted` is the size of a StatefulSet's
-/// Workload, if that has quota.
+/// Validates a Deployment or a StatefulSet, and may return a warning. `has_quota` is about a StatefulSet's Workload.
 pub fn validate(
     kind: Kind,
     new: Object,
     old: Option<Object>,
-    admitted: Option<usize>,
+    has_quota: bool,
 ) -> Result<Option<String>, String> {
     let mut errors = FieldErrors::default();
     let old = old.filter(has_queued_template).map(Object::into_stored::<Spec, Value>).transpose()?;
@@ -120,8 +119,8 @@ pub fn validate(
         }
         if let Some(old) = old.filter(|old| old.spec.replicas() > 0 && spec.replicas() > 0) {
             let queue_changed = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
-            let changed = changes_to_quota(&spec, &old.spec, queue_changed, admitted.unwrap_or(0));
-            if admitted.is_some() || has_ready_pods {
+            let changed = changes_to_quota(&spec, &old.spec, queue_changed);
+            if has_quota || has_ready_pods {
                 for field in changed {
                     errors.add(field, UNTIL_SCALED_TO_ZERO);
                 }
@@ -134,14 +133,13 @@ pub fn validate(
     errors.into_result().map(|()| warning).map_err(|errors| errors.to_string())
 }
 
-/// Returns the changed fields that would need other quota. A StatefulSet's Workload cannot change while pods use it.
-fn changes_to_quota(new: &Spec, old: &Spec, queue_changed: bool, admitted: usize) -> Vec<String> {
+/// Returns the changed fields that would need other quota. Only the count in a StatefulSet's Workload can change while pods use it.
+fn changes_to_quota(new: &Spec, old: &Spec, queue_changed: bool) -> Vec<String> {
     let queue = label_field(keys::QUEUE_NAME);
     let request = |spec: &Spec| spec.template.spec().map(|pod| pod_request(&pod));
     let selector = |spec: &Spec| spec.template.spec().map(|pod| pod.node_selector);
     let fields = [
         (&*queue, queue_changed),
-        ("spec.replicas", new.replicas() > old.replicas().max(admitted)),
         ("spec.template.spec.containers[*].resources", request(new) != request(old)),
         ("spec.template.spec.nodeSelector", selector(new) != selector(old)),
     ];

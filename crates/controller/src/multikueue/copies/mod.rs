@@ -16,9 +16,10 @@ use super::identity::{AttemptId, Identity, is_addressed_to};
 use super::strays::DeletedWorkloads;
 use super::worker::View;
 use crate::config_cache::ConfigCache;
-use crate::jobs::Job;
+use crate::jobs::{Job, STATEFUL_SETS};
 use crate::reconcilers::ManagerView;
 use crate::workloads::Workload;
+use crate::workloads::slices::admitted_pods;
 
 /// One worker's offers and copies, beside the home cluster's state.
 pub struct Copies<'a, 'c> {
@@ -93,7 +94,7 @@ impl<'a> Copies<'a, '_> {
         let offer = self.current_offer(workload).filter(|offer| offer.status.is_admitted())?;
         // If the job has had a copy in this attempt, someone deleted that copy, and it is not created again.
         let is_first = if job.shares_workload() {
-            !has_run_once(job)
+            !has_run_once(job) && !is_beyond(job, offer)
         } else {
             offer.meta.controller.is_none()
                 && !is_orphaned(&offer.meta)
@@ -250,6 +251,15 @@ fn is_copy_of(copy: &Job, job: &Job, Workload { status, .. }: &Workload) -> bool
 /// True if a group's pod is known to have run in this attempt, and may not be started in it again.
 fn has_run_once(pod: &Job) -> bool {
     pod.shares_workload() && pod.active && !pod.meta.annotation_is_true(keys::GROUP_SERVING)
+}
+
+/// True for a StatefulSet's pod for which the worker has yet to enlarge the offer.
+fn is_beyond(pod: &Job, offer: &Workload) -> bool {
+    let index = pod.meta.label(keys::GROUP_INDEX).and_then(|index| index.parse().ok());
+    let admitted = admitted_pods(offer);
+    pod.meta.annotation(keys::SUSPENDING_PARENT) == Some(STATEFUL_SETS)
+        && admitted.is_some()
+        && index >= admitted
 }
 
 /// True if the offer's copy was deleted with `--cascade=orphan`, which removes the owner reference but not the label.

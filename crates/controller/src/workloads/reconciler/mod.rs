@@ -47,6 +47,14 @@ impl WorkloadReconciler<'_> {
             // If this slice gave up its admission first, the admission of the replaced slice would be in force again.
             SliceRole::TakingOver { inherits_hold } => return inherits_hold.then(deactivate),
             SliceRole::Replaced { passes_on_hold: true, .. } => return None,
+            // The admission limits the charge until it is replaced too.
+            SliceRole::Growing(ref growth) if growth.pod_sets != spec.pod_sets => {
+                return Some(Write::merge(
+                    Lane::Decision,
+                    meta,
+                    json!({"spec": {"podSets": growth.pod_sets}}),
+                ));
+            }
             _ => {}
         }
         if status.is_finished() || meta.deleting {

@@ -11,11 +11,12 @@ use crate::workloads::deadlines::{
 };
 use crate::workloads::expansion::{has_just_started, record_oversized_requests};
 use crate::workloads::record::{AdmissionValidity, Assumed, VictimState};
+use crate::workloads::slices::SliceRole;
 use crate::workloads::status_builder::{
     Eviction, NODE_FAILURES, OVERSIZED_PODS, StatusBuilder, describe_oversized,
 };
 use crate::workloads::stored::is_offer;
-use crate::workloads::{AttemptState, JobReport, TopologyReport};
+use crate::workloads::{AttemptState, JobReport, TopologyReport, Workload};
 
 impl WorkloadReconciler<'_> {
     pub(super) fn advance_reserved(&self, builder: &mut StatusBuilder, admission: &Admission) -> Lane {
@@ -44,6 +45,8 @@ impl WorkloadReconciler<'_> {
             builder.preempt(eviction);
         } else if let Some(blocker) = self.start_blocker() {
             builder.release_quota(&blocker.message);
+        } else if let SliceRole::Growing(growth) = &self.reports.slice {
+            builder.grow(&growth.status);
         } else if let Assumed::Expansion(larger) = &self.record.assumed {
             builder.expand(&larger.status, &self.reports.pods);
         } else {
@@ -79,7 +82,8 @@ impl WorkloadReconciler<'_> {
     /// Records the state of the pods, and only then enforces the time limits, so that a ready job is never timed out.
     fn advance_admitted(&self, builder: &mut StatusBuilder) -> Lane {
         let (deadlines, job) = (&self.cache.deadlines, &self.reports.job);
-        for pod_set in &self.record.stored.spec.pod_sets {
+        let Workload { spec, status, .. } = &self.record.stored;
+        for pod_set in spec.pod_sets.iter().filter(|_| !status.reuses_quota()) {
             builder.add_reclaimable_pods(&pod_set.name, self.reports.unneeded_pods(pod_set).unwrap_or(0));
         }
         if let Some(progress) = job.progress() {

@@ -19,7 +19,7 @@ pub use self::eviction::Eviction;
 pub use self::placement::NODE_FAILURES;
 pub use self::pods::{OVERSIZED_PODS, describe_oversized};
 use super::engine_input::is_about_admission_gates;
-use super::slices::SLICE_REPLACED;
+use super::slices::{SLICE_REPLACED, is_growth};
 use super::stored::is_offer;
 use super::{Ending, OWNER_NOT_FOUND, Workload};
 use crate::conditions::condition;
@@ -230,7 +230,7 @@ impl<'a> StatusBuilder<'a> {
     }
 
     pub fn admit_if_ready(&mut self, topology: Option<&TopologyReport>) {
-        if self.status.conditions.is_true(ADMITTED) {
+        if self.status.conditions.is_true(ADMITTED) || is_growth(self.workload) {
             return;
         }
         let unready = self.status.admission_checks.iter().filter(|check| check.state != CheckState::Ready);

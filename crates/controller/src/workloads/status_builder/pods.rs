@@ -70,6 +70,15 @@ impl StatusBuilder<'_> {
         }
     }
 
+    /// Takes the admission of a growth, which is for the same number of pods as the spec by now.
+    pub fn grow(&mut self, growth: &WorkloadStatus) {
+        self.status.admission.clone_from(&growth.admission);
+        self.set_reclaimable(&growth.reclaimable_pods);
+        self.record_with_job(
+            self.event("QuotaExpanded", "The job has been scaled up, and is now charged for that."),
+        );
+    }
+
     pub fn expand(&mut self, larger: &WorkloadStatus, pods: &PodReport) {
         self.status.clone_from(larger);
         let cause = match pods.oversized.is_empty() {

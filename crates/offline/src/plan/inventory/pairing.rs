@@ -139,9 +139,14 @@ impl Pairing<'_> {
         let runs = job.map(|(job, origin)| self.runs(job, origin));
         let constraints = job.and_then(|(job, _)| job.constraints.clone());
         let size = job.and_then(|(job, _)| job.elastic_size(None));
+        let stages = job.map(|(job, _)| job.stages.to_vec()).unwrap_or_default();
         let job = runs.or(has_job.then(by_queue)).map_or(JobReport::None, |runs| {
-            let progress =
-                JobProgress { reclaimable: status.reclaimable_pods.clone(), size, ..JobProgress::default() };
+            let progress = JobProgress {
+                reclaimable: status.reclaimable_pods.clone(),
+                stages,
+                size,
+                ..JobProgress::default()
+            };
             JobReport::Present { runs, constraints, stopped: false, ended: None, progress }
         });
         let remote_usage =

@@ -198,7 +198,7 @@ impl Child<'_> {
     fn is_part_of(&self, job: &Job) -> bool {
         let has_run =
             !job.is_suspended() || job.has_podset_info() || job.ended.is_some() || job.meta.deleting;
-        self.is_idle || job.runs == Runs::Here && has_run
+        self.is_idle || job.runs != Runs::OnWorkers && has_run
     }
 }
 

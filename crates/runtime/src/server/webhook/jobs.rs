@@ -220,8 +220,8 @@ impl JobWebhook<'_> {
             }
             (Some(Subject::Parent(kind, _)), old) => {
                 let is_set_update = kind == Kind::STATEFUL_SET && old.is_some();
-                let admitted = if is_set_update { self.admitted_size(&new.meta).await? } else { None };
-                parents::validate(kind, new, old, admitted)
+                let has_quota = is_set_update && self.has_quota(&new.meta).await?;
+                parents::validate(kind, new, old, has_quota)
             }
             (Some(Subject::Job(kind)), old) => self.validate_job(kind, new, old).await,
             (None, _) => Ok(None),
@@ -229,11 +229,10 @@ impl JobWebhook<'_> {
         Ok(Allowed { warning: warning?, ..Allowed::default() })
     }
 
-    /// Returns how many of a StatefulSet's pods have quota. Its own status omits bound pods that are not ready.
-    async fn admitted_size(&self, stateful_set: &Meta) -> Result<Option<usize>, String> {
+    /// True if a StatefulSet's pods have quota. Its own status omits bound pods that are not ready.
+    async fn has_quota(&self, stateful_set: &Meta) -> Result<bool, String> {
         let workload = self.workload(&stateful_set_group_name(stateful_set)).await?;
-        let reserved = workload.filter(|workload| workload.status.reservation().is_some());
-        Ok(reserved.and_then(|workload| workload.spec.pod_sets.first()?.count.try_into().ok()))
+        Ok(workload.is_some_and(|workload| workload.status.reservation().is_some()))
     }
 
     pub(super) async fn workload(&self, name: &str) -> Result<Option<Workload>, String> {
