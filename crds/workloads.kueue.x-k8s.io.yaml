@@ -253,6 +253,14 @@ spec:
                             x-kubernetes-int-or-string: true
                           description: What is charged for all the pod set's pods together.
                           type: object
+                        reusedUsage:
+                          additionalProperties:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                            x-kubernetes-int-or-string: true
+                          description: |-
+                            What the pods use beyond `resourceUsage`. It is charged to the pod sets that complete before this one starts. Only
+                            Roadstead writes it.
+                          type: object
                         sharedUsage:
                           additionalProperties:
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
@@ -536,9 +544,9 @@ spec:
                   field to Kueue's.
                 properties:
                   adopted:
-                    description: >-
-                      The Workload that the copy was created for, if this cluster adopted the copy
-                      after being restored or rebuilt.
+                    description: |-
+                      The Workload that the copy was created for, if that is another: an earlier slice of an elastic job, or a Workload
+                      from before this cluster was restored or rebuilt.
                     properties:
                       attempt:
                         description: The number of that Workload's attempt.
@@ -1007,6 +1015,14 @@ spec:
                             x-kubernetes-int-or-string: true
                           description: What is charged for all the pod set's pods together.
                           type: object
+                        reusedUsage:
+                          additionalProperties:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                            x-kubernetes-int-or-string: true
+                          description: |-
+                            What the pods use beyond `resourceUsage`. It is charged to the pod sets that complete before this one starts. Only
+                            Roadstead writes it.
+                          type: object
                         sharedUsage:
                           additionalProperties:
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
@@ -1216,9 +1232,9 @@ spec:
                   field to Kueue's.
                 properties:
                   adopted:
-                    description: >-
-                      The Workload that the copy was created for, if this cluster adopted the copy
-                      after being restored or rebuilt.
+                    description: |-
+                      The Workload that the copy was created for, if that is another: an earlier slice of an elastic job, or a Workload
+                      from before this cluster was restored or rebuilt.
                     properties:
                       attempt:
                         description: The number of that Workload's attempt.

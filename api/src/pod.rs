@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::devices::PodClaim;
 use crate::meta::{check_annotations, check_labels};
-use crate::quantity::ResourceList;
+use crate::quantity::{Quantity, ResourceList};
 use crate::schema;
 use crate::time::Time;
 use crate::validation::{FieldError, FieldErrors, check_key, check_label_value, from_json};
@@ -59,6 +59,13 @@ impl PodTemplate {
         spec.map(|spec| spec.resource_claims).unwrap_or_default()
     }
 
+    /// True if the templates differ only as they would after a typed client, such as Go's, has read and written one. Such
+    /// a client adds or drops empty fields, and writes quantities in its own way.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
+        let parsed = |template: &Self| serde_json::from_str::<Value>(template.json()).unwrap_or_default();
+        self == other || are_equivalent(&parsed(self), &parsed(other), false)
+    }
+
     /// Records the labels and annotations for which the API server would refuse the pods.
     pub(crate) fn check_metadata(&self, errors: &mut FieldErrors, field: &str) {
         #[derive(Default, Deserialize)]
@@ -78,6 +85,30 @@ impl PodTemplate {
             }
             Err(error) => errors.add(field, error.to_string()),
         }
+    }
+}
+
+/// The fields of a pod template whose values are quantities, or maps of them.
+const QUANTITY_FIELDS: [&str; 5] = ["requests", "limits", "overhead", "sizeLimit", "divisor"];
+
+fn are_equivalent(left: &Value, right: &Value, is_quantity: bool) -> bool {
+    let quantity = |value| Quantity::deserialize(value).ok();
+    match (left, right) {
+        (Value::Object(fields), other @ (Value::Object(_) | Value::Null))
+        | (other @ Value::Null, Value::Object(fields)) => {
+            let mut names = fields.keys().chain(other.as_object().into_iter().flat_map(Map::keys));
+            names.all(|name| {
+                are_equivalent(&left[name], &right[name], is_quantity || QUANTITY_FIELDS.contains(&&**name))
+            })
+        }
+        (Value::Array(left), Value::Array(right)) => {
+            left.len() == right.len()
+                && left.iter().zip(right).all(|(left, right)| are_equivalent(left, right, false))
+        }
+        (Value::Null, other) | (other, Value::Null) => {
+            other.is_null() || other == "" || other == false || other.as_array().is_some_and(Vec::is_empty)
+        }
+        _ => left == right || is_quantity && quantity(left).is_some_and(|left| Some(left) == quantity(right)),
     }
 }
 
@@ -224,6 +255,39 @@ impl Toleration {
                 .add_invalid(format!("{field}.effect"), "must be NoSchedule, PreferNoSchedule or NoExecute");
         } else if self.toleration_seconds.is_some() && self.effect != "NoExecute" {
             errors.add_invalid(format!("{field}.effect"), "must be NoExecute when tolerationSeconds is set");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_template_is_equivalent_to_what_a_typed_client_writes_back() {
+        let template = |container: Value, changes: Value| {
+            let mut template = json!({"spec": {"containers": [container], "nodeSelector": {"gpus": "1000"}}});
+            json_patch::merge(&mut template, &changes);
+            PodTemplate::new(template).unwrap()
+        };
+        let requesting = |cpu| json!({"resources": {"requests": {"cpu": cpu}}});
+        let stored =
+            template(json!({"tty": false, "args": [], "resources": {"requests": {"cpu": 1}}}), json!({}));
+        for (container, changes, expected) in [
+            (requesting("1000m"), json!({"metadata": {}}), true),
+            (requesting("1001m"), json!({}), false),
+            (json!({"resources": {}}), json!({}), false),
+            (requesting("1"), json!({"spec": {"nodeSelector": {"gpus": "1k"}}}), false),
+            (requesting("1"), json!({"spec": {"initContainers": [{}]}}), false),
+        ] {
+            let written = template(container, changes);
+            assert_eq!(
+                [stored.is_equivalent(&written), written.is_equivalent(&stored)],
+                [expected; 2],
+                "{written:?}"
+            );
         }
     }
 }

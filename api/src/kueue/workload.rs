@@ -117,14 +117,14 @@ impl WorkloadSpec {
     /// counts of an elastic job's workload may fall.
     pub fn check_unchanged(&self, old: &Self, is_elastic: bool, errors: &mut FieldErrors) {
         const IMMUTABLE: &str = "cannot change while quota is reserved: set spec.active to false first";
-        let has_shrunk = |(new, old): (&PodSet, &PodSet)| {
-            *old == PodSet { count: new.count.max(old.count), ..new.clone() }
+        let is_allowed = |(new, old): (&PodSet, &PodSet)| {
+            let count = if is_elastic { new.count.max(old.count) } else { new.count };
+            new.template.is_equivalent(&old.template)
+                && *old == PodSet { count, template: old.template.clone(), ..new.clone() }
         };
-        let only_shrinks = || {
-            self.pod_sets.len() == old.pod_sets.len()
-                && self.pod_sets.iter().zip(&old.pod_sets).all(has_shrunk)
-        };
-        if self.pod_sets != old.pod_sets && !(is_elastic && only_shrinks()) {
+        if self.pod_sets.len() != old.pod_sets.len()
+            || !self.pod_sets.iter().zip(&old.pod_sets).all(is_allowed)
+        {
             errors.add("spec.podSets", IMMUTABLE);
         }
         let time_limit_changed = self.maximum_execution_time_seconds != old.maximum_execution_time_seconds;

@@ -30,8 +30,9 @@ impl WorkloadStatus {
         }
     }
 
-    /// Records what is wrong with this status as the successor of `old`.
-    pub fn check_update(&self, old: &Self, errors: &mut FieldErrors) {
+    /// Records what is wrong with this status as the successor of `old`. A replacement slice runs where its job
+    /// does, so it needs no nomination.
+    pub fn check_update(&self, old: &Self, is_replacement: bool, errors: &mut FieldErrors) {
         if old.admission.as_ref().zip(self.admission.as_ref()).is_some_and(|(old, new)| old != new) {
             errors.add("status.admission", "cannot change: remove it first");
         }
@@ -48,10 +49,10 @@ impl WorkloadStatus {
                 errors.add(updates_field(check), "cannot change while the check is Ready");
             }
         }
-        self.check_cluster_name(old, errors);
+        self.check_cluster_name(old, is_replacement, errors);
     }
 
-    fn check_cluster_name(&self, old: &Self, errors: &mut FieldErrors) {
+    fn check_cluster_name(&self, old: &Self, is_replacement: bool, errors: &mut FieldErrors) {
         let Some(cluster) = &self.cluster_name else { return };
         if !self.nominated_cluster_names.is_empty() {
             errors.add_invalid("status.nominatedClusterNames", "clear it when you set clusterName");
@@ -60,7 +61,7 @@ impl WorkloadStatus {
             Some(before) if before != cluster => {
                 errors.add("status.clusterName", "cannot change once it is set")
             }
-            None if !old.nominated_cluster_names.contains(cluster) => {
+            None if !is_replacement && !old.nominated_cluster_names.contains(cluster) => {
                 errors.add("status.clusterName", "must be one of the stored nominatedClusterNames");
             }
             _ => {}
@@ -193,7 +194,7 @@ mod tests {
             json_patch::merge(&mut new, &change);
             let new: WorkloadStatus = from_value(new).unwrap();
             new.check(&spec, &mut errors);
-            new.check_update(&from_value(stored.clone()).unwrap(), &mut errors);
+            new.check_update(&from_value(stored.clone()).unwrap(), false, &mut errors);
             let message = errors.to_string();
             assert!(
                 message.contains(expected) && message.is_empty() == expected.is_empty(),

@@ -71,6 +71,11 @@ spec:
                       rule: >-
                         self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
                 type: object
+              reuseQuotaBetweenStages:
+                description: |-
+                  If true, a JobSet or a TrainJob whose stages run one after another is charged for the most that can run at once,
+                  and not for the sum of its stages.
+                type: boolean
             type: object
           status:
             description: Whether the object can be used.

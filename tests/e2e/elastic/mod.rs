@@ -1,7 +1,9 @@
 //! Elastic jobs, which change size while they run.
 
+mod fleet;
 mod jobs;
 mod ray;
+mod ray_services;
 
 use std::collections::BTreeSet;
 

@@ -8,7 +8,7 @@ fn set_in_group(field: &str, value: Value) -> String {
 }
 
 impl Team<'_> {
-    fn edit_group(
+    pub(super) fn edit_group(
         &self,
         client: &Cluster,
         ray_cluster: &str,

@@ -2,7 +2,9 @@
 
 mod custom;
 mod groups;
+mod leader_worker_sets;
 mod operators;
 mod pods;
+mod stages;
 mod table;
 mod unlabelled;

@@ -128,12 +128,12 @@ fn a_pod_goes_to_its_worker_only_once_other_gates_are_lifted_and_its_addresses_s
 }
 
 #[test]
-fn a_stateful_set_keeps_its_quota_through_a_restart_and_changes_size_only_through_zero() {
+fn a_stateful_set_keeps_its_quota_through_a_restart_and_is_scaled_while_it_runs() {
     restart_and_resize(&Team::local("stateful", 3));
 }
 
 #[test]
-fn a_stateful_set_on_a_worker_keeps_its_quota_through_a_restart_and_resizes_through_zero() {
+fn a_stateful_set_on_a_worker_keeps_its_quota_through_a_restart_and_is_scaled_while_it_runs() {
     let _worker = Team::new(&fleet().workers[0], "stateful-far").with_queue(3, json!({}));
     restart_and_resize(&Team::new(&fleet().manager, "stateful-far").with_queue(3, checked_by("fleet")));
 }
@@ -148,15 +148,23 @@ fn restart_and_resize(team: &Team) {
     assert_eq!((workload(), &team.all("Workload")[0]["status"]["schedulingStats"]), (admitted, &Value::Null));
     until_eq(|| team.get("StatefulSet", "cache")["status"]["readyReplicas"].clone(), 1);
 
-    let grown = team.try_patch("StatefulSet", "cache", json!({"spec": {"replicas": 2}}));
-    assert_fails(grown, "spec.replicas: cannot change while a queued StatefulSet runs");
     let scale = |replicas| {
         team.cluster
             .kubectl(&format!("scale statefulset cache --namespace={} --replicas={replicas}", team.name), "")
     };
-    scale(2).unwrap();
-    team.until_event_with("cache-1", "NotInWorkload", "scale it to 0");
-    assert_eq!((gates(&team.get("Pod", "cache-1")).len(), team.reserved_cpu()), (2, json!("1")));
+    let running = team.get("Pod", "cache-0")["metadata"]["uid"].take();
+    team.submit("other", 1);
+    team.until_workload("other", "Admitted", "True/Admitted");
+    scale(3).unwrap();
+    until(
+        || team.all("Workload"),
+        |all| all.iter().any(|it| state(it, "QuotaReserved") == "False/WaitingForQuota"),
+    );
+    until_eq(|| (gates(&team.get("Pod", "cache-1")).len(), team.reserved_cpu()), (2, json!("2")));
+    team.delete("Job", "other");
+    team.until_pod("cache-2", "Running");
+    until_eq(|| (team.all("Workload").len(), team.reserved_cpu()), (1, json!("3")));
+    assert_eq!(team.get("Pod", "cache-0")["metadata"]["uid"], running);
 
     let second = team.get("Pod", "cache-0");
     team.delete("Pod", "cache-0");

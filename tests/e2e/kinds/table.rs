@@ -18,7 +18,6 @@ struct Case {
     cpu: &'static str,
     operator: Operator,
     ends: bool,
-    runs_on_workers: bool,
 }
 
 enum Operator {
@@ -69,7 +68,6 @@ fn cases() -> Vec<Case> {
         cpu,
         operator,
         ends: true,
-        runs_on_workers: true,
     };
     let like_pytorch = |queued, renamed| Case {
         queued,
@@ -93,10 +91,7 @@ fn cases() -> Vec<Case> {
     let spark = ["RUNNING", "SUSPENDED", "COMPLETED"].map(|state| json!({"applicationState": {"state": state}, "driverInfo": {}, "executorState": {"a": "RUNNING", "b": "RUNNING"}}));
     vec![
         case("AppWrapper", "bundle-0:1 bundle-1:2", "3", mocked("/spec/suspend", wrapper)),
-        Case {
-            runs_on_workers: false,
-            ..case("SparkApplication", "driver:1 executor:2", "5", mocked("/spec/suspend", spark))
-        },
+        case("SparkApplication", "driver:1 executor:2", "5", mocked("/spec/suspend", spark)),
         Case { queued: "Job", ..case("CronJob", "main:1", "1", Operator::Real(1)) },
         case("Job", "main:2", "2", Operator::Real(2)),
         case("RayJob", "head:1 workers:2 submitter:1", "5500m", Operator::Real(4)),
@@ -122,11 +117,7 @@ fn every_kind_waits_starts_is_preempted_restarts_finishes_and_is_deleted() {
     fleet_with_kinds();
     let cases = cases();
     let runs = Mutex::new(
-        cases
-            .iter()
-            .enumerate()
-            .flat_map(|(number, case)| [(number, case, false), (number, case, true)])
-            .filter(|(_, case, in_fleet)| !in_fleet || case.runs_on_workers),
+        cases.iter().enumerate().flat_map(|(number, case)| [(number, case, false), (number, case, true)]),
     );
     let run_cases = || {
         while let Some((number, case, in_fleet)) = { runs.lock().unwrap().next() } {

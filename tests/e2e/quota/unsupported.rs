@@ -46,12 +46,15 @@ fn every_kind_waits_until_its_last_admission_gate_is_removed() {
 #[test]
 fn a_queue_label_is_refused_on_a_kind_that_would_not_be_queued() {
     let team = Team::local("unsupported", 1);
-    team.cluster.define(&definition("LeaderWorkerSet"));
     let queued = labelled("queue-name", team.name);
-    let set = object("LeaderWorkerSet", &team.key("serve"), json!({}));
-    assert_fails(team.cluster.try_create(&with(set.clone(), queued.clone())), "with a JobKind");
+    let spec = with(team.example("Deployment")[0]["spec"].clone(), json!({"replicas": 0}));
+    let set = object("ReplicaSet", &team.key("serve"), spec);
+    assert_fails(
+        team.cluster.try_create(&with(set.clone(), queued.clone())),
+        "put the label on spec.template",
+    );
     team.cluster.create(&set);
-    let relabelled = team.try_patch("LeaderWorkerSet", "serve", queued.clone());
+    let relabelled = team.try_patch("ReplicaSet", "serve", queued.clone());
     assert_fails(relabelled, "would run without quota");
 
     let cron = with(team.example("CronJob").remove(0), with(queued, json!({"spec": {"suspend": true}})));

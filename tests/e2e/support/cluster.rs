@@ -30,7 +30,6 @@ pub fn api_version(kind: &str) -> &'static str {
         "ClusterRole" => "rbac.authorization.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "APIService" => "apiregistration.k8s.io/v1",
-        "LeaderWorkerSet" => "leaderworkerset.x-k8s.io/v1",
         "ClusterProfile" => "multicluster.x-k8s.io/v1alpha1",
         "Lease" => "coordination.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",

@@ -5,9 +5,11 @@ use std::sync::LazyLock;
 use super::*;
 
 /// Other projects' kinds, each with its `apiVersion`.
-pub const OTHER_KINDS: [(&str, &str); 18] = [
+pub const OTHER_KINDS: [(&str, &str); 20] = [
     ("RayJob", "ray.io/v1"),
     ("RayCluster", "ray.io/v1"),
+    ("RayService", "ray.io/v1"),
+    ("LeaderWorkerSet", "leaderworkerset.x-k8s.io/v1"),
     ("JobSet", "jobset.x-k8s.io/v1alpha2"),
     ("PyTorchJob", "kubeflow.org/v1"),
     ("TFJob", "kubeflow.org/v1"),
@@ -71,8 +73,8 @@ impl Cluster {
                 eprintln!("{} has {file}", self.name);
                 self.until_established(&name);
             }
-            // The sandbox installs Ray's CRDs.
-            None if group == "ray.io" => {}
+            // The sandbox installs these.
+            None if ["RayJob", "RayCluster"].contains(&kind) => {}
             None => self.define(&definition(kind)),
         }
     }

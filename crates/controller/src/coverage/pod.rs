@@ -195,6 +195,12 @@ impl<'a> AdmissionView<'a> {
         limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
     }
 
+    /// Returns how many pods of a pod set an elastic job still wants.
+    pub fn wanted(&self, pod_set: &str) -> usize {
+        let size = self.job.sizes().iter().find(|size| size.name == pod_set);
+        size.and_then(|size| size.wanted.try_into().ok()).unwrap_or(usize::MAX)
+    }
+
     /// True if the pod set `later` runs on quota that `earlier` may have used, so that the two must not run together.
     pub fn follows(&self, later: &str, earlier: &str) -> bool {
         let Some(workload) = self.workload.filter(|workload| workload.status.reuses_quota()) else {

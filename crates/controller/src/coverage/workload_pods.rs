@@ -237,6 +237,10 @@ fn ungate_covered(pod_set: &mut PodSetPods, admission: AdmissionView, writer: &W
     // A write in flight may take effect whatever is decided now.
     pod_set.ungating.retain(|key| writer.is_busy(&key.of(Kind::JOB_POD)));
     for (key, pod) in &pod_set.gated {
+        // An operator that scales down deletes its pods one by one, and those that are left must not take turns to start.
+        if pod_set.used() >= admission.wanted(&pod_set.name) {
+            break;
+        }
         match admission.check(&pod.request, pod_set.used()) {
             Ok(()) => drop(pod_set.ungating.insert(key.clone())),
             Err(Uncovered::PodSetFull) => break,

@@ -63,6 +63,10 @@ pub struct Audit {
     started: BTreeSet<Attempt>,
     /// The attempts that may be stopped, for a cause that the manual lists.
     stoppable: BTreeSet<Attempt>,
+    /// The parallelism of each job at home.
+    sizes: BTreeMap<String, Option<u64>>,
+    /// The most pods that a worker has admitted for each attempt.
+    most_admitted: BTreeMap<Attempt, u64>,
     /// The jobs that their owners or an administrator have had deleted.
     deleted: BTreeSet<String>,
     /// The jobs that have been given up on an unreachable worker.
@@ -164,6 +168,12 @@ impl Audit {
     fn home_job_changed(&mut self, job: &Value) {
         let name = text(&job["metadata"]["name"]);
         self.deleted.extend(is_deleting(job).then(|| job_of(job)));
+        // An edit of a job that is still suspended queues it again, even if its copy has just started.
+        let size = job["spec"]["parallelism"].as_u64();
+        if self.sizes.insert(name.into(), size) != Some(size) && job["spec"]["suspend"] == true {
+            let attempts = self.placements.iter().map(|(attempt, _)| attempt);
+            self.stoppable.extend(attempts.filter(|(job, _)| job == name).cloned());
+        }
         if has_ended(job) {
             let last = job["spec"]["completions"].as_u64().unwrap_or(1) - 1;
             let result = text(&job["metadata"]["annotations"][RESULT]);
@@ -202,6 +212,10 @@ impl Audit {
             self.stoppable.insert(attempt_of(offer));
         } else if ["Preempted", "NodeFailures"].contains(&evicted) {
             self.stoppable.insert(attempt_of(offer));
+        }
+        if true_condition(offer, "Admitted").is_some() {
+            let most = self.most_admitted.entry(attempt_of(offer)).or_default();
+            *most = offer["spec"]["podSets"][0]["count"].as_u64().unwrap_or(0).max(*most);
         }
         if offer["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"].is_object() {
             self.count("a Job has a rack", job_of(offer));
@@ -253,7 +267,8 @@ impl Audit {
         }
     }
 
-    /// Checks that both clusters have quota for each running copy of an elastic Job, at the size that it has now.
+    /// Checks that each running copy of an elastic Job is charged at home at its present size, and that its worker has
+    /// admitted that size. The worker may have lowered its slice since, and then it keeps the other pods gated.
     pub fn check_sizes(&mut self, servers: &[Server], running: &BTreeMap<JobRef, RunningPod>) {
         for ((cluster, object), pod) in
             running.iter().filter(|((_, job), _)| job.key.name().starts_with("elastic"))
@@ -267,13 +282,11 @@ impl Audit {
             let (attempt @ (job, _), size) = (&attempt_of(copy), copy["spec"]["parallelism"].as_u64());
             let is_excused =
                 self.was_restored || self.deleted.contains(job) || self.stoppable.contains(attempt);
-            for server in [&servers[MANAGER], &servers[*cluster]] {
-                assert!(
-                    is_excused || size <= admitted_pods(server, job),
-                    "{job} has {size:?} pods, which is more than its quota in {}",
-                    server.name
-                );
-            }
+            let quotas = [admitted_pods(&servers[MANAGER], job), self.most_admitted.get(attempt).copied()];
+            assert!(
+                is_excused || quotas.iter().all(|quota| size <= *quota),
+                "{job} has {size:?} pods in {quotas:?}"
+            );
             match size.cmp(&pod.job["spec"]["parallelism"].as_u64()) {
                 Ordering::Greater => self.count("a copy grows", job),
                 Ordering::Less => self.count("a copy shrinks", job),

@@ -17,7 +17,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{PodSet, WorkloadSpec};
 use roadstead_api::validation::is_label_value;
-use roadstead_model::cluster::{Key, Kind, KubeEvent, Lane, Write};
+use roadstead_model::cluster::{Key, Kind, KubeEvent, Lane, Write, Writer};
 use roadstead_model::messages::excerpt;
 use roadstead_model::text::fingerprint;
 use serde_json::{Value, json};
@@ -80,6 +80,11 @@ fn combine(left: &[i32], right: &[i32], choose: fn(i32, i32) -> i32) -> Vec<i32>
 }
 
 impl Resize<'_, '_> {
+    /// False while a write to the slice at home is in flight, since that write may be lowering the counts.
+    pub fn is_charge_known(&self, home_writer: &Writer) -> bool {
+        !home_writer.is_busy(&self.home.meta.key.of(Kind::WORKLOAD))
+    }
+
     /// Returns the next write to any slice of the worker's chain.
     pub fn slice_write(&self) -> Option<Write> {
         let offered = counts(&self.offer.spec.pod_sets);

@@ -1,6 +1,6 @@
 //! Handles the events that come from the connections to workers, and gives those connections their writes.
 
-use roadstead_model::cluster::{Key, Kind, Notification, Now, ObjectRef, WorkQueue, WriteFailure};
+use roadstead_model::cluster::{Key, Kind, Notification, Now, ObjectRef, WorkQueue, WriteFailure, Writer};
 use roadstead_model::messages::excerpt;
 
 use super::MultiKueue;
@@ -86,7 +86,7 @@ impl MultiKueue {
     }
 
     /// Gives each live worker's writer the writes that are due. Without `home`, only leases are written.
-    pub fn flush(&mut self, home: Option<ManagerView>, now: Now) {
+    pub fn flush(&mut self, home: Option<ManagerView>, home_writer: &Writer, now: Now) {
         let WorkerRegistry { identity, clusters, workers, .. } = &mut self.registry;
         let (identity, attempts, deleted) = (&*identity, &self.attempts, &self.deleted);
         for (cluster, worker) in workers {
@@ -99,7 +99,7 @@ impl MultiKueue {
                     let mut attempts = attempts.get(workload).into_iter().flatten();
                     let attempt = attempts.find(|attempt| attempt.cluster == *cluster);
                     let policy = attempt.map_or(WritePolicy::Any, Attempt::write_policy);
-                    copies.next_write(object, policy, now.time).or_else(|| {
+                    copies.next_write(object, policy, home_writer, now.time).or_else(|| {
                         let is_due = rejections.is_dry_run_due(object, workload, now.steady);
                         is_due.then(|| copies.dry_run(object))?
                     })

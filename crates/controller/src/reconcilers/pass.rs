@@ -168,7 +168,7 @@ impl Reconcilers<'_> {
         // So until all required watches are back, only leases are written to workers.
         let has_required_kinds = connection.incomplete() < Some(Incomplete::RequiredKinds);
         let home = ManagerView { scheduler: &self.scheduler, jobs: &self.jobs };
-        self.multikueue.flush(has_required_kinds.then_some(home), now);
+        self.multikueue.flush(has_required_kinds.then_some(home), &connection.writer, now);
     }
 
     /// Returns the next write to an object in this cluster, if it needs one. The writer asks when the object's turn

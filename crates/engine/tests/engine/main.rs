@@ -21,6 +21,7 @@ mod queues;
 mod reference;
 mod reports;
 mod spread;
+mod stages;
 mod tas;
 mod tas_properties;
 mod terminating;

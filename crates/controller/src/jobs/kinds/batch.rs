@@ -258,13 +258,16 @@ fn pods_at_once(job: &Value, parallelism: i64) -> i64 {
 
 /// Returns how many pods need not run again. A failed pod is replaced, unless its index has failed for good.
 fn pods_done(job: &Value) -> i64 {
+    // Just after a Job is scaled down, its status still counts the indexes that it no longer has.
+    let (status, end) = (&job["status"], job["spec"]["completions"].as_i64().unwrap_or(i64::MAX));
     let length = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(i64::from(last.parse::<u32>().ok()?) - i64::from(first.parse::<u32>().ok()?) + 1)
+        let (first, last) = (i64::from(first.parse::<u32>().ok()?), i64::from(last.parse::<u32>().ok()?));
+        Some((end.min(last + 1) - first).max(0))
     };
-    let failed: i64 =
-        job["status"]["failedIndexes"].as_str().unwrap_or_default().split(',').filter_map(length).sum();
-    job["status"]["succeeded"].as_i64().unwrap_or(0).saturating_add(failed)
+    let indexes = |field: &str| Some(status[field].as_str()?.split(',').filter_map(length).sum::<i64>());
+    let succeeded = indexes("completedIndexes").unwrap_or(count(status, "succeeded"));
+    succeeded.saturating_add(indexes("failedIndexes").unwrap_or(0))
 }
 
 fn min_parallelism(job: &Value) -> Option<Result<i64, ParseIntError>> {
@@ -322,6 +325,13 @@ mod tests {
         let mut home = json!({"status": batch().mirrored_status(&json!({"status": {"active": 1}}), None)});
         home["status"]["conditions"][0]["lastProbeTime"] = Value::Null;
         assert_eq!(batch().mirrored_status(&home, None), home["status"]);
+    }
+
+    #[test]
+    fn indexes_that_a_job_no_longer_has_are_not_done() {
+        let status = json!({"succeeded": 15, "completedIndexes": "5-19", "failedIndexes": "2,20"});
+        let done = |completions| pods_done(&json!({"spec": {"completions": completions}, "status": status}));
+        assert_eq!([21, 10, 2].map(done), [17, 6, 0]);
     }
 
     #[test]

@@ -42,7 +42,7 @@ fn ray_job(changes: Value, group_changes: Value) -> Job {
 
 #[test]
 fn each_built_in_description_would_be_a_valid_job_kind() {
-    assert_eq!(built_in().len(), 14);
+    assert_eq!(built_in().len(), 15);
     for kind in built_in().iter().filter(|kind| kind.kind() != Kind::POD) {
         assert_eq!(kind.description().spec.validate(), Ok(()), "{}", kind.kind());
     }
@@ -215,12 +215,12 @@ fn an_app_wrapper_is_charged_for_every_template_in_its_components() {
             wrapped(&[of("apps/v1", "StatefulSet", json!({"replicas": 2, "template": template(1)}))]),
             "job-0:2×1",
         ),
-        (wrapped(&[of("ray.io/v1", "RayJob", json!({"rayClusterSpec": ray}))]), "job-0:1×1 job-1:4×3"),
+        (wrapped(&[of("ray.io/v1", "RayJob", json!({"rayClusterSpec": ray}))]), "job-0:1×1500m job-1:4×3"),
         (vec![declared("template.spec.parts[0].pod")], "job-0:3×5"),
         (vec![declared("template.spec.parts[1].pod")], "parts[0].pod: would run pods without quota"),
         (vec![declared("spec.parts[0].pod")], "path: must start with template"),
         (wrapped(std::slice::from_ref(&custom)), "parts[0].pod: would run pods without quota"),
-        (wrapped(&[of("ray.io/v1", "RayJob", submitter)]), "submitterPodTemplate: would run pods"),
+        (wrapped(&[of("ray.io/v1", "RayJob", submitter)]), "submitterPodTemplate: would run a pod"),
         (wrapped(&[of("trainer.kubeflow.org/v1alpha1", "TrainJob", json!({}))]), "template: would run pods"),
     ] {
         let charged = charged(&read("AppWrapper", json!({"spec": {"components": components}})));

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
-use roadstead_model::cluster::{Key, Kind, Lane, Meta, ObjectRef, Write};
+use roadstead_model::cluster::{Key, Kind, Lane, Meta, ObjectRef, Write, Writer};
 
 use super::MultiKueue;
 use super::attempt::{CopyState, WritePolicy};
@@ -47,22 +47,29 @@ impl MultiKueue {
 
 impl<'a> Copies<'a, '_> {
     /// Returns the next write to an offer or a copy, which `object` names by its name at home.
-    pub fn next_write(&self, object: &ObjectRef, policy: WritePolicy, now: Timestamp) -> Option<Write> {
+    pub fn next_write(
+        &self,
+        object: &ObjectRef,
+        policy: WritePolicy,
+        home_writer: &Writer,
+        now: Timestamp,
+    ) -> Option<Write> {
         let ManagerView { scheduler, jobs } = self.home;
+        let resize = |workload| self.resize(workload).filter(|resize| resize.is_charge_known(home_writer));
         let may_create = policy == WritePolicy::Any;
         let write = match object.kind {
             Kind::WORKLOAD => match self.worker.offer(&object.key) {
                 Some(offer) => {
                     match self.withdraw(offer, policy).or_else(|| self.update_offer(offer, policy)) {
                         Some(write) => write,
-                        None => return self.resize(&object.key)?.slice_write(),
+                        None => return resize(&object.key)?.slice_write(),
                     }
                 }
                 None => return self.create_offer(scheduler.workload(&object.key).filter(|_| may_create)?),
             },
             _ => match self.worker.copy(object) {
                 Some(_) if policy == WritePolicy::KeepCopy => return None,
-                Some(copy) if self.is_needed(copy, now) => self.resize(&copy.workload)?.copy_write()?,
+                Some(copy) if self.is_needed(copy, now) => resize(&copy.workload)?.copy_write()?,
                 Some(copy) => delete_copy(copy)?,
                 None => return self.create_copy(jobs.get(object).filter(|_| may_create)?),
             },

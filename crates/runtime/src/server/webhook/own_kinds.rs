@@ -138,7 +138,11 @@ fn workload(request: &Request) -> Verdict {
     if let Some(old) = &old {
         other_errors.ignore_existing(&errors_outside_spec(old));
         admission_gates::check_update(gates(&new), gates(old), &mut errors);
-        new.status.check_update(&old.status, &mut errors);
+        new.status.check_update(
+            &old.status,
+            old.meta.annotation(keys::REPLACEMENT_FOR).is_some(),
+            &mut errors,
+        );
         if old.status.conditions.is_true(QUOTA_RESERVED) {
             new.spec.check_unchanged(&old.spec, old.meta.annotation_is_true(keys::ELASTIC_JOB), &mut errors);
         }
