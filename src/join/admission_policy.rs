@@ -23,8 +23,12 @@ const NOT_JOBS: [Kind; 6] = [
     Kind::MANAGER_LEASE,
 ];
 
-/// True for a Service that gives pods names, and takes no traffic.
-const IS_HEADLESS: &str = "object.spec.?clusterIP.orValue('') == 'None' && !has(object.spec.externalIPs)";
+/// True for a Service that only gives names to the pods of a LeaderWorkerSet.
+const IS_HEADLESS: &str = "object.spec.?clusterIP.orValue('') == 'None' && !has(object.spec.externalIPs) \
+    && 'leaderworkerset.sigs.k8s.io/name' in object.spec.?selector.orValue({})";
+/// True unless an AppWrapper has a component that the manager may not create, and that its operator would create.
+const WRAPS_NOTHING_FORBIDDEN: &str = "request.resource.resource != 'appwrappers' || object.spec.components.all(it, \
+    it.template.kind != 'Service' && it.template.?type.orValue('') != 'kubernetes.io/service-account-token')";
 
 /// Returns the policy that limits a manager's writes. Strings enter its CEL expressions as JSON, which quotes them.
 pub fn manager_policy(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(Kind, Value); 2] {
@@ -91,7 +95,7 @@ fn policy_and_binding(name: &str, mut spec: Value) -> [(Kind, Value); 2] {
 }
 
 /// Returns each rule as a CEL expression, with the end of its message.
-fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, String); 7] {
+fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, String); 9] {
     let is_kind = |kinds: &[Kind]| {
         let names = kinds.iter().map(|kind| format!("{}/{}", kind.group(), kind.plural));
         format!("variables.kind in {}", Value::from_iter(names))
@@ -137,8 +141,13 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
         ),
         (
             format!("object == null || !({}) || {IS_HEADLESS}", is_kind(&[Kind::SERVICE])),
-            "may make only headless Services".into(),
+            "may make only the headless Services of LeaderWorkerSets".into(),
         ),
+        (
+            format!("object == null || {WRAPS_NOTHING_FORBIDDEN}"),
+            "may not wrap a Service or a token in an AppWrapper".into(),
+        ),
+        (keeps_pod_label(), format!("may not remove the label {} from a job's pods", keys::WORKER_POD)),
         (
             format!("object == null || {is_not_job} || {is_workload} || {prebuilt_workload} != ''"),
             "must offer a job before it sends it".into(),
@@ -150,6 +159,24 @@ fn validations(join: &Join, lease: &str, job_kinds: &[KindRef]) -> [(String, Str
             "must send its jobs held".into(),
         ),
     ]
+}
+
+/// Returns a CEL expression for whether an edit of a started Ray job keeps the label by which `pod_policy` knows its pods.
+/// Kubernetes itself refuses edits of a started Job's template.
+fn keeps_pod_label() -> String {
+    let cluster =
+        |job| format!("{job}.spec.?rayClusterSpec.orValue({job}.spec.?rayClusterConfig.orValue({job}.spec))");
+    let has_label =
+        |template: &str| format!("{} in {template}.?metadata.?labels.orValue({{}})", json!(keys::WORKER_POD));
+    let (old, new) = (cluster("oldObject"), cluster("object"));
+    let groups = format!("[{new}.headGroupSpec] + {new}.?workerGroupSpecs.orValue([])");
+    let submitter = "has(object.spec.submitterPodTemplate) ? [object.spec.submitterPodTemplate] : []";
+    format!(
+        "request.operation != 'UPDATE' || request.resource.group != 'ray.io' || !({}) \
+         || (({groups}).map(it, it.template) + ({submitter})).all(it, {})",
+        has_label(&format!("{old}.headGroupSpec.template")),
+        has_label("it"),
+    )
 }
 
 /// Returns a CEL expression for whether a job is suspended, or a pod gated.

@@ -15,7 +15,10 @@ fn a_job_is_resized_on_its_worker_once_both_clusters_have_quota() {
     home.scale("job", 6);
     home.until_slices("job", &[4, 6]);
     home.scale("job", 5);
-    home.until_event_with("job", "ExceedsMaxQuota", "");
+    until_contains(
+        || home.slices("job").last().unwrap()["status"].to_string(),
+        r#"\"worker-1\" has 0 cpu free"#,
+    );
     assert_eq!(worker.job("job")["spec"]["parallelism"], 4);
     worker.edit_queue(quota(&[(worker.name, 9)]));
     assert!(uids(&worker.until_running("job", 5)).is_superset(&first_pods));
@@ -69,4 +72,35 @@ fn what_rays_autoscaler_adds_on_a_worker_is_charged_at_home_first() {
     scale(1);
     worker.edit_group(worker.cluster, "notebook", "scaleStrategy", idle).unwrap();
     until_eq(|| [home.reserved_cpu(), worker.reserved_cpu()], ["3", "3"]);
+}
+
+#[test]
+fn a_job_that_is_held_while_it_waits_to_grow_stays_held() {
+    let fleet @ Fleet { home, workers: [worker, _], .. } = &Fleet::new("far-held", 3, [Some(9), None]);
+    fleet.run("job", 2, elastic());
+    home.scale("job", 4);
+    let current = home.until_slices("job", &[2, 4]).remove(0);
+    home.cluster.roadstead("hold --drain -n far-held job/job").unwrap();
+    let held = home.until_slices("job", &[4]).remove(0);
+    assert_eq!(
+        (&held["metadata"]["uid"], &held["spec"]["active"]),
+        (&current["metadata"]["uid"], &json!(false))
+    );
+
+    home.scale("job", 3);
+    home.cluster.roadstead("release -n far-held job/job").unwrap();
+    worker.until_running("job", 3);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_job_that_its_worker_does_not_shrink_is_evicted_whole() {
+    let fleet @ Fleet { home, workers: [worker, _], .. } = &Fleet::new("far-unshrunk", 4, [Some(9), None]);
+    home.edit_queue(preempting_lower_priority());
+    fleet.run("job", 4, shrinkable_to(1));
+    worker.restrict_updates("jobs", "object.spec.parallelism == oldObject.spec.parallelism");
+    home.submit_with("urgent", 2, home.class(1));
+    home.until_event_with("job", "ResizePending", "refuses to resize the job");
+    fleet.until_running("urgent", 2);
+    assert_eq!(home.evictions("job")[0]["reason"], "Preempted");
 }

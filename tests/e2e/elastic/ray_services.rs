@@ -21,7 +21,7 @@ fn upgrade(home: &Team, site: &Team) {
     let service = home.example(KIND).remove(0);
     home.cluster.create(&service);
     site.create_serving_cluster("old", "activeServiceStatus");
-    let old_pods = uids(&site.until_running("old", 3));
+    let worker = site.until_running("old", 3).into_iter().find(|pod| pod.name().contains("worker")).unwrap();
 
     let upgraded = service.to_string().replace("ray:1", "ray:2");
     home.patch(KIND, "chat", upgraded.parse().unwrap());
@@ -29,6 +29,9 @@ fn upgrade(home: &Team, site: &Team) {
     site.create_serving_cluster("new", "pendingServiceStatus");
     home.until_slices("chat", &[2, 4]);
     until_eq(|| site.all("Pod").len(), 6);
+    site.delete("Pod", worker.name());
+    until_eq(|| site.get("Pod", worker.name()), Value::Null);
+    let old_pods = uids(&site.until_running("old", 3));
     assert!(site.running_pods("new").is_empty());
 
     home.edit_queue(quota(&[(home.name, 6)]));

@@ -148,6 +148,20 @@ fn applying_the_output_of_a_dry_run_is_the_same_as_joining() {
     token["metadata"]["annotations"] =
         with(marks["annotations"].clone(), json!({"kubernetes.io/service-account.name": "default"}));
     assert_fails(pair.account().try_create(&token), "may not ask for an account's token");
+    let service = |spec| {
+        with(
+            object("Service", "gitops/db", spec),
+            json!({"metadata": {"labels": marks["labels"], "annotations": marks["annotations"]}}),
+        )
+    };
+    let of_set = json!({"clusterIP": "None", "selector": {"leaderworkerset.sigs.k8s.io/name": "db"}});
+    pair.account().dry_run(&service(of_set.clone())).unwrap();
+    for change in [json!({"selector": null}), json!({"clusterIP": null, "ports": [{"port": 80}]})] {
+        assert_fails(
+            pair.account().dry_run(&service(with(of_set.clone(), change))),
+            "only the headless Services",
+        );
+    }
 
     let stored = || {
         pair.remote.cluster.kubectl(&format!("get roles,clusterqueues,validatingadmissionpolicies -A -l roadstead.dev/joined={}-worker -o jsonpath={{.items[*].rules}}{{.items[*].spec}}", pair.id()), "")
@@ -160,8 +174,9 @@ fn applying_the_output_of_a_dry_run_is_the_same_as_joining() {
 #[test]
 fn a_kind_that_the_worker_does_not_queue_cannot_be_used_to_get_past_its_quota() {
     let sandbox = Sandbox::start("--bare --workers 0");
-    let _controller =
+    let mut controller =
         Controller::start(&sandbox.manager, json!({"integrations": {"frameworks": ["batch/job"]}}));
+    ["AppWrapper", "RayCluster"].iter().for_each(|kind| sandbox.manager.define(&definition(kind)));
     sandbox.roadstead("join manager manager --queues").unwrap();
     let (site, home) =
         (&sandbox.manager, sandbox.manager.get("Namespace", "kube-system")["metadata"]["uid"].clone());
@@ -173,13 +188,43 @@ fn a_kind_that_the_worker_does_not_queue_cannot_be_used_to_get_past_its_quota() 
     }});
     let pod = with(
         Team { cluster: site, name: "default" }.pod("free", 1),
-        with(marks, json!({"apiVersion": "v1"})),
+        with(marks.clone(), json!({"apiVersion": "v1"})),
     );
     let create = format!("create -f - --dry-run=server --as system:serviceaccount:kueue-system:{id}");
     let _ = until(
         || site.kubectl(&create, &pod.to_string()),
         |it| it.as_ref().is_err_and(|it| it.contains("must send its jobs held")),
     );
+
+    // The policy has to hold without Roadstead's webhooks, as on a worker that runs Kueue.
+    controller.terminate();
+    site.roadstead("uninstall --keep-finalizers").unwrap();
+    let team = Team { cluster: site, name: "default" };
+    let [mut started, mut wrapper] =
+        ["RayCluster", "AppWrapper"].map(|kind| with(team.example(kind).remove(0), marks.clone()));
+    let label = "kueue.x-k8s.io/multikueue-worker-workload-pod";
+    each_template(&mut started, &mut |template| template["metadata"]["labels"][label] = "true".into());
+    until_ok(|| site.try_create(&started));
+    site.kubectl_ok("create role reader --verb get --resource rayclusters");
+    site.kubectl_ok("create rolebinding reader --role reader --group system:authenticated");
+    let edit = |path: &str, value| {
+        let command = format!(
+            "patch raycluster notebook --type json --patch-file /dev/stdin --as system:serviceaccount:kueue-system:{id}"
+        );
+        site.kubectl(
+            &command,
+            &json!([{"op": "add", "path": format!("/spec/workerGroupSpecs/0/{path}"), "value": value}])
+                .to_string(),
+        )
+    };
+    until_ok(|| edit("replicas", json!(1)));
+    assert_fails(edit("template/metadata/labels", json!({})), "may not remove the label");
+
+    wrapper["spec"]["suspend"] = true.into();
+    site.kubectl(&create, &wrapper.to_string()).unwrap();
+    wrapper["spec"]["components"][0]["template"] =
+        object("Service", "default/db", json!({"type": "LoadBalancer"}));
+    assert_fails(site.kubectl(&create, &wrapper.to_string()), "may not wrap a Service");
 }
 
 #[test]

@@ -79,11 +79,15 @@ fn each_replica_starts_whole_keeps_its_quota_through_an_update_and_frees_it_when
 }
 
 #[test]
-fn a_leader_that_starts_first_has_quota_for_its_workers() {
-    let team = Team::with_kinds("lws-leader-first", REPLICA_CPU);
+fn a_leader_that_starts_first_has_quota_for_its_workers_and_their_sidecars() {
+    let team = Team::with_kinds("lws-leader-first", REPLICA_CPU + 3);
+    let _sidecars = Webhook::start(&team, "aaa", |pod| {
+        let sidecar = json!([{"name": "mesh", "image": "example.org/mesh:1", "restartPolicy": "Always", "resources": {"requests": {"cpu": 1}}}]);
+        json_patch::merge(pod, &json!({"spec": {"initContainers": sidecar}}));
+    });
     team.create_set(json!({"spec": {"startupPolicy": "LeaderReady"}}));
     team.create_member(0, 0);
-    until_eq(|| (team.running_replicas(), team.reserved_cpu()), ("0".into(), json!("5")));
+    until_eq(|| (team.running_replicas(), team.reserved_cpu()), ("0".into(), json!("8")));
     (1..3).for_each(|worker| team.create_member(0, worker));
     until_eq(|| (team.running_replicas(), team.all("Workload").len()), ("000".into(), 1));
 }
@@ -105,6 +109,28 @@ fn an_edit_that_would_need_other_quota_is_refused_until_the_set_is_scaled_to_zer
     assert_fails(team.try_patch(KIND, "model", unlabelled()), "cannot leave the queue");
     team.patch(KIND, "model", json!({"spec": {"replicas": 0}}));
     refused.iter().for_each(|templates| drop(edit(templates).unwrap()));
+}
+
+#[test]
+fn a_replica_that_returns_larger_starts_whole_although_old_pods_remained() {
+    let team = Team::with_kinds("lws-larger", 7);
+    team.create_set(json!({"spec": {"replicas": 1}}));
+    team.create_replica(0);
+    until_eq(|| team.running_replicas(), "000");
+    team.patch(KIND, "model", json!({"spec": {"replicas": 0}}));
+    team.patch(KIND, "model", json!({"spec": {"replicas": 1, "leaderWorkerTemplate": {"size": 4}}}));
+    team.delete("Pod", "model-0");
+    until_eq(|| team.all("Pod").len(), 2);
+    team.create_member(0, 0);
+    team.until_event("model-0", "NotInWorkload");
+    team.cluster.roadstead("hold --drain -n lws-larger leaderworkerset/model-0").unwrap();
+    until_eq(|| (team.all("Pod").len(), team.reserved_cpu()), (1, json!("0")));
+    (1..4).for_each(|worker| team.create_member(0, worker));
+    assert_contains(
+        &team.cluster.roadstead("release -n lws-larger leaderworkerset/model-0").unwrap(),
+        "is released",
+    );
+    until_eq(|| (team.running_replicas(), team.reserved_cpu()), ("0000".into(), json!("7")));
 }
 
 #[test]

@@ -134,8 +134,19 @@ fn a_stateful_set_keeps_its_quota_through_a_restart_and_is_scaled_while_it_runs(
 
 #[test]
 fn a_stateful_set_on_a_worker_keeps_its_quota_through_a_restart_and_is_scaled_while_it_runs() {
-    let _worker = Team::new(&fleet().workers[0], "stateful-far").with_queue(3, json!({}));
-    restart_and_resize(&Team::new(&fleet().manager, "stateful-far").with_queue(3, checked_by("fleet")));
+    let worker = Team::new(&fleet().workers[0], "stateful-far").with_queue(3, json!({}));
+    let home = Team::new(&fleet().manager, "stateful-far").with_queue(3, checked_by("fleet"));
+    restart_and_resize(&home);
+
+    home.edit_queue(quota(&[(home.name, 4)]));
+    home.patch("StatefulSet", "cache", json!({"spec": {"replicas": 3}}));
+    home.until_pod("cache-2", "Running");
+    worker.cluster.add("AdmissionCheck", worker.name, json!({"controllerName": "example.org/never"}));
+    worker.cluster.activate_check(worker.name);
+    worker.edit_queue(with(quota(&[(worker.name, 4)]), checked_by(worker.name)));
+    worker.cluster.until_observed("ClusterQueue", worker.name, 2);
+    home.patch("StatefulSet", "cache", json!({"spec": {"replicas": 4}}));
+    home.until_event_with("cache-3", "ResizePending", "worker-1");
 }
 
 fn restart_and_resize(team: &Team) {

@@ -32,6 +32,8 @@ pub struct PodRequest {
     pub pod_set: String,
     pub resources: ResourceList,
     pub claims: Vec<PodClaim>,
+    /// The name of the object that has created the pod.
+    pub owner: Option<Box<str>>,
     /// Empty until the API server has stored the pod.
     pub uid: Box<str>,
     /// True if the controller that started the job counts pods. The pods of a job that Kueue or an earlier release
@@ -93,6 +95,7 @@ impl ObservedPod {
             pod_set: pod_set.into(),
             resources: pod_request(&spec),
             claims: spec.resource_claims,
+            owner: meta.controller.as_ref().map(|owner| owner.name.as_str().into()),
             uid: meta.uid.as_str().into(),
             is_enforced: meta.annotation(keys::ADMITTED_REQUESTS).is_some(),
         };
@@ -151,6 +154,8 @@ pub enum Uncovered {
     DeviceClaims,
     Oversized,
     PodSetFull,
+    OtherStage,
+    Upgrade,
 }
 
 impl PodSetPods {
@@ -171,8 +176,8 @@ pub struct AdmissionView<'a> {
     pub job: &'a JobReport,
     pub cache: &'a ConfigCache,
     pub shrink: Option<&'a Shrink>,
-    /// No more pods may start for now, whatever the counts are.
-    pub is_paused: bool,
+    /// Why no more pods may start for now, whatever the counts are.
+    pub pause: Option<Uncovered>,
 }
 
 impl<'a> AdmissionView<'a> {
@@ -180,13 +185,14 @@ impl<'a> AdmissionView<'a> {
     pub fn of(name: &Key, job: &'a JobReport, scheduler: &'a Scheduler) -> Self {
         let workload = scheduler.covering(name);
         let shrink = workload.and_then(|workload| scheduler.shrink(&workload.meta.key));
-        Self { workload, job, cache: scheduler.cache(), shrink, is_paused: false }
+        Self { workload, job, cache: scheduler.cache(), shrink, pause: None }
     }
 
     /// Pauses an elastic job while a write to its slice is in flight, since that write may be lowering the counts.
     pub fn with_writes(self, writer: &Writer) -> Self {
         let is_written = |workload: &Workload| writer.is_busy(&workload.meta.key.of(Kind::WORKLOAD));
-        Self { is_paused: !self.job.sizes().is_empty() && self.workload.is_some_and(is_written), ..self }
+        let is_paused = !self.job.sizes().is_empty() && self.workload.is_some_and(is_written);
+        Self { pause: is_paused.then_some(Uncovered::PodSetFull), ..self }
     }
 
     /// Returns how many pods of a pod set preemptors leave to the job.
@@ -216,6 +222,14 @@ impl<'a> AdmissionView<'a> {
         self.workload.filter(|workload| workload.status.reservation().is_some())
     }
 
+    /// True for a pod of an upgrade's new cluster, until both clusters have quota. Such a pod must not take the quota of a
+    /// pod that the serving cluster is about to replace.
+    fn awaits_quota_to_upgrade(&self, pod: &PodRequest, Workload { spec, .. }: &Workload) -> bool {
+        let new_child = self.job.progress().and_then(|progress| progress.size.as_ref()?.new_child.as_ref());
+        new_child.is_some_and(|child| pod.owner.as_deref() == Some(child.name()))
+            && self.job.sizes().iter().zip(&spec.pod_sets).any(|(size, charged)| size.wanted > charged.count)
+    }
+
     /// Checks that the Workload's admission covers one more pod, beside `used` others of the pod set.
     pub fn check(&self, pod: &PodRequest, used: usize) -> Result<(), Uncovered> {
         let is_managed = self.workload.is_some_and(|workload| !workload.status.is_finished())
@@ -234,7 +248,11 @@ impl<'a> AdmissionView<'a> {
         };
         // A pod that is not enforced may go on using the resources for which its queue has no quota.
         let request = if pod.is_enforced { request } else { Cow::Owned(quota.with_quota(&request)) };
-        if used >= quota.pods.min(self.limit(&pod.pod_set)) || self.is_paused {
+        if let Some(cause) = self.pause {
+            Err(cause)
+        } else if self.awaits_quota_to_upgrade(pod, workload) {
+            Err(Uncovered::Upgrade)
+        } else if used >= quota.pods.min(self.limit(&pod.pod_set)) {
             Err(Uncovered::PodSetFull)
         } else if !quota.covers(&request) {
             Err(Uncovered::Oversized)
@@ -265,6 +283,14 @@ impl Uncovered {
                 format!(
                     "The pod requests more than Workload {workload:?} was admitted with for each pod of {pod_set:?}. It starts once the queue has quota for the difference."
                 ),
+            ),
+            Self::OtherStage => (
+                "OtherStage",
+                "It starts when the stage of its job that uses the same quota has ended.".into(),
+            ),
+            Self::Upgrade => (
+                "PodSetFull",
+                "It starts when its service has quota for both the old and the new cluster.".into(),
             ),
             Self::PodSetFull => (
                 "PodSetFull",

@@ -63,7 +63,7 @@ impl CoveredPods {
     pub fn for_pod_set<'a>(&self, name: &str, admission: AdmissionView<'a>) -> AdmissionView<'a> {
         let shares_quota = |other: &str| admission.follows(name, other) || admission.follows(other, name);
         let is_in_use = self.pod_sets.iter().any(|other| other.used() > 0 && shares_quota(&other.name));
-        AdmissionView { is_paused: admission.is_paused || is_in_use, ..admission }
+        AdmissionView { pause: admission.pause.or(is_in_use.then_some(Uncovered::OtherStage)), ..admission }
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Key> {
@@ -80,11 +80,13 @@ impl CoveredPods {
         let now = inputs.now;
         self.update_timers(inputs);
         self.pod_sets.iter_mut().for_each(|pod_set| pod_set.verify_claims(inputs));
-        for index in 0..self.pod_sets.len() {
+        let indexes = 0..self.pod_sets.len();
+        let ungate_or_explain = |index: usize| {
             let admission = self.for_pod_set(&self.pod_sets[index].name, inputs.admission);
             ungate_covered(&mut self.pod_sets[index], admission, writer);
-        }
-        let explain_at = self.pod_sets.iter_mut().filter_map(|it| explain_gated(it, inputs, writer)).min();
+            explain_gated(&mut self.pod_sets[index], &Inputs { admission, ..*inputs }, writer)
+        };
+        let explain_at = indexes.filter_map(ungate_or_explain).min();
         let stop_at = self.stop_at(inputs.admission);
         self.choose_what_to_stop(inputs, stop_at.is_some_and(|time| time <= now));
         let grown_by = self.wait_for_growth(inputs, stop_at.is_some());
@@ -243,7 +245,7 @@ fn ungate_covered(pod_set: &mut PodSetPods, admission: AdmissionView, writer: &W
         }
         match admission.check(&pod.request, pod_set.used()) {
             Ok(()) => drop(pod_set.ungating.insert(key.clone())),
-            Err(Uncovered::PodSetFull) => break,
+            Err(Uncovered::PodSetFull | Uncovered::OtherStage) => break,
             Err(_) => {}
         }
     }

@@ -3,7 +3,7 @@
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 use roadstead_api::validation::FieldErrors;
-
+use roadstead_engine::Runs;
 use serde_json::Value;
 
 use super::json::{ANNOTATIONS, annotation, field_name};
@@ -119,14 +119,17 @@ pub(super) fn warning(job: &Job, old: Option<&Job>) -> Option<String> {
         let is_ignored =
             job.is_elastic && !job.is_suspended() && job.kind.scaling() == Some(Scaling::ChildReplicas);
         return (is_ignored && with_counts_of(&job.pod_sets, &old.pod_sets) != *job.pod_sets).then(|| {
-            "The new size applies from the job's next start. To resize the job now, edit its RayCluster."
-                .into()
+            let place = if old.runs == Runs::OnWorkers { " on its worker" } else { "" };
+            format!("The new size applies from the job's next start. To resize the job now, edit its RayCluster{place}.")
         });
     }
-    match job.meta.annotation(key) {
-
-Some("true" | "false") => None,
-Some(_) => Some(format!("The job is not elastic, since the annotation {key} is not exactly \"true\".")),
-None => (job.kind.scaling().is_some() && !job.is_elastic && job.pod_sets.iter().any(is_on_template)).then(|| format!("The job is not elastic, since the annotation {key} is on a pod template, and not on the job.")),
-}
+    let problem = match job.meta.annotation(key) {
+        Some("true" | "false") => return None,
+        Some(_) => "is not exactly \"true\"",
+        None if job.kind.scaling().is_none() || job.is_elastic => return None,
+        None => {
+            job.pod_sets.iter().any(is_on_template).then_some("is on a pod template, and not on the job")?
+        }
+    };
+    Some(format!("The job is not elastic, since the annotation {key} {problem}."))
 }

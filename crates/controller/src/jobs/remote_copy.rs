@@ -44,7 +44,7 @@ impl Job {
     }
 
     /// Returns the edit that makes this running copy follow its job at home, if it does not. `upgrade` is a new spec.
-    pub fn follow(
+    pub fn sync_copy(
         &self,
         home: &Self,
         counts: &[i32],
@@ -86,7 +86,10 @@ impl Job {
     /// True unless the job is a delayed copy, which must not adopt the offer of a later attempt.
     pub(super) fn is_of_same_attempt(&self, Workload { meta, .. }: &Workload) -> bool {
         let is_same = |key| self.meta.annotation(key) == meta.annotation(key);
-        is_same(keys::HOME_WORKLOAD) && is_same(keys::ATTEMPT)
+        // A Kueue manager that has taken the job over replaces its slice, and knows no attempts.
+        let is_from_kueue =
+            meta.annotation(keys::REPLACEMENT_FOR).is_some() && meta.annotation(keys::ATTEMPT).is_none();
+        is_from_kueue || is_same(keys::HOME_WORKLOAD) && is_same(keys::ATTEMPT)
     }
 
     pub fn keeps_progress(&self) -> bool {

@@ -63,7 +63,10 @@ impl Job {
             PodSetSize { name: name.clone(), wanted, needed, min }
         };
         let pod_sets = self.pod_sets.iter().map(size).collect();
-        Some(ElasticSize { pod_sets, limits_own_pods: scaling == Scaling::Parallelism }.into())
+        let children =
+            self.kind.upgrades_in_place().then(|| self.kind.children(&self.document(), &self.meta.key));
+        let new_child = children.into_iter().flatten().nth(1).map(|child| child.key);
+        Some(ElasticSize { pod_sets, limits_own_pods: scaling == Scaling::Parallelism, new_child }.into())
     }
 
     /// See [`JobKind::scales_itself`](super::kind::JobKind::scales_itself).
@@ -242,14 +245,16 @@ pub struct Replacement<'a> {
 impl WorkloadOwner for Replacement<'_> {
     fn report(&self, _: &Writer, _: Timestamp) -> Option<JobReport> {
         let reclaimable = reclaimable_pods(self.job, self.workload?);
-        // A manager withdraws its own slices.
+        // A manager withdraws its own slices, and would at once replace one that was finished here.
+        let must_yield =
+            self.is_shrinking && (!self.job.is_prebuilt() || self.workload?.status.reservation().is_some());
         let is_needed =
             || self.job.is_prebuilt() || self.jobs.larger_pod_sets(self.job, self.current).is_some();
         Some(JobReport::Present {
             runs: self.job.runs,
             constraints: self.job.constraints.clone(),
             stopped: true,
-            ended: (self.is_shrinking || !is_needed()).then(unneeded_slice),
+            ended: (must_yield || !is_needed()).then(unneeded_slice),
             progress: JobProgress { reclaimable, ..JobProgress::default() },
         })
     }

@@ -52,8 +52,8 @@ pub fn workload_name_conflict(job: &Job) -> Reason {
 }
 
 pub fn not_in_workload() -> Reason {
-    let message = "The pod's group runs with no quota for this pod. A StatefulSet that was scaled up gets more once \
-                   that is free. For a larger pod or another queue, delete the group's pods, or scale it to 0.";
+    let message = "The pod's group has no quota for this pod. A pod that a StatefulSet has added starts once quota is \
+                   free. For a larger pod or another queue, delete all the group's pods.";
     Reason::new("NotInWorkload", message)
 }
 

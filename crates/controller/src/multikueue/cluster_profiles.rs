@@ -78,8 +78,10 @@ impl ClusterProfiles {
                 "cannot be used until the Configuration has multiKueue.clusterProfile.accessProviders",
             ));
         }
-        let listed =
-            self.listed.get(&Key::new(&self.namespace, name)).ok_or_else(|| bad("does not exist"))?;
+        let listed = self
+            .listed
+            .get(&Key::new(&self.namespace, name))
+            .ok_or_else(|| bad("does not exist, or the controller may not list it"))?;
         let cluster_for = |provider: &AccessProvider| listed.iter().find(|it| it.name == provider.name);
         let found =
             self.providers.iter().find_map(|provider| Some((provider, &cluster_for(provider)?.cluster)));

@@ -150,7 +150,10 @@ impl<'a> Copies<'a, '_> {
             Some(_) if policy == WritePolicy::KeepCopy => {
                 offer.spec.active.then(|| json!({"spec": {"active": false}}))
             }
-            Some(home) => self.replicas_patch(offer, home).or_else(|| priority_patch(offer, home)),
+            Some(home) => self
+                .replicas_patch(offer, home)
+                .or_else(|| self.slice_patch(offer, home))
+                .or_else(|| priority_patch(offer, home)),
             None => None,
         };
         let patch = patch.or_else(|| self.probe_answer(offer))?;
@@ -167,6 +170,12 @@ impl<'a> Copies<'a, '_> {
         let offered = || offer.spec.pod_sets.first().map(|pod_set| pod_set.count.to_string());
         let sent = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;
         (sent != replicas).then(|| json!({"metadata": {"annotations": {keys::REPLICAS: replicas}}}))
+    }
+
+    /// Marks an offer as a slice, if it was sent before its job counted as elastic.
+    fn slice_patch(&self, offer: &Workload, home: &Workload) -> Option<Value> {
+        let is_due = !is_slice(offer) && self.home.jobs.owners(home).next().is_some_and(|job| job.is_elastic);
+        is_due.then(|| json!({"metadata": {"annotations": {keys::ELASTIC_JOB: "true"}}}))
     }
 
     /// Removes another manager's probe annotation, which shows that this manager is alive.

@@ -89,7 +89,7 @@ impl Resize<'_, '_> {
     pub fn slice_write(&self) -> Option<Write> {
         let offered = counts(&self.offer.spec.pod_sets);
         let larger = Some(combine(&offered, &self.target, i32::max)).filter(|larger| *larger != offered);
-        let growth = match (self.chain.replacement(), larger) {
+        let replacement = match (self.chain.replacement(), larger) {
             (None, None) => None,
             (None, Some(larger)) => Some(self.create_replacement(&larger)),
             (Some(pending), Some(larger)) if counts(&pending.spec.pod_sets) == larger => None,
@@ -99,7 +99,7 @@ impl Resize<'_, '_> {
             // The deletion names the version that it is based on, so it fails if the worker has just admitted the slice.
             (Some(pending), _) => delete(pending),
         };
-        self.lower_offer(&offered).or(growth).or_else(|| self.delete_superseded())
+        self.lower_offer(&offered).or(replacement).or_else(|| self.delete_superseded())
     }
 
     /// Lowers an offer that is larger than the charge at home. Kueue never lowers an offer, so that is done for it too.
@@ -161,18 +161,18 @@ impl Resize<'_, '_> {
     pub fn copy_write(&self) -> Option<Write> {
         let Self { copies, job, home, copy, offer, .. } = self;
         let allowed = combine(&counts(&copy.pod_sets), &counts(&offer.spec.pod_sets), i32::max);
-        let mut metadata = self.name_of_slice();
+        let mut metadata = self.slice_name_patch();
         // Kueue would not keep what the start has added to the templates.
         let spec = (job.kind.upgrades_in_place() && !copy.is_inherited()).then(|| job.spec_fingerprint(home));
         let upgrade = spec.filter(|spec| copy.meta.annotation(keys::HOME_SPEC) != Some(spec)).map(|spec| {
             json_patch::merge(&mut metadata, &json!({"annotations": {keys::HOME_SPEC: spec}}));
             copies.spec_to_copy(job, home)
         });
-        copy.follow(job, &combine(&allowed, &self.target, i32::min), upgrade, &metadata)
+        copy.sync_copy(job, &combine(&allowed, &self.target, i32::min), upgrade, &metadata)
     }
 
     /// Returns the metadata that makes the copy name the current slice, if it names another.
-    fn name_of_slice(&self) -> Value {
+    fn slice_name_patch(&self) -> Value {
         let (name, chain) = (self.offer.meta.key.name(), chain_name(self.offer));
         if self.copy.meta.annotation(keys::PREBUILT_WORKLOAD) == Some(name) {
             return json!({});
@@ -238,7 +238,16 @@ impl MultiKueue {
         home: ManagerView,
     ) -> Option<KubeEvent> {
         let copies = self.copies(&attempt.cluster, self.registry.live(&attempt.cluster)?, home);
-        let (resize, cluster) = (copies.resize(key)?, attempt.cluster.name());
+        let cluster = attempt.cluster.name();
+        let Some(resize) = copies.resize(key) else {
+            let pod = copies.pod_beyond_offer(home.scheduler.workload(key)?)?;
+            let is_new =
+                attempt.reported_resize_cause.replace(pod.meta.uid.clone()).as_ref() != Some(&pod.meta.uid);
+            let message = format!(
+                "The pod waits until worker cluster {cluster:?} has quota for the StatefulSet's added pods."
+            );
+            return is_new.then(|| pod.event("ResizePending", &message));
+        };
         let (cause, message) = match (attempt.resize_refusal.take(), resize.answer()) {
             (Some(refusal), _) => {
                 let advice = "If the manager lacks a right there, run `roadstead join` for it again";
@@ -249,7 +258,7 @@ impl MultiKueue {
             }
             (None, Some((reason, message))) => (
                 reason.into(),
-                format!("Worker cluster {cluster:?} has no room for more pods yet: {}.", excerpt(message)),
+                format!("Worker cluster {cluster:?} has not admitted the added pods: {}.", excerpt(message)),
             ),
             (None, None) => return None,
         };

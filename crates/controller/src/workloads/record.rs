@@ -256,6 +256,7 @@ impl WorkloadRecord {
             self.no_preemption_until(),
             forced_stop_at(&self.stored),
             self.overdue_at(),
+            self.shrink_deadline().map(|(at, _)| at),
             cache.deadlines.limit(spec, status, job).map(|(at, _)| at),
             cache.deadlines.expiry(&self.stored),
             cache.manager_leases.lease_deadline(&self.stored).filter(|_| is_live),

@@ -8,6 +8,7 @@ use roadstead_api::kueue::{
 };
 use roadstead_api::quantity::ResourceList;
 use roadstead_engine::{CapacityAmounts, ClusterConstraints, Name, Placement, Runs};
+use roadstead_model::cluster::Key;
 use roadstead_model::messages::Reason;
 
 use super::slices::SliceRole;
@@ -178,6 +179,8 @@ pub struct ElasticSize {
     pub pod_sets: Vec<PodSetSize>,
     /// The job is edited to shrink it for a preemptor, and its operator then removes the pods.
     pub limits_own_pods: bool,
+    /// The child that is to replace the one that runs, during an upgrade.
+    pub new_child: Option<Key>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

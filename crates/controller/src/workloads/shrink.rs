@@ -4,16 +4,20 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 use roadstead_engine::{Name, ShrinkablePodSet};
 use roadstead_model::cluster::{Kind, KubeEvent, Lane, Write};
 use serde_json::json;
 
+use super::deadlines::after;
 use super::record::PendingEviction;
 use super::{JobReport, PodSetSize, STATUS_MANAGER, Workload, WorkloadReconciler, WorkloadRecord};
 use crate::config_cache::ConfigCache;
+
+/// How long a worker has to shrink a job. After that the job is evicted whole, so that its preemptor can start.
+const WORKER_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
 
 /// A number of pods for some pod sets.
 type Counts = BTreeMap<Name, u32>;
@@ -70,6 +74,12 @@ fn lower(counts: &mut Counts, to: &Counts) {
 }
 
 impl WorkloadRecord {
+    /// Returns when a job that its worker has yet to shrink is evicted, and for whom.
+    pub(super) fn shrink_deadline(&self) -> Option<(Timestamp, &PendingEviction)> {
+        let shrink = self.shrink.as_ref().filter(|_| self.stored.status.placed_on().is_some())?;
+        Some((after(shrink.due_since()?, WORKER_TIMEOUT), &shrink.latest.as_ref()?.1))
+    }
+
     /// Returns the pod sets of a running job from which preemptors may take pods.
     pub(super) fn shrinkable(
         &self,

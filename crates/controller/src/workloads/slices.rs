@@ -20,6 +20,7 @@ use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
 use roadstead_api::kueue::{AdoptedCopy, CheckState, Placement, PodSet, WorkloadStatus};
 use roadstead_model::cluster::Key;
 
+use super::stored::is_offer;
 use super::{Ending, OUT_OF_SYNC, Scheduler, Workload, after};
 
 /// The reason of a slice that finished because its job grew.
@@ -97,7 +98,12 @@ pub fn is_slice(workload @ Workload { meta, .. }: &Workload) -> bool {
 }
 
 pub fn is_growth(workload: &Workload) -> bool {
-    workload.meta.annotation(keys::GROWTH_OF).is_some()
+    workload.meta.annotation(keys::GROWTH_OF).is_some() && !is_offer(workload)
+}
+
+/// True for a placed replacement that a Kueue manager has created, or that has replaced one. Kueue records no attempt.
+pub fn descends_from_kueue(Workload { meta, status, .. }: &Workload) -> bool {
+    meta.annotation(keys::REPLACEMENT_FOR).is_some() && status.attempt() == 0 && status.placed_on().is_some()
 }
 
 /// Returns how many pods a Workload of one pod set was admitted with, while it has quota.
@@ -142,6 +148,21 @@ fn replaces(new: &Workload, old: &Workload) -> bool {
 pub struct Chain<'a>(pub Vec<&'a Workload>);
 
 impl<'a> Chain<'a> {
+    /// Returns the chain of the Workloads that name it. A manager can write any annotation on its offers, so an offer is
+    /// left out of the chain of this cluster's own job, and of another manager's. `first` has the chain's name.
+    fn of(mut slices: Vec<&'a Workload>, first: Option<&'a Workload>) -> Self {
+        let own = slices.iter().copied().find(|slice| !is_offer(slice) && !is_growth(slice));
+        if let Some(Workload { meta: trusted, .. }) = own.or(first) {
+            slices.retain(|slice @ Workload { meta, .. }| {
+                let home = meta.annotation(keys::HOME_CLUSTER);
+                let has_same_sender = meta.label(keys::ORIGIN) == trusted.label(keys::ORIGIN)
+                    && (home.is_none() || home == trusted.annotation(keys::HOME_CLUSTER));
+                !is_offer(slice) || has_same_sender
+            });
+        }
+        Self(slices)
+    }
+
     fn unfinished(&self) -> impl Iterator<Item = &'a Workload> {
         self.0.iter().copied().filter(|slice| !slice.status.is_finished())
     }
@@ -291,8 +312,9 @@ impl Scheduler {
         let name = self.workload(key).map_or_else(|| key.clone(), chain_name);
         let Some(slices) = self.slices.by_chain.get(&name) else { return Chain(Vec::new()) };
         // The first Workload of a chain may have been created before its job was treated as elastic.
-        let first = self.workload(&name).filter(|first| !is_slice(first) && !is_superseded(first));
-        Chain(slices.iter().filter_map(|key| self.workload(key)).chain(first).collect())
+        let first = self.workload(&name);
+        let unmarked = first.filter(|first| !is_slice(first) && !is_superseded(first));
+        Chain::of(slices.iter().filter_map(|key| self.workload(key)).chain(unmarked).collect(), first)
     }
 
     pub fn slices_of_job(&self, uid: &str) -> impl Iterator<Item = &Key> {
@@ -358,6 +380,33 @@ mod tests {
                 SliceRole::Replaced { by: new.meta.key.clone(), passes_on_hold: is_due }
             );
             new.spec.active = false;
+        }
+    }
+
+    #[test]
+    fn an_offer_replaces_only_what_its_own_manager_has_sent() {
+        let sent = |text, sender: &str| {
+            let mut slice = slice(text);
+            if let Some((origin, home)) = sender.split_once('/') {
+                slice.meta.labels.insert(keys::ORIGIN.into(), origin.into());
+                slice
+                    .meta
+                    .annotations
+                    .extend((!home.is_empty()).then(|| (keys::HOME_CLUSTER.into(), home.into())));
+            }
+            slice
+        };
+        for (old, new, current) in [
+            ("m/1", "m/1", "b"),
+            ("m/1", "m/", "b"),
+            ("", "m/1", "a"),
+            ("m/1", "m/2", "a"),
+            ("m/", "m/2", "a"),
+            ("m/", "n/", "a"),
+        ] {
+            let slices = [sent("a:RA", old), sent("b<a:RA", new)];
+            let chain = Chain::of(slices.iter().collect(), Some(&slices[0]));
+            assert_eq!(chain.current().unwrap().meta.key.name(), current, "{new} after {old}");
         }
     }
 

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::Engine;
 use crate::config::{Flavor, FlavorGroup, Queue};
+use crate::flavor_assigner::stages::StageQuota;
 use crate::ledger::Accounts;
 use crate::preemption::Preemptor;
 use crate::quota::{FlavorResource, Usage};
@@ -23,6 +24,7 @@ struct Diagnoser<'a> {
     set_aside: Usage,
     /// What the workload's earlier pod sets would use.
     assumed: Usage,
+    stages: StageQuota,
     /// The flavor-resources in which the workload waits for other workloads.
     contested: Vec<FlavorResource>,
     diagnosis: Diagnosis,
@@ -61,7 +63,15 @@ impl Engine {
             set_aside.count(&usage.beyond(victims.iter().map(|victim| &victim.footprint.usage)), 1);
         }
 
-        let mut diagnoser = Diagnoser { accounts, workload, set_aside, assumed, contested, diagnosis };
+        let mut diagnoser = Diagnoser {
+            accounts,
+            workload,
+            set_aside,
+            assumed,
+            stages: StageQuota::default(),
+            contested,
+            diagnosis,
+        };
         head.shape.pod_sets.iter().for_each(|pod_set| diagnoser.try_pod_set(pod_set));
         diagnoser.try_workers();
         diagnoser.contested.retain(|_| !diagnoser.diagnosis.never_fits);
@@ -119,7 +129,8 @@ impl Diagnoser<'_> {
     /// or else the first that matches.
     fn try_group(&mut self, pod_set: &PodSet, group: &FlavorGroup, requests: &[(usize, Amount)]) {
         use NoFitReason::{Mismatch, NodeLabel, Taint, Topology};
-        let attempt = |flavor| (flavor, self.reasons(pod_set, group, flavor, self.needs(flavor, requests)));
+        let attempt =
+            |flavor| (flavor, self.reasons(pod_set, group, flavor, self.needs(pod_set, flavor, requests)));
         let attempts: Vec<_> = group
             .flavors
             .iter()
@@ -130,7 +141,9 @@ impl Diagnoser<'_> {
             || attempts.iter().filter(|(_, reasons)| reasons.iter().all(NoFitReason::is_contention));
         let fitting = possible().find(|(_, reasons)| reasons.is_empty());
         if fitting.is_none() {
-            self.note_shortages(possible().map(|(flavor, _)| self.needs(flavor, requests)).collect());
+            self.note_shortages(
+                possible().map(|(flavor, _)| self.needs(pod_set, flavor, requests)).collect(),
+            );
             let lacks_nodes = |reason: &NoFitReason| matches!(reason, Topology(_));
             for (flavor, _) in possible().filter(|(_, reasons)| reasons.iter().any(lacks_nodes)) {
                 self.contested.extend(requests.iter().map(|(column, _)| flavor.columns[*column]));
@@ -143,18 +156,31 @@ impl Diagnoser<'_> {
         let (assumed, choice) =
             (could_fit.or(matching).map(|(flavor, _)| *flavor), self.diagnosis.flavors.len());
         for (flavor, reasons) in attempts {
-            let own_shortfall = self.own_shortfall(self.needs(flavor, requests));
+            let own_shortfall = self.own_shortfall(self.needs(pod_set, flavor, requests));
             let (pod_set, flavor) = (pod_set.name.clone(), flavor.name.clone());
             self.diagnosis.flavors.push(FlavorAttempt { pod_set, flavor, reasons, own_shortfall, choice });
         }
         if let Some(flavor) = assumed {
-            requests.iter().for_each(|(column, amount)| self.assumed.add(flavor.columns[*column], *amount));
+            requests
+                .iter()
+                .for_each(|(column, amount)| self.assume(pod_set, flavor.columns[*column], *amount));
         }
     }
 
-    fn needs(&self, flavor: &Flavor, requests: &[(usize, Amount)]) -> Needs {
+    fn assume(&mut self, pod_set: &PodSet, fr: FlavorResource, amount: Amount) {
+        let index = self.workload.shape.pod_sets.iter().position(|other| other.name == pod_set.name);
+        let stage = index.filter(|_| self.workload.queue.spec.reuses_quota);
+        let reused = stage.map_or(0, |index| self.stages.pass_on(index, pod_set, fr, amount));
+        self.assumed.add(fr, amount - reused);
+    }
+
+    fn needs(&self, pod_set: &PodSet, flavor: &Flavor, requests: &[(usize, Amount)]) -> Needs {
         let requests = requests.iter().map(|(column, amount)| (flavor.columns[*column], amount));
-        requests.map(|(fr, amount)| (fr, amount + self.assumed.get(fr))).collect()
+        requests
+            .map(|(fr, amount)| {
+                (fr, (amount - self.stages.available(pod_set, fr)).max(0) + self.assumed.get(fr))
+            })
+            .collect()
     }
 
     fn own_shortfall(&self, needs: Needs) -> Vec<(Name, Amount)> {

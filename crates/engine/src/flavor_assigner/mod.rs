@@ -3,7 +3,7 @@
 mod placement_preemption;
 mod rating;
 mod scan;
-mod stages;
+pub(crate) mod stages;
 
 use self::placement_preemption::{find_victims_and_nodes, prefer_permanent_reason};
 pub use self::scan::{Cursor, FlavorScope, assign_quota};

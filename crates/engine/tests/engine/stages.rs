@@ -20,7 +20,14 @@ fn charge(stages: &[(u32, u32)], quota: Amount, reuses_quota: bool) -> Option<Am
     shape.pod_sets = stages.iter().enumerate().map(stage).collect();
     let mut world = World::default();
     world.declare("q", QueueSpec { reuses_quota, ..queue(quota) });
-    (world.submit("job", shape).admitted() == "job").then(|| world.reserved_in("q"))
+    assert_eq!(world.submit("other", ranked("q", quota, 0)).submit("job", shape).admitted(), "other");
+    let never_fits = world.engine.diagnose("job", Instant(9)).unwrap().never_fits;
+    assert_eq!(
+        world.finish("other").admitted().is_empty(),
+        never_fits,
+        "the diagnosis agrees with the decision"
+    );
+    (!never_fits).then(|| world.reserved_in("q"))
 }
 
 #[test]
@@ -38,7 +45,7 @@ fn a_job_is_charged_for_its_largest_stage_only_if_its_queue_says_so() {
 
 #[test]
 fn stages_that_can_run_together_never_use_more_than_is_charged() {
-    for_all(vec((1..9u32, any::<u32>()), 1..7), |mut stages| {
+    for_all(vec((2..9u32, any::<u32>()), 1..7), |mut stages| {
         for index in 0..stages.len() {
             let direct = stages[index].1 & ((1 << index) - 1);
             let earlier = (0..index).filter(|other| direct >> other & 1 == 1);

@@ -162,6 +162,7 @@ impl Explainer<'_> {
     fn worker_remedies(&self) -> Vec<String> {
         let causes = self.diagnosis.clusters.iter().map(|(name, cause)| Some((name, cause.as_ref()?)));
         let mut causes = causes.collect::<Option<Vec<_>>>().unwrap_or_default();
+
         if causes.iter().any(|(_, cause)| cause.is_transient()) {
             causes.retain(|(_, cause)| cause.is_transient() && !self.diagnosis.never_fits);
         }
@@ -190,7 +191,7 @@ impl Explainer<'_> {
                 )
             }
             Unavailable::RunsElsewhere => {
-                format!("hold and release the job, so that it may move to {cluster} at its new size.")
+                format!("lower the job's size, since it cannot grow onto {cluster}.")
             }
             Unavailable::Cordoned => ask(format!("run `roadstead uncordon {name}`")),
             Unavailable::Disconnected | Unavailable::CannotFence => {

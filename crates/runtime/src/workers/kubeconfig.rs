@@ -57,7 +57,7 @@ impl ResolvedKubeconfig {
         // The error is not quoted, because the plug-in's output may contain a token.
         client.map_err(|error| {
             bad_kubeconfig(match config.auth_info.exec.map(|exec| exec.command.unwrap_or_default()) {
-                Some(command) => format!("{command:?} gave no credentials: try it with kubectl."),
+                Some(command) => format!("{command:?} gave no credentials: run it yourself to see why."),
                 None => format!("Its credentials are wrong: {error}."),
             })
         })

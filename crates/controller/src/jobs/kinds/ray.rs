@@ -19,9 +19,10 @@ use crate::workloads::Ending;
 
 const SUBMITTER_TEMPLATE: &str = "/spec/submitterPodTemplate";
 const DELETION_STRATEGY: &str = "/spec/deletionStrategy";
-/// The fields by which a worker group is scaled. Ray's autoscaler edits the last two.
+/// The fields by which a worker group is scaled, and those among them that Ray's autoscaler edits.
 pub const SCALING_FIELDS: [&str; 5] =
     ["/minReplicas", "/maxReplicas", "/suspend", "/replicas", "/scaleStrategy"];
+const AUTOSCALER_FIELDS: [&str; 2] = ["/replicas", "/scaleStrategy"];
 const SHUTDOWN: &str = "/spec/shutdownAfterJobFinishes";
 
 pub struct RayCluster(pub Description);
@@ -58,8 +59,12 @@ impl JobKind for RayCluster {
             let Some((group, original)) = copy.pointer_mut(&item_path).zip(home.pointer(&item_path)) else {
                 continue;
             };
-            let fields = if self.scales_itself(home) { &SCALING_FIELDS[..3] } else { &SCALING_FIELDS };
-            fields.iter().for_each(|field| set_or_remove(group, field, original.pointer(field).cloned()));
+            let is_from_home =
+                |field: &&&str| !self.scales_itself(home) || !AUTOSCALER_FIELDS.contains(field);
+            SCALING_FIELDS
+                .iter()
+                .filter(is_from_home)
+                .for_each(|field| set_or_remove(group, field, original.pointer(field).cloned()));
             if *count != wanted && !self.scales_itself(home) {
                 let replicas = i64::from(*count) / group["numOfHosts"].as_i64().unwrap_or(1).max(1);
                 let min = group["minReplicas"].as_i64().unwrap_or(0).min(replicas);

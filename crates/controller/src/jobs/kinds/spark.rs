@@ -238,6 +238,21 @@ impl<'a> Role<'a> {
         Ok(resources)
     }
 
+    /// Returns the volumes that the operator gives to the role's pods. Those that it names itself get a number here.
+    fn volumes(self) -> Value {
+        let application = &self.job["spec"];
+        let names = |field: &str| items(&self.spec()[field]).map(|it| &it["name"]);
+        let config_maps =
+            names("configMaps").chain(["sparkConfigMap", "hadoopConfigMap"].map(|field| &application[field]));
+        let config_maps =
+            config_maps.filter(|name| is_set(name)).map(|name| ("configMap", json!({"name": name})));
+        let sources = config_maps.chain(names("secrets").map(|name| ("secret", json!({"secretName": name}))));
+        let mounted = sources
+            .enumerate()
+            .map(|(index, (kind, source))| json!({"name": format!("spark-{index}"), kind: source}));
+        items(&application["volumes"]).cloned().chain(mounted).collect()
+    }
+
     fn template(self) -> Result<Value, FieldError> {
         let (spec, application) = (self.spec(), &self.job["spec"]);
         let mut template = Some(&spec["template"]).filter(|it| it.is_object()).cloned().unwrap_or(json!({}));
@@ -249,7 +264,6 @@ impl<'a> Role<'a> {
             ("/spec/affinity", &spec["affinity"]),
             ("/spec/priorityClassName", &spec["priorityClassName"]),
             ("/spec/serviceAccountName", &spec["serviceAccount"]),
-            ("/spec/volumes", &application["volumes"]),
         ] {
             let mut patch = json!({});
             is_set(value).then(|| set(&mut patch, path, value.clone()));
@@ -260,14 +274,21 @@ impl<'a> Role<'a> {
         containers.extend(containers.is_empty().then(|| json!({"name": container_name(self.name)})));
         json_patch::merge(&mut containers[main], &json!({"resources": self.resources()?}));
         for field in ["env", "envFrom"].into_iter().filter(|field| is_set(&spec[field])) {
-            set(&mut containers[main], &format!("/{field}"), spec[field].clone());
+            let all = Vec::from_iter(items(&containers[main][field]).chain(items(&spec[field])).cloned());
+            set(&mut containers[main], &format!("/{field}"), all);
         }
         set(&mut template, "/spec/containers", containers);
-        for (list, field) in
-            [("containers", "sidecars"), ("initContainers", "initContainers"), ("tolerations", "tolerations")]
-        {
+        let pull_secrets =
+            items(&application["imagePullSecrets"]).map(|name| json!({"name": name})).collect();
+        for (list, added) in [
+            ("containers", &spec["sidecars"]),
+            ("initContainers", &spec["initContainers"]),
+            ("tolerations", &spec["tolerations"]),
+            ("volumes", &self.volumes()),
+            ("imagePullSecrets", &pull_secrets),
+        ] {
             let mut all = Vec::from_iter(items(&template["spec"][list]).cloned());
-            all.extend(Vec::from_iter(items(&spec[field]).filter(|item| !all.contains(item)).cloned()));
+            all.extend(Vec::from_iter(items(added).filter(|item| !all.contains(item)).cloned()));
             (!all.is_empty()).then(|| set(&mut template, &format!("/spec/{list}"), all));
         }
         Ok(template)

@@ -229,6 +229,18 @@ fn an_app_wrapper_is_charged_for_every_template_in_its_components() {
 }
 
 #[test]
+fn a_spark_application_depends_on_what_its_operator_mounts() {
+    let driver = json!({"serviceAccount": "a", "configMaps": [{"name": "b"}], "secrets": [{"name": "c"}]});
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "d"}}]);
+    let spec = json!({"driver": driver, "executor": {}, "volumes": volumes, "hadoopConfigMap": "e", "imagePullSecrets": ["f"]});
+    let found =
+        roadstead_model::dependencies::of_pod_sets(&read("SparkApplication", json!({"spec": spec})).pod_sets);
+    let mut names = Vec::from_iter(found.iter().map(|it| &*it.name));
+    names.sort_unstable();
+    assert_eq!(names, ["a", "b", "c", "d", "e", "f"]);
+}
+
+#[test]
 fn a_spark_application_is_charged_what_spark_requests_for_its_pods() {
     let sidecar = json!([{"name": "agent", "resources": {"requests": {"cpu": 1, "memory": "92Mi"}}}]);
     let own = json!({"spec": {"containers": [{"name": "any", "resources": {"requests": {"cpu": 9, "example.org/nic": 1}}}]}});

@@ -8,6 +8,7 @@ use roadstead_api::kueue::PodSet;
 use roadstead_api::pod::PodTemplate;
 use roadstead_model::cluster::{Change, Connection, Key, Kind, Meta, Owner, Source};
 use roadstead_model::effective_requests::EffectiveRequests;
+use roadstead_model::resources::pod_request;
 use serde_json::{Value, json};
 
 use super::{FRAMEWORK, REPLICA_INDEX, job_kind, replica_workload_name, set_of, starts_leader_first};
@@ -112,11 +113,24 @@ impl<'a> Replica<'a> {
             json::set(&mut template, "/spec", templates::to_json(larger)["spec"].clone());
             Some(PodSet { template: PodTemplate::new(template).ok()?, ..pod_set.clone() })
         };
-        self.set()
-            .pod_sets
-            .iter()
-            .map(|pod_set| enlarged(pod_set).unwrap_or_else(|| pod_set.clone()))
-            .collect()
+        let expected = |pod_set: &PodSet| {
+            let [leader, workers] = &self.set().pod_sets[..] else { return None };
+            let pod = pods.iter().flat_map(|pod| &pod.pod_sets).find(|pod| pod.name == leader.name)?;
+            (self.starts_leader_first() && pod_set == workers).then(|| with_injected(workers, leader, pod))?
+        };
+        let pod_sets = self.set().pod_sets.iter();
+        pod_sets.map(|it| enlarged(it).or_else(|| expected(it)).unwrap_or_else(|| it.clone())).collect()
+    }
+
+    /// True if the set has been edited to need more than a Workload of this replica asks for.
+    pub fn has_outgrown(self, queued: &[PodSet]) -> bool {
+        let request = |pod_set: &PodSet| pod_request(&pod_set.template.spec().unwrap_or_default());
+        let fits = |(own, queued): (&PodSet, &PodSet)| {
+            let most = request(queued);
+            (&own.name, own.count) == (&queued.name, queued.count)
+                && request(own).iter().all(|(resource, amount)| Some(amount) <= most.get(resource))
+        };
+        !self.set().pod_sets.iter().zip(queued).all(fits)
     }
 
     pub fn owner(self) -> Owner {
@@ -133,4 +147,20 @@ impl<'a> Replica<'a> {
         });
         json!({"labels": {keys::JOB_UID: uid}, "annotations": annotations})
     }
+}
+
+/// Adds to the workers the containers that webhooks have added to the leader's pod. The workers do not exist yet, and
+/// their quota could not grow once the leader runs.
+fn with_injected(workers: &PodSet, leader: &PodSet, pod: &PodSet) -> Option<PodSet> {
+    let [mut template, leader, pod] = [workers, leader, pod].map(templates::to_json);
+    for list in ["containers", "initContainers"] {
+        let is_in = |template: &Value, it: &Value| {
+            json::items(&template["spec"][list]).any(|own| own["name"] == it["name"])
+        };
+        let injected =
+            json::items(&pod["spec"][list]).filter(|it| !is_in(&leader, it) && !is_in(&template, it));
+        let all = Vec::from_iter(json::items(&template["spec"][list]).chain(injected).cloned());
+        (!all.is_empty()).then(|| json::set(&mut template, &format!("/spec/{list}"), all));
+    }
+    Some(PodSet { template: PodTemplate::new(template).ok()?, ..workers.clone() })
 }

@@ -100,7 +100,9 @@ impl WorkloadOwner for Growth<'_> {
         let is_being_taken = !status.is_finished() && current.is_some_and(|it| is_granted(growth, it));
         let adds_pods =
             |current| admitted_pods(growth).is_none_or(|pods| Some(pods) > admitted_pods(current));
-        let is_wanted = wanted.is_some_and(|(current, wanted)| wanted == *spec && adds_pods(current))
+        // A growth that has been deactivated stays, or it would be created and rejected again without end.
+        let is_same = |wanted| WorkloadSpec { active: spec.active, ..wanted } == *spec;
+        let is_wanted = wanted.is_some_and(|(current, wanted)| is_same(wanted) && adds_pods(current))
             && !status.is_finished();
         (!is_wanted && !is_being_taken && !meta.deleting).then(|| Write::delete(Lane::Lifecycle, meta))
     }

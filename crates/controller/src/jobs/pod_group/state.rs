@@ -133,10 +133,13 @@ impl Evaluation<'_> {
     fn assign_live_pods(&mut self) {
         let Self { group, workload, .. } = *self;
         let size: usize = self.roles.iter().map(RolePods::size).sum();
+        // A new leader that joined such a replica would keep its Workload from being replaced.
+        let is_outgrown = group.replica.is_some_and(|it| it.has_outgrown(&workload.spec.pod_sets));
         for pod in group.live() {
             // A StatefulSet's pod beyond the size of the Workload must not take the quota of a pod that restarts.
             let index = pod.meta.label(keys::GROUP_INDEX).and_then(|index| index.parse().ok());
-            let is_outside = index >= Some(size) || pod.queue_name() != workload.spec.queue_name;
+            let is_outside =
+                is_outgrown || index >= Some(size) || pod.queue_name() != workload.spec.queue_name;
             let may_join = !group.is_serving || is_started(pod) || !is_outside;
             match self.roles.iter_mut().find(|role| may_join && role.covers(pod, group.cache)) {
                 Some(role) if role.lacks_pods() => role.assigned.push(pod),
@@ -231,7 +234,8 @@ impl Evaluation<'_> {
 
     /// Ends a group that has not started, if it can never start under this Workload.
     fn permanent_failure(&self) -> Option<Ending> {
-        if self.has_started() {
+        // The Workload that replaced a held one would not be held.
+        if self.has_started() || !self.workload.spec.active {
             return None;
         } else if self.is_outdated() {
             let message = "The group has other pods than its Workload asks for.".into();

@@ -261,7 +261,9 @@ impl<'a> JobReconciler<'a> {
             return !job.matches(workload, &self.cache.effective_requests);
         }
         // A slice of the wrong size releases its quota and is then edited, so that it keeps its past and stays held.
-        let resized = (job.is_elastic && is_immutable && job.runs == Runs::Here)
+        // A slice whose job is on its way to a worker can release its quota only by being deleted.
+        let is_dispatched = job.runs != Runs::Here && spec.active && !workload.status.is_evicted();
+        let resized = (job.is_elastic && is_immutable && !is_dispatched)
             .then(|| elastic::with_counts_of(&job.pod_sets, &spec.pod_sets));
         let own = resized.as_deref().unwrap_or(&job.pod_sets);
         let same_pods =

@@ -17,7 +17,8 @@ use crate::jobs::scope::STATEFUL_SETS;
 use crate::jobs::{json, leader_worker_set};
 
 const INHERITED_LABELS: [&str; 2] = [keys::QUEUE_NAME, keys::PRIORITY_CLASS];
-const UNTIL_SCALED_TO_ZERO: &str = "cannot change while a queued StatefulSet runs: scale it to 0 first";
+const UNTIL_SCALED_TO_ZERO: &str =
+    "cannot change while a queued StatefulSet runs: scale it to 0 first, and wait until it has no pods";
 
 #[derive(Deserialize)]
 struct Spec {
@@ -117,7 +118,12 @@ pub fn validate(
         if spec.replicas() > MAX_PODS {
             errors.add("spec.replicas", format!("must be at most {MAX_PODS}"));
         }
-        if let Some(old) = old.filter(|old| old.spec.replicas() > 0 && spec.replicas() > 0) {
+        // If it were scaled up again before its last pod had gone, that pod would stay at its old size.
+        let has_pods = |old: &Stored<Spec, Value>| {
+            old.spec.replicas() > 0 && spec.replicas() > 0
+                || old.spec.replicas() == 0 && is_set(&old.status["replicas"])
+        };
+        if let Some(old) = old.filter(has_pods) {
             let queue_changed = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
             let changed = changes_to_quota(&spec, &old.spec, queue_changed);
             if has_quota || has_ready_pods {

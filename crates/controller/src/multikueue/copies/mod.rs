@@ -19,7 +19,7 @@ use crate::config_cache::ConfigCache;
 use crate::jobs::{Job, STATEFUL_SETS};
 use crate::reconcilers::ManagerView;
 use crate::workloads::Workload;
-use crate::workloads::slices::admitted_pods;
+use crate::workloads::slices::{admitted_pods, descends_from_kueue};
 
 /// One worker's offers and copies, beside the home cluster's state.
 pub struct Copies<'a, 'c> {
@@ -101,7 +101,7 @@ impl<'a> Copies<'a, '_> {
         let offer = self.current_offer(workload).filter(|offer| offer.status.is_admitted())?;
         // If the job has had a copy in this attempt, someone deleted that copy, and it is not created again.
         let is_first = if job.shares_workload() {
-            !has_run_once(job) && !is_beyond(job, offer)
+            !has_run_once(job) && !exceeds_offer(job, offer)
         } else {
             offer.meta.controller.is_none()
                 && !is_orphaned(&offer.meta)
@@ -167,7 +167,7 @@ impl<'a> Copies<'a, '_> {
     /// annotation has to be a destination, so two names for one cluster do not delete each other's copies.
     pub fn is_current(&self, remote: &Meta, workload @ Workload { status, .. }: &Workload) -> bool {
         let is_destination = |cluster: &str| status.destinations().any(|name| name == cluster);
-        let Some(id) = AttemptId::on(remote) else {
+        let Some(id) = AttemptId::on(remote).filter(|_| !descends_from_kueue(workload)) else {
             return status.attempt() == 0
                 && status.placed_on().is_some()
                 && is_destination(self.cluster.name());
@@ -178,7 +178,8 @@ impl<'a> Copies<'a, '_> {
     /// True if an offer or a copy is for the attempt in which the Workload was placed, even if that attempt is over.
     pub fn is_of_placement(&self, remote: &Meta, workload: &Workload) -> bool {
         workload.status.placed_on() == Some(remote.annotation(keys::WORKER).unwrap_or(self.cluster.name()))
-            && AttemptId::on(remote).is_none_or(|id| id == AttemptId::latest_of(workload))
+            && AttemptId::on(remote)
+                .is_none_or(|id| id == AttemptId::latest_of(workload) || descends_from_kueue(workload))
     }
 
     pub fn current_offer(&self, workload: &Workload) -> Option<&'a Workload> {
@@ -195,6 +196,13 @@ impl<'a> Copies<'a, '_> {
     /// Returns each job of a Workload that has a copy in the current attempt, with that copy.
     pub fn jobs_with_copies(&self, workload: &'a Workload) -> impl Iterator<Item = (&'a Job, &'a Job)> {
         self.home.jobs.owners(workload).filter_map(|job| Some((job, self.current_copy(job, workload)?)))
+    }
+
+    /// Returns the first pod of a StatefulSet for which the worker has yet to enlarge the offer.
+    pub fn pod_beyond_offer(&self, workload: &'a Workload) -> Option<&'a Job> {
+        let offer =
+            self.current_offer(workload).filter(|offer| admitted_pods(offer) < admitted_pods(workload))?;
+        self.home.jobs.owners(workload).find(|pod| exceeds_offer(pod, offer))
     }
 
     /// True if a copy of the current attempt exists, or is being written.
@@ -214,6 +222,9 @@ impl<'a> Copies<'a, '_> {
             Some(copy) if has_ended(copy) && (!job.shares_workload() || has_group_ended) => CopyState::Ended,
             Some(copy) if is_owned(copy) => CopyState::ForeignOwner,
             copy if has_run_once(job) && copy.is_none_or(|copy| copy.meta.deleting) => CopyState::Deleted,
+            None if self.current_offer(workload).is_some_and(|offer| exceeds_offer(job, offer)) => {
+                CopyState::NothingToCreate
+            }
             None if self.workload_placed_here(job).is_some() => CopyState::ToCreate,
             _ => CopyState::NothingToCreate,
         };
@@ -261,7 +272,7 @@ fn has_run_once(pod: &Job) -> bool {
 }
 
 /// True for a StatefulSet's pod for which the worker has yet to enlarge the offer.
-fn is_beyond(pod: &Job, offer: &Workload) -> bool {
+fn exceeds_offer(pod: &Job, offer: &Workload) -> bool {
     let index = pod.meta.label(keys::GROUP_INDEX).and_then(|index| index.parse().ok());
     let admitted = admitted_pods(offer);
     pod.meta.annotation(keys::SUSPENDING_PARENT) == Some(STATEFUL_SETS)

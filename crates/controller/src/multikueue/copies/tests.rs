@@ -85,7 +85,12 @@ fn writes(
     let home = ManagerView { scheduler: &scheduler, jobs: &jobs };
     let copies = multikueue.copies(&cluster, worker.last_view(), home);
     [Kind::WORKLOAD, Kind::JOB].map(|kind| {
-        let write = copies.next_write(&key.of(kind), policy, Timestamp::constant(hours * 3600, 0))?;
+        let write = copies.next_write(
+            &key.of(kind),
+            policy,
+            &worker.connection.writer,
+            Timestamp::constant(hours * 3600, 0),
+        )?;
         let mut known = [CREATE, DEACTIVATE, DELETE, DELETE_AFTER_PODS].into_iter().flatten();
         known.find(|text| format!("{write:?}").contains(text)).or(Some("another write"))
     })

@@ -45,7 +45,7 @@ impl RemoteChain {
         self.0.values()
     }
 
-    /// Returns the slice under which the job runs. Once that has been withdrawn, the others follow one by one.
+    /// Returns the slice under which the job runs. Once that is deleted, returns any other, so that each is withdrawn in turn.
     pub fn current(&self) -> Option<&Workload> {
         Chain(self.all().filter(|slice| !is_superseded(slice)).collect())
             .current()

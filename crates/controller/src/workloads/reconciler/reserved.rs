@@ -18,6 +18,9 @@ use crate::workloads::status_builder::{
 use crate::workloads::stored::is_offer;
 use crate::workloads::{AttemptState, JobReport, TopologyReport, Workload};
 
+use crate::workloads::slices::descends_from_kueue;
+use crate::workloads::status_builder::RUNS_ON_WORKER;
+
 impl WorkloadReconciler<'_> {
     pub(super) fn advance_reserved(&self, builder: &mut StatusBuilder, admission: &Admission) -> Lane {
         let status = &self.record.stored.status;
@@ -42,6 +45,8 @@ impl WorkloadReconciler<'_> {
         } else if let Some(eviction) = self.eviction(status, admission) {
             builder.evict(eviction);
         } else if let VictimState::Evicting(eviction) = &self.record.preemption {
+            builder.preempt(eviction);
+        } else if let Some((_, eviction)) = self.record.shrink_deadline().filter(|(at, _)| *at <= self.now) {
             builder.preempt(eviction);
         } else if let Some(blocker) = self.start_blocker() {
             builder.release_quota(&blocker.message);
@@ -131,10 +136,14 @@ impl WorkloadReconciler<'_> {
     /// quota can be released here without an eviction.
     fn advance_checks(&self, builder: &mut StatusBuilder, checks: &[&str], queue: &str) {
         builder.sync_checks(checks);
-        if self.record.stored.status.placed_on().is_none()
-            && let Err(message) = self.advance_offers(builder, self.multikueue_check(checks), queue)
-        {
-            return builder.release_quota(&message);
+        let (workload, check) = (&self.record.stored, self.multikueue_check(checks));
+        if workload.status.placed_on().is_none() {
+            if let Err(message) = self.advance_offers(builder, check, queue) {
+                return builder.release_quota(&message);
+            }
+        } else if let Some(check) = check.filter(|_| descends_from_kueue(workload)) {
+            // Kueue would pass the check only once the worker had admitted the added pods.
+            builder.set_check(check, CheckState::Ready, RUNS_ON_WORKER);
         }
         builder.admit_if_ready(self.reports.topology.as_ref());
     }

@@ -16,7 +16,7 @@ use roadstead_model::messages::{Reason, equal_ignoring_numbers};
 use serde_json::json;
 
 pub use self::eviction::Eviction;
-pub use self::placement::NODE_FAILURES;
+pub use self::placement::{NODE_FAILURES, RUNS_ON_WORKER};
 pub use self::pods::{OVERSIZED_PODS, describe_oversized};
 use super::engine_input::is_about_admission_gates;
 use super::slices::{SLICE_REPLACED, is_growth};

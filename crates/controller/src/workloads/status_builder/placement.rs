@@ -17,6 +17,7 @@ use crate::workloads::{Adoption, CopyReport, TopologyReport};
 /// How long a job stays away from a worker that could not schedule its pods.
 const AVOID_FOR: SignedDuration = SignedDuration::from_hours(1);
 const MAX_AVOIDED_CLUSTERS: usize = 20;
+pub const RUNS_ON_WORKER: &str = "The job runs on its worker cluster already.";
 pub const NODE_FAILURES: &str = "NodeFailures";
 
 impl StatusBuilder<'_> {
@@ -60,7 +61,7 @@ impl StatusBuilder<'_> {
 
     /// Places a replacement on the worker that runs its job. The worker is asked for the added pods only afterwards.
     pub fn inherit_placement(&mut self, multikueue_check: &str, placement: &kueue::Placement) {
-        self.set_check(multikueue_check, CheckState::Ready, "The job runs on its worker cluster already.");
+        self.set_check(multikueue_check, CheckState::Ready, RUNS_ON_WORKER);
         self.status.nominated_cluster_names.clear();
         self.status.cluster_name.clone_from(&placement.cluster);
         self.status.placement = Some(placement.clone());

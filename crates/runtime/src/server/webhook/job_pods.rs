@@ -37,7 +37,9 @@ async fn ask(pod: NewPod, queries: &mpsc::Sender<CoverageQuery>) -> Option<Resul
     };
     let twice = async {
         match once().await? {
-            Err(Uncovered::PodSetFull | Uncovered::NotAdmitted) => sleep(WATCH_LAG).await,
+            Err(Uncovered::PodSetFull | Uncovered::OtherStage | Uncovered::NotAdmitted) => {
+                sleep(WATCH_LAG).await
+            }
             verdict => return Some(verdict),
         }
         once().await
