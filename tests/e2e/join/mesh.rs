@@ -97,7 +97,7 @@ fn two_managers_share_a_worker_and_leave_each_others_jobs_alone() {
     assert_ne!(second.until_running("train"), "train");
     second.home.cluster.delete("Job", "shared-site/train");
     until_eq(|| first.remote.all("Job").len(), 1);
-    second.leave("").unwrap();
+    until_ok(|| second.leave(""));
     assert_eq!(first.remote.running_pods("train"), pods);
     first.finish("train");
 }

@@ -166,6 +166,9 @@ impl<'a> Run<'a> {
             "tolerations": [{"key": "flavor", "operator": "Exists"}],
         });
         run.remote().edit_flavor(flavor);
+        for account in run.manifests.iter().filter_map(|it| it["spec"]["driver"]["serviceAccount"].as_str()) {
+            run.remote().cluster.add("ServiceAccount", &run.remote().key(account), Value::Null);
+        }
         for runtime in run.manifests.iter().filter(|manifest| manifest["kind"] == "TrainingRuntime") {
             run.worker.iter().chain([&run.home]).for_each(|team| drop(team.cluster.create(runtime)));
         }
@@ -328,7 +331,10 @@ impl<'a> Run<'a> {
     fn replace(&self) {
         for manifest in self.jobs().filter(|_| OTHER_KINDS.iter().any(|(kind, _)| *kind == self.case.queued))
         {
-            let is_started = |all: &Vec<Value>| all[0]["spec"].to_string().contains("kueue.x-k8s.io/podset");
+            let stays_suspended = self.case.queued == "SparkApplication" && self.worker.is_some();
+            let is_started = |all: &Vec<Value>| {
+                stays_suspended || all[0]["spec"].to_string().contains("kueue.x-k8s.io/podset")
+            };
             let started = until(|| self.queued(&self.home), is_started).remove(0);
             self.home.cluster.kubectl("replace -f -", &manifest.to_string()).unwrap();
             assert_eq!(self.queued(&self.home)[0]["spec"], started["spec"]);

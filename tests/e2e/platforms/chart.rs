@@ -58,7 +58,7 @@ fn the_charts_pods_and_rights_suit_openshifts_restricted_policy() {
     let is_the_controllers =
         |it: &&Value| it["kind"] == "ClusterRole" && it["metadata"]["name"] == "roadstead:controller";
     let rules = objects.iter().find(is_the_controllers).unwrap()["rules"].to_string();
-    for (kind, _) in [("Job", ""), ("Pod", "")].iter().chain(&OTHER_KINDS[..10]) {
+    for (kind, _) in [("Job", ""), ("Pod", "")].iter().chain(&OTHER_KINDS[..13]) {
         assert_contains(&rules, &format!("\"{}/finalizers\"", plural(kind)));
     }
 }
