@@ -2,7 +2,7 @@
 //! and passes the outcome to the engine. Nothing is written here. The offers and copies are enqueued for `copies`.
 
 use jiff::SignedDuration;
-use roadstead_model::cluster::{Key, Kind, KubeEvent, Now, Writer};
+use roadstead_model::cluster::{Key, Kind, KubeEvent, Lane, Now, Writer};
 use roadstead_model::fleet::{Cordon, FleetSettings};
 
 use super::MultiKueue;
@@ -41,7 +41,9 @@ impl MultiKueue {
                 attempt.has_reported_lost_progress = true;
                 writer.record_event(event);
             }
-            self.resize_event(attempt, key, home).into_iter().for_each(|event| writer.record_event(event));
+            if let Some(event) = self.resize_event(attempt, key, home) {
+                writer.record_event_in(Lane::Explanation, event);
+            }
             // The MultiKueueCluster's status says why a drain does not end.
             if attempt.is_reported_unreachable && !was_unreachable {
                 context.work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
