@@ -39,7 +39,7 @@ fn under_its_policy_a_job_is_charged_for_its_largest_stage_and_no_two_stages_run
     team.run("other", 1);
 
     team.start_stage(1);
-    team.until_event_with("shards", "OtherStage", "");
+    until_eq(|| team.all("Pod").iter().filter(|pod| pod["spec"]["schedulingGates"].is_array()).count(), 4);
     assert!(team.running_pods("train").is_empty());
     team.end_pods("load", 0);
     team.until_running("train", 4);

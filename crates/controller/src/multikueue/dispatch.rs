@@ -42,7 +42,7 @@ impl MultiKueue {
                 writer.record_event(event);
             }
             if let Some(event) = self.resize_event(attempt, key, home) {
-                writer.record_event_in(Lane::Explanation, event);
+                writer.record_event_in(Lane::Status, event);
             }
             // The MultiKueueCluster's status says why a drain does not end.
             if attempt.is_reported_unreachable && !was_unreachable {

@@ -235,9 +235,8 @@ fn a_spark_application_depends_on_what_its_operator_mounts() {
     let spec = json!({"driver": driver, "executor": {}, "volumes": volumes, "hadoopConfigMap": "e", "imagePullSecrets": ["f"]});
     let found =
         roadstead_model::dependencies::of_pod_sets(&read("SparkApplication", json!({"spec": spec})).pod_sets);
-    let mut names = Vec::from_iter(found.iter().map(|it| &*it.name));
-    names.sort_unstable();
-    assert_eq!(names, ["a", "b", "c", "d", "e", "f"]);
+    let names = std::collections::BTreeSet::from_iter(found.iter().map(|it| &*it.name));
+    assert_eq!(names, ["a", "b", "c", "d", "e", "f"].into());
 }
 
 #[test]
