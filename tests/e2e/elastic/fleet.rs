@@ -62,7 +62,8 @@ fn what_rays_autoscaler_adds_on_a_worker_is_charged_at_home_first() {
     scale(4);
     home.until_slices("notebook", &[2, 4]);
     until_eq(|| worker.all("Pod").len(), 5);
-    assert_eq!((worker.running_pods("notebook").len(), worker.reserved_cpu()), (3, json!("4")));
+    until_eq(|| worker.reserved_cpu(), "4");
+    assert_eq!(worker.running_pods("notebook").len(), 3);
     home.edit_queue(quota(&[(home.name, 6)]));
     assert!(uids(&worker.until_running("notebook", 5)).is_superset(&first_pods));
 

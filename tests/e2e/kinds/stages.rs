@@ -55,5 +55,6 @@ fn under_its_policy_a_job_is_charged_for_its_largest_stage_and_no_two_stages_run
     team.start_stage(2);
     team.until_running("save", 1);
     team.submit_pending("next", 1, "WaitingForQuota");
-    assert_eq!((team.reserved_cpu(), team.evictions("shards")), (json!("5"), Value::Null));
+    until_eq(|| team.reserved_cpu(), "5");
+    assert_eq!(team.evictions("shards"), Value::Null);
 }
