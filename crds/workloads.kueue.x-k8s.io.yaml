@@ -508,6 +508,36 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              dependencies:
+                description: What is recorded of the jobs that this workload's job waits for.
+                properties:
+                  met:
+                    description: The dependencies have been met once, and are not looked at again.
+                    type: boolean
+                  records:
+                    description: What could not be found out again from the jobs themselves.
+                    items:
+                      properties:
+                        deletedJob:
+                          description: >-
+                            A job that has been deleted. Of a selector's jobs, one that has failed is
+                            recorded before one that has succeeded.
+                          type: string
+                        dependency:
+                          default: ""
+                          description: The name or the selector, as the job's annotation has it.
+                          type: string
+                        failed:
+                          description: Whether that job has failed, or was deleted before its end.
+                          type: boolean
+                        selectedUntil:
+                          description: A selector stands for the matching jobs that were created up to this time.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-map-type: atomic
               nominatedClusterNames:
                 description: The worker clusters to which the workload is offered.
                 items:
@@ -744,6 +774,30 @@ spec:
                     - underlyingCause
                     x-kubernetes-list-type: map
                 type: object
+              terms:
+                description: >-
+                  The terms on which the workload last got quota, where a QueuePolicy, a Budget
+                  or a Reservation has set any.
+                properties:
+                  defaultTimeLimitSeconds:
+                    description: >-
+                      The time limit that the QueuePolicy has given to a workload with none of its
+                      own. It is for all attempts together.
+                    format: int32
+                    type: integer
+                  opportunistic:
+                    description: >-
+                      A Budget was spent, so the workload runs on idle capacity only, and is not
+                      charged.
+                    type: boolean
+                  reservation:
+                    description: The Reservation in which the workload runs.
+                    type: string
+                  warned:
+                    description: The job has been warned that its time limit is near.
+                    type: boolean
+                type: object
+                x-kubernetes-map-type: atomic
               unhealthyNodes:
                 description: >-
                   Kueue lists failed nodes here until it has replaced them. Roadstead replaces
@@ -1196,6 +1250,36 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              dependencies:
+                description: What is recorded of the jobs that this workload's job waits for.
+                properties:
+                  met:
+                    description: The dependencies have been met once, and are not looked at again.
+                    type: boolean
+                  records:
+                    description: What could not be found out again from the jobs themselves.
+                    items:
+                      properties:
+                        deletedJob:
+                          description: >-
+                            A job that has been deleted. Of a selector's jobs, one that has failed is
+                            recorded before one that has succeeded.
+                          type: string
+                        dependency:
+                          default: ""
+                          description: The name or the selector, as the job's annotation has it.
+                          type: string
+                        failed:
+                          description: Whether that job has failed, or was deleted before its end.
+                          type: boolean
+                        selectedUntil:
+                          description: A selector stands for the matching jobs that were created up to this time.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-map-type: atomic
               nominatedClusterNames:
                 description: The worker clusters to which the workload is offered.
                 items:
@@ -1432,6 +1516,30 @@ spec:
                     - underlyingCause
                     x-kubernetes-list-type: map
                 type: object
+              terms:
+                description: >-
+                  The terms on which the workload last got quota, where a QueuePolicy, a Budget
+                  or a Reservation has set any.
+                properties:
+                  defaultTimeLimitSeconds:
+                    description: >-
+                      The time limit that the QueuePolicy has given to a workload with none of its
+                      own. It is for all attempts together.
+                    format: int32
+                    type: integer
+                  opportunistic:
+                    description: >-
+                      A Budget was spent, so the workload runs on idle capacity only, and is not
+                      charged.
+                    type: boolean
+                  reservation:
+                    description: The Reservation in which the workload runs.
+                    type: string
+                  warned:
+                    description: The job has been warned that its time limit is near.
+                    type: boolean
+                type: object
+                x-kubernetes-map-type: atomic
               unhealthyNodes:
                 description: >-
                   Kueue lists failed nodes here until it has replaced them. Roadstead replaces

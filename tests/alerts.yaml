@@ -137,3 +137,15 @@ tests:
       exp_annotations:
         summary: Worker cluster east has jobs of which the manager has no record.
         description: See `roadstead strays east`.
+- interval: 1m
+  input_series:
+  - {series: 'roadstead_budget_hours{budget="lab", resource="cpu"}', values: 100x70}
+  - {series: 'roadstead_budget_spent_hours{budget="lab", resource="cpu"}', values: 20+1x70}
+  alert_rule_test:
+  - {alertname: RoadsteadBudgetLow, eval_time: 1m}
+  - alertname: RoadsteadBudgetLow
+    eval_time: 70m
+    exp_alerts:
+    - exp_labels: {severity: info, budget: lab, resource: cpu}
+      exp_annotations:
+        summary: Budget lab has less than a fifth of its cpu hours left.

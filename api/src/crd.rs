@@ -13,7 +13,9 @@ use crate::kueue::{
     ProvisioningRequestConfig, ResourceFlavor, Topology, Workload, WorkloadPriorityClass,
 };
 use crate::pilots::PilotPool;
-use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy, UsageRecord};
+use crate::policy::{
+    Budget, FleetPolicy, ManagerLease, QueuePolicy, Reservation, UsageRecord, UserUsageRecord,
+};
 use crate::{kueue, v1beta1};
 
 pub const CONVERSION_PATH: &str = "/conversion";
@@ -21,6 +23,7 @@ pub const CONVERSION_PATH: &str = "/conversion";
 pub fn all() -> Vec<CustomResourceDefinition> {
     let mut definitions = vec![
         AdmissionCheck::crd(),
+        Budget::crd(),
         ClusterQueue::crd(),
         Cohort::crd(),
         FleetPolicy::crd(),
@@ -32,9 +35,11 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         PilotPool::crd(),
         ProvisioningRequestConfig::crd(),
         QueuePolicy::crd(),
+        Reservation::crd(),
         ResourceFlavor::crd(),
         Topology::crd(),
         UsageRecord::crd(),
+        UserUsageRecord::crd(),
         Workload::crd(),
         WorkloadPriorityClass::crd(),
     ];
@@ -76,6 +81,13 @@ fn columns(kind: &str) -> Vec<Column> {
     let cluster_queue = text("ClusterQueue", ".spec.clusterQueue");
     match kind {
         "AdmissionCheck" => vec![wide(active), age],
+        "Budget" => vec![
+            text("Period", ".spec.period"),
+            text("Hours", ".spec.hours"),
+            text("Spent", ".status.spent"),
+            condition("State", "Spent", "reason"),
+            active,
+        ],
         "ClusterQueue" => vec![
             text("Cohort", ".spec.cohortName"),
             wide(text("Strategy", ".spec.queueingStrategy")),
@@ -109,6 +121,16 @@ fn columns(kind: &str) -> Vec<Column> {
             column("Opportunistic", "boolean", ".spec.opportunistic"),
             active,
         ],
+        "Reservation" => vec![
+            cluster_queue,
+            text("Cluster", ".spec.cluster"),
+            text("Start", ".status.start"),
+            text("End", ".status.end"),
+            condition("State", "Active", "reason"),
+        ],
+        "UserUsageRecord" => {
+            vec![cluster_queue, text("User", ".spec.user"), column("Counted", "date", ".spec.countedUntil")]
+        }
         "UsageRecord" => vec![cluster_queue, column("Counted", "date", ".spec.countedUntil")],
         "Workload" => vec![
             text("Queue", ".spec.queueName"),

@@ -8,6 +8,22 @@ pub const QUEUE_NAME: &str = "kueue.x-k8s.io/queue-name";
 pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
 /// Label on a job: how long it may run.
 pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+/// Annotation on a job and its Workload: who has submitted the job. Only the webhook sets it.
+pub const USER: &str = "roadstead.dev/user";
+/// Annotation on a job: with `true`, its owner holds it. The Workload has it too while that hold is in force.
+pub const HOLD: &str = "roadstead.dev/hold";
+/// Annotation on a job: each new value queues the job again, if the controller has deactivated it.
+pub const RELEASE: &str = "roadstead.dev/release";
+/// Label on a job: the Reservation that it asks for.
+pub const RESERVATION: &str = "roadstead.dev/reservation";
+/// Annotation on a job: the jobs that must all have succeeded before it starts.
+pub const AFTER: &str = "roadstead.dev/after";
+/// Annotation on a job: the jobs that must all have ended before it starts, and of which one must have failed.
+pub const AFTER_FAILURE: &str = "roadstead.dev/after-failure";
+/// Annotation on a job: the jobs that must all have ended before it starts.
+pub const AFTER_ANY: &str = "roadstead.dev/after-any";
+/// Finalizer on a job: another job waits for it, and has yet to record how it has ended.
+pub const AWAITED: &str = "roadstead.dev/awaited";
 /// Annotation on a Job: the fewest pods that it can start with.
 pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 /// Annotation on an Indexed Job: its `completions` shrink with its `parallelism`.

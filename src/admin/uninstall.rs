@@ -7,7 +7,8 @@ use roadstead_api::config::Configuration;
 use roadstead_api::{crd, keys};
 use roadstead_client::{Client, optional};
 use roadstead_controller::coverage::{Coverage, ObservedPod, QUOTA_GATES, scheduling_gates_patch};
-use roadstead_model::cluster::{ApiError, Key, Kind, Object, ObjectRef, Source};
+use roadstead_controller::jobs::Jobs;
+use roadstead_model::cluster::{ApiError, Change, Key, Kind, Object, ObjectRef, Source, WorkQueue};
 use roadstead_runtime::server::visibility::api_services;
 use roadstead_runtime::server::webhook::{CONFIGURATIONS, OBSOLETE_CONFIGURATION};
 use roadstead_runtime::{CERTIFICATE_SECRET, crds, lease_reader};
@@ -111,13 +112,34 @@ impl Uninstaller<'_> {
         let in_use = FINALIZED_KINDS.map(|kind| (Source::all(kind), keys::IN_USE));
         let pods = (Source { labels: keys::MANAGED.into(), ..Source::all(Kind::POD) }, keys::MANAGED);
         for (source, finalizer) in in_use.into_iter().chain([pods]) {
-            let removal = |Object { meta, .. }: &Object| {
-                let others = Vec::from_iter(meta.finalizers.iter().filter(|name| *name != finalizer));
-                meta.has_finalizer(finalizer).then(|| json!({"metadata": {"finalizers": others}}))
-            };
-            self.remove_from_all(Source { metadata_only: true, ..source }, "finalizer", removal).await?;
+            self.remove_finalizer(source, finalizer).await?;
         }
         Ok(())
+    }
+
+    /// Removes the finalizer that keeps a job for its dependents, which no other controller would.
+    pub async fn release_awaited_jobs(&self) -> Result<(), ApiError> {
+        let (mut kinds, mut work_queue) = (Jobs::new(self.config), WorkQueue::default());
+        for job_kind in list_if_served(self.client, &Source::all(Kind::JOB_KIND), Some).await? {
+            _ = kinds.observe(Kind::JOB_KIND, Change::Applied(job_kind.into()), &mut work_queue);
+        }
+        for kind in Vec::from_iter(kinds.catalog.kinds().map(|kind| kind.kind())) {
+            let source = Source { labels: keys::QUEUE_NAME.into(), ..Source::all(kind) };
+            match self.remove_finalizer(source, keys::AWAITED).await {
+                // The controller cannot have added a finalizer to a kind that it may not list.
+                Err(error) if error.is_denial() => {}
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove_finalizer(&self, source: Source, finalizer: &str) -> Result<(), ApiError> {
+        let removal = |Object { meta, .. }: &Object| {
+            let others = Vec::from_iter(meta.finalizers.iter().filter(|name| *name != finalizer));
+            meta.has_finalizer(finalizer).then(|| json!({"metadata": {"finalizers": others}}))
+        };
+        self.remove_from_all(Source { metadata_only: true, ..source }, "finalizer", removal).await
     }
 
     /// Applies the merge patch that `removal` returns for each object. Lists again until no object needs a patch,

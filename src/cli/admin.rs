@@ -85,6 +85,9 @@ pub async fn uninstall(Uninstall { keep_finalizers, installation }: Uninstall) -
         );
     }
     uninstaller.disable_conversions().await.context("cannot stop the CRDs' conversion")?;
+    if !keep_finalizers {
+        uninstaller.release_awaited_jobs().await.context("cannot remove the finalizers: run this again")?;
+    }
     if !has_successor {
         uninstaller.remove_finalizers().await.context("cannot remove the finalizers: run this again")?;
     }

@@ -1,8 +1,10 @@
-//! `roadstead cordon` and `roadstead uncordon`, which set and remove an annotation on a MultiKueueCluster.
+//! `roadstead cordon` and `roadstead uncordon`, which set and remove an annotation on a MultiKueueCluster. For a
+//! maintenance window, `cordon` creates a Reservation instead.
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::Condition;
@@ -11,12 +13,13 @@ use roadstead_client::Client;
 use roadstead_controller::multikueue::{CORDONED, DRAINED, LOST};
 use roadstead_model::cluster::{Key, Kind, Stored};
 use roadstead_model::fleet::{self, Cordon};
+use roadstead_model::messages::rules::duration;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::target::Target;
-use super::{parse_duration, print};
+use super::{parse_duration, parse_time, print};
 use crate::visibility_client::{Scope, VisibilityClient};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -42,12 +45,23 @@ pub struct Args {
     /// How long to wait for the jobs to leave, such as 90s or 10m [default: no limit].
     #[arg(long, requires = "moving", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// Empty the worker for a maintenance window that begins at this time, such as 2026-06-01T08:00:00Z [default: now].
+    #[arg(long, requires = "length", value_name = "TIME", value_parser = parse_time)]
+    at: Option<Timestamp>,
+    /// How long the maintenance window lasts, such as 4h.
+    #[arg(long = "for", conflicts_with = "moving", value_name = "DURATION", value_parser = parse_duration)]
+    length: Option<Duration>,
     #[command(flatten)]
     worker: Worker,
 }
 
-pub async fn cordon(Args { worker: Worker { name, target }, drain, lost, timeout }: Args) -> Result<()> {
+pub async fn cordon(
+    Args { worker: Worker { name, target }, drain, lost, timeout, at, length }: Args,
+) -> Result<()> {
     let api = target.connect().await?;
+    if let Some(length) = length {
+        return schedule_maintenance(&api, &name, at.unwrap_or_else(Timestamp::now), length).await;
+    }
     let mut value = if drain { keys::DRAIN } else { "true" };
     if lost {
         ensure_unreachable(&api, &name).await?;
@@ -62,6 +76,29 @@ pub async fn cordon(Args { worker: Worker { name, target }, drain, lost, timeout
         print(format!("{name} is {result}."))?;
     }
     Ok(())
+}
+
+async fn schedule_maintenance(
+    api: &VisibilityClient,
+    worker: &str,
+    start: Timestamp,
+    length: Duration,
+) -> Result<()> {
+    let end = start.checked_add(length).map_err(|_| anyhow!("--for is too long"))?;
+    ensure!(Timestamp::now() < end, "that window ended at {end:.0}: give a later --at");
+    // An empty patch fails with a suggestion if there is no such worker.
+    ensure!(is_dns_subdomain(worker), "{worker:?} is not a name: `roadstead clusters` lists them");
+    api.merge_patch(&Key::global(worker).of(Kind::MULTIKUEUE_CLUSTER), json!({})).await?;
+    let name = format!("{worker}-{}", start.strftime("%Y%m%d-%H%M%S"));
+    let spec = json!({"maintenance": true, "cluster": worker, "start": format!("{start:.0}"), "duration": duration(length.as_millis() as i64)});
+    if let Err(error) =
+        api.client.apply(Kind::RESERVATION, json!({"metadata": {"name": name}, "spec": spec})).await
+    {
+        return Err(api.diagnose(error, &Scope::All).await.into());
+    }
+    Ok(print(format!(
+        "{worker} will be empty from {start:.0} until {end:.0}. To call that off, run `kubectl delete reservation.roadstead.dev {name}`."
+    ))?)
 }
 
 /// Fails if the worker is reachable, since a mistyped name would evict the jobs of a healthy worker. If the controller

@@ -1,12 +1,16 @@
-//! `roadstead hold` and `roadstead release`, which set a Workload's `spec.active` or a queue's `spec.stopPolicy`.
+//! `roadstead hold` and `roadstead release`, which set a queue's `spec.stopPolicy` or a Workload's `spec.active`. A user
+//! who may not edit Workloads annotates the job instead.
 
-use anyhow::{Result, anyhow, bail};
-use roadstead_api::visibility::{JobState, POD_GROUP, QueuedJob};
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_api::visibility::{HeldBy, JobState, POD_GROUP, QueuedJob};
 use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef};
 use serde_json::{Value, json};
 
 use super::print;
-use super::target::{ObjectName, Target};
+use super::selection::{Selection, objects_of, workload_of};
+use super::target::Target;
 use crate::visibility_client::{JobRef, VisibilityClient};
 
 /// How many times a patch is tried, if the Workload keeps changing between the read and the patch.
@@ -16,7 +20,7 @@ const MAX_ATTEMPTS: usize = 8;
 #[command(after_help = "Name a queue as localqueue/NAME or lq/NAME, or as clusterqueue/NAME or cq/NAME.")]
 pub struct Subject {
     #[command(flatten)]
-    name: ObjectName,
+    selection: Selection,
     #[command(flatten)]
     target: Target,
 }
@@ -44,14 +48,23 @@ pub async fn hold(Args { drain, subject }: Args) -> Result<()> {
 impl Subject {
     pub async fn apply(&self, action: Action) -> Result<()> {
         let api = self.target.connect().await?;
-        let name = self.name.resolve(&api)?;
-        let kind = name.kind.as_deref().unwrap_or_default().to_lowercase();
-        let queue = match kind.split('.').next().unwrap_or_default().trim_end_matches('s') {
-            "clusterqueue" | "cq" => Key::global(name.key.name()).of(Kind::CLUSTER_QUEUE),
-            "localqueue" | "lq" | "queue" => name.key.of(Kind::LOCAL_QUEUE),
-            _ => return Ok(print(apply_to_job(&api, &name, action).await?)?),
+        if let Some(queue) = self.selection.name(&api)?.and_then(as_queue) {
+            return Ok(print(apply_to_queue(&api, queue, action).await?)?);
+        }
+        let states: &[_] = match action {
+            Action::Hold => &[JobState::Waiting],
+            Action::Drain => &[JobState::Waiting, JobState::Starting, JobState::Running, JobState::Stopping],
+            Action::Release => &[JobState::Held, JobState::Stopping],
         };
-        Ok(print(apply_to_queue(&api, queue, action).await?)?)
+        self.selection.for_each(&api, states, async |job| apply_to_job(&api, job, action).await).await
+    }
+}
+
+fn as_queue(JobRef { key, kind }: JobRef) -> Option<ObjectRef> {
+    match kind?.to_lowercase().split('.').next()?.trim_end_matches('s') {
+        "clusterqueue" | "cq" => Some(Key::global(key.name()).of(Kind::CLUSTER_QUEUE)),
+        "localqueue" | "lq" | "queue" => Some(key.of(Kind::LOCAL_QUEUE)),
+        _ => None,
     }
 }
 
@@ -77,37 +90,73 @@ async fn is_not_held(api: &VisibilityClient, queue: &ObjectRef) -> bool {
         .is_ok_and(|queue| matches!(queue["spec"]["stopPolicy"].as_str(), None | Some("None")))
 }
 
-async fn apply_to_job(api: &VisibilityClient, name: &JobRef, action: Action) -> Result<String> {
+async fn apply_to_job(api: &VisibilityClient, mut job: QueuedJob, action: Action) -> Result<String> {
     for _ in 0..MAX_ATTEMPTS {
-        let QueuedJob { metadata, job, state, cluster, message, workload_version, .. } =
-            api.explain(name).await?.job;
-        let version = workload_version.ok_or_else(|| anyhow!("{job} is not in a queue yet. {message}"))?;
-        let has_started = matches!(state, JobState::Starting | JobState::Running);
-        let deletes_pods =
-            has_started && cluster.is_none() && [Kind::POD.name, POD_GROUP].contains(&&*job.kind);
-        let effect = match (action, state) {
-            (_, JobState::Failed | JobState::Succeeded) => bail!("{job} has ended"),
-            (Action::Hold, _) if deletes_pods => {
-                bail!("{job} has been admitted, and pods cannot be suspended: to delete them, add --drain")
+        let Some(effect) = effect(&job, action)? else { return Ok(format!("{} was not held.", job.job)) };
+        let workload = workload_of(&job);
+        // Without the annotation, the hold is one that the job's owner cannot release.
+        let patch = json!({"metadata": {"annotations": {keys::HOLD: null}}, "spec": {"active": action == Action::Release}});
+        let version = job.workload_version.as_deref().and_then(|version| version.parse().ok());
+        let is_by_owner =
+            action == Action::Release && job.held_by == Some(HeldBy::Owner) && job.resource.is_some();
+        let result = if is_by_owner { None } else { Some(api.client.merge(&workload, version, patch).await) };
+        match result {
+            Some(Ok(())) => {}
+            Some(Err(ApiError::Refused { code: 409, .. })) => {
+                job = api
+                    .explain(&JobRef { key: workload.key, kind: Some(Kind::WORKLOAD.name.into()) })
+                    .await?
+                    .job;
+                continue;
             }
-            (Action::Drain, _) if deletes_pods => "is being deleted, since pods cannot be suspended",
-            (Action::Hold, _) if has_started => {
-                bail!(
-                    "{job} has been admitted: to stop it, and lose what its running pods have done, add --drain"
-                )
+            Some(Err(error)) if error.code() != Some(403) || job.resource.is_none() => {
+                return Err(api.diagnose_edit(error, &workload).await.into());
             }
-            (Action::Drain, _) if has_started => "is held, and is being stopped",
-            (Action::Hold | Action::Drain, _) => "is held",
-            (Action::Release, JobState::Held | JobState::Stopping) => "is released",
-            (Action::Release, _) => return Ok(format!("{job} was not held.")),
-        };
-        let workload = name.key.sibling(&metadata.name).of(Kind::WORKLOAD);
-        let patch = json!({"spec": {"active": action == Action::Release}});
-        match api.client.merge(&workload, version.parse().ok(), patch).await {
-            Ok(()) => return Ok(format!("{job} {effect}.")),
-            Err(ApiError::Refused { code: 409, .. }) => {}
-            Err(error) => return Err(api.diagnose_edit(error, &workload).await.into()),
+            _ => annotate(api, &job, action).await.context(job.job.to_string())?,
         }
+        return Ok(format!("{} {effect}.", job.job));
     }
-    bail!("the job keeps changing: try again")
+    bail!("{} keeps changing: try again", job.job)
+}
+
+/// Describes what an action would do to a job, or returns `None` if there is nothing to release.
+fn effect(
+    queued @ QueuedJob { job, state, cluster, message, .. }: &QueuedJob,
+    action: Action,
+) -> Result<Option<&'static str>> {
+    ensure!(queued.workload_version.is_some(), "{job} is not in a queue yet. {message}");
+    let has_started = matches!(state, JobState::Starting | JobState::Running);
+    let deletes_pods = has_started && cluster.is_none() && [Kind::POD.name, POD_GROUP].contains(&&*job.kind);
+    Ok(Some(match (action, state) {
+        (_, JobState::Failed | JobState::Succeeded) => bail!("{job} has ended"),
+        (Action::Hold, _) if deletes_pods => {
+            bail!("{job} has been admitted, and pods cannot be suspended: to delete them, add --drain")
+        }
+        (Action::Drain, _) if deletes_pods => "is being deleted, since pods cannot be suspended",
+        (Action::Hold, _) if has_started => {
+            bail!(
+                "{job} has been admitted: to stop it, and lose what its running pods have done, add --drain"
+            )
+        }
+        (Action::Drain, _) if has_started => "is held, and is being stopped",
+        (Action::Hold | Action::Drain, _) => "is held",
+        (Action::Release, _) if queued.held_by.is_some() => "is released",
+        (Action::Release, _) => return Ok(None),
+    }))
+}
+
+/// Holds or releases a job as its owner can, by annotating the job itself.
+async fn annotate(api: &VisibilityClient, job: &QueuedJob, action: Action) -> Result<()> {
+    let annotations = match (action, job.held_by) {
+        (Action::Hold | Action::Drain, _) => json!({keys::HOLD: "true"}),
+        (Action::Release, Some(HeldBy::Administrator)) => {
+            bail!("an administrator has held it: ask one to release it")
+        }
+        (Action::Release, Some(HeldBy::Owner)) => json!({keys::HOLD: null}),
+        (Action::Release, _) => json!({keys::HOLD: null, keys::RELEASE: Timestamp::now().to_string()}),
+    };
+    for object in objects_of(api, job).await? {
+        api.merge_patch(&object, json!({"metadata": {"annotations": annotations}})).await?;
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The command line: each command's arguments and output. The doc comments on arguments are the `--help` texts.
 
 mod admin;
+mod cancel;
 mod ce;
 mod cordon;
 mod dashboard;
@@ -16,6 +17,7 @@ mod plan;
 mod reference;
 mod run;
 mod sandbox;
+mod selection;
 mod simulate;
 mod table;
 mod target;
@@ -54,14 +56,22 @@ enum Command {
     /// List the worker clusters, with their health, capacity and jobs.
     #[command(alias = "cluster")]
     Clusters(get::clusters::Args),
-    /// Add up GPU-hours and CPU-hours by queue and cluster.
+    /// Add up GPU-hours and CPU-hours by queue, cluster or user.
     Usage(get::usage::Args),
+    /// Show what is spent and left of each budget, and when it will run out.
+    #[command(alias = "budget")]
+    Budgets(get::budgets::Args),
+    /// List reservations and maintenance windows.
+    #[command(alias = "reservation")]
+    Reservations(get::reservations::Args),
     /// Serve a live page of queues, workers and jobs, on this machine.
     Dashboard(dashboard::Args),
-    /// Keep a job, or all the jobs of a queue, from starting.
+    /// Keep jobs, or all the jobs of a queue, from starting.
     Hold(hold::Args),
-    /// Let a held job or queue continue.
+    /// Let held jobs or a held queue continue.
     Release(hold::Subject),
+    /// Delete jobs, whether they wait or run.
+    Cancel(cancel::Args),
     /// Show what would be admitted and preempted, given manifests, a live cluster, or both.
     Plan(plan::Args),
     /// Try quotas and policies on a trace, or on generated jobs, in virtual time.
@@ -70,7 +80,7 @@ enum Command {
     Join(Box<join::Args>),
     /// Remove a worker from its manager, and delete what join created.
     Leave(join::LeaveArgs),
-    /// Stop sending jobs to a worker cluster. With --drain or --lost, also move its jobs elsewhere.
+    /// Stop sending jobs to a worker cluster, now or for a maintenance window. With --drain or --lost, also move its jobs.
     Cordon(cordon::Args),
     /// Send jobs to a worker cluster again.
     Uncordon(cordon::Worker),
@@ -131,6 +141,9 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Logs(args) => logs::run(args).await,
             Command::Clusters(args) => get::clusters::run(args).await,
             Command::Usage(args) => get::usage::run(args).await,
+            Command::Budgets(args) => get::budgets::run(args).await,
+            Command::Reservations(args) => get::reservations::run(args).await,
+            Command::Cancel(args) => cancel::run(args).await,
             Command::Dashboard(args) => dashboard::run(args).await,
             Command::Hold(args) => hold::hold(args).await,
             Command::Release(subject) => subject.apply(hold::Action::Release).await,
@@ -174,6 +187,10 @@ fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
 fn parse_duration(text: &str) -> Result<Duration, String> {
     let parsed = serde_json::from_value::<roadstead_api::time::Duration>(text.into());
     parsed.map(|duration| duration.0.unsigned_abs()).map_err(|error| error.to_string())
+}
+
+fn parse_time(text: &str) -> Result<jiff::Timestamp, &'static str> {
+    text.parse().map_err(|_| "write the time with its zone, such as 2026-06-01T12:00:00Z")
 }
 
 /// Prints a line. Unlike `println!`, it does not panic when the pipe is closed.

@@ -19,14 +19,14 @@ use roadstead_offline::plan::{Admitted, Explained, Plan, Workers, plan};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::files;
 use super::table::Table;
 use super::target::{Target, parse_namespace};
+use super::{files, parse_time};
 use crate::visibility_client::{Scope, VisibilityClient};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "To try a change against what a cluster has now:\n  roadstead plan --live -f new-quota.yaml"
+    after_help = "To try a change against what a cluster has now:\n  roadstead plan --live --changes -f new-quota.yaml"
 )]
 pub struct Args {
     /// Files or folders of YAML or JSON, or - for standard input. A later manifest of an object replaces an
@@ -36,6 +36,9 @@ pub struct Args {
     /// Start from the cluster's current state, and apply the files on top of it.
     #[arg(long)]
     live: bool,
+    /// With --live, show only the jobs whose outcome the files would change.
+    #[arg(long, requires = "live", requires = "files")]
+    changes: bool,
     /// Read subfolders too.
     #[arg(short = 'R', long)]
     recursive: bool,
@@ -59,10 +62,6 @@ enum Format {
     Yaml,
 }
 
-fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
-    text.parse().map_err(|_| "write the time with its zone, such as 2026-06-01T12:00:00Z")
-}
-
 pub async fn run(args: Args) -> Result<()> {
     let (mut manifests, mut workers, mut namespace) =
         (Default::default(), Default::default(), "default".to_owned());
@@ -71,15 +70,18 @@ pub async fn run(args: Args) -> Result<()> {
         (manifests, workers) = read_live(&api).await?;
         namespace = api.client.default_namespace().into();
     }
+    let now = args.now.unwrap_or_else(Timestamp::now);
+    let unchanged = args.changes.then(|| plan(manifests.clone(), workers.clone(), now).0).flatten();
     files::read(&args.files, args.recursive, &args.namespace.unwrap_or(namespace), &mut manifests)?;
     let nothing_read = manifests.objects.is_empty();
-    let (plan, problems) = plan(manifests, workers, args.now.unwrap_or_else(Timestamp::now));
+    let (plan, problems) = plan(manifests, workers, now);
     files::report(&problems);
-    let plan = plan.context("no plan was made")?;
+    let mut plan = plan.context("no plan was made")?;
+    unchanged.inspect(|unchanged| plan.retain_changes(unchanged));
     // Empty input is more often a failed export than a real question.
     ensure!(!nothing_read, "found no queues, Workloads or queued Jobs: is it the right input?");
     let text = match args.output {
-        Format::Table => tables(&plan),
+        Format::Table => tables(&plan, args.changes),
         Format::Json => format!("{:#}", to_json(&plan)),
         Format::Yaml => serde_saphyr::to_string(&to_json(&plan))?.trim_end().into(),
     };
@@ -165,7 +167,7 @@ fn by_name<'a, T: 'a>(
     entries.into_iter().map(|(key, entry)| (key.to_string(), value(entry))).collect()
 }
 
-fn tables(Plan { admitted, preempted, pending, running }: &Plan) -> String {
+fn tables(Plan { admitted, preempted, pending, running }: &Plan, only_changes: bool) -> String {
     let explained = |entries: &BTreeMap<Key, Explained>| {
         let row = |(key, Explained { queue, reason }): (&Key, &Explained)| {
             let queue = queue.as_deref().unwrap_or("-");
@@ -178,7 +180,8 @@ fn tables(Plan { admitted, preempted, pending, running }: &Plan) -> String {
         count => format!("{count} of the {running} with quota"),
     };
     let summary = format!(
-        "{} would be admitted, {} would wait, and {victims} would be preempted.",
+        "{}{} would be admitted, {} would wait, and {victims} would be preempted.",
+        if only_changes { "Of the jobs that the files affect, " } else { "" },
         admitted.len(),
         pending.len()
     );

@@ -25,17 +25,17 @@ pub struct Target {
     context: Option<String>,
     /// Impersonate this user.
     #[arg(long = "as", value_name = "USER")]
-    user: Option<String>,
+    impersonate: Option<String>,
 }
 
 impl Target {
     pub fn new(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
-        Self { kubeconfig, context, user: None }
+        Self { kubeconfig, context, impersonate: None }
     }
 
     pub async fn connect(&self) -> Result<VisibilityClient> {
         let mut config = load_kubeconfig(self.kubeconfig.as_deref(), self.context.clone())?;
-        config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
+        config.auth_info.impersonate = self.impersonate.clone().or(config.auth_info.impersonate);
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
         let client = Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after();
         Ok(VisibilityClient { client, server })
@@ -86,16 +86,19 @@ pub struct ObjectName {
 
 impl ObjectName {
     pub fn resolve(&self, api: &VisibilityClient) -> Result<JobRef> {
-        let joined = self.words.join("/");
-        let (kind, name) = match joined.split('/').collect::<Vec<_>>()[..] {
-            [name] => (None, name),
-            [kind, name] => (Some(kind.into()), name),
-            _ => bail!("{joined:?} is more than a kind and a name: give the namespace with --namespace"),
-        };
-        ensure!(is_dns_subdomain(name), "{name:?} is not a name: use lower-case letters, digits, '-' or '.'");
-        let namespace = self.namespace.as_deref().unwrap_or(api.client.default_namespace());
-        Ok(JobRef { key: Key::new(namespace, name), kind })
+        parse_name(&self.words, self.namespace.as_deref().unwrap_or(api.client.default_namespace()))
     }
+}
+
+pub fn parse_name(words: &[String], namespace: &str) -> Result<JobRef> {
+    let joined = words.join("/");
+    let (kind, name) = match joined.split('/').collect::<Vec<_>>()[..] {
+        [name] => (None, name),
+        [kind, name] => (Some(kind.into()), name),
+        _ => bail!("{joined:?} is more than a kind and a name: give the namespace with --namespace"),
+    };
+    ensure!(is_dns_subdomain(name), "{name:?} is not a name: use lower-case letters, digits, '-' or '.'");
+    Ok(JobRef { key: Key::new(namespace, name), kind })
 }
 
 /// Loads the settings for a context. With no kubeconfig at all, returns those of the pod's own cluster.

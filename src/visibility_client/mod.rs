@@ -7,8 +7,8 @@ use jiff::civil::Date;
 use kube::client::Body;
 use roadstead_api::pilots::PilotPoolStatus;
 use roadstead_api::visibility::{
-    ClusterSummary, Explanation, GROUP, JobList, JobPods, JobState, List, LogOptions, QueueSummary,
-    QueuedJob, Snapshot, UsageSummary, VERSION,
+    BudgetSummary, ClusterSummary, Explanation, GROUP, JobList, JobPods, JobState, List, LogOptions,
+    QueueSummary, QueuedJob, ReservationSummary, Snapshot, UsageSummary, VERSION,
 };
 use roadstead_client::Client;
 use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef, Source, Stored, escape};
@@ -44,6 +44,7 @@ pub struct JobQuery {
     pub states: Vec<JobState>,
     pub queue: String,
     pub cluster: String,
+    pub user: String,
     pub search: String,
 }
 
@@ -94,9 +95,9 @@ impl VisibilityClient {
         &self,
         scope: &Scope,
         resource: &str,
-        parameter: (&str, &str),
+        parameters: &[(&str, &str)],
     ) -> Result<Vec<T>> {
-        self.get(path(scope, resource, &[parameter]), scope).await.map(|list: List<T>| list.items)
+        self.get(path(scope, resource, parameters), scope).await.map(|list: List<T>| list.items)
     }
 
     /// Returns all namespaces if the user may see them, or else the context's namespace.
@@ -110,15 +111,29 @@ impl VisibilityClient {
     }
 
     pub async fn queues(&self, scope: &Scope, labels: &str) -> Result<Vec<QueueSummary>> {
-        self.list(scope, "queuesummaries", ("labelSelector", labels)).await
+        self.list(scope, "queuesummaries", &[("labelSelector", labels)]).await
     }
 
     pub async fn clusters(&self, scope: &Scope, labels: &str) -> Result<Vec<ClusterSummary>> {
-        self.list(scope, "clustersummaries", ("labelSelector", labels)).await
+        self.list(scope, "clustersummaries", &[("labelSelector", labels)]).await
     }
 
-    pub async fn usage(&self, scope: &Scope, since: Date) -> Result<Vec<UsageSummary>> {
-        self.list(scope, "usagesummaries", ("since", &since.to_string())).await
+    pub async fn budgets(&self, scope: &Scope, labels: &str) -> Result<Vec<BudgetSummary>> {
+        self.list(scope, "budgetsummaries", &[("labelSelector", labels)]).await
+    }
+
+    pub async fn reservations(&self, scope: &Scope, labels: &str) -> Result<Vec<ReservationSummary>> {
+        self.list(scope, "reservationsummaries", &[("labelSelector", labels)]).await
+    }
+
+    /// Lists each queue's usage, and `with_users` each user's part of it too.
+    pub async fn usage(&self, scope: &Scope, since: Date, with_users: bool) -> Result<Vec<UsageSummary>> {
+        self.list(
+            scope,
+            "usagesummaries",
+            &[("since", &since.to_string()), ("users", &with_users.to_string())],
+        )
+        .await
     }
 
     /// Lists the PilotPools. Returns none if the user may not list them.
@@ -138,13 +153,14 @@ impl VisibilityClient {
         limit: usize,
         paging: (&str, &str),
     ) -> Result<JobList> {
-        let JobQuery { labels, states, queue, cluster, search } = query;
+        let JobQuery { labels, states, queue, cluster, user, search } = query;
         let states = states.iter().map(JobState::to_string).collect::<Vec<_>>().join(",");
         let parameters = [
             ("labelSelector", labels.as_str()),
             ("states", &states),
             ("queue", queue),
             ("cluster", cluster),
+            ("user", user),
             ("search", search),
             ("limit", &limit.to_string()),
             paging,

@@ -30,6 +30,7 @@ mod queues;
 mod quota;
 mod ray_stand_in;
 mod requests;
+mod rules;
 mod sandbox;
 mod simulate;
 mod support;

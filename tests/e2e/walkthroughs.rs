@@ -18,6 +18,11 @@ fn four_labs_on_three_joined_clusters() {
     follow(include_str!("../../site/src/four-labs.md"));
 }
 
+#[test]
+fn coming_from_slurm() {
+    follow(include_str!("../../site/src/slurm.md"));
+}
+
 fn follow(page: &str) {
     let step = Regex::new("(?s)```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?").unwrap();
     let function = Regex::new(r"(?ms)^\w+\(\) \{.*?^\}\n").unwrap();

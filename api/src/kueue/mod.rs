@@ -14,6 +14,7 @@ mod topology_assignment;
 mod topology_request;
 mod workload;
 mod workload_status;
+mod workload_terms;
 mod workload_validation;
 
 pub use admission_check::*;
@@ -30,5 +31,6 @@ pub use topology_assignment::*;
 pub use topology_request::*;
 pub use workload::*;
 pub use workload_status::*;
+pub use workload_terms::*;
 
 pub const GROUP: &str = "kueue.x-k8s.io";

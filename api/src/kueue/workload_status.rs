@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::topology_assignment::TopologyAssignment;
 use super::workload::main_pod_set;
+use super::workload_terms::{AdmissionTerms, DependencyStatus};
 use crate::meta::Conditions;
 use crate::pod::Toleration;
 use crate::quantity::{Quantity, ResourceList};
@@ -67,6 +68,10 @@ pub struct WorkloadStatus {
     pub requeue_state: Option<RequeueState>,
     /// How many seconds the workload had spent admitted, up to its latest eviction.
     pub accumulated_past_execution_time_seconds: Option<i32>,
+    /// The terms on which the workload last got quota, where a QueuePolicy, a Budget or a Reservation has set any.
+    pub terms: Option<Box<AdmissionTerms>>,
+    /// What is recorded of the jobs that this workload's job waits for.
+    pub dependencies: Option<Box<DependencyStatus>>,
     /// The UID of the Workload that last preempted this workload. It is cleared when this workload has quota again.
     /// Roadstead adds this field to Kueue's.
     #[schemars(length(max = 64))]

@@ -4,6 +4,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::queue_rules::{
+    FairShareAmong, Limit, PriorityRules, RunTime, check_at_least_a_second, check_limits,
+};
 use crate::kueue::ActiveStatus;
 use crate::time::Duration;
 use crate::validation::{FieldErrors, Validate};
@@ -27,10 +30,35 @@ pub struct QueuePolicySpec {
     /// and not for the sum of its stages.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reuse_quota_between_stages: bool,
+    /// The most that each user or each LocalQueue may have at once. Lowering a limit stops nothing that runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1_000))]
+    pub limits: Vec<Limit>,
+    /// The default and the longest time limit, and what happens to a job that reaches its limit.
+    pub run_time: Option<RunTime>,
+    /// The priority classes that jobs may name, and how a job gains by waiting.
+    pub priority: Option<PriorityRules>,
+    /// With `Users`, the jobs of the user who has lately used least go first, whatever their priority.
+    pub fair_share_among: Option<FairShareAmong>,
+    /// The time after which a user's past usage counts half. The default is `24h`.
+    pub fair_share_half_life: Option<Duration>,
+    /// If true, only a job's own user may change or delete it, or whoever may `act-as` that user.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub protect_jobs: bool,
 }
 
 impl Validate for QueuePolicySpec {
     fn check(&self, errors: &mut FieldErrors) {
+        check_limits(&self.limits, errors);
+        self.run_time.iter().for_each(|run_time| run_time.check(errors));
+        self.priority.iter().for_each(|priority| priority.check(errors));
+        check_at_least_a_second(self.fair_share_half_life, "spec.fairShareHalfLife", errors);
+        if self.fair_share_half_life.is_some() && self.fair_share_among.is_none() {
+            errors.add(
+                "spec.fairShareHalfLife",
+                "has no effect without fairShareAmong: set that, or remove this",
+            );
+        }
         let has_runtime = self.preemption.as_ref().is_some_and(|limits| limits.min_runtime.is_some());
         let has_backfill = self.backfill.is_some();
         for (field, is_set) in [("spec.preemption.minRuntime", has_runtime), ("spec.backfill", has_backfill)]

@@ -21,6 +21,19 @@ pub struct UsageRecordSpec {
     pub days: Vec<DailyUsage>,
 }
 
+/// The totals of one user in one ClusterQueue for one month.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "roadstead.dev", version = "v1alpha1", kind = "UserUsageRecord")]
+#[kube(doc = "One user's part of a UsageRecord. The controller writes and expires it.")]
+#[serde(default)]
+pub struct UserUsageRecordSpec {
+    /// The name of the user.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub user: String,
+    #[serde(flatten)]
+    pub usage: UsageRecordSpec,
+}
+
 /// What was used on one cluster in one day.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

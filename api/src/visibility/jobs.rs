@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{List, ObjectName};
+use super::{List, ObjectName, QueuedKind};
 use crate::quantity::{Quantity, ResourceList};
 use crate::time::Time;
 
@@ -16,6 +16,12 @@ use crate::time::Time;
 pub struct QueuedJob {
     pub metadata: ObjectName,
     pub job: JobName,
+    /// The kind of the objects that the job consists of, if they are known. For a group of pods, this is Pod.
+    pub resource: Option<QueuedKind>,
+    /// Who submitted the job.
+    pub user: Option<String>,
+    /// Who has held the job, if it is held.
+    pub held_by: Option<HeldBy>,
     pub local_queue: String,
     pub cluster_queue: Option<String>,
     pub priority: i32,
@@ -34,6 +40,16 @@ pub struct QueuedJob {
     pub backfill_reservation: Option<BackfillReservation>,
     /// The `resourceVersion` of the job's Workload, if it has one.
     pub workload_version: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HeldBy {
+    /// The job has the annotation `roadstead.dev/hold`.
+    Owner,
+    /// Roadstead has stopped the job, as after too many retries. Its owner may release it.
+    Controller,
+    /// Someone has deactivated the Workload.
+    Administrator,
 }
 
 /// When a waiting job will start, unless a job arrives that goes ahead of it.
@@ -184,6 +200,7 @@ pub struct JobUsage {
     pub namespace: String,
     #[serde(flatten)]
     pub job: JobName,
+    pub user: Option<String>,
     pub cluster: Option<String>,
     pub priority: i32,
     pub amount: Quantity,

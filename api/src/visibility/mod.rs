@@ -3,11 +3,13 @@
 
 mod clusters;
 mod jobs;
+mod policies;
 mod queues;
 mod snapshot;
 
 pub use clusters::*;
 pub use jobs::*;
+pub use policies::*;
 pub use queues::*;
 use serde::{Deserialize, Serialize};
 pub use snapshot::*;

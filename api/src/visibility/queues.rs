@@ -61,6 +61,9 @@ pub struct QuotaUse {
 #[serde(default)]
 pub struct UsageSummary {
     pub metadata: ObjectName,
+    /// If set, the item is this user's part of the queue's usage. Such items are listed only with `users=true`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     pub days: Vec<DailyUsage>,
 }
 

@@ -52,6 +52,63 @@ spec:
                 required:
                 - reserveAfter
                 type: object
+              fairShareAmong:
+                description: >-
+                  With `Users`, the jobs of the user who has lately used least go first, whatever
+                  their priority.
+                enum:
+                - Users
+                type: string
+              fairShareHalfLife:
+                description: The time after which a user's past usage counts half. The default is `24h`.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
+                  rule: >-
+                    self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
+              limits:
+                description: >-
+                  The most that each user or each LocalQueue may have at once. Lowering a limit
+                  stops nothing that runs.
+                items:
+                  description: The most that each user, or each LocalQueue, may have in the ClusterQueue.
+                  properties:
+                    names:
+                      description: |-
+                        If set, the limit is only for these users, or for these LocalQueues, written `name` or `namespace/name`. For them
+                        it replaces the whole limit that has no names.
+                      items:
+                        type: string
+                      maxItems: 10000
+                      type: array
+                    per:
+                      description: Whether each `User` or each `LocalQueue` has this limit.
+                      enum:
+                      - User
+                      - LocalQueue
+                      type: string
+                    queuedJobs:
+                      description: The most jobs that may wait at once. One more is refused when it is created.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    resources:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      description: The most of each resource that may be in use at once, in all flavors together.
+                      type: object
+                    runningJobs:
+                      description: The most jobs that may have quota at once.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - per
+                  type: object
+                maxItems: 1000
+                type: array
               opportunistic:
                 description: |-
                   If true, the queue's workloads use only the quota that all other queues leave idle. They are admitted last, and
@@ -71,11 +128,90 @@ spec:
                       rule: >-
                         self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
                 type: object
+              priority:
+                description: The priority classes that jobs may name, and how a job gains by waiting.
+                properties:
+                  aging:
+                    description: >-
+                      Moves a job up the queue as it waits. This never changes whom the job may
+                      preempt.
+                    properties:
+                      add:
+                        description: What each step adds to the priority.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                      every:
+                        description: How long a job waits for each step, such as `1h`.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
+                          rule: >-
+                            self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
+                      max:
+                        description: The most that all the steps add together.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                    required:
+                    - add
+                    - every
+                    - max
+                    type: object
+                  allowedClasses:
+                    description: |-
+                      The WorkloadPriorityClasses and PriorityClasses that a job or its pods may name. An empty list allows none. A
+                      job that names no class is always allowed.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                type: object
+              protectJobs:
+                description: >-
+                  If true, only a job's own user may change or delete it, or whoever may `act-as`
+                  that user.
+                type: boolean
               reuseQuotaBetweenStages:
                 description: |-
                   If true, a JobSet or a TrainJob whose stages run one after another is charged for the most that can run at once,
                   and not for the sum of its stages.
                 type: boolean
+              runTime:
+                description: >-
+                  The default and the longest time limit, and what happens to a job that reaches
+                  its limit.
+                properties:
+                  default:
+                    description: |-
+                      The time limit of a job that has no label `kueue.x-k8s.io/max-exec-time-seconds`, such as `4h`. If this is not
+                      set, such a job gets `max`.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
+                      rule: >-
+                        self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
+                  max:
+                    description: The longest time limit that a job may ask for.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
+                      rule: >-
+                        self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
+                  whenExceeded:
+                    default: Fail
+                    description: |-
+                      What happens to a job that has run for its limit. With `Fail`, the default, it ends as failed. With `Requeue` it
+                      goes to the end of the queue, and with `Deactivate` it is held.
+                    enum:
+                    - Fail
+                    - Requeue
+                    - Deactivate
+                    type: string
+                type: object
             type: object
           status:
             description: Whether the object can be used.

@@ -2,7 +2,7 @@
 cluster:
 - {apiGroups: [kueue.x-k8s.io, roadstead.dev], resources: ["*"], verbs: [get, list, watch, patch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, delete]}
-- {apiGroups: [roadstead.dev], resources: [usagerecords], verbs: [create, delete]}
+- {apiGroups: [roadstead.dev], resources: [usagerecords, userusagerecords], verbs: [create, delete]}
 # For the dry runs that try the webhooks.
 - {apiGroups: [kueue.x-k8s.io], resources: [cohorts, multikueueclusters], verbs: [create]}
 
@@ -76,12 +76,15 @@ cluster:
   - topologies.kueue.x-k8s.io
   - workloadpriorityclasses.kueue.x-k8s.io
   - workloads.kueue.x-k8s.io
+  - budgets.roadstead.dev
   - fleetpolicies.roadstead.dev
   - jobkinds.roadstead.dev
   - managerleases.roadstead.dev
   - pilotpools.roadstead.dev
   - queuepolicies.roadstead.dev
+  - reservations.roadstead.dev
   - usagerecords.roadstead.dev
+  - userusagerecords.roadstead.dev
   verbs: [create, patch]
 
 # Only with objectRetentionPolicies.workloads.afterDeactivatedByKueue.

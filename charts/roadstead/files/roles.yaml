@@ -6,7 +6,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
 - apiGroups: [visibility.roadstead.dev]
-  resources: [queuedjobs, queuesummaries, clustersummaries, usagesummaries]
+  resources: [queuedjobs, queuesummaries, clustersummaries, usagesummaries, budgetsummaries, reservationsummaries]
   verbs: [get, list]
 - apiGroups: [visibility.kueue.x-k8s.io]
   resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
@@ -42,7 +42,8 @@ rules:
 - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}
 - apiGroups: [visibility.roadstead.dev, visibility.kueue.x-k8s.io]
-  resources: [queuedjobs, queuesummaries, clustersummaries, usagesummaries, localqueues/pendingworkloads]
+  resources: [queuedjobs, queuesummaries, clustersummaries, usagesummaries, budgetsummaries, reservationsummaries,
+              localqueues/pendingworkloads]
   verbs: [get, list]
 ---
 # To be bound for the whole cluster.
@@ -53,15 +54,22 @@ rules:
 - apiGroups: [kueue.x-k8s.io, roadstead.dev]
   resources: [admissionchecks, clusterqueues, cohorts, localqueues, multikueueclusters, multikueueconfigs,
               provisioningrequestconfigs, resourceflavors, topologies, workloadpriorityclasses, workloads,
-              fleetpolicies, jobkinds, pilotpools, queuepolicies]
+              budgets, fleetpolicies, jobkinds, pilotpools, queuepolicies, reservations]
   verbs: [get, list, watch, create, update, patch, delete]
-- {apiGroups: [roadstead.dev], resources: [managerleases, usagerecords], verbs: [get, list, watch]}
+- {apiGroups: [roadstead.dev], resources: [managerleases, usagerecords, userusagerecords], verbs: [get, list, watch]}
 - {apiGroups: [visibility.roadstead.dev, visibility.kueue.x-k8s.io], resources: ["*"], verbs: [get, list]}
 - apiGroups: [batch, ray.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, workload.codeflare.dev, sparkoperator.k8s.io,
               leaderworkerset.x-k8s.io]
   resources: [jobs, rayjobs, rayclusters, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, trainjobs,
               appwrappers, sparkapplications, rayservices, leaderworkersets]
   verbs: [get, list, watch]
+---
+# To be bound to a service that submits jobs for people, in the namespaces where it does.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "roadstead:delegate"}
+rules:
+- {apiGroups: [roadstead.dev], resources: [users], verbs: [act-as]}
 ---
 # To be bound to whatever scrapes the metrics.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -13,6 +13,7 @@
 //! | [`pilots`] | PilotPools |
 //! | [`workloads`] | Workloads. It owns the engine, and the [`config_cache`] of queues, flavors and fleets |
 //! | `queues` | The statuses of queues and cohorts |
+//! | [`site_policies`] | The statuses of Budgets and Reservations |
 //! | [`usage`] | UsageRecords |
 //!
 //! [`views`] answers the visibility API and the metrics' gauges. No reconciler depends on it.
@@ -34,6 +35,7 @@ pub mod pilots;
 mod provisioning;
 mod queues;
 mod reconcilers;
+pub mod site_policies;
 pub mod topology;
 pub mod usage;
 pub mod views;

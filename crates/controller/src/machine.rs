@@ -17,6 +17,7 @@ use crate::io::{Command, Input};
 use crate::metrics::Metrics;
 use crate::multikueue::MultiKueue;
 use crate::reconcilers::{Context, ManagerView, Reconcilers};
+use crate::site_policies::NewJob;
 use crate::views::StateView;
 
 /// How long the first pass waits for workers that are still being connected to. Without this wait the quickest worker
@@ -93,7 +94,7 @@ impl<'a> Machine<'a> {
     }
 
     pub fn handle(&mut self, input: Input, now: Now) {
-        let Reconcilers { jobs, multikueue, pilots, queues, scheduler, usage, work_queue, .. } =
+        let Reconcilers { jobs, multikueue, pilots, queues, scheduler, usage, budgets, work_queue, .. } =
             &mut self.reconcilers;
         let context = &mut Context { home: ManagerView { scheduler, jobs }, now, work_queue };
         match input {
@@ -104,7 +105,10 @@ impl<'a> Machine<'a> {
             Input::PilotInspected(inspection, text) => pilots.inspected(inspection, text, context),
             Input::Forecasted(forecast, took) => queues.finish_forecast(forecast, took, context),
             Input::Elected { catch_up } => self.become_leader(catch_up),
-            Input::Stopping => usage.save_all(now.time),
+            Input::Stopping => {
+                usage.save_all(now.time);
+                budgets.save_all(now.time);
+            }
         }
     }
 
@@ -227,8 +231,14 @@ impl<'a> Machine<'a> {
     }
 
     /// True once all usage that was due to be saved is stored.
-    pub fn is_usage_saved(&self) -> bool {
-        self.reconcilers.usage.is_saved()
+    pub fn is_usage_saved(&self, now: Now) -> bool {
+        let Reconcilers { usage, budgets, scheduler, .. } = &self.reconcilers;
+        usage.is_saved() && budgets.is_saved(scheduler, now.time)
+    }
+
+    /// Answers whether one more job may wait in its queue. A standby answers too, from its own watches.
+    pub fn admit_job(&mut self, job: NewJob, now: Now) -> Option<Result<(), String>> {
+        (self.stage != Stage::Loading).then(|| self.reconcilers.admit_job(job, now.time))
     }
 
     /// Answers whether a pod that is being created may start. A standby answers too, from its own watches.

@@ -14,6 +14,7 @@ use self::common::*;
 
 const QUEUES: usize = 2_000;
 const SHAPES: usize = 8;
+const USERS: usize = 10_000;
 const WAITING: usize = 1_000_000;
 const RUNNING: usize = 50_000;
 const FLAVORS: [&str; 2] = ["on-demand", "spot"];
@@ -31,6 +32,8 @@ enum Policy {
     FairSharing,
     /// Fair sharing, in which every fifth division borrows half of what it uses from its root.
     Borrowing,
+    /// `Plain`, with 10,000 users. Each has a limit and a budget, and so does each queue.
+    Rules,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +48,8 @@ impl std::fmt::Display for World {
     }
 }
 
-const POLICIES: [Policy; 4] = [Policy::Plain, Policy::Preempting, Policy::FairSharing, Policy::Borrowing];
+const POLICIES: [Policy; 5] =
+    [Policy::Plain, Policy::Rules, Policy::Preempting, Policy::FairSharing, Policy::Borrowing];
 
 fn worlds(policies: &[Policy]) -> impl Iterator<Item = World> {
     [20, 1].into_iter().flat_map(|trees| policies.iter().map(move |&policy| World { policy, trees }))
@@ -108,13 +112,53 @@ fn borrows(queue: usize) -> bool {
 
 fn queue(index: usize, policy: Policy) -> QueueSpec {
     let (within_queue, reclaim) = match policy {
-        Policy::Plain => (Preempts::Never, Preempts::Never),
+        Policy::Plain | Policy::Rules => (Preempts::Never, Preempts::Never),
         Policy::Preempting | Policy::FairSharing => (Preempts::LowerPriority, Preempts::Any),
         Policy::Borrowing => (Preempts::Never, Preempts::LowerPriority),
     };
     let groups = quota(if policy == Policy::Borrowing && borrows(index) { [7, 6] } else { [13, 12] });
     let preemption = PreemptionPolicy { within_queue, reclaim, ..Default::default() };
-    QueueSpec { cohort: Some(name("group", index / 5)), preemption, ..open_queue(groups) }
+    // Each user runs 20 pods at first, so the limit holds back their larger workloads.
+    let limit =
+        LimitRule { resources: vec![(POD[2].0.into(), 24)], running_jobs: Some(10), ..LimitRule::default() };
+    let rules = QueueRules {
+        user_limits: Vec::from_iter((policy == Policy::Rules).then_some(limit)),
+        ..QueueRules::default()
+    };
+    QueueSpec {
+        cohort: Some(name("group", index / 5)),
+        preemption,
+        rules: rules.into(),
+        ..open_queue(groups)
+    }
+}
+
+fn budgets() -> impl Iterator<Item = Event> {
+    let subjects =
+        (0..QUEUES).map(|index| BudgetSubject::Queue(name("queue", index))).chain([BudgetSubject::EachUser]);
+    subjects.enumerate().map(|(index, subject)| {
+        let (period, totals) =
+            (BudgetPeriod::Grant(Instant(0)..Instant(2 * NOW.0)), vec![(POD[2].0.into(), 1 << 50)]);
+        let spec = BudgetSpec {
+            subject,
+            period,
+            totals,
+            flavor_weights: Vec::new(),
+            when_spent: WhenSpent::Hold,
+            created_at: Instant(0),
+        };
+        Event::Budget(name("budget", index), Some(spec))
+    })
+}
+
+fn with_user(mut event: Event, index: usize) -> Event {
+    let user = Some(name("user", index % USERS));
+    match &mut event {
+        Event::Workload(_, Some(Workload::Pending(pending))) => pending.submission.user = user,
+        Event::Workload(_, Some(Workload::Reserved(reserved))) => reserved.terms.user = user,
+        _ => {}
+    }
+    event
 }
 
 fn running(index: usize) -> Event {
@@ -132,6 +176,7 @@ fn running(index: usize) -> Event {
         local_queue: local_queue(queue),
         pod_sets: vec![PodSetAssignment { name: "main".into(), count: RUNNING_PODS, resources }],
         placement: Placement::default(),
+        terms: AdmissionTerms::default(),
         state: ReservationState { admitted_at: Some(Instant(0)), ..ReservationState::default() },
     };
     Event::Workload(name("running", index), Some(Workload::Reserved(reserved)))
@@ -152,7 +197,13 @@ fn settled(world: World, backlog: usize) -> Engine {
     let fair_sharing = matches!(world.policy, Policy::FairSharing | Policy::Borrowing).then_some(strategies);
     let mut engine = Engine::new(Settings { fair_sharing, ..Settings::default() });
     let workloads = (0..RUNNING).map(running).chain((0..backlog).map(|index| waiting(index, 0)));
-    declarations(world).chain(workloads).for_each(|event| engine.apply(event));
+    let has_rules = world.policy == Policy::Rules;
+    let workloads =
+        workloads.enumerate().map(|(index, event)| if has_rules { with_user(event, index) } else { event });
+    declarations(world)
+        .chain(budgets().filter(|_| has_rules))
+        .chain(workloads)
+        .for_each(|event| engine.apply(event));
     let outcome = engine.decide(NOW);
     assert!(outcome.reservations.is_empty() && outcome.preemptions.is_empty());
     assert_eq!(outcome.reason_changed.len(), backlog);
@@ -186,7 +237,7 @@ fn one_arrival(bencher: Bencher, world: World) {
 }
 
 /// The arrival outranks all that runs. Its victims are in its own queue, or else are borrowers with a larger share.
-#[divan::bench(args = worlds(&POLICIES[1..]), sample_count = 100, sample_size = 1)]
+#[divan::bench(args = worlds(&POLICIES[2..]), sample_count = 100, sample_size = 1)]
 fn one_preempting_arrival(bencher: Bencher, world: World) {
     let mut arrivals = (0..).map(|turn| WAITING + turn * 101).filter(|index| !borrows(index % QUEUES));
     let expected_reason = if world.policy == Policy::Borrowing {
@@ -207,4 +258,36 @@ fn one_preempting_arrival(bencher: Bencher, world: World) {
         victims.replace(engine.borrow_mut().decide(NOW).preemptions);
         assert_eq!(victims.borrow().first().map(|first| first.reason), Some(expected_reason));
     });
+}
+
+/// Each workload of a chain waits for the one before it. The time is from their arrival until the last has ended.
+#[divan::bench(args = [1_000, 10_000, 100_000], sample_count = 5, sample_size = 1)]
+fn dependency_chain(bencher: Bencher, length: usize) {
+    let world = World { policy: Policy::Plain, trees: 20 };
+    let engine = || {
+        let mut engine = Engine::new(Settings::default());
+        declarations(world).for_each(|event| engine.apply(event));
+        engine.decide(NOW);
+        engine
+    };
+    bencher.counter(length).with_inputs(engine).bench_local_refs(|engine| {
+        (0..length).rev().for_each(|index| engine.apply(dependent(index)));
+        for index in 0..length {
+            assert_eq!(engine.decide(NOW).reservations.len(), 1);
+            engine.apply(Event::Ended(name("waiting", index), JobOutcome::Succeeded));
+            engine.apply(Event::Workload(name("waiting", index), None));
+        }
+    });
+}
+
+fn dependent(index: usize) -> Event {
+    let mut event = waiting(index, 0);
+    if let (Event::Workload(_, Some(Workload::Pending(pending))), Some(before)) =
+        (&mut event, index.checked_sub(1))
+    {
+        let job = name("waiting", before);
+        let on = vec![Dependency { workload: job.clone(), job, condition: After::Success, outcome: None }];
+        pending.submission.dependencies = Some(Dependencies { on, unresolved: None }.into());
+    }
+    event
 }

@@ -1,11 +1,15 @@
 //! Every obstacle between one workload and its start, as things are now. A `PendingReason` gives only the first
 //! obstacle, as things were when the workload was last evaluated.
 
-use crate::{Amount, Instant, Name, NoFitReason, PendingReason, ResourceAssignment, Unavailable, lookup};
+use crate::{
+    Amount, Ineligibility, Instant, Name, NoFitReason, PendingReason, ResourceAssignment, Unavailable, lookup,
+};
 
 /// Why a pending workload cannot start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnosis {
+    /// The rule that the workload fails, if any.
+    pub ineligibility: Option<Ineligibility>,
     /// Each flavor that each pod set could be given, in the queue's order.
     pub flavors: Vec<FlavorAttempt>,
     /// Each worker of the fleet, with the reason why it is unavailable, if it is.
@@ -97,6 +101,7 @@ impl Diagnosis {
                     *old = new.unwrap_or(old).clone();
                 }
             }
+            PendingReason::Ineligible(old) => self.ineligibility.iter().for_each(|new| **old = new.clone()),
             PendingReason::NoWorker(workers) => {
                 for (worker, old) in workers {
                     *old = lookup(&self.clusters, worker).and_then(Option::as_ref).unwrap_or(old).clone();

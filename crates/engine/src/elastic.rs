@@ -32,6 +32,8 @@ pub struct Growth {
     /// The current slice, which is never a victim of its own replacement.
     pub of: Name,
     pub queue: Name,
+    /// The job runs on idle capacity only, since a budget was spent.
+    pub is_opportunistic: bool,
     /// The worker that runs the job, if any.
     pub cluster: Option<Name>,
     /// What the pod set has already.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::capacity::{Capacity, PlacementRequest, Provider};
 use crate::config::Queue;
 use crate::quota::{Forest, Usage, VertexId};
-use crate::set_aside::{Charge, SetAside, Withheld};
+use crate::set_aside::{AccountAmount, Charge, SetAside, Withheld};
 use crate::workloads::Footprint;
 use crate::{Amount, Placement, Shape};
 
@@ -71,6 +71,12 @@ impl Ledger<'_> {
     /// Returns whether a footprint fits now, exactly as it is.
     pub fn is_free(&self, queue: VertexId, footprint: &Footprint) -> bool {
         self.quota().fits(queue, &footprint.usage) && self.capacity().is_free(&footprint.placement)
+    }
+
+    /// Returns what a vertex and each of its ancestors use, of the flavor-resources in a usage.
+    pub fn used_on_path(&self, vertex: VertexId, usage: &Usage) -> Vec<AccountAmount> {
+        let accounts = self.quota().path(vertex).flat_map(|vertex| usage.keys().map(move |fr| (vertex, fr)));
+        accounts.map(|(vertex, fr)| (vertex, fr, self.quota().account(vertex, fr).used)).collect()
     }
 
     pub fn add(&mut self, queue: VertexId, footprint: &Arc<Footprint>) {
@@ -157,7 +163,7 @@ impl Ledger<'_> {
         for &(vertex, fr, amount) in &withheld.quota {
             self.accounts.quota.set_withheld(vertex, fr, is_in_force.then_some(amount));
         }
-        self.accounts.capacity.set_withheld(&withheld.capacity, is_in_force);
+        self.accounts.capacity.set_withheld(&withheld.capacity, withheld.closes_cluster, is_in_force);
         if is_in_force {
             self.withheld.push(withheld.clone());
         } else if let Some(index) = self.withheld.iter().rposition(|other| Arc::ptr_eq(other, withheld)) {

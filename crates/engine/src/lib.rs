@@ -11,6 +11,7 @@
 //! | `engine` | Applies events, resizes elastic workloads, picks the cohort trees to schedule, and answers queries |
 //! | `scheduler` | One scheduling pass and its admission cycles. Start reading here |
 //! | `flavor_assigner`, `preemption`, `backfill` | What a workload gets, whom it evicts, and what is kept for it |
+//! | `rules`, `advance` | Limits, budgets and dependencies, and advance reservations |
 //! | `config` | ClusterQueues, cohorts and flavors, with their references resolved |
 //! | `workloads` | Pending and inadmissible workloads, workloads with quota, and admission fair sharing |
 //! | `quota` | Borrowing, lending and the dominant resource share |
@@ -20,8 +21,10 @@
 //!
 //! The other modules define the public input and output types.
 
+mod advance;
 mod backfill;
 mod backoff;
+mod calendar;
 mod capacity;
 mod config;
 mod diagnosis;
@@ -31,22 +34,27 @@ mod event;
 mod flavor_assigner;
 mod fleet;
 mod forecast;
+mod ineligibility;
 mod labels;
 mod ledger;
 mod policy;
 mod preemption;
 mod quota;
 mod reason;
+mod rules;
 mod scheduler;
 mod set_aside;
 mod simulator;
+mod site_policy;
 mod spec;
 mod topology;
 mod workload;
 mod workloads;
 
+pub use advance::{AdvanceReservationReport, Overlap, ReservationObstacle, ReservationProblem};
 pub use backfill::BackfillReservation;
 pub use backoff::Backoff;
+pub use calendar::*;
 pub use capacity::{CapacityAmounts, CapacityKey, NodeReplacement, Placement, ReplacementRequest};
 pub use diagnosis::*;
 pub use elastic::*;
@@ -54,11 +62,14 @@ pub use engine::{CohortReport, Engine, Report, ResourceReport};
 pub use event::*;
 pub use fleet::*;
 pub use forecast::{EngineSnapshot, Estimate, EstimateBasis, Forecast, PastRun, RunTimes};
+pub use ineligibility::*;
 pub use labels::*;
 pub use policy::*;
 pub use quota::DominantResourceShare;
 pub use reason::*;
+pub use rules::{BudgetBalance, BudgetReport};
 pub use simulator::*;
+pub use site_policy::*;
 pub use spec::*;
 pub use topology::*;
 pub use workload::*;

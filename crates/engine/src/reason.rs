@@ -2,7 +2,9 @@
 
 use std::mem::discriminant;
 
-use crate::{Amount, DisabledReason, FilterRejection, Instant, Name, Runs, Slice, Taint};
+use crate::{
+    Amount, DisabledReason, FilterRejection, Ineligibility, Instant, Name, ReservedFor, Runs, Slice, Taint,
+};
 
 /// Why a workload is pending.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +41,10 @@ pub enum PendingReason {
     Outranked,
     /// The workload would delay the backfill reservation of the named workload.
     BackfillFor(Name),
+    /// A rule of the site keeps the workload from competing for quota.
+    Ineligible(Box<Ineligibility>),
+    /// The workload would fit, but for an advance reservation.
+    Reserved(Box<ReservedFor>),
     /// The workload has a deferred admission, which takes effect once evicted workloads have stopped.
     Deferred,
     /// The workload would fit by preempting, but has a closed preemption gate.
@@ -61,7 +67,7 @@ pub enum GrowthObstacle {
 /// What keeps a workload from preempting all that its queue's policy allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PreemptionBlocked {
-    /// Some candidates are within their minimum runtime. The first of those runtimes ends at this time.
+    /// Some candidates are within their minimum runtime or their advance reservation. The first such time ends then.
     MinRuntimeUntil(Instant),
     /// The workload has chosen victims as often as it may, until something changes in its cohort tree.
     OutOfRounds,
@@ -171,6 +177,10 @@ pub enum Unavailable {
     NotSelected(Name),
     Tainted(Taint),
     Cordoned,
+    /// The workload would still run when the worker's maintenance begins.
+    Maintenance,
+    /// The workload's advance reservation is on another worker.
+    NotReserved,
     Disconnected,
     CannotFence,
     /// The workload's pods could not be scheduled on the worker.
@@ -234,6 +244,7 @@ impl PendingReason {
                 pairwise(workers, others, |a, b| a.is_contention() && b.is_contention() || a == b)
             }
             (Self::BackfillFor(_), Self::BackfillFor(_)) => true,
+            (Self::Ineligible(one), Self::Ineligible(other)) => one.same_kind(other),
             _ => self == other,
         }
     }
@@ -250,7 +261,7 @@ impl Unavailable {
     pub fn is_transient(&self) -> bool {
         self.is_contention()
             || matches!(self, Self::Disconnected | Self::Cordoned | Self::Avoided | Self::PrefilterPending)
-            || matches!(self, Self::AtMaxReplicas(1..))
+            || matches!(self, Self::AtMaxReplicas(1..) | Self::Maintenance)
             || matches!(self, Self::Rejected(rejection) if rejection.is_transient)
     }
 }

@@ -8,6 +8,8 @@
 //! | A deferred admission of another pass | Usage | All, or only opportunistic workloads |
 //! | The running opportunistic workloads of one queue, summed | Usage | Opportunistic and gated workloads |
 //! | A backfill reservation | Withheld | Workloads that may still run when it starts |
+//! | An advance reservation, before its window | Withheld | Workloads that may still run when it starts |
+//! | An advance reservation, in its window | Usage, and withheld on a worker | All but its own workloads |
 
 use std::sync::Arc;
 
@@ -34,9 +36,22 @@ pub enum Charge {
 #[derive(PartialEq)]
 pub struct Withheld {
     /// Each amount applies to one account alone, because lending limits keep a parent's amount from being a sum.
-    pub quota: Vec<(VertexId, FlavorResource, Amount)>,
+    pub quota: Vec<AccountAmount>,
     /// The capacity withheld on a worker or on nodes. A worker is not expected to borrow or preempt to get round it.
     pub capacity: Placement,
+    /// All of the worker is withheld, whatever is known of its quota.
+    pub closes_cluster: bool,
+}
+
+pub type AccountAmount = (VertexId, FlavorResource, Amount);
+
+impl Withheld {
+    /// Returns what each account will use `later`, beyond what it uses `now`. Both list the same accounts.
+    pub fn increase(mut later: Vec<AccountAmount>, now: Vec<AccountAmount>) -> Vec<AccountAmount> {
+        later.iter_mut().zip(now).for_each(|((.., later), (.., now))| *later -= now);
+        later.retain(|(.., amount)| *amount > 0);
+        later
+    }
 }
 
 /// The workloads that may not use a set-aside.
@@ -62,6 +77,10 @@ impl SetAside {
     pub fn usage(queue: &Queue, usage: Usage, placement: Placement, applies_to: AppliesTo) -> Self {
         let footprint = Footprint { usage, placement, pod_sets: Vec::new() };
         Self { charge: Charge::Usage(queue.vertex, Arc::new(footprint)), applies_to }
+    }
+
+    pub fn withheld(withheld: Withheld, applies_to: AppliesTo) -> Self {
+        Self { charge: Charge::Withheld(withheld.into()), applies_to }
     }
 
     pub fn applies_to(

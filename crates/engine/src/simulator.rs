@@ -8,8 +8,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::{
-    Engine, Event, Instant, Name, Offer, Outcome, PendingWorkload, QuotaReservation, ReservationState,
-    ReservedWorkload, Shape, Workload,
+    Engine, Event, Instant, JobOutcome, Name, Offer, Outcome, PendingWorkload, QuotaReservation,
+    ReservationState, ReservedWorkload, Shape, Submission, Tenant, Workload,
 };
 
 /// How many decisions one call to `advance` makes at most, so that a caller can always stop a simulation.
@@ -22,6 +22,11 @@ pub trait JobModel<T> {
     -> Option<i64>;
 
     fn stopped(&mut self, tag: &T, reason: StopReason, now: Instant);
+
+    /// Returns how a workload has ended that ran to its end.
+    fn outcome(&self, _tag: &T) -> JobOutcome {
+        JobOutcome::Succeeded
+    }
 
     /// Returns how many milliseconds the workload goes on running once it is preempted.
     fn grace_period(&self, _tag: &T) -> i64 {
@@ -36,6 +41,8 @@ pub enum StopReason {
     OutOfTime,
     /// The workload is pending again.
     Preempted,
+    /// The workload never started, since its dependencies could not be met.
+    DependencyFailed,
 }
 
 /// Carries out an engine's decisions in virtual time.
@@ -43,6 +50,8 @@ pub struct Simulator<T> {
     engine: Engine,
     jobs: HashMap<Name, Job<T>>,
     ends: BTreeSet<(Instant, Name)>,
+    /// How many jobs wait, for each user and LocalQueue that has a limit on that.
+    waiting: HashMap<Tenant, u32>,
     wake_at: Option<Instant>,
 }
 
@@ -52,6 +61,9 @@ struct Job<T> {
     shape: Option<Arc<Shape>>,
     queued_at: Instant,
     time_limit: Option<i64>,
+    submission: Submission,
+    /// Whose waiting jobs this one counts among.
+    waits_as: Vec<Tenant>,
     started_at: Instant,
     end: Option<(Instant, StopReason)>,
 }
@@ -59,7 +71,13 @@ struct Job<T> {
 impl<T> Simulator<T> {
     /// Returns a simulator for an engine, which must not have `block_admission` set.
     pub fn new(engine: Engine) -> Self {
-        Self { engine, jobs: HashMap::default(), ends: BTreeSet::new(), wake_at: None }
+        Self {
+            engine,
+            jobs: HashMap::default(),
+            ends: BTreeSet::new(),
+            waiting: HashMap::default(),
+            wake_at: None,
+        }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -71,17 +89,60 @@ impl<T> Simulator<T> {
         self.engine.apply(event);
     }
 
+    /// Returns whether a user and a LocalQueue may have one more job waiting.
+    pub fn may_queue(&self, shape: &Shape, user: Option<&Name>) -> bool {
+        let limits = self.engine.queued_limits(&shape.local_queue, user);
+        limits.iter().all(|(tenant, max)| self.waiting.get(tenant).unwrap_or(&0) < max)
+    }
+
     /// Queues a new workload.
-    pub fn submit(&mut self, name: Name, tag: T, shape: Arc<Shape>, at: Instant, time_limit: Option<i64>) {
-        let job = Job { tag, shape: Some(shape), queued_at: at, time_limit, started_at: at, end: None };
+    pub fn submit(
+        &mut self,
+        name: Name,
+        tag: T,
+        shape: Arc<Shape>,
+        at: Instant,
+        time_limit: Option<i64>,
+        submission: Submission,
+    ) {
+        let (shape, waits_as) = (Some(shape), Vec::new());
+        self.jobs.insert(
+            name.clone(),
+            Job { tag, shape, queued_at: at, time_limit, submission, waits_as, started_at: at, end: None },
+        );
+        self.enqueue(&name);
+    }
+
+    fn enqueue(&mut self, name: &Name) {
+        let Some(job) = self.jobs.get_mut(name) else { return };
+        let limits = job
+            .shape
+            .iter()
+            .flat_map(|it| self.engine.queued_limits(&it.local_queue, job.submission.user.as_ref()));
+        job.waits_as = limits.map(|(tenant, _)| tenant).collect();
+        job.waits_as.iter().for_each(|tenant| *self.waiting.entry(tenant.clone()).or_default() += 1);
         self.engine.apply(Event::Workload(name.clone(), job.as_pending()));
-        self.jobs.insert(name, job);
+    }
+
+    fn stop_waiting(&mut self, name: &Name) {
+        for tenant in self.jobs.get_mut(name).into_iter().flat_map(|job| job.waits_as.drain(..)) {
+            self.waiting.entry(tenant).and_modify(|count| *count -= 1);
+        }
     }
 
     /// Tracks a workload that the engine already counts as running.
     pub(crate) fn adopt(&mut self, name: Name, tag: T, ends_at: Option<Instant>) {
-        let (queued_at, started_at) = Default::default();
-        let job = Job { tag, shape: None, queued_at, time_limit: None, started_at, end: None };
+        let (queued_at, started_at, submission, waits_as) = Default::default();
+        let job = Job {
+            tag,
+            shape: None,
+            queued_at,
+            time_limit: None,
+            submission,
+            waits_as,
+            started_at,
+            end: None,
+        };
         self.jobs.insert(name.clone(), job);
         self.set_end(&name, ends_at.map(|at| (at, StopReason::Finished)));
     }
@@ -95,8 +156,15 @@ impl<T> Simulator<T> {
     pub fn requeue(&mut self, name: &Name, now: Instant) {
         self.stall(name);
         let Some(job) = self.jobs.get_mut(name) else { return };
-        job.time_limit = job.time_limit.map(|limit| (limit - (now.0 - job.started_at.0)).max(0));
-        self.engine.apply(Event::Workload(name.clone(), job.as_pending()));
+        for limit in [&mut job.time_limit, &mut job.submission.default_time_left].into_iter().flatten() {
+            *limit = (*limit - (now.0 - job.started_at.0)).max(0);
+        }
+        self.enqueue(name);
+    }
+
+    /// True if some workload waits or runs.
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty()
     }
 
     /// Returns when the next workload ends.
@@ -114,7 +182,11 @@ impl<T> Simulator<T> {
     pub fn advance(&mut self, now: Instant, model: &mut impl JobModel<T>) {
         for _ in 0..MAX_DECISIONS {
             self.end_due_jobs(now, model);
-            let Outcome { reservations, preemptions, wake_at, .. } = self.engine.decide(now);
+            let Outcome { reservations, preemptions, unmet_dependencies, wake_at, .. } =
+                self.engine.decide(now);
+            unmet_dependencies
+                .iter()
+                .for_each(|name| self.set_end(name, Some((now, StopReason::DependencyFailed))));
             reservations.into_iter().for_each(|reservation| self.start(reservation, now, model));
             preemptions.iter().for_each(|preemption| self.evict(&preemption.victim, now, model));
             self.wake_at = wake_at;
@@ -139,12 +211,18 @@ impl<T> Simulator<T> {
         {
             let Some(Job { tag, end: Some((_, reason)), .. }) = self.jobs.get(&name) else { continue };
             model.stopped(tag, *reason, now);
-            if *reason == StopReason::Preempted {
-                self.requeue(&name, now);
-            } else {
-                self.jobs.remove(&name);
-                self.engine.apply(Event::Workload(name, None));
-            }
+            let outcome = match reason {
+                StopReason::Preempted => {
+                    self.requeue(&name, now);
+                    continue;
+                }
+                StopReason::Finished => model.outcome(tag),
+                StopReason::OutOfTime | StopReason::DependencyFailed => JobOutcome::Failed,
+            };
+            self.stop_waiting(&name);
+            self.jobs.remove(&name);
+            self.engine.apply(Event::Ended(name.clone(), outcome));
+            self.engine.apply(Event::Workload(name, None));
         }
     }
 
@@ -158,30 +236,39 @@ impl<T> Simulator<T> {
     }
 
     fn start(&mut self, given: QuotaReservation, now: Instant, model: &mut impl JobModel<T>) {
+        self.stop_waiting(&given.workload);
         let Some(job) = self.jobs.get_mut(&given.workload) else { return };
-        let (time_limit, run_time) = (job.time_limit, model.started(&job.tag, &given, job.time_limit, now));
+        let (time_limit, run_time) =
+            (given.time_limit, model.started(&job.tag, &given, given.time_limit, now));
+        job.submission.default_time_left = time_limit.filter(|_| job.time_limit.is_none());
+        job.submission.dependencies = None;
         let ways_to_end = [(run_time, StopReason::Finished), (time_limit, StopReason::OutOfTime)];
         let ends = ways_to_end.into_iter().filter_map(|(millis, reason)| Some((now.after(millis?), reason)));
         (job.started_at, job.end) = (now, ends.min_by_key(|(at, _)| *at));
         let Some(shape) = &job.shape else { return };
-        let QuotaReservation { workload, queue, pod_sets, placement } = given;
+        let QuotaReservation { workload, queue, pod_sets, placement, terms, .. } = given;
         self.ends.extend(job.end.map(|(at, _)| (at, workload.clone())));
 
         if let Some(cluster) = placement.cluster.clone().filter(|_| placement.trial) {
             let (workload, shape) = (workload.clone(), Shape::clone(shape));
             self.engine.apply(Event::Accepted(Offer { workload, cluster, shape, trial: true }));
         }
-        let state = ReservationState::new(shape.priority, job.queued_at, time_limit, now);
+        let state = ReservationState::new(shape, job.queued_at, time_limit, now);
         let (state, local_queue) =
             (ReservationState { admitted_at: Some(now), ..state }, shape.local_queue.clone());
-        let reserved = ReservedWorkload { queue, local_queue, pod_sets, placement, state };
+        let reserved = ReservedWorkload { queue, local_queue, pod_sets, placement, state, terms };
         self.engine.apply(Event::Workload(workload, Some(Workload::Reserved(reserved))));
     }
 }
 
 impl<T> Job<T> {
     fn as_pending(&self) -> Option<Workload> {
-        let (shape, Self { queued_at, time_limit, .. }) = (Shape::clone(self.shape.as_ref()?), self);
-        Some(Workload::Pending(PendingWorkload { shape, queued_at: *queued_at, time_limit: *time_limit }))
+        let (shape, &Self { queued_at, time_limit, .. }) = (Shape::clone(self.shape.as_ref()?), self);
+        Some(Workload::Pending(PendingWorkload {
+            shape,
+            queued_at,
+            time_limit,
+            submission: self.submission.clone(),
+        }))
     }
 }

@@ -1,8 +1,8 @@
 //! The objects that administrators declare: ClusterQueues, cohorts, flavors, admission checks and LocalQueues.
 
 use crate::{
-    Amount, FlavorFungibility, FleetSpec, Labels, Name, NoFitReason, PodSet, PreemptionPolicy, Requirement,
-    Taint, Toleration, TopologyMismatch, Weight,
+    Amount, FlavorFungibility, FleetSpec, Labels, Name, NoFitReason, PodSet, PreemptionPolicy, QueueRules,
+    Requirement, Taint, Toleration, TopologyMismatch, Weight,
 };
 
 /// The resource that counts pods, in queues that have quota for it.
@@ -30,6 +30,7 @@ pub struct QueueSpec {
     pub weight: Weight,
     /// Workloads are ordered by the recent usage of their LocalQueues, and only then by priority.
     pub admission_fair_sharing: bool,
+    pub rules: QueueRules,
     pub checks: Vec<CheckRule>,
     pub disabled: Option<DisabledReason>,
 }

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::{
-    Amount, ClusterConstraints, Growth, Instant, Name, NoFitReason, PODS, Placement, Requirement, Toleration,
-    TopologyRequest, WorkloadSlice, bounded, lookup,
+    AdmissionTerms, Amount, ClusterConstraints, Growth, Instant, Name, NoFitReason, PODS, Placement,
+    Requirement, ShapeTerms, Submission, Toleration, TopologyRequest, WorkloadSlice, bounded, lookup,
 };
 
 /// A workload that wants quota, or has it.
@@ -24,6 +24,7 @@ pub struct PendingWorkload {
     pub queued_at: Instant,
     /// How many milliseconds the workload may run, if it declares a limit.
     pub time_limit: Option<i64>,
+    pub submission: Submission,
 }
 
 /// Everything that decides whether a workload fits. Workloads of one shape are evaluated once.
@@ -43,6 +44,7 @@ pub struct Shape {
     pub may_preempt: bool,
     /// A preemption gate is closed. The workload looks for victims, to report that it needs some, but evicts none.
     pub preemption_gated: bool,
+    pub terms: ShapeTerms,
 }
 
 /// The namespace and name of a LocalQueue.
@@ -109,6 +111,7 @@ pub struct ReservedWorkload {
     pub pod_sets: Vec<PodSetAssignment>,
     pub placement: Placement,
     pub state: ReservationState,
+    pub terms: AdmissionTerms,
 }
 
 /// The priority, times and flags of a workload that has a quota reservation.
@@ -128,6 +131,10 @@ pub struct ReservationState {
     pub evicted: bool,
     /// The eviction has taken so long that only the workload's own preemptor should go on waiting for it.
     pub overdue: bool,
+    /// How long the pods may take to stop.
+    pub grace_millis: i64,
+    /// When the attempt began, if the loss of a worker or a node has ended it. No budget is charged for such an attempt.
+    pub lost_since: Option<Instant>,
 }
 
 /// The flavors and the pod count that one pod set is given.
@@ -152,8 +159,9 @@ pub struct ResourceAssignment {
 }
 
 impl ReservationState {
-    pub(crate) fn new(priority: i32, queued_at: Instant, time_limit: Option<i64>, now: Instant) -> Self {
-        Self { priority, queued_at, time_limit, reserved_at: now, ..Self::default() }
+    pub(crate) fn new(shape: &Shape, queued_at: Instant, time_limit: Option<i64>, now: Instant) -> Self {
+        let (priority, grace_millis) = (shape.priority, shape.terms.grace_millis);
+        Self { priority, grace_millis, queued_at, time_limit, reserved_at: now, ..Self::default() }
     }
 
     /// Returns when the workload was admitted, or when it got quota if it is not admitted yet.
@@ -192,7 +200,12 @@ impl Shape {
             .sum()
     }
 
-    pub(crate) fn pod_count(&self) -> u64 {
+    /// Returns how many pods partial admission has dropped to make these assignments.
+    pub(crate) fn reduction_in(&self, assignments: &[PodSetAssignment]) -> u32 {
+        self.pod_count().saturating_sub(pod_count(assignments)).try_into().unwrap_or(u32::MAX)
+    }
+
+    fn pod_count(&self) -> u64 {
         self.pod_sets.iter().map(|set| u64::from(set.count)).sum()
     }
 }

@@ -7,7 +7,7 @@ use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
     ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec, WorkloadSpec,
 };
-use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
+use roadstead_api::policy::{BudgetSpec, FleetPolicySpec, QueuePolicySpec, ReservationSpec};
 
 pub trait Ignored {
     /// Returns the fields that are set but have no effect.
@@ -22,7 +22,7 @@ macro_rules! nothing_ignored {
 
 nothing_ignored!(CohortSpec, LocalQueueSpec, ResourceFlavorSpec, TopologySpec, WorkloadSpec);
 nothing_ignored!(MultiKueueClusterSpec, MultiKueueConfigSpec, ProvisioningRequestConfigSpec);
-nothing_ignored!(FleetPolicySpec, JobKindSpec, QueuePolicySpec);
+nothing_ignored!(BudgetSpec, FleetPolicySpec, JobKindSpec, QueuePolicySpec, ReservationSpec);
 
 impl Ignored for ClusterQueueSpec {
     fn ignored(&self) -> Vec<&'static str> {

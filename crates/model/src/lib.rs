@@ -4,6 +4,7 @@
 //! |---|---|
 //! | One API server as a state machine: watches, the writer and the work queue | [`cluster`] |
 //! | Objects to engine values, and back | [`workload`], [`queues`], [`fleet`], [`nodes`], [`topology`], [`usage`] |
+//! | Limits, budgets, reservations and dependencies | [`site_policy`], [`after`] |
 //! | What a pod is charged | [`resources`], [`effective_requests`], [`devices`] |
 //! | Sending a job to a worker | [`cluster_constraints`], [`dispatcher`], [`dependencies`], [`overrides`] |
 //! | The Configuration file | [`config`], [`supported_config`], [`settings`] |
@@ -11,6 +12,7 @@
 //! | What users are told | [`messages`], [`spelling`], [`ignored`] |
 //! | Manifests of pods, roles and CRDs | [`pods`], [`rbac`], [`schemas`] |
 
+pub mod after;
 pub mod cluster;
 pub mod cluster_constraints;
 pub mod config;
@@ -32,6 +34,7 @@ pub mod rbac;
 pub mod resources;
 pub mod schemas;
 pub mod settings;
+pub mod site_policy;
 pub mod spelling;
 pub mod supported_config;
 pub mod text;

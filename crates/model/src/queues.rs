@@ -16,6 +16,7 @@ use roadstead_engine::{
 
 use super::resources::amount;
 use super::settings::millis;
+use super::site_policy::queue_rules;
 use crate::cluster::{Key, Meta};
 
 /// Converts a ClusterQueue. An invalid queue, which can be stored before the webhook is registered, admits nothing.
@@ -52,6 +53,7 @@ pub fn cluster_queue(
         preemption: preemption(spec.preemption, policy),
         weight: weight(spec.fair_sharing.as_ref()),
         admission_fair_sharing: spec.is_usage_based(),
+        rules: policy.map(queue_rules).unwrap_or_default(),
         checks: spec.checks().iter().map(rule).collect(),
         disabled: disabled_reason,
     }

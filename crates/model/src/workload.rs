@@ -14,8 +14,9 @@ use roadstead_api::kueue::{
 use roadstead_api::pod::PodSpec;
 use roadstead_api::quantity::Quantity;
 use roadstead_engine::{
-    Amount, DeviceClaims, Engine, Instant, Name, Operator, Placement, PodSet, PodSetAssignment,
-    QuotaReservation, Requirement, ReservationState, ReservedWorkload, ResourceAssignment, Runs, Shape,
+    AdmissionTerms, Amount, DeviceClaims, Engine, Instant, Name, Operator, Placement, PodSet,
+    PodSetAssignment, QuotaReservation, Requirement, ReservationState, ReservedWorkload, ResourceAssignment,
+    Runs, Shape, ShapeTerms,
 };
 
 use super::devices::PodSetDevices;
@@ -28,6 +29,9 @@ use crate::cluster::{Key, Stored};
 
 /// The most preferred node affinity terms that count. Each term costs a search of the nodes.
 const MAX_PREFERENCES: usize = 8;
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+/// The longest grace period of a pod that a preemptor or a reservation waits for.
+pub const MAX_GRACE_SECONDS: i64 = 15 * 60;
 
 pub fn instant(time: impl Into<Timestamp>) -> Instant {
     Instant(time.into().as_millisecond())
@@ -37,10 +41,26 @@ pub fn timestamp(Instant(millis): Instant) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
 
+/// Returns a workload's own time limit, or else the default that it was admitted with, for all its attempts together.
+pub fn limit_seconds(spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<i32> {
+    let terms = status.terms.as_ref().filter(|_| status.admission.is_some());
+    spec.maximum_execution_time_seconds.or(terms.and_then(|terms| terms.default_time_limit_seconds))
+}
+
+/// Returns how long the pods of a workload may take to stop, in milliseconds.
+pub fn grace_millis(spec: &WorkloadSpec) -> i64 {
+    let pods = spec.pod_sets.iter().filter_map(|pod_set| pod_set.template.spec().ok());
+    pods.map(|pod| grace_of(&pod)).max().unwrap_or(0)
+}
+
+fn grace_of(pod: &PodSpec) -> i64 {
+    1000 * pod.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).clamp(0, MAX_GRACE_SECONDS)
+}
+
 /// Returns how many milliseconds a workload may run from its latest admission or, if it is pending, from its next.
 pub fn time_limit(spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<i64> {
     let past = status.accumulated_past_execution_time_seconds.unwrap_or(0);
-    Some(1000 * (i64::from(spec.maximum_execution_time_seconds?) - i64::from(past)).max(0))
+    Some(1000 * (i64::from(limit_seconds(spec, status)?) - i64::from(past)).max(0))
 }
 
 /// Returns the priority by which a workload is ordered and preempted: that of its spec, plus any boost. A worker
@@ -72,10 +92,18 @@ impl<'a> WorkloadRequest<'a> {
         self.spec.topology_error().map_or(Ok(()), |error| Err(error.to_string()))?;
         let mut pod_sets = Vec::new();
         let mut first_problem = None;
+        let priority_classes =
+            Vec::from_iter(self.spec.priority_class_ref.iter().map(|class| Name::from(class.name.as_str())));
+        let mut terms = ShapeTerms { priority_classes, ..ShapeTerms::default() };
         for (index, asked) in self.spec.pod_sets.iter().enumerate() {
-            let read = self.pod_set(asked, effective_requests);
-            let (pod_set, problem) =
-                read.map_err(|problem| format!("spec.podSets[{index}].template.{problem}"))?;
+            let pod = asked
+                .template
+                .spec()
+                .map_err(|problem| format!("spec.podSets[{index}].template.{problem}"))?;
+            let class = pod.priority_class_name.as_deref().filter(|name| !name.is_empty()).map(Name::from);
+            terms.priority_classes.extend(class.filter(|class| !terms.priority_classes.contains(class)));
+            terms.grace_millis = terms.grace_millis.max(grace_of(&pod));
+            let (pod_set, problem) = self.convert(asked, pod, effective_requests);
             let problem = problem.map(|problem| format!("pod set {:?}, {problem}", asked.name).into());
             first_problem = first_problem.or(problem);
             pod_sets.push(pod_set);
@@ -91,16 +119,25 @@ impl<'a> WorkloadRequest<'a> {
             invalid: first_problem,
             may_preempt: true,
             preemption_gated: false,
+            terms,
         })
     }
 
-    /// Converts a pod set, and also returns why the API server would refuse its pods, if it would.
     fn pod_set(
         &self,
         pod_set: &api::PodSet,
         effective_requests: &EffectiveRequests,
     ) -> Result<(PodSet, Option<String>), String> {
-        let pod = pod_set.template.spec()?;
+        Ok(self.convert(pod_set, pod_set.template.spec()?, effective_requests))
+    }
+
+    /// Converts a pod set, and also returns why the API server would refuse its pods, if it would.
+    fn convert(
+        &self,
+        pod_set: &api::PodSet,
+        pod: PodSpec,
+        effective_requests: &EffectiveRequests,
+    ) -> (PodSet, Option<String>) {
         let node_affinity = required_affinity(&pod);
         let preferred_nodes =
             if effective_requests.topology.respects_preferred_nodes { preferences(&pod) } else { Vec::new() };
@@ -134,7 +171,7 @@ impl<'a> WorkloadRequest<'a> {
             follows: 0,
             growth: None,
         };
-        Ok((converted, charge.problem))
+        (converted, charge.problem)
     }
 
     fn namespace(&self) -> &str {
@@ -222,6 +259,7 @@ impl<'a> WorkloadRequest<'a> {
         status: &WorkloadStatus,
         placement: Placement,
         state: ReservationState,
+        terms: AdmissionTerms,
     ) -> Option<ReservedWorkload> {
         let admission = status.reservation()?;
         Some(ReservedWorkload {
@@ -230,6 +268,7 @@ impl<'a> WorkloadRequest<'a> {
             pod_sets: admission.pod_set_assignments.iter().map(|stored| self.assignment(stored)).collect(),
             placement,
             state,
+            terms,
         })
     }
 

@@ -21,8 +21,9 @@ macro_rules! files {
 }
 
 /// The CRDs' files. Generating the CRDs would take more memory than a small controller ever needs again.
-pub static ALL: [Definition; 17] = files![
+pub static ALL: [Definition; 20] = files![
     "admissionchecks.kueue.x-k8s.io",
+    "budgets.roadstead.dev",
     "clusterqueues.kueue.x-k8s.io",
     "cohorts.kueue.x-k8s.io",
     "fleetpolicies.roadstead.dev",
@@ -34,9 +35,11 @@ pub static ALL: [Definition; 17] = files![
     "pilotpools.roadstead.dev",
     "provisioningrequestconfigs.kueue.x-k8s.io",
     "queuepolicies.roadstead.dev",
+    "reservations.roadstead.dev",
     "resourceflavors.kueue.x-k8s.io",
     "topologies.kueue.x-k8s.io",
     "usagerecords.roadstead.dev",
+    "userusagerecords.roadstead.dev",
     "workloadpriorityclasses.kueue.x-k8s.io",
     "workloads.kueue.x-k8s.io",
 ];

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::server::webhook::CoverageQuery;
+use crate::server::webhook::LoopQuery;
 use crate::tasks::TaskRunner;
 use crate::workers::{WorkerConnector, WorkerDrivers};
 
@@ -43,7 +43,7 @@ pub struct LoopHandle {
     /// Is notified each time that the API server's store has gone back in time.
     pub restores: watch::Receiver<()>,
     pub queries: QueryHandle,
-    pub new_pods: mpsc::Sender<CoverageQuery>,
+    pub admissions: mpsc::Sender<LoopQuery>,
     /// Takes the `catch_up` of `Input::Elected` when this replica becomes the leader.
     pub elected: watch::Sender<Option<bool>>,
 }
@@ -54,7 +54,7 @@ pub struct LoopChannels {
     scope: watch::Sender<Option<Arc<Scope>>>,
     restores: watch::Sender<()>,
     queries: mpsc::Receiver<Query>,
-    new_pods: mpsc::Receiver<CoverageQuery>,
+    admissions: mpsc::Receiver<LoopQuery>,
     elected: watch::Receiver<Option<bool>>,
 }
 
@@ -88,16 +88,16 @@ impl QueryHandle {
 
 pub fn channels() -> (LoopChannels, LoopHandle) {
     let (query_sender, queries) = mpsc::channel(MAX_WAITING_QUERIES);
-    let (pod_sender, new_pods) = mpsc::channel(BATCH);
+    let (admission_sender, admissions) = mpsc::channel(BATCH);
     let (elected_sender, elected) = watch::channel(None);
     let (routes, scope, restores) = Default::default();
-    let channels = LoopChannels { routes, scope, restores, queries, new_pods, elected };
+    let channels = LoopChannels { routes, scope, restores, queries, admissions, elected };
     let handle = LoopHandle {
         routes: channels.routes.subscribe(),
         scope: channels.scope.subscribe(),
         restores: channels.restores.subscribe(),
         queries: QueryHandle(query_sender),
-        new_pods: pod_sender,
+        admissions: admission_sender,
         elected: elected_sender,
     };
     (channels, handle)
@@ -119,7 +119,7 @@ impl EventLoop {
 
 async fn run_until_rewound(machine: &mut Machine<'_>, event_loop: &mut EventLoop) {
     let EventLoop { channels, connector, metrics, pace, stop } = event_loop;
-    let LoopChannels { routes, scope, queries, new_pods, elected, .. } = channels;
+    let LoopChannels { routes, scope, queries, admissions, elected, .. } = channels;
     // Workers have their own channel, so that a busy worker cannot delay this cluster's watches.
     let (to_home, mut from_home) = mpsc::channel(BATCH);
     let (to_workers, mut from_workers) = mpsc::channel(BATCH);
@@ -131,7 +131,7 @@ async fn run_until_rewound(machine: &mut Machine<'_>, event_loop: &mut EventLoop
     while !machine.is_rewound() {
         let now = Now::read();
         let commands = machine.step(now);
-        if is_stopping && machine.is_usage_saved() {
+        if is_stopping && machine.is_usage_saved(now) {
             return;
         }
         for command in commands {
@@ -147,7 +147,7 @@ async fn run_until_rewound(machine: &mut Machine<'_>, event_loop: &mut EventLoop
         }
 
         let wake_at = machine.wake_at(now).map(Instant::from);
-        let mut pods = Vec::new();
+        let mut new_objects = Vec::new();
         let next_query = async {
             sleep_until(next_query_at).await;
             queries.recv().await
@@ -157,7 +157,7 @@ async fn run_until_rewound(machine: &mut Machine<'_>, event_loop: &mut EventLoop
             Some(inputs) = next_batch(&mut from_workers) => inputs,
             inputs = tasks.results() => inputs,
             // The pod that a new pod replaces may have ended, and that event may still be in the channel.
-            1.. = new_pods.recv_many(&mut pods, BATCH) => std::iter::from_fn(|| from_home.try_recv().ok()).take(BATCH).collect(),
+            1.. = admissions.recv_many(&mut new_objects, BATCH) => std::iter::from_fn(|| from_home.try_recv().ok()).take(BATCH).collect(),
             Ok(()) = elected.changed() => Vec::from_iter(elected.borrow().map(|catch_up| Input::Elected { catch_up })),
             () = stop.cancelled(), if !is_stopping => {
                 is_stopping = true;
@@ -171,11 +171,16 @@ async fn run_until_rewound(machine: &mut Machine<'_>, event_loop: &mut EventLoop
         };
         let now = Now::read();
         inputs.into_iter().for_each(|input| machine.handle(input, now));
-        for (pod, reply) in pods.into_iter().filter(|(_, reply)| !reply.is_closed()) {
-            if let Some(verdict) = machine.admit_pod(pod, now) {
-                reply.send(verdict).unwrap_or_default();
-            }
-        }
+        new_objects.into_iter().for_each(|query| _ = admit(query, machine, now));
+    }
+}
+
+/// Answers a webhook, unless it has stopped waiting.
+fn admit(query: LoopQuery, machine: &mut Machine, now: Now) -> Option<()> {
+    match query {
+        LoopQuery::Pod(pod, reply) if !reply.is_closed() => reply.send(machine.admit_pod(pod, now)?).ok(),
+        LoopQuery::Job(job, reply) if !reply.is_closed() => reply.send(machine.admit_job(job, now)?).ok(),
+        _ => None,
     }
 }
 

@@ -39,8 +39,9 @@ fn text(explanation: &Explanation, wide: bool) -> String {
     ];
     summary.extend(never_fits.then(|| paint(display::NEVER_FITS, BAD)));
     summary.extend(display::start_forecast(job).iter().map(|it| sanitize(it)));
+    let user = job.user.as_ref().map(|user| format!(" Submitted by {user}.")).unwrap_or_default();
     let requests_line =
-        || sanitize(&format!("Priority {}; {}.", job.priority, display::requests(&job.requests)));
+        || sanitize(&format!("Priority {}; {}.{user}", job.priority, display::requests(&job.requests)));
     summary.extend((!job.requests.is_empty()).then(requests_line));
 
     let flavors = flavors.iter().map(|fit| {
@@ -72,7 +73,8 @@ fn holder_rows(holder: &QuotaHolder) -> Vec<Vec<String>> {
     let mut rows = vec![vec![name, display::amount(resource, *amount), totals.join(", ")]];
     rows.extend(jobs.iter().map(|job| {
         let name = format!("  {} {}/{}", job.job.kind, job.namespace, job.job.name);
-        vec![name, display::amount(resource, job.amount), display::priority_and_cluster(job)]
+        let user = job.user.as_ref().map(|user| format!(", by {user}")).unwrap_or_default();
+        vec![name, display::amount(resource, job.amount), display::priority_and_cluster(job) + &user]
     }));
     rows
 }

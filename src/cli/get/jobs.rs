@@ -27,6 +27,9 @@ pub struct Args {
     /// Show only jobs on this worker cluster.
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     on: String,
+    /// Show only this user's jobs.
+    #[arg(short, long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    user: String,
     #[command(flatten)]
     printing: Printing,
     #[command(flatten)]
@@ -41,10 +44,10 @@ fn state_parser() -> impl TypedValueParser<Value = JobState> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let Args { namespaces, selector, state, queue, on, printing, target } = args;
+    let Args { namespaces, selector, state, queue, on, user, printing, target } = args;
     let api = target.connect().await?;
     let scope = namespaces.or_default_namespace(&api);
-    let query = JobQuery { labels: selector, states: state, queue, cluster: on, ..JobQuery::default() };
+    let query = JobQuery { labels: selector, states: state, queue, cluster: on, user, ..JobQuery::default() };
     let fetch = async || {
         let mut jobs = api.all_jobs(&scope, &query).await?;
         jobs.sort_by(|one, other| sort_key(one).cmp(&sort_key(other)));
@@ -86,7 +89,7 @@ async fn suggest_name(
 fn table(jobs: &[QueuedJob], with_namespace: bool, wide: bool) -> Table {
     let columns = ["NAME", "KIND", "QUEUE", "STATE", "POSITION", "CLUSTER", "AGE", "STARTS", "REASON"];
     let wide_columns =
-        ["CLUSTERQUEUE", "PRIORITY", "REQUESTS", "BASIS", "MESSAGE"].into_iter().filter(|_| wide);
+        ["USER", "CLUSTERQUEUE", "PRIORITY", "REQUESTS", "BASIS", "MESSAGE"].into_iter().filter(|_| wide);
     let mut table =
         Table::new(with_namespace.then_some("NAMESPACE").into_iter().chain(columns).chain(wide_columns));
     let now = Timestamp::now();
@@ -106,6 +109,7 @@ fn table(jobs: &[QueuedJob], with_namespace: bool, wide: bool) -> Table {
         if wide {
             let requests = or_dash(Some(display::requests(&job.requests)));
             cells.extend([
+                or_dash(job.user.as_ref()),
                 or_dash(job.cluster_queue.as_ref()),
                 job.priority.to_string(),
                 requests,

@@ -1,9 +1,11 @@
 //! The read-only commands, and the printing that they share: once, or with `--watch` after each change.
 
+pub mod budgets;
 pub mod clusters;
 pub mod explain;
 pub mod jobs;
 pub mod queues;
+pub mod reservations;
 pub mod strays;
 pub mod usage;
 

@@ -1,10 +1,11 @@
-//! `roadstead usage`: adds up resource-hours by day, queue or cluster, and lists the PilotPools.
+//! `roadstead usage`: adds up resource-hours by day, queue, cluster or user, and lists the PilotPools.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
+use roadstead_api::policy::DailyUsage;
 use roadstead_api::visibility::UsageSummary;
 use roadstead_model::cluster::Stored;
 use roadstead_model::resources::CPU;
@@ -17,6 +18,8 @@ use crate::cli::{eprint, print};
 use crate::visibility_client::{PilotPool, Scope};
 
 const THIS_CLUSTER: &str = "(this cluster)";
+/// Stands for jobs that have no user, and for the users whom the caller may not see.
+const OTHERS: &str = "(others)";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +35,9 @@ pub struct Args {
     /// What to group the rows by.
     #[arg(long, value_enum, value_name = "WHAT,...", value_delimiter = ',', default_value = "queue,cluster")]
     by: Vec<Dimension>,
+    /// Count only this user's jobs.
+    #[arg(short, long, value_name = "NAME")]
+    user: Option<String>,
     /// The output format. Every format but the plain table also shows each extended resource.
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
@@ -44,6 +50,7 @@ enum Dimension {
     Day,
     Queue,
     Cluster,
+    User,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -85,7 +92,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     anyhow::ensure!(since <= until, "--until is before --since, which is {since}");
     let api = args.target.connect().await?;
     let scope = args.namespaces.or_all_visible(&api).await;
-    let summaries = api.usage(&scope, since).await?;
+    let mut summaries =
+        api.usage(&scope, since, args.user.is_some() || args.by.contains(&Dimension::User)).await?;
+    summaries.retain(|it| args.user.is_none() || it.user == args.user);
     let pools = api.pilot_pools(&scope).await?;
     let totals = Totals::of(&summaries, args.by.into_iter().collect(), until);
     let mut report = totals.to_json();
@@ -99,6 +108,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     if let Scope::Namespace(namespace) = &scope
         && !totals.rows.is_empty()
+        && args.user.is_none()
         && !matches!(args.output, Format::Json | Format::Yaml)
     {
         eprint(format!(
@@ -124,27 +134,40 @@ fn hour_columns(hours: &Hours, resources: &BTreeSet<&str>) -> Vec<f64> {
 }
 
 impl Dimension {
+    fn value(self, queue: &str, user: &str, day: &DailyUsage) -> String {
+        match self {
+            Self::Day => day.date.to_string(),
+            Self::Queue => queue.into(),
+            Self::Cluster => day.cluster.as_deref().unwrap_or(THIS_CLUSTER).into(),
+            Self::User => user.into(),
+        }
+    }
+
     fn name(self) -> &'static str {
-        ["day", "queue", "cluster"][self as usize]
+        ["day", "queue", "cluster", "user"][self as usize]
     }
 }
 
 impl<'a> Totals<'a> {
     fn of(summaries: &'a [UsageSummary], dimensions: BTreeSet<Dimension>, until: Date) -> Self {
         let mut rows = BTreeMap::<_, Hours>::new();
-        for (queue, day) in
-            summaries.iter().flat_map(|queue| queue.days.iter().map(move |day| (&queue.metadata.name, day)))
-        {
-            let value = |dimension: &Dimension| match dimension {
-                Dimension::Day => day.date.to_string(),
-                Dimension::Queue => queue.clone(),
-                Dimension::Cluster => day.cluster.as_deref().unwrap_or(THIS_CLUSTER).into(),
-            };
-            for (resource, seconds) in day.resource_seconds.iter().filter(|_| day.date <= until) {
-                let hours = rows.entry(dimensions.iter().map(value).collect()).or_default();
-                *hours.entry(resource).or_default() += seconds.to_f64() / 3600.0;
+        let has_totals = summaries.iter().any(|summary| summary.user.is_none());
+        for UsageSummary { metadata, user, days } in summaries {
+            // A user's part is also in the queue's total, which is counted as that of the others.
+            let moved = user.as_ref().filter(|_| has_totals).map(|_| (OTHERS, -1.0));
+            for (user, sign) in [(user.as_deref().unwrap_or(OTHERS), 1.0)].into_iter().chain(moved) {
+                for day in days.iter().filter(|day| day.date <= until) {
+                    let hours = rows
+                        .entry(dimensions.iter().map(|it| it.value(&metadata.name, user, day)).collect())
+                        .or_default();
+                    for (resource, seconds) in &day.resource_seconds {
+                        *hours.entry(resource).or_default() += sign * seconds.to_f64() / 3600.0;
+                    }
+                }
             }
         }
+        rows.values_mut().for_each(|hours| hours.retain(|_, hours| *hours > 1e-7));
+        rows.retain(|_, hours| !hours.is_empty());
         Self { dimensions, rows }
     }
 
@@ -155,7 +178,11 @@ impl<'a> Totals<'a> {
 
     fn to_json(&self) -> Value {
         let row = |(values, hours): (&Vec<String>, &Hours)| {
-            let fields = self.dimensions.iter().zip(values).filter(|(_, value)| *value != THIS_CLUSTER);
+            let fields = self
+                .dimensions
+                .iter()
+                .zip(values)
+                .filter(|(_, value)| ![THIS_CLUSTER, OTHERS].contains(&value.as_str()));
             let fields = fields.map(|(dimension, value)| (dimension.name(), json!(value)));
             Value::from_iter(fields.chain([
                 ("gpuHours", json!(gpu_hours(hours))),
@@ -235,6 +262,18 @@ mod tests {
             ["7d", "48h", "3mo", "1h", "3m"].map(|it| parse_day(it).is_ok()),
             [true, true, true, false, false]
         );
+    }
+
+    #[test]
+    fn users_parts_and_the_rest_add_up_to_the_total() {
+        let item = |(user, seconds): (Option<&str>, &str)| {
+            let days = [json!({"date": "2026-06-01", "resourceSeconds": {"cpu": seconds}})];
+            serde_json::from_value(json!({"metadata": {"name": "lab"}, "user": user, "days": days})).unwrap()
+        };
+        let summaries = [(None, "10800"), (Some("ada"), "7200")].map(item);
+        let csv = |summaries| Totals::of(summaries, [Dimension::User].into(), Date::MAX).csv().unwrap();
+        assert_eq!(csv(&summaries), "user,gpu_hours,cpu_hours\n(others),0.0000,1.0000\nada,0.0000,2.0000\n");
+        assert_eq!(csv(&summaries[1..]), "user,gpu_hours,cpu_hours\nada,0.0000,2.0000\n");
     }
 
     #[test]

@@ -35,9 +35,8 @@ pub fn api_version(kind: &str) -> &'static str {
         "PriorityClass" => "scheduling.k8s.io/v1",
         "DeviceClass" | "ResourceClaim" | "ResourceClaimTemplate" | "ResourceSlice" => "resource.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
-        "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" | "UsageRecord" | "PilotPool" => {
-            "roadstead.dev/v1alpha1"
-        }
+        "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" | "UsageRecord" | "PilotPool"
+        | "Budget" | "Reservation" => "roadstead.dev/v1alpha1",
         _ if kind.starts_with("Validating") || kind.starts_with("Mutating") => {
             "admissionregistration.k8s.io/v1"
         }

@@ -1,7 +1,8 @@
 //! Fleets, which fleet a queue or a Workload belongs to, and which of the fleet's settings apply. A fleet is a
 //! MultiKueueConfig, which lists its worker clusters, and the FleetPolicy of the same name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use roadstead_api::config::MultiKueue;
@@ -9,11 +10,12 @@ use roadstead_api::kueue::{
     ActiveStatus, AdmissionCheckSpec, ClusterQueueSpec, MultiKueueConfigSpec, WorkloadStatus,
 };
 use roadstead_api::policy::{ClusterSettings, FleetPolicySpec, OnWorkerLost};
-use roadstead_engine::{FleetSpec, LocalQueueId, QuotaReservation, Runs};
+use roadstead_engine::{FleetSpec, LocalQueueId, Name, QueueRules, QuotaReservation, Runs};
 use roadstead_model::cluster::{Key, Kind, ObjectRef, Store};
 use roadstead_model::fleet;
 use roadstead_model::fleet::FleetSettings;
 use roadstead_model::queues::local_queue_id;
+use roadstead_model::site_policy::queue_rules;
 
 use super::ConfigCache;
 use crate::workloads::Workload;
@@ -69,12 +71,23 @@ pub struct QueueRoutes {
     /// Whether a default WorkloadPriorityClass exists. A job that is created before this is known still gets that
     /// class, but not the label.
     pub has_default_priority: bool,
+    /// The classes that a job gets if it names none, which every queue allows.
+    pub default_classes: Vec<Name>,
+    /// The rules of each LocalQueue whose ClusterQueue has a policy.
+    pub rules: HashMap<Key, Arc<QueueRules>>,
+    /// The LocalQueues in which users may not change each other's jobs.
+    pub protected: HashSet<Key>,
 }
 
 impl ConfigCache {
-    pub fn routes(&self, has_default_priority: bool) -> QueueRoutes {
+    pub fn routes(&self, has_default_priority: bool, default_classes: Vec<Name>) -> QueueRoutes {
         let known = self.local_queues.keys().filter_map(|key| Some((key.clone(), self.runs(key)?)));
-        QueueRoutes { local_queues: known.collect(), has_default_priority }
+        let rules = self.queue_policies.iter().flat_map(|(queue, policy)| {
+            let rules = Arc::new(queue_rules(&policy.spec));
+            self.local_queues_of(queue.name()).map(move |key| (key.clone(), rules.clone()))
+        });
+        let (rules, protected) = (rules.collect(), self.protected_queues().cloned().collect());
+        QueueRoutes { local_queues: known.collect(), has_default_priority, default_classes, rules, protected }
     }
 
     /// Returns where a LocalQueue's jobs run, if every object that decides this exists.

@@ -13,7 +13,7 @@ use roadstead_api::kueue::{
     CohortStatus, LocalQueueSpec, LocalQueueStatus, ProvisioningRequestConfigSpec, ResourceFlavorSpec,
     TopologySpec,
 };
-use roadstead_api::policy::QueuePolicySpec;
+use roadstead_api::policy::{BudgetSpec, BudgetStatus, QueuePolicySpec, ReservationSpec, ReservationStatus};
 use roadstead_model::cluster::{Key, Kind, ObjectRef, Store};
 use roadstead_model::devices::Devices;
 use roadstead_model::effective_requests::EffectiveRequests;
@@ -31,6 +31,8 @@ pub struct ConfigCache {
     pub cohorts: Store<CohortSpec, CohortStatus>,
     pub cluster_queues: Store<ClusterQueueSpec, ClusterQueueStatus>,
     pub queue_policies: Store<QueuePolicySpec, ActiveStatus>,
+    pub budgets: Store<BudgetSpec, BudgetStatus>,
+    pub reservations: Store<ReservationSpec, ReservationStatus>,
     pub local_queues: Store<LocalQueueSpec, LocalQueueStatus>,
     pub checks: Store<AdmissionCheckSpec, ActiveStatus>,
     pub provisioning_configs: Store<ProvisioningRequestConfigSpec>,
@@ -45,7 +47,7 @@ pub struct ConfigCache {
 }
 
 impl ConfigCache {
-    pub const KINDS: [Kind; 14] = [
+    pub const KINDS: [Kind; 16] = [
         Kind::NAMESPACE,
         Kind::LIMIT_RANGE,
         Kind::RUNTIME_CLASS,
@@ -60,6 +62,8 @@ impl ConfigCache {
         Kind::MULTIKUEUE_CONFIG,
         Kind::FLEET_POLICY,
         Kind::MANAGER_LEASE,
+        Kind::BUDGET,
+        Kind::RESERVATION,
     ];
 
     pub fn new(config: &Configuration) -> Self {
@@ -113,8 +117,22 @@ impl ConfigCache {
             .chain(self.topologies.keys().map(|key| key.of(Kind::TOPOLOGY)))
             .chain(self.checks.keys().map(|key| key.of(Kind::ADMISSION_CHECK)))
             .chain(self.queue_policies.keys().map(|key| key.of(Kind::QUEUE_POLICY)))
+            .chain(self.reservations.keys().map(|key| key.of(Kind::RESERVATION)))
             .chain(self.fleet_objects())
             .chain(self.local_queues.keys().map(|key| key.of(Kind::LOCAL_QUEUE)))
+    }
+
+    /// True if a Cohort has this name, or a ClusterQueue or a Cohort names it as its parent.
+    pub fn has_cohort(&self, name: &str) -> bool {
+        let of_queues = self.cluster_queues.values().map(|queue| &queue.spec.cohort_name);
+        let mut parents = of_queues.chain(self.cohorts.values().map(|cohort| &cohort.spec.parent_name));
+        self.cohorts.contains_key(name) || parents.any(|parent| parent.as_deref() == Some(name))
+    }
+
+    /// Returns the LocalQueues in which users may not change each other's jobs.
+    pub fn protected_queues(&self) -> impl Iterator<Item = &Key> {
+        let protecting = self.queue_policies.iter().filter(|(_, policy)| policy.spec.protect_jobs);
+        protecting.flat_map(|(queue, _)| self.local_queues_of(queue.name()))
     }
 
     pub fn devices(&self) -> &Devices {

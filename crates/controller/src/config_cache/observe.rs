@@ -3,10 +3,11 @@
 use roadstead_api::keys;
 use roadstead_api::kueue::{LocalQueueSpec, LocalQueueStatus};
 use roadstead_api::meta::ACTIVE;
+use roadstead_api::policy::{BudgetSpec, BudgetStatus};
 use roadstead_engine::{CheckSpec, Event, QueueSpec};
 use roadstead_model::cluster::{Change, Invalidation, Key, Kind, Object, Store, Stored, WorkQueue, put_part};
 use roadstead_model::devices::Devices;
-use roadstead_model::{queues, topology, usage};
+use roadstead_model::{queues, site_policy, topology, usage};
 use serde::de::DeserializeOwned;
 
 use super::ConfigCache;
@@ -28,7 +29,7 @@ impl ConfigCache {
             invalidated.into_iter().for_each(|invalidation| work_queue.invalidate(invalidation));
             return Ok(Vec::new());
         }
-        let (parent, uid) = (self.parent_of(kind, &key), self.local_queue_uid(kind, &key));
+        let (parent, uid) = (self.parent_of(kind, &key), self.uid_of(kind, &key));
         if let Some(invalidation) = self.store(kind, change)? {
             if invalidation == Invalidation::Queues {
                 work_queue.invalidate(Invalidation::QueueRoutes);
@@ -41,9 +42,12 @@ impl ConfigCache {
         if kind == Kind::LOCAL_QUEUE && key.name() == keys::DEFAULT_QUEUE {
             work_queue.invalidate(Invalidation::WebhookScope);
         }
-        // A LocalQueue's stored usage is read only once. After that, its status follows the engine.
-        let is_new = self.local_queue_uid(kind, &key) != uid;
-        let past_usage = self.local_queues.get(&key).filter(|_| is_new).and_then(recent_usage);
+        // The stored usage of a LocalQueue or a Budget is read only once. After that, its status follows the engine.
+        let past_usage = match kind {
+            _ if self.uid_of(kind, &key) == uid => None,
+            Kind::BUDGET => self.budgets.get(&key).map(spending),
+            _ => self.local_queues.get(&key).and_then(recent_usage),
+        };
         Ok(self.engine_events(kind, &key).into_iter().chain(past_usage).collect())
     }
 
@@ -71,8 +75,10 @@ impl ConfigCache {
                 let has_changed = put_part(&mut requests.runtime_classes, change, |object| object.read())?;
                 return Ok(has_changed.then_some(Invalidation::RuntimeClasses));
             }
-            // The engine finds the queues that a cohort affects.
+            // The engine finds the queues that a cohort, a budget or a reservation affects.
             Kind::COHORT => put(&mut self.cohorts, change).map(|_| false)?,
+            Kind::BUDGET => put(&mut self.budgets, change).map(|_| false)?,
+            Kind::RESERVATION => put(&mut self.reservations, change).map(|_| false)?,
             Kind::FLAVOR => put(&mut self.flavors, change)?,
             Kind::TOPOLOGY => put(&mut self.topologies, change)?,
             Kind::PROVISIONING_CONFIG => put(&mut self.provisioning_configs, change)?,
@@ -105,8 +111,13 @@ impl ConfigCache {
         Some((self.local_queues.get(local_queue)?.spec.cluster_queue.clone(), local_queue.clone()))
     }
 
-    fn local_queue_uid(&self, kind: Kind, key: &Key) -> Option<String> {
-        self.local_queues.get(key).filter(|_| kind == Kind::LOCAL_QUEUE).map(|queue| queue.meta.uid.clone())
+    /// Returns the UID of a LocalQueue or a Budget.
+    fn uid_of(&self, kind: Kind, key: &Key) -> Option<String> {
+        match kind {
+            Kind::LOCAL_QUEUE => Some(self.local_queues.get(key)?.meta.uid.clone()),
+            Kind::BUDGET => Some(self.budgets.get(key)?.meta.uid.clone()),
+            _ => None,
+        }
     }
 
     /// Returns the parent of a queue or cohort, or "" for a root. Returns `None` if there is no such queue or cohort.
@@ -130,6 +141,15 @@ impl ConfigCache {
             Kind::LOCAL_QUEUE => {
                 let spec = spec_in(&self.local_queues, key).map(queues::local_queue);
                 Event::LocalQueue(queues::local_queue_id(key), spec)
+            }
+            Kind::BUDGET => Event::Budget(
+                name,
+                self.budgets.get(key).and_then(|it| site_policy::budget(&it.meta, &it.spec)),
+            ),
+            Kind::RESERVATION => {
+                let spec =
+                    self.reservations.get(key).and_then(|it| site_policy::reservation(&it.meta, &it.spec));
+                Event::AdvanceReservation(name, spec)
             }
             Kind::ADMISSION_CHECK => self.check_event(key),
             Kind::MULTIKUEUE_CONFIG | Kind::FLEET_POLICY => {
@@ -156,10 +176,14 @@ impl ConfigCache {
         Event::Check(key.0.clone(), spec)
     }
 
-    /// Returns each LocalQueue's latest stored usage. A standby needs this, since its engine has only the first sample.
+    /// Returns the stored usage of each LocalQueue and Budget. A standby needs this, since its engine has only the first sample.
     pub fn recent_usage(&self) -> impl Iterator<Item = Event> {
-        self.local_queues.values().filter_map(recent_usage)
+        self.local_queues.values().filter_map(recent_usage).chain(self.budgets.values().map(spending))
     }
+}
+
+fn spending(Stored { meta, status, .. }: &Stored<BudgetSpec, BudgetStatus>) -> Event {
+    Event::BudgetSpent(meta.key.0.clone(), site_policy::spending(meta, status))
 }
 
 fn recent_usage(queue: &Stored<LocalQueueSpec, LocalQueueStatus>) -> Option<Event> {

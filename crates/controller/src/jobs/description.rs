@@ -1,11 +1,12 @@
 //! A kind of job as data: the spec of a JobKind, and how pod sets and endings are read with it.
 
+use jiff::Timestamp;
 use roadstead_api::job_kind::{FieldTest, JobKindSpec, PodSetRule};
 use roadstead_api::kueue::TopologyRequest;
 use roadstead_api::validation::{FieldError, FieldErrors};
 use roadstead_model::cluster::Kind;
 use roadstead_model::messages::excerpt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::json;
 use super::json::{error_at, pointer};
@@ -64,6 +65,17 @@ impl Description {
         };
         end(&self.spec.failed, "Failed", "has failed")
             .or_else(|| end(&self.spec.succeeded, "Succeeded", "is complete"))
+    }
+
+    /// Returns a job's status, changed so that it passes the first test for failure.
+    pub fn mark_failed(&self, job: &Value, reason: &str, message: &str, now: Timestamp) -> Option<Value> {
+        let (test, mut failed) = (self.spec.failed.first()?, job.clone());
+        match (&test.condition, &test.field) {
+            (Some(type_), _) => json::set_condition(&mut failed, type_, reason, message, now),
+            (None, field) => json::set(&mut failed, &pointer(field.as_ref()?), test.in_.first()?.as_str()),
+        }
+        self.spec.message.iter().for_each(|path| json::set(&mut failed, &pointer(path), message));
+        json::remove(&mut failed, "/status").filter(|status| json::passes(test, &json!({"status": status})))
     }
 
     /// Returns an error for each `refuse` rule that the job matches.

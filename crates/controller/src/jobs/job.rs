@@ -80,6 +80,13 @@ pub fn has_queue_labels(meta: &Meta) -> bool {
     meta.label(keys::QUEUE_NAME).or(meta.label(keys::MANAGED)).is_some()
 }
 
+/// True if `written` names the kind as kubectl would accept it: in any case, as a plural, or with its group.
+pub fn names_kind(kind: &str, written: &str) -> bool {
+    let written = written.split('.').next().unwrap_or_default();
+    let singular = written.strip_suffix('s').unwrap_or(written);
+    written.eq_ignore_ascii_case(kind) || singular.eq_ignore_ascii_case(kind)
+}
+
 impl Job {
     /// Reads a job. Returns `None` for an object that is not queued.
     pub fn read(kind: &KindRef, object: Object) -> Result<Option<Self>, String> {
@@ -151,6 +158,11 @@ impl Job {
         document
     }
 
+    /// Returns the Reservation that the job asks for.
+    pub fn reservation(&self) -> Option<roadstead_engine::Name> {
+        self.meta.label(keys::RESERVATION).filter(|name| !name.is_empty()).map(Into::into)
+    }
+
     pub fn queue_name(&self) -> &str {
         self.meta.label(keys::QUEUE_NAME).unwrap_or_default()
     }
@@ -190,6 +202,14 @@ impl Job {
     /// True if the job has ended, and no longer uses any node.
     pub fn has_ended_without_pods(&self) -> bool {
         self.ended.is_some() && !(self.active && self.kind.leaves_pods(&self.document()))
+    }
+
+    /// Returns when the job ended, as far as its status tells.
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        let document = self.ended.as_ref().map(|_| self.document())?;
+        let of_conditions = json::conditions(&document).map(|condition| &condition["lastTransitionTime"]);
+        let fields = ["completionTime", "endTime", "terminationTime"].map(|field| &document["status"][field]);
+        of_conditions.chain(fields).filter_map(|time| time.as_str()?.parse().ok()).max()
     }
 
     /// True if some of the job's pods have completed their part of the work.

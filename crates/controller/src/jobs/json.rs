@@ -1,8 +1,10 @@
 //! Reads and edits a job's raw JSON, by pointer or by a JobKind's field paths and tests. No unexpected shape panics.
 
+use jiff::Timestamp;
 use roadstead_api::job_kind::{EVERY, FieldPath, FieldTest};
+use roadstead_api::time::Time;
 use roadstead_api::validation::FieldError;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 pub const LABELS: &str = "/metadata/labels";
 pub const ANNOTATIONS: &str = "/metadata/annotations";
@@ -93,6 +95,14 @@ pub fn true_condition<'a>(job: &'a Value, type_: &str) -> Option<&'a Value> {
     conditions(job).find(|condition| condition["type"] == type_ && condition["status"] == "True")
 }
 
+/// Makes a condition true.
+pub fn set_condition(job: &mut Value, type_: &str, reason: &str, message: &str, now: Timestamp) {
+    let time = Time::from(now);
+    let new = json!({"type": type_, "status": "True", "reason": reason, "message": message, "lastTransitionTime": time});
+    let all = Value::from_iter(conditions(job).filter(|other| other["type"] != type_).cloned().chain([new]));
+    set(job, "/status/conditions", all);
+}
+
 pub fn passes_any(tests: &[FieldTest], job: &Value) -> bool {
     tests.iter().any(|test| passes(test, job))
 }
@@ -141,8 +151,6 @@ pub fn is_set(value: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

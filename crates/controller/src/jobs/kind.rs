@@ -193,6 +193,11 @@ pub trait JobKind: Send + Sync {
         self.description().find_ending(job)
     }
 
+    /// Returns a status with which a job that has no pods has failed, if jobs of this kind can fail.
+    fn failed_status(&self, job: &Value, reason: &str, message: &str, now: Timestamp) -> Option<Value> {
+        self.description().mark_failed(job, reason, message, now)
+    }
+
     /// True if a job that has ended may go on using nodes until it is deleted.
     fn leaves_pods(&self, job: &Value) -> bool {
         self.is_active(job)

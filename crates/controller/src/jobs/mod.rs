@@ -5,8 +5,10 @@
 //! `kind` is the interface to a kind of job, and [`kinds`] has the built-in kinds.
 
 mod catalog;
+mod dependents;
 mod description;
 mod elastic;
+mod hold;
 mod job;
 mod json;
 mod kind;
@@ -44,7 +46,8 @@ use roadstead_model::cluster::{
 use roadstead_model::messages::Reason;
 
 pub use self::catalog::{Catalog, WatchDiff, validate_job_kind_name};
-pub use self::job::{Job, has_queue_labels};
+use self::dependents::{Dependents, Target};
+pub use self::job::{Job, has_queue_labels, names_kind};
 pub use self::kind::KindRef;
 use self::leader_worker_set::LeaderWorkerSets;
 use self::pod_group::PodGroupState;
@@ -69,6 +72,7 @@ pub struct Jobs {
     store: JobStore,
     /// The state of each pod group, by the key of the group's Workload.
     groups: HashMap<Key, PodGroupState>,
+    pub dependents: Dependents,
     elastic: ElasticJobs,
     stateful_sets: StatefulSets,
     pub leader_worker_sets: LeaderWorkerSets,
@@ -139,8 +143,22 @@ impl Jobs {
             self.elastic.forget(&object);
         }
         self.start_checks.observe_job(&object, new.as_ref());
+        new.iter().for_each(|job| self.dependents.observe_job(job, work_queue));
         work_queue.extend(new.as_ref().map(Job::object));
         work_queue.extend(self.store.put(object, new).map(|old| old.workload.of(Kind::WORKLOAD)));
+    }
+
+    /// Keeps the outcome of a job that has been deleted, for the jobs that depend on it.
+    pub fn remember(
+        &mut self,
+        job: &ObjectRef,
+        scheduler: &Scheduler,
+        now: jiff::Timestamp,
+        work_queue: &mut WorkQueue,
+    ) {
+        if let Some(job) = self.get(job).filter(|job| !job.shares_workload()) {
+            self.dependents.remember(Target::of(job, scheduler), now, work_queue);
+        }
     }
 
     /// Returns the watches to start and stop, and forgets the jobs of each watch that stops.
@@ -189,6 +207,10 @@ impl Jobs {
 impl Jobs {
     pub fn get(&self, job: &ObjectRef) -> Option<&Job> {
         self.store.get(job).filter(|job| !self.is_child(job))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Job> {
+        self.store.all().filter(|job| !self.is_child(job))
     }
 
     /// Returns the jobs that refer to a Workload, whether or not they own it.

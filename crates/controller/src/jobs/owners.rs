@@ -14,7 +14,7 @@ use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, WorkQueue, Write, Wri
 use super::pod_group::{EvaluatedGroup, Growth, PodGroup};
 use super::reconciler::JobReconciler;
 use super::warnings::Warnings;
-use super::{Job, Jobs, RemoteJob, is_from_manager};
+use super::{Job, Jobs, RemoteJob, hold, is_from_manager};
 use crate::workloads::slices::{SliceRole, is_superseded, roles_among};
 use crate::workloads::{JobReport, Scheduler, Workload, after, is_for_pod_group};
 
@@ -47,6 +47,7 @@ impl Jobs {
     ) {
         self.priorities.reconcile(key, scheduler);
         work_queue.extend(self.pair_by_owner_reference(key, scheduler));
+        self.reconcile_dependent(key, scheduler, now, work_queue);
         let earlier_state = self.groups.remove(key);
         let mut warnings = std::mem::take(&mut self.warnings);
         let mut timers = Vec::from_iter(match self.referring_to(key).next() {
@@ -77,7 +78,15 @@ impl Jobs {
     ) -> JobReport {
         let mut owners = self.workload_owners(&workload.meta.key, scheduler);
         let report = owners.find_map(|owner| owner.report(writer, now));
-        report.unwrap_or_else(|| self.report_without_owner(workload, now))
+        let mut report = report.unwrap_or_else(|| self.report_without_owner(workload, now));
+        if let JobReport::Present { progress, .. } = &mut report
+            && !is_from_manager(&workload.meta)
+        {
+            let job = self.referring_to(&workload.meta.key).next();
+            progress.reservation = job.and_then(Job::reservation);
+            progress.dependencies = self.dependents.report(&workload.meta.key);
+        }
+        report
     }
 
     /// Describes a Workload whose job is not in the store. The job counts as deleted only if its absence is proven.
@@ -103,7 +112,11 @@ impl Jobs {
     /// Returns the next write that creates a Workload, or updates it to match its job and its priority class.
     pub fn workload_write(&self, key: &Key, scheduler: &Scheduler, writer: &Writer) -> Option<Write> {
         let write = self.workload_owners(key, scheduler).find_map(|owner| owner.workload_write(writer));
-        write.or_else(|| self.priorities.workload_write(scheduler.workload(key)?))
+        write.or_else(|| {
+            let workload = scheduler.workload(key)?;
+            let hold = self.owners(workload).next().and_then(|job| hold::sync(&job.meta, workload));
+            hold.or_else(|| self.priorities.workload_write(workload))
+        })
     }
 
     /// Returns the writes that a job needs, the most urgent first. A pod has none until its group is evaluated.
@@ -118,7 +131,10 @@ impl Jobs {
         let deferred = scheduler.engine().deferred_admission(&job.workload.0);
         let preempts_here = deferred.is_some_and(|deferred| deferred.placement.cluster.is_none());
         let reconciler = is_evaluated.then(|| self.reconciler(job, scheduler));
-        reconciler.into_iter().flat_map(move |reconciler| reconciler.job_writes(remote, preempts_here, now))
+        let writes = reconciler
+            .into_iter()
+            .flat_map(move |reconciler| reconciler.job_writes(remote, preempts_here, now));
+        writes.chain(once_with(|| self.dependents.finalizer_write(job)).flatten())
     }
 
     /// Returns the admitted Workload under which a job may run now.

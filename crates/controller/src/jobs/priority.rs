@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{PriorityClassRef, WorkloadSpec};
+use roadstead_engine::Name;
 use roadstead_model::cluster::{Change, Invalidation, Key, Kind, Lane, WorkQueue, Write};
 use roadstead_model::messages::Reason;
 use serde::Deserialize;
@@ -44,12 +45,10 @@ impl Priorities {
             Change::Applied(object) => classes.insert(key.clone(), object.read()?),
             Change::Deleted(_) => classes.remove(&key),
         };
+        work_queue.invalidate(Invalidation::QueueRoutes);
         if kind == Kind::WORKLOAD_PRIORITY
             && classes.get(&key).map(|new| new.value) != old.map(|old| old.value)
         {
-            if key.name() == keys::DEFAULT_PRIORITY_CLASS {
-                work_queue.invalidate(Invalidation::QueueRoutes);
-            }
             work_queue.invalidate(Invalidation::PriorityClass(key));
         }
         Ok(())
@@ -95,6 +94,17 @@ impl Priorities {
         let follows_class = !status.is_finished() && !meta.deleting && !is_from_manager(meta);
         let is_new = meta.annotation(keys::CLASS_VALUE) != Some(&value.to_string());
         (follows_class && is_new && spec.priority != Some(value)).then_some(value)
+    }
+
+    pub fn has_class(&self, name: &str) -> bool {
+        self.workload_classes.contains_key(name) || self.pod_classes.contains_key(name)
+    }
+
+    /// Returns the classes that a job gets if it names none.
+    pub fn default_classes(&self) -> Vec<Name> {
+        let of_pods =
+            self.pod_classes.iter().filter(|(_, class)| class.global_default).map(|(key, _)| key.0.clone());
+        of_pods.chain(self.has_default().then(|| keys::DEFAULT_PRIORITY_CLASS.into())).collect()
     }
 
     pub fn has_default(&self) -> bool {

@@ -55,6 +55,8 @@ pub struct Scope {
     pub excluded_resources: Vec<String>,
     /// The kinds that other controllers queue through Workloads.
     pub external: Vec<Kind>,
+    /// The namespaces with a LocalQueue in which users may not change each other's jobs.
+    pub protected_namespaces: BTreeSet<String>,
 }
 
 impl Scope {
@@ -78,11 +80,22 @@ impl Scope {
             exempt_namespaces: exempt_namespaces(config).map(String::from).into(),
             excluded_resources: config.resources.exclude_resource_prefixes.clone(),
             external,
+            protected_namespaces: cache
+                .protected_queues()
+                .filter_map(|key| key.namespace())
+                .map(String::from)
+                .collect(),
         }
     }
 
     pub fn queued_kinds(&self) -> impl Iterator<Item = Kind> {
         self.kinds.iter().map(|kind| kind.kind()).chain(self.parents.iter().map(|(kind, _)| *kind))
+    }
+
+    /// Returns the kinds that are not queued themselves, and whose jobs or pods are queued without a label where any are.
+    pub fn unlabelled_parents(&self) -> impl Iterator<Item = Kind> {
+        let of_pods = [Kind::DAEMON_SET, Kind::REPLICA_SET, Kind::REPLICATION_CONTROLLER];
+        of_pods.into_iter().filter(|_| self.plain_pods).chain([Kind::CRON_JOB])
     }
 
     /// Returns the kinds whose operators create pods through other objects, which are then children of a queued job.

@@ -77,8 +77,12 @@ impl JobStore {
         self.by_workload.get(workload).into_iter().flatten().filter_map(|job| self.get(job))
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().map(Box::as_ref)
+    }
+
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Job> {
-        self.jobs.values().map(Box::as_ref).filter(move |job| job.kind.kind() == kind)
+        self.all().filter(move |job| job.kind.kind() == kind)
     }
 }
 

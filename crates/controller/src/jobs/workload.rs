@@ -10,7 +10,7 @@ use roadstead_model::messages::Reason;
 use serde_json::{Value, json};
 
 use super::priority::{class_value_patch, workload_priority_class};
-use super::{Job, Jobs, pod_sets, warnings};
+use super::{Job, Jobs, hold, pod_sets, warnings};
 use crate::workloads::Workload;
 
 /// Returns the name that Kueue gives a job's Workload, so that either controller finds the other's Workloads.
@@ -77,7 +77,13 @@ impl Jobs {
             json_patch::merge(&mut metadata, &class_value_patch(value));
         }
         let event = job.event("CreatedWorkload", &format!("Created Workload {}.", key.name()));
-        Some(Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).with_events([event]))
+        json_patch::merge(
+            &mut metadata,
+            &json!({"annotations": {keys::USER: job.meta.annotation(keys::USER)}}),
+        );
+        let mut manifest = json!({"metadata": metadata, "spec": spec});
+        json_patch::merge(&mut manifest, &hold::initial_state(&job.meta));
+        Some(Write::create(Lane::Intake, manifest).with_events([event]))
     }
 
     /// Gives a Workload the priority class that its job now names.

@@ -9,7 +9,12 @@ use crate::jobs::Job;
 use crate::workloads::Workload;
 
 /// The annotations that are not copied, because they would mean something else on the worker.
-const NOT_COPIED: [&str; 23] = [
+const NOT_COPIED: [&str; 28] = [
+    keys::HOLD,
+    keys::RELEASE,
+    keys::AFTER,
+    keys::AFTER_FAILURE,
+    keys::AFTER_ANY,
     keys::SLICE_NAME,
     keys::REPLACEMENT_FOR,
     keys::SHRUNK,

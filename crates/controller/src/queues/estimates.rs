@@ -111,7 +111,8 @@ impl Estimates {
                 | PendingReason::Outranked
                 | PendingReason::BackfillFor(_)
                 | PendingReason::Deferred
-        );
+                | PendingReason::Reserved(_)
+        ) || matches!(reason, PendingReason::Ineligible(why) if why.is_transient());
         let pending_since =
             status.conditions.get(QUOTA_RESERVED).map(|reserved| reserved.last_transition_time);
         let was_in_snapshot = pending_since.is_some_and(|last| after(last, MIN_DELAY) < self.as_of);

@@ -21,7 +21,7 @@ use self::estimates::Estimates;
 use self::status::Statuses;
 pub use self::status::local_queue_state;
 use crate::config_cache::ConfigCache;
-use crate::reconcilers::Context;
+use crate::reconcilers::{Context, ManagerView};
 use crate::workloads::deadlines::after;
 use crate::workloads::{Scheduler, Workload, job_name};
 
@@ -60,7 +60,9 @@ impl Queues {
         let local_queues =
             outcome.local_queues.iter().map(|id| Key::new(&id.namespace, &id.name).of(Kind::LOCAL_QUEUE));
         let refreshed = self.refreshes.take_due(engine, cache, now);
-        for object in refreshed.into_iter().chain(cohorts).chain(local_queues) {
+        let reservations =
+            outcome.advance_reservations.into_iter().map(|name| Key(name).of(Kind::RESERVATION));
+        for object in refreshed.into_iter().chain(reservations).chain(cohorts).chain(local_queues) {
             writer.schedule(object, Lane::Status);
         }
     }
@@ -84,12 +86,13 @@ impl Queues {
     pub fn next_write(
         &self,
         object: &ObjectRef,
-        scheduler: &Scheduler,
+        ManagerView { scheduler, jobs }: ManagerView,
         pending_reason: &dyn Fn(&Workload) -> Option<Reason>,
         now: Timestamp,
     ) -> Option<Write> {
         let summaries = Summaries { scheduler, queues: self, pending_reason };
-        Statuses { cache: scheduler.cache(), engine: scheduler.engine(), summaries, now }.next_write(object)
+        Statuses { cache: scheduler.cache(), engine: scheduler.engine(), jobs, summaries, now }
+            .next_write(object)
     }
 
     pub fn wake_at(&self) -> Option<Timestamp> {

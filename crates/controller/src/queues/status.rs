@@ -1,11 +1,14 @@
 //! The statuses of ClusterQueues, LocalQueues, Cohorts and QueuePolicies, and the finalizers of the objects they use.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use roadstead_api::kueue::{
     ClusterQueueSpec, ClusterQueueStatus, CohortStatus, FairSharingStatus, LocalFairSharingStatus,
     LocalQueueSpec, LocalQueueStatus, StopPolicy,
 };
 use roadstead_api::meta::{ACTIVE, Conditions, SETTINGS_IGNORED};
+use roadstead_api::policy::{Per, QueuePolicySpec};
 use roadstead_engine::{DominantResourceShare, Engine};
 use roadstead_model::cluster::{Key, Kind, Lane, Meta, ObjectRef, Stored, Write};
 use roadstead_model::ignored::Ignored;
@@ -17,6 +20,7 @@ use roadstead_model::{ignored, messages, usage};
 use super::Summaries;
 use crate::conditions::{ConditionState, condition, from_state, in_use_finalizer, write_active};
 use crate::config_cache::ConfigCache;
+use crate::jobs::Jobs;
 
 /// Sets `SettingsIgnored` if any settings are ignored, and removes the condition if none are.
 fn set_ignored_condition(conditions: &mut Conditions, ignored: &[&str], meta: &Meta, now: Timestamp) {
@@ -37,6 +41,7 @@ fn count(count: usize) -> i32 {
 pub(super) struct Statuses<'a> {
     pub cache: &'a ConfigCache,
     pub engine: &'a Engine,
+    pub jobs: &'a Jobs,
     pub summaries: Summaries<'a>,
     pub now: Timestamp,
 }
@@ -122,11 +127,49 @@ impl Statuses<'_> {
     }
 
     fn policy(&self, key: &Key) -> Option<Write> {
-        let state = match self.cache.cluster_queues.contains_key(key) {
-            true => Ok(Reason::new("Ready", format!("The policy applies to ClusterQueue {:?}.", key.name()))),
-            false => Err(no_such_queue(key.name())),
+        let policy = self.cache.queue_policies.get(key)?;
+        let applies = format!("The policy applies to ClusterQueue {:?}", key.name());
+        let state =
+            match self.cache.cluster_queues.get(key).map(|queue| self.missing_names(&policy.spec, queue)) {
+                Some(missing) if missing.is_empty() => Ok(Reason::new("Ready", format!("{applies}."))),
+                Some(missing) => Ok(Reason::new(
+                    "NamesNotFound",
+                    format!("{applies}, but {}.", messages::list(missing.iter(), ", and ")),
+                )),
+                None => Err(no_such_queue(key.name())),
+            };
+        write_active(policy, state, self.now)
+    }
+
+    /// Says which of the resources, LocalQueues and priority classes that a policy names do not exist.
+    fn missing_names(
+        &self,
+        policy: &QueuePolicySpec,
+        queue: &Stored<ClusterQueueSpec, ClusterQueueStatus>,
+    ) -> BTreeSet<String> {
+        let is_covered = |resource| {
+            queue.spec.resource_groups.iter().any(|group| group.covered_resources.contains(resource))
         };
-        write_active(self.cache.queue_policies.get(key)?, state, self.now)
+        let resources =
+            policy.limits.iter().flat_map(|limit| limit.resources.keys()).filter(|it| !is_covered(*it));
+        let is_local = |name: &str| {
+            self.cache.local_queues_of(queue.meta.key.name()).any(|key| *key.0 == *name || key.name() == name)
+        };
+        let local_queues =
+            policy.limits.iter().filter(|limit| limit.per == Per::LocalQueue).flat_map(|limit| &limit.names);
+        let classes = policy.priority.iter().flat_map(|priority| priority.allowed_classes.iter().flatten());
+        (resources.map(|resource| format!("that queue has no quota for {resource}")))
+            .chain(
+                local_queues
+                    .filter(|name| !is_local(name))
+                    .map(|name| format!("no LocalQueue {name:?} points to that queue")),
+            )
+            .chain(
+                classes
+                    .filter(|name| !self.jobs.priorities.has_class(name))
+                    .map(|name| format!("no priority class {name:?} exists")),
+            )
+            .collect()
     }
 }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 
 use roadstead_model::cluster::{Connection, Invalidation, Kind, NodeChange};
 
-use super::{Invalidations, Reconcilers};
+use roadstead_engine::Event;
+
+use super::{Invalidations, ManagerView, Reconcilers};
 use crate::io::Command;
 use crate::jobs::Scope;
 
@@ -56,10 +58,7 @@ impl Reconcilers<'_> {
             let (scheduler, work_queue) = (&self.scheduler, &mut self.work_queue);
             match change {
                 Invalidation::JobKinds => {}
-                Invalidation::QueueRoutes => {
-                    let routes = scheduler.cache().routes(self.jobs.priorities.has_default());
-                    self.commands.push(Command::PublishRoutes(routes));
-                }
+                Invalidation::QueueRoutes => self.publish_rules(),
                 Invalidation::WebhookScope => self.commands.push(Command::PublishScope(self.scope())),
                 Invalidation::NodeDevices => {
                     has_edited_nodes = true;
@@ -104,6 +103,21 @@ impl Reconcilers<'_> {
         if !revalued.is_empty() {
             self.jobs.priorities.enqueue_outdated(&revalued, &self.scheduler, &mut self.work_queue);
         }
+    }
+
+    /// Tells the webhooks and the engine what follows from the queues, their policies and the priority classes.
+    fn publish_rules(&mut self) {
+        let (priorities, cache) = (&self.jobs.priorities, self.scheduler.cache());
+        let routes = cache.routes(priorities.has_default(), priorities.default_classes());
+        self.work_queue.extend(cache.queue_policies.keys().map(|key| key.of(Kind::QUEUE_POLICY)));
+        let protected =
+            BTreeSet::from_iter(routes.protected.iter().filter_map(|key| key.namespace()).map(String::from));
+        if std::mem::replace(&mut self.protected_namespaces, protected) != self.protected_namespaces {
+            self.commands.push(Command::PublishScope(self.scope()));
+        }
+        self.scheduler.apply([Event::DefaultClasses(routes.default_classes.clone())]);
+        self.commands.push(Command::PublishRoutes(routes));
+        self.queued_jobs.recount(ManagerView { scheduler: &self.scheduler, jobs: &self.jobs });
     }
 
     fn scope(&self) -> Scope {

@@ -18,15 +18,17 @@ use roadstead_model::messages::Reason;
 use crate::config_cache::ConfigCache;
 use crate::coverage::{Coverage, NewPod, Uncovered};
 use crate::io::Command;
-use crate::jobs::Jobs;
+use crate::jobs::{Job, Jobs};
 use crate::metrics::Metrics;
 use crate::multikueue::MultiKueue;
 use crate::pilots::Pilots;
 use crate::provisioning::Provisioning;
 use crate::queues::Queues;
+use crate::site_policies::{Budgets, NewJob, QueuedJobs};
 use crate::topology::Topology;
 use crate::usage::UsageMeter;
 use crate::workloads::slices::{chain_name, is_slice};
+use crate::workloads::terms::past_usage;
 use crate::workloads::{CopyReport, JobReport, Reports, Scheduler, Workload};
 
 pub struct Reconcilers<'a> {
@@ -41,6 +43,10 @@ pub struct Reconcilers<'a> {
     pub scheduler: Scheduler,
     pub queues: Queues,
     pub usage: UsageMeter,
+    pub budgets: Budgets,
+    queued_jobs: QueuedJobs,
+    /// The protected namespaces that the webhooks were last told of.
+    protected_namespaces: BTreeSet<String>,
     pub metrics: Metrics,
     commands: Vec<Command>,
 }
@@ -67,6 +73,7 @@ impl<'a> Reconcilers<'a> {
         work_queue.invalidate(Invalidation::JobKinds);
         let (jobs, scheduler) = (Jobs::new(config), Scheduler::new(config));
         let (coverage, provisioning, topology, pilots, queues, usage, commands) = Default::default();
+        let (budgets, queued_jobs, protected_namespaces) = Default::default();
         Self {
             config,
             work_queue,
@@ -79,6 +86,9 @@ impl<'a> Reconcilers<'a> {
             scheduler,
             queues,
             usage,
+            budgets,
+            queued_jobs,
+            protected_namespaces,
             metrics,
             commands,
         }
@@ -86,7 +96,11 @@ impl<'a> Reconcilers<'a> {
 
     /// Returns what is always watched. The other watches come and go in `sync_watches`.
     pub fn sources(config: &Configuration) -> impl Iterator<Item = Source> {
-        let kinds = ConfigCache::KINDS.into_iter().chain([Kind::WORKLOAD, Kind::USAGE_RECORD]);
+        let kinds = ConfigCache::KINDS.into_iter().chain([
+            Kind::WORKLOAD,
+            Kind::USAGE_RECORD,
+            Kind::USER_USAGE_RECORD,
+        ]);
         let sources = kinds.map(Source::all).chain(Devices::sources()).chain(Jobs::sources(config));
         sources
             .chain(MultiKueue::sources(config))
@@ -101,7 +115,11 @@ impl<'a> Reconcilers<'a> {
     pub fn observe(&mut self, kind: Kind, change: Change, now: Timestamp) {
         let object = change.key().of(kind);
         let unfinished = self.unfinished_latency_step(&object).filter(|_| self.scheduler.has_started());
+        let counted_before = self.waiting_job_of(&object);
         let work_queue = &mut self.work_queue;
+        if let Change::Deleted(_) = change {
+            self.jobs.remember(&object, &self.scheduler, now, work_queue);
+        }
         let result = match kind {
             Kind::MULTIKUEUE_CLUSTER | Kind::SECRET | Kind::CLUSTER_PROFILE => {
                 self.multikueue.registry.observe(kind, change, work_queue)
@@ -119,11 +137,14 @@ impl<'a> Reconcilers<'a> {
                 }
                 match kind {
                     Kind::WORKLOAD => self.observe_workload(change, now),
-                    Kind::USAGE_RECORD => self.usage.observe(change),
+                    Kind::USAGE_RECORD | Kind::USER_USAGE_RECORD => self.usage.observe(change),
                     _ => self.scheduler.observe_config(kind, change, work_queue),
                 }
             }
         };
+        for key in counted_before.into_iter().chain(self.waiting_job_of(&object)) {
+            self.queued_jobs.refresh(&key, ManagerView { scheduler: &self.scheduler, jobs: &self.jobs });
+        }
         if let Some(step) = unfinished {
             self.record_latency(step, &object, now);
         }
@@ -135,6 +156,16 @@ impl<'a> Reconcilers<'a> {
         }
     }
 
+    /// Returns the Workload by which a job or a Workload is counted, if waiting jobs are counted at all.
+    fn waiting_job_of(&self, object: &ObjectRef) -> Option<Key> {
+        self.queued_jobs.is_counting().then_some(())?;
+        if object.kind == Kind::WORKLOAD {
+            Some(object.key.clone())
+        } else {
+            Some(self.jobs.get(object)?.workload.clone())
+        }
+    }
+
     /// Shows the old and the new version to each reconciler that compares them, and then stores the new one.
     fn observe_workload(&mut self, change: Change, now: Timestamp) -> Result<(), String> {
         let (key, scheduler) = (change.key().clone(), &self.scheduler);
@@ -142,6 +173,7 @@ impl<'a> Reconcilers<'a> {
         // Most of the memory of a parsed Workload is spare capacity in its lists, which a clone does not have.
         let (old, new) = (scheduler.workload(&key), parsed.as_ref().cloned());
         self.usage.observe_workload(old, new.as_ref(), now);
+        old.inspect(|old| self.jobs.observe_workload(old, new.as_ref(), now, &mut self.work_queue));
         match (old, &new) {
             (Some(old), None) => self.multikueue.workload_deleted(old),
             (Some(old), Some(new)) if scheduler.has_started() && old.meta.uid == new.meta.uid => {
@@ -197,6 +229,11 @@ impl<'a> Reconcilers<'a> {
         self.coverage.admit(pod, &job, writer, &mut Context { home, now, work_queue: &mut self.work_queue })
     }
 
+    /// Answers the webhook, which asks whether one more job may wait.
+    pub fn admit_job(&mut self, job: NewJob, now: Timestamp) -> Result<(), String> {
+        self.queued_jobs.admit(job, ManagerView { scheduler: &self.scheduler, jobs: &self.jobs }, now)
+    }
+
     /// False if the object is gone, and has left nothing behind that a pass would have to clean up.
     pub fn has_work_for(&self, object @ ObjectRef { kind, key }: &ObjectRef) -> bool {
         if *kind != Kind::WORKLOAD {
@@ -212,7 +249,22 @@ impl<'a> Reconcilers<'a> {
     /// Takes up where an earlier leader left off. Everything has to be loaded by now.
     pub fn start(&mut self, now: Timestamp) {
         self.scheduler.start();
-        self.usage.start(self.scheduler.workloads(), now);
+        let Self { scheduler, jobs, usage, .. } = self;
+        // A job that ended or was deleted while no controller ran has used nothing since.
+        let end_of = |workload: &Workload| {
+            let of_job = jobs
+                .referring_to(&workload.meta.key)
+                .next()
+                .filter(|job| !job.shares_workload())
+                .and_then(Job::ended_at);
+            of_job.into_iter().chain(workload.meta.deleted_at()).fold(now, Timestamp::min)
+        };
+        usage.start(scheduler.workloads().map(|workload| (workload, end_of(workload))), now);
+        let charged = scheduler.workloads().filter(|_| !scheduler.cache().budgets.is_empty());
+        let mut events =
+            Vec::from_iter(charged.filter_map(|workload| past_usage(workload, end_of(workload))));
+        events.extend(usage.recent_user_usage(scheduler.cache(), now));
+        scheduler.apply(events);
     }
 
     pub fn take_commands(&mut self, now: Now) -> Vec<Command> {
@@ -227,6 +279,7 @@ impl<'a> Reconcilers<'a> {
             self.scheduler.wake_at(),
             self.queues.wake_at(),
             self.usage.wake_at(),
+            self.budgets.wake_at(),
         ];
         timers.into_iter().flatten().map(|at| now.steady_at(at)).chain(self.multikueue.wake_at()).min()
     }

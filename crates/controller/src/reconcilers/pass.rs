@@ -19,6 +19,7 @@ use super::{Context, Invalidations, ManagerView, Reconcilers};
 use crate::coverage::Coverage;
 use crate::io::{Command, Task};
 use crate::jobs::Job;
+use crate::site_policies::reservation_write;
 use crate::workloads::OfferRef;
 use crate::workloads::slices::chain_name;
 
@@ -142,6 +143,8 @@ impl Reconcilers<'_> {
         let decision = self.scheduler.decide(now.time, &mut self.work_queue);
         self.metrics.record_decision(&decision);
         let mut outcome = decision.outcome;
+        self.work_queue
+            .extend(outcome.unmet_dependencies.iter().map(|name| Key(name.clone()).of(Kind::WORKLOAD)));
         // The pending reason may change for thousands of Workloads. Each message is built only when its write is sent.
         for workload in std::mem::take(&mut outcome.reason_changed) {
             writer.schedule(Key(workload).of(Kind::WORKLOAD), Lane::Explanation);
@@ -150,6 +153,7 @@ impl Reconcilers<'_> {
         let context = &mut Context { home, now, work_queue: &mut self.work_queue };
         self.queues.schedule_writes(outcome, writer, context);
         self.work_queue.extend(self.usage.save_due(now.time));
+        self.work_queue.extend(self.budgets.take_due(&self.scheduler, now.time));
         let snapshot = self.queues.estimates.begin_forecast(self.scheduler.engine(), now.time);
         self.commands.extend(snapshot.map(|snapshot| Command::Run(Task::Forecast(snapshot.into()))));
     }
@@ -186,7 +190,9 @@ impl Reconcilers<'_> {
             Kind::JOB_KIND => jobs.job_kind_write(key, now.time),
             Kind::POD_ON_NODE => self.topology.pod_write(key, now.time),
             Kind::MANAGER_LEASE => scheduler.cache().manager_leases.next_write(key, now.time),
-            Kind::USAGE_RECORD => self.usage.next_write(key, now.time),
+            Kind::USAGE_RECORD | Kind::USER_USAGE_RECORD => self.usage.next_write(key, now.time),
+            Kind::BUDGET => self.budgets.next_write(key, scheduler, now.time),
+            Kind::RESERVATION => reservation_write(key, scheduler, now.time),
             _ if Coverage::watches(*kind) => self.coverage.next_write(object),
             _ if let Some(write) = self.pilots.next_write(object, home, now.time) => Some(write),
             _ if let Some(write) = self.provisioning.next_write(object, scheduler.cache(), now.time) => {
@@ -198,7 +204,7 @@ impl Reconcilers<'_> {
             }
             _ => multikueue.config_write(object, home, now).filter(is_due).or_else(|| {
                 let pending_reason = |workload: &_| self.pending_reason(workload, writer, now.time);
-                self.queues.next_write(object, scheduler, &pending_reason, now.time)
+                self.queues.next_write(object, home, &pending_reason, now.time)
             }),
         }
     }

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
-use roadstead_api::policy::{DailyUsage, UsageRecordSpec};
+use roadstead_api::policy::{DailyUsage, UsageRecordSpec, UserUsageRecordSpec};
 use roadstead_engine::{Amount, Name};
 use roadstead_model::resources::{amount, quantity};
 use serde::Deserialize;
 
 const DAY: i64 = 24 * 60 * 60;
+
+/// A ClusterQueue, or one user of it.
+pub type Subject = (Name, Option<Name>);
 
 /// Amounts, by worker cluster and resource.
 pub type Rates = BTreeMap<(Option<Name>, Name), Amount>;
@@ -75,18 +78,20 @@ impl Account {
 
 /// The days are kept as JSON text: few are ever read again, and a year of them takes far less memory that way.
 #[derive(Clone, PartialEq, Deserialize)]
-#[serde(from = "UsageRecordSpec")]
+#[serde(from = "UserUsageRecordSpec")]
 pub struct Month {
-    pub queue: Name,
+    pub subject: Subject,
     pub counted_until: Timestamp,
     pub last_day: Option<Date>,
     days: Arc<str>,
 }
 
-impl From<UsageRecordSpec> for Month {
-    fn from(UsageRecordSpec { cluster_queue, counted_until, days }: UsageRecordSpec) -> Self {
+/// A UsageRecord reads as a UserUsageRecord with no user.
+impl From<UserUsageRecordSpec> for Month {
+    fn from(UserUsageRecordSpec { user, usage }: UserUsageRecordSpec) -> Self {
+        let UsageRecordSpec { cluster_queue, counted_until, days } = usage;
         Self {
-            queue: cluster_queue.into(),
+            subject: (cluster_queue.into(), (!user.is_empty()).then(|| user.into())),
             counted_until: counted_until.into(),
             last_day: days.iter().map(|day| day.date).max(),
             days: serde_json::json!(days).to_string().into(),
@@ -99,26 +104,35 @@ impl Month {
         serde_json::from_str(&self.days).unwrap_or_default()
     }
 
-    pub fn spec(&self) -> UsageRecordSpec {
-        let (cluster_queue, counted_until) = (self.queue.to_string(), self.counted_until.into());
-        UsageRecordSpec { cluster_queue, counted_until, days: self.days() }
+    pub fn spec(&self) -> UserUsageRecordSpec {
+        record_spec(&self.subject, self.counted_until, self.days())
     }
+}
+
+pub fn record_spec(
+    (queue, user): &Subject,
+    counted_until: Timestamp,
+    days: Vec<DailyUsage>,
+) -> UserUsageRecordSpec {
+    let usage =
+        UsageRecordSpec { cluster_queue: queue.to_string(), counted_until: counted_until.into(), days };
+    UserUsageRecordSpec { user: user.as_deref().unwrap_or_default().into(), usage }
 }
 
 /// The usage at one moment. A snapshot is cheap to take, and can be summed outside the event loop.
 pub struct UsageSnapshot {
     pub(super) since: Date,
     pub(super) months: Vec<Month>,
-    pub(super) unsaved: Vec<(Name, Totals)>,
+    pub(super) unsaved: Vec<(Subject, Totals)>,
 }
 
 impl UsageSnapshot {
-    /// Returns the daily usage of each ClusterQueue.
-    pub fn days(self) -> BTreeMap<Name, Vec<DailyUsage>> {
-        let mut usage = BTreeMap::<Name, Vec<DailyUsage>>::new();
+    /// Returns the daily usage of each subject.
+    pub fn days(self) -> BTreeMap<Subject, Vec<DailyUsage>> {
+        let mut usage = BTreeMap::<Subject, Vec<DailyUsage>>::new();
         for month in self.months {
             let days = month.days().into_iter().filter(|day| self.since <= day.date);
-            usage.entry(month.queue).or_default().extend(days);
+            usage.entry(month.subject).or_default().extend(days);
         }
         for (queue, unsaved) in self.unsaved {
             let days = usage.entry(queue).or_default();

@@ -1,4 +1,5 @@
 //! Daily totals of the resources that each ClusterQueue's admitted jobs have used, in one UsageRecord for each month.
+//! Each user's part is kept in the same way, in a UserUsageRecord.
 //!
 //! A record stores the time up to which it has counted. After a restart, the time since then is reconstructed from the
 //! Workloads that are admitted or finished. So while jobs keep running, nothing is saved until the day is over or the
@@ -13,18 +14,22 @@ use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
-use roadstead_api::policy::UsageRecordSpec;
-use roadstead_engine::Name;
+use roadstead_api::policy::DailyUsage;
+use roadstead_engine::{Event, Name, UsageSample, UserId};
 use roadstead_model::cluster::{Change, Key, Kind, Lane, ObjectRef, Store, Write};
-use roadstead_model::resources::CPU;
+use roadstead_model::resources::{CPU, amount};
+use roadstead_model::site_policy::queue_rules;
 use roadstead_model::text::fingerprint;
-use roadstead_model::workload::WorkloadRequest;
+use roadstead_model::workload::{WorkloadRequest, instant};
 use serde_json::json;
 
+pub use self::account::Subject;
 pub use self::account::UsageSnapshot;
-use self::account::{Account, Month, Rates, Totals, add, add_usage, date_of, next_midnight};
+use self::account::{Account, Month, Rates, Totals, add, add_usage, date_of, next_midnight, record_spec};
+use crate::config_cache::ConfigCache;
 use crate::workloads::Workload;
 use crate::workloads::deadlines::after;
+use crate::workloads::terms::user_of;
 
 /// How soon a job's end is saved. The delay is short, since the Workload may be deleted next.
 const MIN_SAVE_DELAY: SignedDuration = SignedDuration::from_secs(5);
@@ -41,7 +46,7 @@ pub struct UsageMeter {
     stored: Store<Month>,
     /// The records that have changed in memory, until the change is seen to be stored.
     edited: BTreeMap<Key, Month>,
-    accounts: BTreeMap<Name, OpenAccount>,
+    accounts: BTreeMap<Subject, OpenAccount>,
     /// The earliest `save_at` of the accounts.
     next_save: Option<Timestamp>,
     /// When to look for records that have expired.
@@ -55,8 +60,8 @@ struct OpenAccount {
     save_at: Timestamp,
 }
 
-/// Returns an admitted or finished Workload's ClusterQueue, and the CPUs and extended resources that it was given.
-fn rates_of(workload @ Workload { meta, status, .. }: &Workload) -> Option<(Name, Rates)> {
+/// Returns an admitted or finished Workload's subjects, and the CPUs and extended resources that it was given.
+fn rates_of(workload @ Workload { meta, status, .. }: &Workload) -> Option<(Vec<Subject>, Rates)> {
     // On a manager that is its own worker, only the original Workload counts, and not its offer.
     let is_counted = status.conditions.is_true(ADMITTED) && !meta.annotation_is_true(keys::AT_HOME);
     let admission = status.admission.as_ref().filter(|_| is_counted)?;
@@ -68,12 +73,21 @@ fn rates_of(workload @ Workload { meta, status, .. }: &Workload) -> Option<(Name
             add(&mut rates, &[((cluster.clone(), entry.resource), entry.amount)].into(), 1);
         }
     }
-    Some((admission.cluster_queue.as_str().into(), rates))
+    let users = [None].into_iter().chain(user_of(workload).map(Some));
+    Some((users.map(|user| (admission.cluster_queue.as_str().into(), user)).collect(), rates))
 }
 
-fn record_name(queue: &str, date: Date) -> Key {
+fn kind_of((_, user): &Subject) -> Kind {
+    if user.is_some() { Kind::USER_USAGE_RECORD } else { Kind::USAGE_RECORD }
+}
+
+fn record_name((queue, user): &Subject, date: Date) -> Key {
     const MAX_QUEUE_NAME: usize = 230;
     let month = date.strftime("%Y-%m");
+    if let Some(user) = user {
+        let start = queue[..queue.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        return Key::global(&format!("{start}.{month}.{}", fingerprint(&[queue, " ", user], 20)));
+    }
     if queue.len() <= MAX_QUEUE_NAME {
         return Key::global(&format!("{queue}.{month}"));
     }
@@ -96,29 +110,32 @@ impl UsageMeter {
         Ok(())
     }
 
-    pub fn start<'a>(&mut self, workloads: impl Iterator<Item = &'a Workload>, now: Timestamp) {
+    /// Takes each Workload with the time at which its job ended, or with `now`.
+    pub fn start<'a>(&mut self, workloads: impl Iterator<Item = (&'a Workload, Timestamp)>, now: Timestamp) {
         self.has_started = true;
-        for workload in workloads {
-            self.catch_up(workload, now);
-        }
+        workloads.for_each(|(workload, end)| self.catch_up(workload, end, now));
     }
 
     /// Counts what a Workload used before this process started, except for the time that a record already covers.
-    fn catch_up(&mut self, workload: &Workload, now: Timestamp) {
+    fn catch_up(&mut self, workload: &Workload, end: Timestamp, now: Timestamp) {
         let since = |type_| {
             Some(Timestamp::from(workload.status.conditions.get_if_true(type_)?.last_transition_time))
         };
-        let Some(((queue, rates), admitted)) = rates_of(workload).zip(since(ADMITTED)) else { return };
-        let (from, until) = (admitted.max(after(now, -RETENTION)), since(FINISHED).unwrap_or(now).min(now));
-        let mut past = Account::default();
-        past.charge(&rates, from.as_second(), until.as_second(), |date| {
-            let record = self.record(&record_name(&queue, date));
-            record.map_or(i64::MIN, |record| record.counted_until.as_second())
-        });
-        let account = self.account(queue, now, now);
-        past.unsaved.iter().for_each(|(date, used)| add(account.unsaved.entry(*date).or_default(), used, 1));
-        if workload.status.is_admitted() {
-            account.change(&rates, 1, now.as_second());
+        let Some(((subjects, rates), admitted)) = rates_of(workload).zip(since(ADMITTED)) else { return };
+        let (from, until) = (admitted.max(after(now, -RETENTION)), since(FINISHED).unwrap_or(end).min(now));
+        for subject in subjects {
+            let mut past = Account::default();
+            past.charge(&rates, from.as_second(), until.as_second(), |date| {
+                let record = self.record(&record_name(&subject, date));
+                record.map_or(i64::MIN, |record| record.counted_until.as_second())
+            });
+            let account = self.account(subject, now, now);
+            past.unsaved
+                .iter()
+                .for_each(|(date, used)| add(account.unsaved.entry(*date).or_default(), used, 1));
+            if workload.status.is_admitted() {
+                account.change(&rates, 1, now.as_second());
+            }
         }
     }
 
@@ -129,17 +146,50 @@ impl UsageMeter {
         if old == new {
             return;
         }
-        if let Some((queue, rates)) = old {
-            let delay = self.save_delay(&queue, now);
-            self.account(queue, now, after(now, delay)).change(&rates, -1, now.as_second());
+        let (subjects, rates) = old.unwrap_or_default();
+        for subject in subjects {
+            let delay = self.save_delay(&subject, now);
+            self.account(subject, now, after(now, delay)).change(&rates, -1, now.as_second());
         }
-        if let Some((queue, rates)) = new {
-            self.account(queue, now, next_midnight(now)).change(&rates, 1, now.as_second());
+        let (subjects, rates) = new.unwrap_or_default();
+        for subject in subjects {
+            self.account(subject, now, next_midnight(now)).change(&rates, 1, now.as_second());
         }
     }
 
-    fn save_delay(&self, queue: &str, now: Timestamp) -> SignedDuration {
-        if self.accounts.get(queue).is_some_and(|open| after(open.since, MAX_SAVE_DELAY) < now) {
+    /// Returns the events that give the engine each user's recent usage, in the queues that share fairly among users.
+    /// A day's usage counts as if it had all been at noon, or halfway through today.
+    pub fn recent_user_usage(&self, cache: &ConfigCache, now: Timestamp) -> Vec<Event> {
+        let half_life = |queue: &str| {
+            Some(queue_rules(&cache.queue_policies.get(queue)?.spec).user_half_life? as f64 / 1000.0)
+        };
+        let half_lives = BTreeMap::from_iter(
+            cache.queue_policies.keys().filter_map(|key| Some((&key.0, half_life(key.name())?))),
+        );
+        let wanted = |(queue, user): &Subject| user.is_some() && half_lives.contains_key(queue);
+        let sample = |((queue, user), days): (Subject, Vec<DailyUsage>)| {
+            let (half_life, mut consumed) = (*half_lives.get(&queue)?, BTreeMap::<Name, f64>::new());
+            for DailyUsage { date, resource_seconds, .. } in days {
+                let elapsed = now
+                    .duration_since(date.to_zoned(jiff::tz::TimeZone::UTC).ok()?.timestamp())
+                    .as_secs_f64();
+                let age = elapsed - elapsed.min(86_400.0) / 2.0;
+                let weight = std::f64::consts::LN_2 / half_life * 0.5_f64.powf(age.max(0.0) / half_life);
+                for (resource, seconds) in resource_seconds {
+                    *consumed.entry(resource.as_str().into()).or_default() +=
+                        weight * amount(&resource, seconds) as f64;
+                }
+            }
+            Some(Event::RecentUserUsage(
+                UserId { queue, name: user? },
+                UsageSample { consumed, at: instant(now) },
+            ))
+        };
+        self.snapshot(wanted, Date::MIN, now).days().into_iter().filter_map(sample).collect()
+    }
+
+    fn save_delay(&self, subject: &Subject, now: Timestamp) -> SignedDuration {
+        if self.accounts.get(subject).is_some_and(|open| after(open.since, MAX_SAVE_DELAY) < now) {
             return SignedDuration::ZERO;
         }
         let for_all_queues =
@@ -147,10 +197,10 @@ impl UsageMeter {
         for_all_queues.clamp(MIN_SAVE_DELAY, MAX_SAVE_DELAY)
     }
 
-    /// Returns a queue's account, and makes sure that the account is saved by `save_by`.
-    fn account(&mut self, queue: Name, now: Timestamp, save_by: Timestamp) -> &mut Account {
+    /// Returns a subject's account, and makes sure that the account is saved by `save_by`.
+    fn account(&mut self, subject: Subject, now: Timestamp, save_by: Timestamp) -> &mut Account {
         let new = || OpenAccount { account: Account::default(), since: now, save_at: save_by };
-        let OpenAccount { account, save_at, .. } = self.accounts.entry(queue).or_insert_with(new);
+        let OpenAccount { account, save_at, .. } = self.accounts.entry(subject).or_insert_with(new);
         *save_at = save_by.min(*save_at);
         self.next_save = Some(self.next_save.map_or(save_by, |next| next.min(save_by)));
         account
@@ -171,11 +221,12 @@ impl UsageMeter {
             return changed;
         }
         let due: Vec<_> = self.accounts.extract_if(.., |_, open| open.save_at <= now).collect();
-        for (queue, OpenAccount { mut account, .. }) in due {
+        for (subject, OpenAccount { mut account, .. }) in due {
             account.advance(now.as_second());
-            changed.extend(self.add_to_records(&queue, &std::mem::take(&mut account.unsaved), now));
+            changed.extend(self.add_to_records(&subject, &std::mem::take(&mut account.unsaved), now));
             if !account.is_idle() {
-                self.accounts.insert(queue, OpenAccount { account, since: now, save_at: next_midnight(now) });
+                self.accounts
+                    .insert(subject, OpenAccount { account, since: now, save_at: next_midnight(now) });
             }
         }
         self.next_save = self.accounts.values().map(|open| open.save_at).min();
@@ -199,21 +250,20 @@ impl UsageMeter {
         }
         self.next_purge = after(now, SignedDuration::from_hours(24));
         let expired = self.stored.iter().filter(|(_, record)| has_expired(&record.spec, now));
-        expired.map(|(key, _)| key.of(Kind::USAGE_RECORD)).collect()
+        expired.map(|(key, record)| key.of(kind_of(&record.spec.subject))).collect()
     }
 
-    /// Adds usage to a queue's records in memory, and returns those records.
-    fn add_to_records(&mut self, queue: &str, used: &Totals, now: Timestamp) -> Vec<ObjectRef> {
+    /// Adds usage to a subject's records in memory, and returns those records.
+    fn add_to_records(&mut self, subject: &Subject, used: &Totals, now: Timestamp) -> Vec<ObjectRef> {
         let add_month = |month: Date| {
-            let key = record_name(queue, month);
+            let key = record_name(subject, month);
             let before = self.record(&key);
             let days = before.map(Month::days).unwrap_or_default();
             let days = add_usage(&days, used.range(month..=month.last_of_month()));
             // After a clock has been set back, a restart must not count the same time again.
-            let counted_until = before.map_or(now, |month| month.counted_until.max(now)).into();
-            let spec = UsageRecordSpec { cluster_queue: queue.into(), counted_until, days };
-            self.edited.insert(key.clone(), spec.into());
-            key.of(Kind::USAGE_RECORD)
+            let counted_until = before.map_or(now, |month| month.counted_until.max(now));
+            self.edited.insert(key.clone(), record_spec(subject, counted_until, days).into());
+            key.of(kind_of(subject))
         };
         let months = BTreeSet::from_iter(used.keys().map(|date| date.first_of_month()));
         months.into_iter().map(add_month).collect()
@@ -232,15 +282,15 @@ impl UsageMeter {
         })
     }
 
-    /// Returns what each of the `wanted` queues has used, from the day `since` until now.
-    pub fn snapshot(&self, wanted: impl Fn(&str) -> bool, since: Date, now: Timestamp) -> UsageSnapshot {
+    /// Returns what each of the `wanted` subjects has used, from the day `since` until now.
+    pub fn snapshot(&self, wanted: impl Fn(&Subject) -> bool, since: Date, now: Timestamp) -> UsageSnapshot {
         let keys: BTreeSet<_> = self.stored.keys().chain(self.edited.keys()).collect();
         let months = keys.into_iter().filter_map(|key| self.record(key));
-        let months = months.filter(|it| Some(since) <= it.last_day && wanted(&it.queue)).cloned().collect();
-        let unsaved = self.accounts.iter().filter(|(queue, _)| wanted(queue)).map(|(queue, open)| {
+        let months = months.filter(|it| Some(since) <= it.last_day && wanted(&it.subject)).cloned().collect();
+        let unsaved = self.accounts.iter().filter(|(subject, _)| wanted(subject)).map(|(subject, open)| {
             let mut account = open.account.clone();
             account.advance(now.as_second());
-            (queue.clone(), account.unsaved)
+            (subject.clone(), account.unsaved)
         });
         UsageSnapshot { since, months, unsaved: unsaved.collect() }
     }

@@ -26,8 +26,13 @@ fn workload(admitted: &str, finished: Option<&str>) -> Workload {
     object(&manifest).into_stored().unwrap()
 }
 
+fn start<const N: usize>(meter: &mut UsageMeter, workloads: [&Workload; N], now: Timestamp) {
+    meter.start(workloads.into_iter().map(|workload| (workload, now)), now);
+}
+
 fn gpu_minutes(meter: &UsageMeter, now: &str) -> Vec<(String, i128)> {
-    let days = meter.snapshot(|_| true, Date::MIN, at(now)).days().remove("lab").unwrap_or_default();
+    let days =
+        meter.snapshot(|_| true, Date::MIN, at(now)).days().remove(&("lab".into(), None)).unwrap_or_default();
     assert!(days.iter().all(|day| day.cluster.as_deref() == Some("east") && day.resource_seconds.len() == 1));
     days.iter()
         .map(|day| (day.date.to_string(), day.resource_seconds["nvidia.com/gpu"].ceil_units() / 60))
@@ -48,7 +53,7 @@ fn restarted(meter: &mut UsageMeter, now: &str) -> UsageMeter {
 #[test]
 fn a_job_is_counted_on_each_day_that_it_runs_and_after_it_is_deleted() {
     let (mut meter, job) = (UsageMeter::default(), workload("01-31T23:50", None));
-    meter.start([].into_iter(), at("01-31T23:00"));
+    start(&mut meter, [], at("01-31T23:00"));
     meter.observe_workload(None, Some(&job), at("01-31T23:50"));
     assert_eq!(gpu_minutes(&meter, "01-31T23:55"), [("2026-01-31".into(), 10)]);
     meter.observe_workload(Some(&job), None, at("02-01T00:30"));
@@ -62,20 +67,20 @@ fn a_job_is_counted_on_each_day_that_it_runs_and_after_it_is_deleted() {
 fn a_restart_recovers_the_time_since_the_last_save_and_counts_nothing_twice() {
     let (running, ended) = (workload("06-01T10:00", None), workload("06-01T10:00", Some("06-01T10:30")));
     let mut meter = UsageMeter::default();
-    meter.start([&running, &running].into_iter(), at("06-01T10:00"));
+    start(&mut meter, [&running, &running], at("06-01T10:00"));
     let mut meter = restarted(&mut meter, "06-01T10:20");
-    meter.start([&running, &ended].into_iter(), at("06-01T11:00"));
+    start(&mut meter, [&running, &ended], at("06-01T11:00"));
     assert_eq!(gpu_minutes(&meter, "06-01T11:00"), [("2026-06-01".into(), 2 * (60 + 30))]);
 
     let mut meter = restarted(&mut meter, "06-01T11:10");
-    meter.start([&running, &ended].into_iter(), at("06-01T12:00"));
+    start(&mut meter, [&running, &ended], at("06-01T12:00"));
     assert_eq!(gpu_minutes(&meter, "06-01T12:00"), [("2026-06-01".into(), 2 * (120 + 30))]);
 }
 
 #[test]
 fn running_jobs_are_saved_at_midnight_and_the_end_of_a_long_job_is_saved_at_once() {
     let (mut meter, job) = (UsageMeter::default(), workload("06-01T10:00", None));
-    meter.start([].into_iter(), at("06-01T10:00"));
+    start(&mut meter, [], at("06-01T10:00"));
     (0..3).for_each(|_| meter.observe_workload(None, Some(&job), at("06-01T10:00")));
     assert_eq!(meter.wake_at(), Some(at("06-02T00:00")));
 
@@ -89,7 +94,7 @@ fn running_jobs_are_saved_at_midnight_and_the_end_of_a_long_job_is_saved_at_once
 #[test]
 fn a_record_is_deleted_400_days_after_its_last_day() {
     let mut meter = UsageMeter::default();
-    meter.start([&workload("01-01T10:00", Some("01-01T11:00"))].into_iter(), at("01-02T00:00"));
+    start(&mut meter, [&workload("01-01T10:00", Some("01-01T11:00"))], at("01-02T00:00"));
     let (mut meter, key) = (restarted(&mut meter, "01-02T00:01"), Key::global("lab.2026-01"));
     let is_deleted =
         |days: i64| meter.next_write(&key, after(at("01-01T12:00"), SignedDuration::from_hours(24 * days)));
@@ -101,6 +106,7 @@ fn a_record_is_deleted_400_days_after_its_last_day() {
 
 #[test]
 fn queues_with_the_longest_names_get_valid_and_distinct_record_names() {
-    let [one, other] = ["a", "b"].map(|last| record_name(&format!("{}{last}", "q.".repeat(126)), Date::ZERO));
+    let [one, other] =
+        ["a", "b"].map(|last| record_name(&(format!("{}{last}", "q.".repeat(126)).into(), None), Date::ZERO));
     assert!(one != other && roadstead_api::validation::is_dns_subdomain(one.name()), "{one}");
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use roadstead_api::visibility::{Cause, ClusterSummary, QueuedKind, Snapshot, WorkerQuota};
+use roadstead_api::visibility::{Cause, ClusterSummary, Snapshot, WorkerQuota};
 use roadstead_engine::{Amount, CapacityKey, LocalQueueId, Requirement, WorkerQuotaView};
-use roadstead_model::cluster::{Key, Kind};
+use roadstead_model::cluster::Key;
 use roadstead_model::queues::{local_queue_id, matches_labels};
 use roadstead_model::resources::quantity;
 
@@ -83,12 +83,7 @@ impl StateView<'_> {
     /// Returns the job kinds and workers for `roadstead plan`. The caller adds the Configuration, which is not kept
     /// here as it was written.
     pub fn snapshot(&self) -> Snapshot {
-        let kind = |Kind { name, api_version, plural }| QueuedKind {
-            api_version: api_version.into(),
-            kind: name.into(),
-            plural: plural.into(),
-        };
-        let job_kinds = self.state.jobs.catalog.listed().map(kind).collect();
+        let job_kinds = self.state.jobs.catalog.listed().map(super::queued_kind).collect();
         let workers = self.state.multikueue.snapshots(self.state.home(), self.now);
         Snapshot { job_kinds, workers, ..Snapshot::default() }
     }

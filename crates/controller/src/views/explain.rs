@@ -177,6 +177,7 @@ impl StateView<'_> {
             Some(JobUsage {
                 namespace: key.namespace()?.into(),
                 job: job_name(workload),
+                user: workload.meta.annotation(keys::USER).map(String::from),
                 cluster: workload.status.placed_on().map(String::from),
                 priority: competitor.priority,
                 amount: quantity(resource, *amount),

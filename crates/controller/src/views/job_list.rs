@@ -20,6 +20,7 @@ pub struct JobFilter {
     /// A LocalQueue or a ClusterQueue.
     pub queue: Option<String>,
     pub cluster: Option<String>,
+    pub user: Option<String>,
     /// Text that the job's namespace or name contains.
     pub search: Option<String>,
 }
@@ -67,7 +68,6 @@ impl<'a> StateView<'a> {
 
     /// True if a job passes the filter. The labels are the job's own if the job is known, or else the Workload's.
     fn matches(&self, viewed: ViewedJob<'a>, filter: &JobFilter) -> bool {
-        let job = || self.state.jobs.owners(viewed.workload()?).next();
         let contains_text =
             |text: &str| viewed.key().0.contains(text) || viewed.job_name().name.contains(text);
         let is_in = |queue: &str| viewed.local_queue() == queue || self.cluster_queue(viewed) == Some(queue);
@@ -76,8 +76,9 @@ impl<'a> StateView<'a> {
         filter.search.as_deref().is_none_or(contains_text)
             && filter.queue.as_deref().is_none_or(is_in)
             && filter.cluster.as_deref().is_none_or(is_on)
+            && filter.user.as_deref().is_none_or(|user| viewed.user() == Some(user))
             && (filter.labels.is_empty()
-                || matches_labels(job().map_or(viewed.meta(), |job| &job.meta), &filter.labels))
+                || matches_labels(self.job(viewed).map_or(viewed.meta(), |job| &job.meta), &filter.labels))
     }
 
     fn position(&self, viewed: ViewedJob<'a>, positions: &mut Positions<'a>) -> Option<usize> {

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use roadstead_api::keys;
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::visibility::{
-    BackfillReservation, Cause, JobName, JobState, ObjectName, POD_GROUP, QueuedJob,
+    BackfillReservation, Cause, HeldBy, JobName, JobState, ObjectName, POD_GROUP, QueuedJob,
 };
 use roadstead_model::cluster::{Key, Meta};
 use roadstead_model::messages::{Reason, excerpt};
@@ -13,8 +14,9 @@ use roadstead_model::resources::{quantity, sum};
 use roadstead_model::spelling::suggestion;
 use roadstead_model::workload::{WorkloadRequest, priority, timestamp};
 
-use super::{StateView, ViewScope, cause, name_of};
-use crate::jobs::{Job, PARENTS};
+use super::{StateView, ViewScope, cause, name_of, queued_kind};
+use crate::jobs::{Job, PARENTS, names_kind};
+use crate::workloads::deadlines::deactivated_by_controller;
 use crate::workloads::slices::{is_slice, is_superseded};
 use crate::workloads::stored::current_or_final_admission;
 use crate::workloads::{Workload, job_name, stored};
@@ -42,6 +44,10 @@ impl<'a> ViewedJob<'a> {
         }
     }
 
+    pub fn user(self) -> Option<&'a str> {
+        self.meta().annotation(keys::USER)
+    }
+
     pub fn state(self) -> JobState {
         self.workload().map_or(JobState::Waiting, stored::state_of)
     }
@@ -67,7 +73,26 @@ impl<'a> ViewedJob<'a> {
     }
 }
 
+fn held_by(Workload { meta, spec, status }: &Workload) -> Option<HeldBy> {
+    let by = if meta.annotation_is_true(keys::HOLD) {
+        HeldBy::Owner
+    } else if deactivated_by_controller(status).is_some() {
+        HeldBy::Controller
+    } else {
+        HeldBy::Administrator
+    };
+    (!spec.active && !status.is_finished()).then_some(by)
+}
+
 impl<'a> StateView<'a> {
+    /// Returns the job's own object if that is known, or one pod of a group.
+    pub(super) fn job(&self, viewed: ViewedJob<'a>) -> Option<&'a Job> {
+        match viewed {
+            ViewedJob::Queued(workload) => self.state.jobs.owners(workload).next(),
+            ViewedJob::Unqueued(job) => Some(job),
+        }
+    }
+
     pub(super) fn jobs_in(&self, scope: &ViewScope) -> impl Iterator<Item = ViewedJob<'a>> {
         let is_unqueued =
             |job: &&Job| job.ended.is_none() && self.scheduler.workload(&job.workload).is_none();
@@ -101,6 +126,9 @@ impl<'a> StateView<'a> {
         QueuedJob {
             metadata: ObjectName { name: viewed.key().name().into(), ..name_of(meta) },
             job: viewed.job_name(),
+            resource: self.job(viewed).map(|job| queued_kind(job.kind.kind())),
+            user: viewed.user().map(String::from),
+            held_by: workload.and_then(held_by),
             local_queue: viewed.local_queue().into(),
             cluster_queue: self.cluster_queue(viewed).map(String::from),
             priority: workload.map_or(0, priority),
@@ -231,11 +259,4 @@ pub struct JobQuery {
 pub enum LookupError {
     Missing(String),
     Ambiguous(String),
-}
-
-/// True if `written` names the kind as kubectl would accept it: in any case, as a plural, or with its group.
-fn names_kind(kind: &str, written: &str) -> bool {
-    let written = written.split('.').next().unwrap_or_default();
-    let singular = written.strip_suffix('s').unwrap_or(written);
-    written.eq_ignore_ascii_case(kind) || singular.eq_ignore_ascii_case(kind)
 }

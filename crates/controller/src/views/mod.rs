@@ -6,13 +6,14 @@ mod gauges;
 mod job_list;
 mod jobs;
 mod pod_location;
+mod policies;
 mod queues;
 
 use std::collections::BTreeSet;
 
-use roadstead_api::visibility::{Cause, ObjectName};
+use roadstead_api::visibility::{Cause, ObjectName, QueuedKind};
 use roadstead_engine::Engine;
-use roadstead_model::cluster::{Key, Meta, Now, Writer};
+use roadstead_model::cluster::{Key, Kind, Meta, Now, Writer};
 use roadstead_model::messages::Reason;
 
 pub use self::gauges::{CustomLabelValues, GAUGES, Sample};
@@ -61,6 +62,10 @@ impl<'a> StateView<'a> {
         let in_scope = self.cache.local_queues.iter().filter(|(key, _)| scope.covers(key));
         in_scope.map(|(_, queue)| queue.spec.cluster_queue.as_str()).collect()
     }
+}
+
+fn queued_kind(Kind { api_version, name, plural }: Kind) -> QueuedKind {
+    QueuedKind { api_version: api_version.into(), kind: name.into(), plural: plural.into() }
 }
 
 fn name_of(meta: &Meta) -> ObjectName {

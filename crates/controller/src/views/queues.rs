@@ -12,7 +12,7 @@ use roadstead_model::resources::quantity;
 
 use super::{StateView, ViewScope, cause, name_of};
 use crate::queues::local_queue_state;
-use crate::usage::UsageSnapshot;
+use crate::usage::{Subject, UsageSnapshot};
 
 /// The path from a tree's root to a summary. Sorting by path puts each summary before its children.
 type Path<'a> = Vec<(u8, &'a str)>;
@@ -114,16 +114,25 @@ impl<'a> StateView<'a> {
     }
 
     /// Returns past usage. A namespace sees only the ClusterQueues that its LocalQueues point to.
-    pub fn usage(&self, scope: &ViewScope, since: Date) -> UsageSnapshot {
+    ///
+    /// With a `caller`, each user's part is included. In a queue that other namespaces use too, a namespace sees only
+    /// the caller's own part.
+    pub fn usage(&self, scope: &ViewScope, since: Date, caller: Option<&str>) -> UsageSnapshot {
         let in_scope = self.cluster_queues_in(scope);
-        let wanted = |queue: &str| matches!(scope, ViewScope::Cluster) || in_scope.contains(queue);
+        let is_exclusive = |queue: &str| self.cache.local_queues_of(queue).all(|local| scope.covers(local));
+        let wanted = |(queue, user): &Subject| {
+            let may_see = |user: &str| caller.is_some_and(|caller| caller == user || is_exclusive(queue));
+            (matches!(scope, ViewScope::Cluster) || in_scope.contains(&**queue))
+                && user.as_deref().is_none_or(may_see)
+        };
         self.state.usage.snapshot(wanted, since, self.now.time)
     }
 }
 
 pub fn usage_summaries(snapshot: UsageSnapshot) -> Vec<UsageSummary> {
-    let summary = |(queue, days): (roadstead_engine::Name, _)| UsageSummary {
+    let summary = |((queue, user), days): (Subject, _)| UsageSummary {
         metadata: ObjectName { name: queue.to_string(), ..ObjectName::default() },
+        user: user.as_deref().map(String::from),
         days,
     };
     snapshot.days().into_iter().map(summary).collect()

@@ -11,6 +11,8 @@ use roadstead_api::kueue::{CheckState, CheckStatus, WorkloadSpec, WorkloadStatus
 use roadstead_api::meta::Condition;
 use roadstead_api::time::{Duration, Time};
 
+use roadstead_model::workload::{MAX_GRACE_SECONDS, limit_seconds};
+
 use super::{JobReport, Workload};
 
 pub const PODS_READY_TIMEOUT: &str = "PodsReadyTimeout";
@@ -18,10 +20,17 @@ pub const WAIT_FOR_START: &str = "WaitForStart";
 pub const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
 pub const EXECUTION_TIME_EXCEEDED: &str = "MaximumExecutionTimeExceeded";
 
+/// The reason with which a job that has run for its time limit is evicted, and then fails.
+pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
+/// The reason with which a job that has run for its time limit is evicted, to queue again.
+pub const RUN_TIME_EXCEEDED: &str = "RunTimeExceeded";
 /// How long an operator has to remove the pods of an evicted job, before the controller deletes them.
 pub const STOP_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
 /// The longest grace period of a pod that a preemptor waits for.
-pub const MAX_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(15);
+pub const MAX_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(MAX_GRACE_SECONDS);
+/// The least and the most notice that a job gets of its time limit. In between, the notice is a tenth of the limit.
+const MIN_NOTICE: SignedDuration = SignedDuration::from_secs(5);
+const MAX_NOTICE: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Default)]
 pub struct Deadlines {
@@ -70,6 +79,22 @@ fn at_least(wait: SignedDuration) -> SignedDuration {
     wait.saturating_add(SignedDuration::from_millis(999))
 }
 
+/// Returns when a running Workload will have run for its time limit, and that limit.
+fn execution_end(spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<(Timestamp, SignedDuration)> {
+    let admitted =
+        status.conditions.get_if_true(ADMITTED).filter(|_| status.is_admitted() && !status.is_evicted())?;
+    let allowed = SignedDuration::from_secs(limit_seconds(spec, status)?.into());
+    let past = SignedDuration::from_secs(status.accumulated_past_execution_time_seconds.unwrap_or(0).into());
+    Some((after(admitted.last_transition_time, at_least(allowed - past)), allowed))
+}
+
+/// Returns when a running job that has not been warned yet is to be warned of its time limit, and when it will stop.
+pub fn time_limit_warning(spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<(Timestamp, Timestamp)> {
+    let (end, allowed) =
+        execution_end(spec, status).filter(|_| status.terms.as_ref().is_none_or(|it| !it.warned))?;
+    Some((after(end, -(allowed / 10).clamp(MIN_NOTICE, MAX_NOTICE).min(allowed / 2)), end))
+}
+
 impl Deadlines {
     pub fn new(config: &Configuration) -> Self {
         Self {
@@ -99,12 +124,7 @@ impl Deadlines {
         let is_running = status.is_admitted() && !status.is_evicted();
         let admitted_at =
             status.conditions.get_if_true(ADMITTED).filter(|_| is_running)?.last_transition_time;
-        let execution = spec.maximum_execution_time_seconds.map(|seconds| {
-            let allowed = SignedDuration::from_secs(seconds.into());
-            let past = status.accumulated_past_execution_time_seconds.unwrap_or(0);
-            let left = allowed - SignedDuration::from_secs(past.into());
-            (after(admitted_at, at_least(left)), Limit::Execution(allowed))
-        });
+        let execution = execution_end(spec, status).map(|(end, allowed)| (end, Limit::Execution(allowed)));
         let pods = self.pods_limit(status, admitted_at).filter(|_| self.awaits_pods(status, job));
         execution.into_iter().chain(pods).min_by_key(|(at, _)| *at)
     }
@@ -142,6 +162,7 @@ impl Deadlines {
         let requeued_last =
             status.conditions.get_if_true(EVICTED).filter(|evicted| match evicted.reason.as_str() {
                 PODS_READY_TIMEOUT => self.pods_ready.as_ref().is_some_and(by_eviction),
+                RUN_TIME_EXCEEDED => true,
                 reason => {
                     reason == "AdmissionCheck"
                         && status.placement.as_ref().is_none_or(|placement| placement.setback.is_none())

@@ -17,6 +17,7 @@ use roadstead_model::workload::{WorkloadRequest, instant, priority, time_limit};
 use super::record::{AdmissionValidity, Assumed, VictimState};
 use super::slices::{SliceRole, time_under_earlier_slices};
 use super::stored::closed_preemption_gates;
+use super::terms::{admission_terms, lost_since, submission};
 use super::{JobReport, Reports, TopologyReport, Workload, WorkloadRecord, job_kind};
 use crate::config_cache::ConfigCache;
 
@@ -65,7 +66,12 @@ impl WorkloadRecord {
         let job = &reports.job;
         let state = self.reservation_state(job, cache, now);
         let placement = self.placement(reports, cache);
-        if let Some(reserved) = self.request(job).reserved(&self.charged().status, placement, state) {
+        if let Some(reserved) = self.request(job).reserved(
+            &self.charged().status,
+            placement,
+            state,
+            admission_terms(&self.stored),
+        ) {
             return Some(engine::Workload::Reserved(reserved));
         }
         let is_ready = self.wants_quota() && self.backoff_end(now).is_none();
@@ -74,7 +80,12 @@ impl WorkloadRecord {
         }
         let shape = self.shape(job, cache, now).ok()?;
         let ReservationState { queued_at, time_limit, .. } = state;
-        Some(engine::Workload::Pending(PendingWorkload { shape, queued_at, time_limit }))
+        Some(engine::Workload::Pending(PendingWorkload {
+            shape,
+            queued_at,
+            time_limit,
+            submission: submission(&self.stored, job),
+        }))
     }
 
     /// Returns the version of the Workload that is charged: the stored one, or one that is about to be stored.
@@ -100,6 +111,7 @@ impl WorkloadRecord {
         shape.pod_sets.iter_mut().zip(job.stages()).for_each(|(pod_set, follows)| pod_set.follows = *follows);
         shape.kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
         shape.constraints = self.cluster_constraints(job, cache, now);
+        shape.terms.reservation = job.progress().and_then(|progress| progress.reservation.clone());
         shape.unique_name = self.has_specific_refusal.then(|| meta.key.0.clone());
         shape.may_preempt = self.no_preemption_until().is_none_or(|end| end <= now)
             && !meta.annotation_is_true(keys::AWAITS_VICTIMS);
@@ -171,6 +183,8 @@ impl WorkloadRecord {
                 || self.validity == AdmissionValidity::OverQuota
                 || self.is_withdrawn(),
             overdue: self.overdue_at().is_some_and(|at| at <= now),
+            grace_millis: self.grace_millis,
+            lost_since: lost_since(status),
         }
     }
 

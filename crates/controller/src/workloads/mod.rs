@@ -19,6 +19,7 @@ mod shrink;
 pub mod slices;
 mod status_builder;
 pub(crate) mod stored;
+pub mod terms;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -52,8 +53,8 @@ pub use self::reconciler::WorkloadReconciler;
 pub use self::record::WorkloadRecord;
 use self::record::{AdmissionValidity, Assumed};
 pub use self::reports::{
-    Adoption, AttemptState, CheckUpdate, CopyReport, ElasticSize, Ending, JobProgress, JobReport,
-    OUT_OF_SYNC, OWNER_NOT_FOUND, PodReport, PodSetSize, Reports, TopologyReport,
+    Adoption, AttemptState, CheckUpdate, CopyReport, DependencyReport, ElasticSize, Ending, JobProgress,
+    JobReport, OUT_OF_SYNC, OWNER_NOT_FOUND, PodReport, PodSetSize, Reports, TopologyReport,
 };
 pub use self::shrink::Shrink;
 use self::slices::{SliceIndex, SliceRole};

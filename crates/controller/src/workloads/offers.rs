@@ -49,8 +49,9 @@ impl Scheduler {
     /// True if the fleet's rules and the Workload's constraints allow the offer's worker to run the job.
     pub fn is_eligible_worker(&self, target: OfferRef) -> bool {
         let queue = self.workload(target.workload).and_then(|workload| workload.status.reservation());
+        let ends_by = self.workload(target.workload).and_then(|it| super::terms::ends_by(it, target.now));
         queue.zip(self.offer(target)).is_some_and(|(admission, Offer { cluster, shape, .. })| {
-            self.engine.eligible_workers(&admission.cluster_queue, &shape).contains(&cluster)
+            self.engine.eligible_workers(&admission.cluster_queue, &shape, ends_by).contains(&cluster)
         })
     }
 

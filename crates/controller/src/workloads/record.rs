@@ -7,8 +7,9 @@ use roadstead_api::kueue::{AvoidedCluster, CheckState, Setback, WorkloadStatus, 
 use roadstead_engine::{Backoff, Placement, QuotaReservation};
 use roadstead_model::cluster::KubeEvent;
 use roadstead_model::messages::Reason;
+use roadstead_model::workload::grace_millis;
 
-use super::deadlines::{after, forced_stop_at, retry_at};
+use super::deadlines::{after, forced_stop_at, retry_at, time_limit_warning};
 use super::devices::has_claims;
 use super::reconciler::next_dispatch_at;
 use super::{JobReport, Shrink, Workload};
@@ -28,6 +29,8 @@ pub struct WorkloadRecord {
     pub stored: Workload,
     /// The pods claim devices. This is kept, since it takes a search of the templates to find out.
     pub(super) has_claims: bool,
+    /// How long the pods may take to stop. This is kept for the same reason.
+    pub(super) grace_millis: i64,
     pub(super) assumed: Assumed,
     pub(super) preemption: VictimState,
     pub(super) shrink: Option<Box<Shrink>>,
@@ -129,6 +132,7 @@ impl WorkloadRecord {
     pub fn new(stored: Workload) -> Self {
         Self {
             has_claims: has_claims(&stored),
+            grace_millis: grace_millis(&stored.spec),
             stored,
             assumed: Assumed::Nothing,
             preemption: VictimState::None,
@@ -154,7 +158,7 @@ impl WorkloadRecord {
     /// Stores a new version. No write that is based on an older version can land now, so assumptions may be dropped.
     pub fn update(&mut self, new: Workload) {
         if new.meta.generation != self.stored.meta.generation {
-            self.has_claims = has_claims(&new);
+            (self.has_claims, self.grace_millis) = (has_claims(&new), grace_millis(&new.spec));
         }
         if new.meta.version == self.stored.meta.version {
             return;
@@ -258,6 +262,7 @@ impl WorkloadRecord {
             self.overdue_at(),
             self.shrink_deadline().map(|(at, _)| at),
             cache.deadlines.limit(spec, status, job).map(|(at, _)| at),
+            time_limit_warning(spec, status).map(|(at, _)| at),
             cache.deadlines.expiry(&self.stored),
             cache.manager_leases.lease_deadline(&self.stored).filter(|_| is_live),
             cache.copy_kept_until(&self.stored),

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use roadstead_api::kueue::{
-    AdoptedCopy, CheckState, PodSet, PodSetAssignment, PodSetUpdate, ReclaimablePods, Setback,
+    AdoptedCopy, CheckState, DependencyRecord, PodSet, PodSetAssignment, PodSetUpdate, ReclaimablePods,
+    Setback,
 };
 use roadstead_api::quantity::ResourceList;
-use roadstead_engine::{CapacityAmounts, ClusterConstraints, Name, Placement, Runs};
+use roadstead_engine::{CapacityAmounts, ClusterConstraints, Dependencies, Name, Placement, Runs};
 use roadstead_model::cluster::Key;
 use roadstead_model::messages::Reason;
 
@@ -171,6 +172,18 @@ pub struct JobProgress {
     pub stages: Vec<u32>,
     /// Set while an elastic job runs.
     pub size: Option<Box<ElasticSize>>,
+    /// The Reservation that the job asks for.
+    pub reservation: Option<Name>,
+    /// Set until the job's dependencies have been met.
+    pub dependencies: Option<Arc<DependencyReport>>,
+}
+
+/// The jobs that a job waits for.
+#[derive(Debug, Default, PartialEq)]
+pub struct DependencyReport {
+    pub dependencies: Arc<Dependencies>,
+    /// What the Workload's status is to record of them.
+    pub records: Vec<DependencyRecord>,
 }
 
 /// The size that a running elastic job asks for.
@@ -230,6 +243,10 @@ impl JobReport {
     /// Returns the pod sets of a running elastic job, or none for any other job.
     pub fn sizes(&self) -> &[PodSetSize] {
         self.progress().and_then(|progress| progress.size.as_ref()).map_or(&[], |size| &size.pod_sets)
+    }
+
+    pub fn dependencies(&self) -> Option<&DependencyReport> {
+        self.progress()?.dependencies.as_deref()
     }
 
     /// See [`JobProgress::stages`].

@@ -17,7 +17,7 @@ use std::hash::Hash;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
-use roadstead_api::kueue::{AdoptedCopy, CheckState, Placement, PodSet, WorkloadStatus};
+use roadstead_api::kueue::{AdmissionTerms, AdoptedCopy, CheckState, Placement, PodSet, WorkloadStatus};
 use roadstead_model::cluster::Key;
 
 use super::stored::is_offer;
@@ -48,6 +48,8 @@ pub enum SliceRole {
         grows_back: bool,
         /// The attempt on a worker that the slice carries on.
         placement: Option<Box<Placement>>,
+        /// The terms on which the job runs.
+        terms: Option<Box<AdmissionTerms>>,
     },
     Replaced {
         by: Key,
@@ -221,6 +223,7 @@ impl<'a> Chain<'a> {
                 running_since: running_since(current),
                 grows_back: grows_back(slice, current),
                 placement: inherited_placement(current),
+                terms: current.status.terms.clone(),
             },
             (current, _) => SliceRole::Spare { beside: current.map(|current| current.meta.key.clone()) },
         }

@@ -11,7 +11,10 @@ use roadstead_engine::Name;
 use roadstead_model::cluster::{Key, Kind, Meta, Owner, Stored, qualified};
 use roadstead_model::messages::excerpt;
 
+use roadstead_model::messages::rules::DEPENDENCY_FAILED;
+
 use super::WAIT_FOR_START;
+use super::deadlines::DEADLINE_EXCEEDED;
 
 pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
 
@@ -71,7 +74,19 @@ pub fn current_or_final_admission(status: &WorkloadStatus) -> Option<&Admission>
 
 /// Returns the `Finished` condition if the job succeeded or failed, rather than being deleted or replaced.
 pub fn completion(status: &WorkloadStatus) -> Option<&Condition> {
-    status.conditions.get_if_true(FINISHED).filter(|end| matches!(&*end.reason, "Succeeded" | "Failed"))
+    status
+        .conditions
+        .get_if_true(FINISHED)
+        .filter(|end| matches!(&*end.reason, "Succeeded" | "Failed"))
+        .or_else(|| failed_by_queue(status))
+}
+
+/// Returns the `Finished` condition if a rule of the site has ended the job, and not the job's own operator.
+pub fn failed_by_queue(status: &WorkloadStatus) -> Option<&Condition> {
+    status
+        .conditions
+        .get_if_true(FINISHED)
+        .filter(|end| [DEADLINE_EXCEEDED, DEPENDENCY_FAILED].contains(&&*end.reason))
 }
 
 pub fn is_deactivated(status: &WorkloadStatus) -> bool {

@@ -18,11 +18,20 @@ pub fn plain_shape(local_queue: LocalQueueId, pod_set: PodSet, runs: Runs) -> Sh
         invalid: None,
         may_preempt: true,
         preemption_gated: false,
+        terms: ShapeTerms::default(),
     }
 }
 
 pub fn pending(name: Name, shape: Shape, queued_at: Instant) -> Event {
-    Event::Workload(name, Some(Workload::Pending(PendingWorkload { shape, queued_at, time_limit: None })))
+    Event::Workload(
+        name,
+        Some(Workload::Pending(PendingWorkload {
+            shape,
+            queued_at,
+            time_limit: None,
+            submission: Submission::default(),
+        })),
+    )
 }
 
 /// Returns a queue that accepts workloads from every namespace.

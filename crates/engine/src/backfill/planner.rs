@@ -13,7 +13,8 @@ use crate::config::{GroupId, Queue};
 use crate::preemption::Preemptor;
 use crate::quota::VertexId;
 use crate::scheduler::{PassContext, PassState};
-use crate::workloads::{Head, Rank};
+use crate::set_aside::SetAside;
+use crate::workloads::{Head, Partition, Rank};
 
 pub struct Planner<'r> {
     reservations: &'r mut BackfillReservations,
@@ -116,8 +117,13 @@ impl<'r> Planner<'r> {
             let (_, head) = candidates.first_key_value()?;
             let (due, mut successor) = (head.rank.queued_at.after(wait), None);
             let may_fit = || head.shape.invalid.is_none() && !never_fit.contains(&head.shape);
-            if pending.queue_of(head.name()).is_none() {
-                successor = pending.oldest_of(&head.shape);
+            if state.reclassify(queue, head) || !state.is_in_order_of(queue, head) {
+                let is_next = |next: &Head| next.name() != head.name() || next.time_limit != head.time_limit;
+                successor = state
+                    .workloads
+                    .pending
+                    .oldest_of(&head.shape, &Partition::in_queue(queue, head))
+                    .filter(is_next);
             } else if state.context.now < due {
                 state.timers.requeue_at(&queue.name, due);
             } else if state.context.why_refused(queue, head).is_none()
@@ -133,19 +139,38 @@ impl<'r> Planner<'r> {
     /// Plans a start for each workload in turn. Returns `None` if one of this pass's workloads turns out never to fit,
     /// so that the next workload of its queue has to be chosen.
     fn plan(&mut self, chosen: Vec<(&Queue, Head)>, state: &mut PassState) -> Option<Vec<PlannedStart>> {
-        let (PassState { context, ledger, workloads, .. }, reservations) = (state, &mut *self.reservations);
+        let (PassState { context, ledger, workloads, advance, .. }, reservations) =
+            (state, &mut *self.reservations);
         let groups = if chosen.is_empty() { &[][..] } else { &self.competing_groups };
         let queues = groups.iter().flat_map(|group| context.config.hierarchy.queues_in(*group));
         let regular = queues.filter(|queue| !queue.spec.opportunistic);
         let mut running = ExpectedCompletions::new(regular, &workloads.reserved);
-        let old_of =
-            |queue: &Queue, head: &Head| reservations.get(&queue.name).filter(|old| old.rank == head.rank);
+        let old_of = |queue: &Queue, head: &Head| {
+            reservations.get(&queue.name).filter(|old| old.rank.is_same_wait(&head.rank))
+        };
         let (mut planned, mut failed) = (Vec::new(), Vec::new());
         for (queue, head) in chosen {
             let workload = Preemptor::new(context, workloads, queue, &head).without_preemption();
             let is_own = context.queue(&queue.name).is_some();
-            let search = StartSearch::new(&workload, &planned, &mut running, ledger);
-            match search.plan(&head, old_of(queue, &head), is_own) {
+            let mut plan_beside = |kept: &[SetAside]| {
+                StartSearch::new(&workload, &planned, &mut running, ledger).plan(
+                    &head,
+                    old_of(queue, &head),
+                    is_own,
+                    kept,
+                )
+            };
+            // A workload that would run into an advance reservation is planned again, beside that reservation.
+            let start = plan_beside(&[]).and_then(|start| {
+                let kept = advance
+                    .as_ref()
+                    .map(|it| it.during(&head, start.starts_by.unwrap_or(context.now), start.ends_by));
+                match kept.filter(|kept| !kept.is_empty()) {
+                    Some(kept) => plan_beside(&kept),
+                    None => Some(start),
+                }
+            });
+            match start {
                 Some(start) => planned.push(start),
                 None => failed.extend(is_own.then_some((queue, head))),
             }

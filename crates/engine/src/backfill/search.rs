@@ -65,18 +65,20 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
     }
 
     /// Plans the workload's start, and leaves the ledger as it was. Unless the reservation `may_move`, only the flavors
-    /// and the placement of the `old` reservation are considered.
+    /// and the placement of the `old` reservation are considered. What is kept `beside` the workload is never freed.
     pub fn plan(
         mut self,
         head: &Head,
         old: Option<&BackfillReservation>,
         may_move: bool,
+        beside: &[SetAside],
     ) -> Option<PlannedStart> {
         let present = self.ledger.mark();
+        self.ledger.set_aside(beside);
         self.ahead.iter().for_each(|reserved| self.ledger.add(reserved.queue, reserved.footprint));
         let found = if may_move { self.find_best(old) } else { old.and_then(|old| self.find_again(old)) };
         let found = found.or_else(|| self.stay_on_unusable_worker(old?, MILLIS_BEFORE_LAPSING));
-        let planned = found.map(|found| self.planned_start(head, found, present));
+        let planned = found.map(|found| self.planned_start(head, found, beside, present));
         self.ledger.rewind(present);
         planned
     }
@@ -168,28 +170,34 @@ impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
     }
 
     /// Works out the start time and the set-aside, and rewinds the ledger to the `present`.
-    fn planned_start(&mut self, head: &Head, found: Found, present: Mark) -> PlannedStart {
+    fn planned_start(
+        &mut self,
+        head: &Head,
+        found: Found,
+        beside: &[SetAside],
+        present: Mark,
+    ) -> PlannedStart {
         let Found { footprint, completions, is_unusable } = found;
         let (queue, starts_by) = (self.workload.queue.vertex, self.advance_to_start(completions));
         let completed = self.marks.len();
 
         // Each account has to keep free what it will use at the start, beyond what it uses now.
-        let used = |ledger: &Ledger| {
-            let path = ledger.quota().path(queue);
-            let accounts = path.flat_map(|vertex| footprint.usage.keys().map(move |fr| (vertex, fr)));
-            Vec::from_iter(accounts.map(|(vertex, fr)| (vertex, fr, ledger.quota().account(vertex, fr).used)))
-        };
         self.ledger.add(queue, &footprint);
-        let mut quota = used(self.ledger);
+        let at_start = self.ledger.used_on_path(queue, &footprint.usage);
         self.ledger.rewind(present);
-        quota.iter_mut().zip(used(self.ledger)).for_each(|((.., at_start), (.., now))| *at_start -= now);
-        quota.retain(|(.., amount)| *amount > 0);
+        let quota = Withheld::increase(at_start, self.ledger.used_on_path(queue, &footprint.usage));
 
-        let arriving = self.ahead.iter().map(|reserved| (1, &reserved.footprint.placement));
+        let kept = beside
+            .iter()
+            .filter_map(|it| if let Charge::Usage(_, kept) = &it.charge { Some(kept) } else { None });
+        let arriving = self.ahead.iter().map(|it| it.footprint).chain(kept).map(|it| (1, &it.placement));
         let freed = self.merged[..completed].iter().map(|completion| (-1, &completion.footprint.placement));
-        let withheld = Withheld { quota, capacity: footprint.placement.net(arriving.chain(freed)) };
-        let charge = Charge::Withheld(Arc::new(withheld));
-        let set_aside = SetAside { charge, applies_to: AppliesTo::RunningAt(starts_by) };
+        let withheld = Withheld {
+            quota,
+            capacity: footprint.placement.net(arriving.chain(freed)),
+            closes_cluster: false,
+        };
+        let set_aside = SetAside::withheld(withheld, AppliesTo::RunningAt(starts_by));
         let ends_by = starts_by.zip(head.time_limit).map(|(start, limit)| start.after(limit));
         PlannedStart { queue, rank: head.rank.clone(), starts_by, ends_by, footprint, set_aside, is_unusable }
     }

@@ -8,7 +8,7 @@ mod placement;
 mod tas;
 mod workers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::placement::{CapacityAmounts, CapacityKey, Placement, PlacementRequest, TargetCluster};
 use self::tas::Nodes;
@@ -98,9 +98,10 @@ impl Capacity {
     /// Returns whether a placement that was found earlier is free now.
     pub fn is_free(&self, placement: &Placement) -> bool {
         match &placement.cluster {
-            Some(name) => {
-                placement.trial || self.workers.get(name).is_none_or(|it| it.has_free(&placement.amounts))
-            }
+            Some(name) => self
+                .workers
+                .get(name)
+                .is_none_or(|it| !it.is_closed && (placement.trial || it.has_free(&placement.amounts))),
             None => self.nodes.is_free(placement),
         }
     }
@@ -121,8 +122,14 @@ impl Capacity {
     }
 
     /// Raises what is withheld to at least a placement's amounts, or withholds nothing there.
-    pub fn set_withheld(&mut self, Placement { cluster, amounts, .. }: &Placement, is_in_force: bool) {
+    pub fn set_withheld(
+        &mut self,
+        Placement { cluster, amounts, .. }: &Placement,
+        closes: bool,
+        is_in_force: bool,
+    ) {
         match cluster {
+            Some(name) if closes => self.workers.entry(name).is_closed = is_in_force,
             Some(name) => self.workers.entry(name).set_withheld(amounts, is_in_force),
             None => self.nodes.set_withheld(amounts, is_in_force),
         }
@@ -136,6 +143,16 @@ impl Capacity {
     /// Sets whether terminating pods count as stopped, and returns the earlier setting.
     pub fn assume_terminated(&mut self, assumed: bool) -> bool {
         self.nodes.assume_terminated(assumed)
+    }
+
+    /// Returns whether none of our pods is placed on a worker.
+    pub fn is_vacant(&self, name: &str) -> bool {
+        self.workers.get(name).is_none_or(|worker| worker.pods() == 0)
+    }
+
+    /// Sets the worker to which the workloads of each advance reservation are confined.
+    pub fn set_reserved_workers(&mut self, by_reservation: BTreeMap<Name, Name>) {
+        self.workers.reserved = by_reservation;
     }
 
     pub fn worker_spec(&self, name: &str) -> Option<&ClusterSpec> {

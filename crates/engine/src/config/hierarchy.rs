@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 
 use super::{Queue, Specs};
 use crate::quota::{Forest, Interner, VertexId};
-use crate::{CohortSpec, FlavorSpec, Name, ResourceGroup, Weight};
+use crate::{CohortSpec, FlavorSpec, Name, QueueOrCohort, ResourceGroup, Weight};
 
 /// Identifies a scheduling group by the root of its first tree.
 pub type GroupId = VertexId;
@@ -22,12 +22,13 @@ pub struct Hierarchy {
     queues: BTreeMap<Name, Queue>,
     cohorts: BTreeMap<Name, Cohort>,
     cohort_names: BTreeMap<VertexId, Name>,
-    /// The queues of each tree, by its root, sorted by name.
+    /// The ClusterQueues of each tree, by its root, sorted by name.
     trees: BTreeMap<VertexId, Vec<Name>>,
     /// The queues of each scheduling group, sorted by name.
     groups: BTreeMap<GroupId, Vec<Name>>,
     /// The groups that dispatch to workers, and so compete with each other for capacity.
     groups_with_fleets: BTreeSet<GroupId>,
+    aging_queues: Vec<Name>,
 }
 
 #[derive(Clone)]
@@ -36,13 +37,6 @@ struct Cohort {
     group: GroupId,
     /// A cohort on a cycle at or above this cohort.
     cycle: Option<Name>,
-}
-
-/// Names a queue or a cohort. The two may share a name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum QueueOrCohort {
-    Queue(Name),
-    Cohort(Name),
 }
 
 struct Builder<'a> {
@@ -61,14 +55,19 @@ impl Hierarchy {
             let cohort = spec.cohort.as_ref().and_then(|cohort| builder.add_cohort(cohort));
             let vertex = builder.add_vertex(cohort.as_ref(), spec.weight, &spec.groups);
             let cycle = cohort.and_then(|cohort| cohort.cycle);
+            let counterpart = specs
+                .has_counterparts
+                .then(|| Queue::resolve(name, spec, vertex, cycle.clone(), specs, builder.interner));
             let queue = Queue::resolve(name, spec, vertex, cycle, specs, builder.interner);
-            builder.hierarchy.queues.insert(name.clone(), queue);
+            let both = [queue].into_iter().chain(counterpart.map(Queue::into_counterpart));
+            builder.hierarchy.queues.extend(both.map(|queue| (queue.name.clone(), queue)));
         }
         let Builder { mut hierarchy, mut quota, .. } = builder;
         let inactive = hierarchy.queues().filter(|queue| !queue.is_active());
         let inactive: BTreeSet<_> = inactive.map(|queue| queue.vertex).collect();
         quota.finish(|vertex| !inactive.contains(&vertex));
         hierarchy.form_groups(&quota);
+        hierarchy.queues.values_mut().for_each(|queue| queue.weigh_user_usage(&quota, interner));
         (hierarchy, quota)
     }
 
@@ -79,7 +78,9 @@ impl Hierarchy {
         self.cohorts.values_mut().for_each(|cohort| cohort.group = group_of(quota.root(cohort.vertex)));
         for queue in self.queues.values_mut() {
             queue.group = group_of(quota.root(queue.vertex));
-            self.trees.entry(quota.root(queue.vertex)).or_default().push(queue.name.clone());
+            let tree = self.trees.entry(quota.root(queue.vertex)).or_default();
+            tree.extend((!queue.is_counterpart()).then(|| queue.name.clone()));
+            self.aging_queues.extend(queue.spec.rules.aging.map(|_| queue.name.clone()));
             self.groups.entry(queue.group).or_default().push(queue.name.clone());
             self.groups_with_fleets.extend(queue.fleet.as_ref().map(|_| queue.group));
         }
@@ -89,7 +90,7 @@ impl Hierarchy {
         self.queues.get(name)
     }
 
-    /// Returns all the queues, sorted by name.
+    /// Returns all the queues, with any opportunistic counterparts, sorted by name.
     pub fn queues(&self) -> impl Iterator<Item = &Queue> {
         self.queues.values()
     }
@@ -112,11 +113,19 @@ impl Hierarchy {
 
     /// Returns each queue that shares a scheduling group with any of these queues and cohorts, once.
     pub fn peers<'a>(&'a self, of: &BTreeSet<QueueOrCohort>) -> impl Iterator<Item = &'a Name> + use<'a> {
-        let group = |member: &QueueOrCohort| match member {
-            QueueOrCohort::Queue(name) => self.group_of(name),
-            QueueOrCohort::Cohort(name) => self.cohorts.get(name).map(|cohort| cohort.group),
-        };
+        let group = |member| Some(self.locate(member)?.1);
         BTreeSet::from_iter(of.iter().filter_map(group)).into_iter().flat_map(|group| self.group(group))
+    }
+
+    pub fn locate(&self, member: &QueueOrCohort) -> Option<(VertexId, GroupId)> {
+        match member {
+            QueueOrCohort::Queue(name) => self.queue(name).map(|queue| (queue.vertex, queue.group)),
+            QueueOrCohort::Cohort(name) => self.cohorts.get(name).map(|cohort| (cohort.vertex, cohort.group)),
+        }
+    }
+
+    pub fn aging_queues(&self) -> impl Iterator<Item = &Queue> {
+        self.aging_queues.iter().filter_map(|name| self.queue(name))
     }
 
     pub fn has_fleet(&self, group: GroupId) -> bool {

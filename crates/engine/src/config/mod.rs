@@ -3,14 +3,15 @@
 mod hierarchy;
 mod queue;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::hierarchy::{GroupId, Hierarchy, QueueOrCohort};
-pub use self::queue::{Flavor, FlavorGroup, Queue};
+pub use self::hierarchy::{GroupId, Hierarchy};
+pub use self::queue::{Flavor, FlavorGroup, Queue, cluster_queue_of, counterpart_of};
+use crate::advance::AdvanceReservations;
 use crate::quota::Interner;
 use crate::{
-    AdmissionFairSharing, CheckRule, CheckSpec, CohortSpec, FlavorSpec, FleetSpec, InactiveReason, Labels,
-    LocalQueueId, LocalQueueSpec, Name, PendingReason, QueueSpec, Settings, Weight,
+    AdmissionFairSharing, AdvanceReservationSpec, CheckRule, CheckSpec, CohortSpec, FlavorSpec, FleetSpec,
+    InactiveReason, Labels, LocalQueueId, LocalQueueSpec, Name, PendingReason, QueueSpec, Settings, Weight,
 };
 
 /// Everything that a scheduling pass reads and does not change.
@@ -20,6 +21,8 @@ pub struct Config {
     pub specs: Specs,
     /// Lags behind `specs` until the next decision or topology assignment.
     pub hierarchy: Hierarchy,
+    /// Lags behind `specs` until the next decision.
+    pub advance: AdvanceReservations,
     pub interner: Interner,
 }
 
@@ -32,6 +35,10 @@ pub struct Specs {
     pub local_queues: BTreeMap<LocalQueueId, LocalQueueSpec>,
     pub namespaces: BTreeMap<Name, Labels>,
     pub checks: BTreeMap<Name, CheckSpec>,
+    pub advance_reservations: BTreeMap<Name, AdvanceReservationSpec>,
+    pub default_classes: Vec<Name>,
+    /// Each ClusterQueue has an opportunistic counterpart. This is set once a budget or a workload needs one.
+    pub has_counterparts: bool,
 }
 
 /// Stores or removes an object, and returns whether that changed anything.
@@ -66,6 +73,14 @@ impl Specs {
             Some(spec) if spec.stopped => Err(PendingReason::LocalQueueStopped),
             Some(spec) => Ok(spec.cluster_queue.clone()),
         }
+    }
+
+    /// Returns the cohorts above a ClusterQueue, from its parent up. A cycle is followed only once.
+    pub fn cohorts_of(&self, queue: &str) -> impl Iterator<Item = &Name> {
+        let (first, mut seen) =
+            (self.queues.get(queue).and_then(|queue| queue.cohort.as_ref()), BTreeSet::new());
+        let cohorts = std::iter::successors(first, |cohort| self.cohorts.get(*cohort)?.parent.as_ref());
+        cohorts.take_while(move |cohort| seen.insert(*cohort))
     }
 
     /// Returns the queue's checks that dispatch workloads to worker clusters, each with its fleet.

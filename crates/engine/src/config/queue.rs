@@ -1,14 +1,34 @@
 //! A ClusterQueue with its references to flavors, topologies and admission checks resolved.
+//!
+//! A spent budget may let a workload run on idle capacity only. Such a workload goes to its ClusterQueue's
+//! *counterpart*: an opportunistic queue with the same flavors and the same quota. Nothing outside the engine sees one.
 
 use super::{GroupId, Specs};
-use crate::quota::{FlavorResource, Interner, VertexId};
+use crate::quota::{FlavorResource, Forest, Interner, VertexId};
 use crate::{
-    Amount, FlavorSpec, FleetSpec, Growth, GrowthObstacle, InactiveReason, Labels, Name, NoFitReason,
-    PendingReason, PodSet, PodSetAssignment, QueueSpec, ResourceAssignment, ResourceGroup, Runs, Shape,
+    AdmissionFairSharing, Amount, FlavorSpec, FleetSpec, Growth, GrowthObstacle, InactiveReason, Labels,
+    Name, NoFitReason, PendingReason, PodSet, PodSetAssignment, PreemptionPolicy, QueueRules, QueueSpec,
+    ResourceAssignment, ResourceGroup, Runs, Shape,
 };
+
+/// No ClusterQueue's name has a space, and a counterpart sorts right after its ClusterQueue.
+const COUNTERPART_SUFFIX: &str = " (opportunistic)";
+
+/// How often the recent usage of idle users is updated.
+const USER_SAMPLING_MILLIS: i64 = 300_000;
+
+pub fn counterpart_of(cluster_queue: &str) -> Name {
+    format!("{cluster_queue}{COUNTERPART_SUFFIX}").into()
+}
+
+pub fn cluster_queue_of(queue: &str) -> &str {
+    queue.strip_suffix(COUNTERPART_SUFFIX).unwrap_or(queue)
+}
 
 pub struct Queue {
     pub name: Name,
+    /// The same as `name`, unless this is a counterpart.
+    pub cluster_queue: Name,
     pub vertex: VertexId,
     pub group: GroupId,
     pub spec: QueueSpec,
@@ -17,6 +37,8 @@ pub struct Queue {
     pub inactive: Option<InactiveReason>,
     /// Some flavor has topology levels.
     pub uses_tas: bool,
+    pub has_rules: bool,
+    pub user_fair_sharing: Option<AdmissionFairSharing>,
 }
 
 /// A resolved resource group. A resource's index in `resources` is its *column*.
@@ -54,6 +76,9 @@ impl Queue {
         let backfill_after = spec.backfill_after.filter(|_| !spec.opportunistic);
         Self {
             name: name.clone(),
+            cluster_queue: name.clone(),
+            has_rules: spec.rules != QueueRules::default(),
+            user_fair_sharing: None,
             vertex,
             group: vertex,
             spec: QueueSpec { backfill_after, ..spec.clone() },
@@ -62,6 +87,36 @@ impl Queue {
             fleet: specs.fleets(spec).next().map(|(_, fleet)| fleet.clone()),
             inactive: disabled.or(on_cycle).or_else(|| specs.broken_reference(spec)),
         }
+    }
+
+    pub(super) fn into_counterpart(self) -> Self {
+        let (preemption, rules) =
+            (PreemptionPolicy::default(), QueueRules { user_half_life: None, ..self.spec.rules });
+        let spec = QueueSpec { opportunistic: true, backfill_after: None, preemption, rules, ..self.spec };
+        Self { name: counterpart_of(&self.name), spec, has_rules: true, ..self }
+    }
+
+    pub fn is_counterpart(&self) -> bool {
+        self.name.len() != self.cluster_queue.len()
+    }
+
+    /// Weighs CPUs and each extended resource by the queue's quota, so that having all of any one counts the same.
+    pub(super) fn weigh_user_usage(&mut self, quota: &Forest, interner: &Interner) {
+        let Some(half_life_millis) = self.spec.rules.user_half_life else { return };
+        let weight = |resource: &Name| {
+            let listed = || self.flavor_resources().filter(|fr| interner.resource(*fr) == resource);
+            let owned = listed().map(|fr| quota.account(self.vertex, fr).quota.nominal).sum::<Amount>();
+            let total = if owned > 0 {
+                owned
+            } else {
+                listed().map(|fr| quota.potential_available(self.vertex, fr)).sum()
+            };
+            let is_counted = total > 0 && (&**resource == "cpu" || resource.contains('/'));
+            (resource.clone(), if is_counted { 1.0 / total as f64 } else { 0.0 })
+        };
+        let weights = self.flavor_groups.iter().flat_map(|group| &group.resources).map(weight).collect();
+        let interval_millis = USER_SAMPLING_MILLIS.min(half_life_millis);
+        self.user_fair_sharing = Some(AdmissionFairSharing { half_life_millis, interval_millis, weights });
     }
 
     pub fn is_active(&self) -> bool {
@@ -108,7 +163,7 @@ impl Queue {
     }
 
     fn obstacle_to(&self, Growth { queue, resources, .. }: &Growth) -> Option<GrowthObstacle> {
-        if *queue != self.name {
+        if *queue != self.cluster_queue {
             return Some(GrowthObstacle::OtherQueue(queue.clone()));
         }
         resources.iter().find_map(|ResourceAssignment { flavor, resource, .. }| {

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use self::PassKind::{Opportunistic, Regular};
 use super::Engine;
-use crate::config::{Config, GroupId, Hierarchy};
+use crate::config::{Config, GroupId, Hierarchy, cluster_queue_of};
 use crate::scheduler::{PassContext, PassState, run_pass};
 use crate::set_aside::{SetAside, WorkloadTraits};
 use crate::workloads::Workloads;
@@ -24,6 +24,7 @@ impl Engine {
         let mut outcome = Outcome::default();
         self.rebuild_hierarchy();
         self.fire_timers(now);
+        self.apply_rules(now, &mut outcome);
         self.drop_orphaned_admissions();
         self.dirty.requeue_affected_workloads(&self.config, &mut self.workloads);
         outcome.queues = take(&mut self.dirty.queues);
@@ -41,6 +42,7 @@ impl Engine {
         let changed = opportunistic.intersection(&groups);
         changed.for_each(|group| self.run_pass(*group, Opportunistic, now, &mut outcome));
         self.group_order.rotate(&outcome.reservations, &self.config);
+        self.report_cluster_queues(&mut outcome);
         self.report_whole_slices(&mut outcome);
 
         if self.settings().fair_sharing.is_some() {
@@ -50,9 +52,21 @@ impl Engine {
         }
         outcome.reason_changed = self.workloads.pending.take_reason_changed();
         let at_once = (!self.dirty.workers.is_empty()).then_some(now);
-        let (capacity, sampling) = (self.accounts.capacity.next_timer(), self.workloads.averages.next_tick());
-        outcome.wake_at = [self.timers.next(now), capacity, sampling, at_once].into_iter().flatten().min();
+        let sampling = [self.workloads.averages.next_tick(), self.workloads.user_averages.next_tick()];
+        let timers =
+            [self.timers.next(now), self.accounts.capacity.next_timer(), self.rules_wake_at(now), at_once];
+        outcome.wake_at = timers.into_iter().chain(sampling).flatten().min();
         outcome
+    }
+
+    /// Names each opportunistic counterpart by its ClusterQueue.
+    fn report_cluster_queues(&self, outcome: &mut Outcome) {
+        if self.config.specs.has_counterparts {
+            let rename = |queue: &mut Name| *queue = cluster_queue_of(queue).into();
+            outcome.reservations.iter_mut().for_each(|reservation| rename(&mut reservation.queue));
+            outcome.preemptions.iter_mut().for_each(|preemption| rename(&mut preemption.queue));
+            outcome.queues = outcome.queues.iter().map(|queue| cluster_queue_of(queue).into()).collect();
+        }
     }
 
     /// Rebuilds the hierarchy after an edit. The edit affects the group that the object left, and its new group.
@@ -81,7 +95,8 @@ impl Engine {
 
     /// Builds the hierarchy from the specs, with all that depends on it.
     pub(super) fn build_hierarchy(&mut self) {
-        let Self { config, accounts, workloads, .. } = self;
+        let Self { config, accounts, workloads, dirty, .. } = self;
+        dirty.are_rules_stale = true;
         (config.hierarchy, accounts.quota) = Hierarchy::build(&config.specs, &mut config.interner);
         accounts.capacity.configure(&config.hierarchy);
         for queue in config.hierarchy.queues() {
@@ -118,6 +133,7 @@ impl Engine {
             };
             let is_orphaned = queue.as_ref() != Some(&reservation.queue);
             if is_orphaned {
+                workloads.rules.drop_provisional(workload, config);
                 dirty.freed.insert(reservation.queue.clone());
                 dirty.workers.extend(admission.cluster().cloned());
                 workloads.pending.note_reason_changed(workload);
@@ -126,13 +142,17 @@ impl Engine {
         });
     }
 
-    /// Updates admission fair sharing for the LocalQueues that have changed, and for all of them once in each interval.
+    /// Updates admission fair sharing for the LocalQueues and users that have changed, and for all once in each interval.
     fn sample_usage(&mut self, now: Instant, outcome: &mut Outcome) {
-        let Self { config, workloads, .. } = self;
+        let Self { config, workloads, dirty, .. } = self;
+        dirty.users.extend(workloads.user_averages.take_due(now));
+        for user in take(&mut dirty.users) {
+            workloads.sample_user(&user, config, now);
+            outcome.queues.insert(user.queue);
+        }
         outcome.local_queues.extend(workloads.averages.take_due(now));
         for id in &outcome.local_queues {
-            workloads.averages.take_sample(id, &workloads.reserved, config, now);
-            workloads.update_afs_usage(id, config);
+            workloads.sample_local_queue(id, config, now);
             outcome.queues.extend(config.afs_settings(id).and_then(|_| config.specs.route(id).ok()));
         }
     }

@@ -10,6 +10,7 @@ use crate::flavor_assigner::stages::StageQuota;
 use crate::ledger::Accounts;
 use crate::preemption::Preemptor;
 use crate::quota::{FlavorResource, Usage};
+use crate::rules::Eligibility;
 use crate::scheduler::PassContext;
 use crate::workloads::ReservedInfo;
 use crate::{
@@ -36,13 +37,15 @@ type Needs = Vec<(FlavorResource, Amount)>;
 impl Engine {
     /// Diagnoses a workload that is pending in an existing ClusterQueue.
     pub fn diagnose(&self, name: &str, now: Instant) -> Option<Diagnosis> {
-        let (head, queue) = (self.workloads.pending.get(name)?, self.config.queue(self.queue_of(name)?)?);
+        let (head, queue) =
+            (self.workloads.pending.get(name)?, self.config.queue(self.workloads.pending.queue_of(name)?)?);
         let accounts = &*self.accounts_seen_by(queue);
         let context =
             PassContext::new(&self.config, queue.group, queue.spec.opportunistic, &accounts.capacity, now);
         let workload = &Preemptor::new(&context, &self.workloads, queue, &head);
         // Peers come first. An opportunistic workload also competes with the regular workloads.
-        let tree = self.queues_in_tree(&queue.name).iter().filter_map(|name| self.config.queue(name));
+        let root = |queue: &Queue| self.accounts.quota.root(queue.vertex);
+        let tree = self.config.hierarchy.queues_in(queue.group).filter(|other| root(other) == root(queue));
         let (peers, others): (Vec<_>, Vec<_>) =
             tree.partition(|other| other.spec.opportunistic == queue.spec.opportunistic);
         let queues = peers.iter().chain(others.iter().filter(|_| queue.spec.opportunistic));
@@ -73,13 +76,18 @@ impl Engine {
             diagnosis,
         };
         head.shape.pod_sets.iter().for_each(|pod_set| diagnoser.try_pod_set(pod_set));
-        diagnoser.try_workers();
+        diagnoser.try_workers(head.time_limit.map(|limit| now.after(limit)));
         diagnoser.contested.retain(|_| !diagnoser.diagnosis.never_fits);
 
         let reserved =
             queues.flat_map(|queue| self.workloads.reserved.in_queue(&queue.name).zip(repeat(queue)));
         let wanted = deferred.iter().filter(|it| diagnoser.contested.iter().any(|fr| it.1.get(*fr) > 0));
+        let ineligibility = match self.workloads.check(queue, &head, &self.config, now).run() {
+            Eligibility::Ineligible(reason) if self.deferred.get(name).is_none() => Some(reason),
+            _ => None,
+        };
         Some(Diagnosis {
+            ineligibility,
             competitors: by_workload(
                 reserved.filter_map(|(other, queue)| diagnoser.competitor(other, queue)),
             ),
@@ -241,10 +249,17 @@ impl Diagnoser<'_> {
     }
 
     /// Tries every worker. If none is available, the resources that the workers lack count as contested quota.
-    fn try_workers(&mut self) {
+    fn try_workers(&mut self, ends_by: Option<Instant>) {
         use Unavailable::{CannotFence, NoFlavor, QueueInactive, Refused};
         let Some(fleet) = &self.workload.queue.fleet else { return };
         self.diagnosis.clusters = self.accounts.capacity.worker_availability(fleet, self.workload.shape);
+        for (name, reason) in &mut self.diagnosis.clusters {
+            if reason.as_ref().is_none_or(Unavailable::is_transient)
+                && self.workload.context.config.advance.has_maintenance(name, ends_by)
+            {
+                *reason = Some(Unavailable::Maintenance);
+            }
+        }
         let reasons: Option<Vec<_>> =
             self.diagnosis.clusters.iter().map(|(_, reason)| reason.as_ref()).collect();
         let Some(reasons) = reasons else { return };
@@ -269,7 +284,7 @@ impl Diagnoser<'_> {
         }));
         let preemptibility = (!resources.is_empty()).then(|| self.preemptibility(other, queue))?;
         let (workload, priority) = (other.workload().clone(), other.state.priority);
-        Some(Competitor { workload, queue: queue.name.clone(), priority, resources, preemptibility })
+        Some(Competitor { workload, queue: queue.cluster_queue.clone(), priority, resources, preemptibility })
     }
 
     fn preemptibility(&self, other: &ReservedInfo, queue: &Queue) -> Preemptibility {

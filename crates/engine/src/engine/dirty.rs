@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 
-use crate::config::{Config, Queue, QueueOrCohort};
-use crate::workloads::{PendingQueues, Workloads};
-use crate::{LocalQueueId, Name};
+use crate::config::{Config, Queue};
+use crate::workloads::{Head, PendingQueues, Workloads};
+use crate::{LocalQueueId, Name, QueueOrCohort, UserId};
 
 #[derive(Default)]
 pub struct Dirty {
@@ -22,9 +22,31 @@ pub struct Dirty {
     /// The queues whose scheduling groups need a pass.
     pub queues: BTreeSet<Name>,
     pub local_queues: BTreeSet<LocalQueueId>,
+    /// The users whose recent usage has to be sampled.
+    pub users: BTreeSet<UserId>,
+    /// A budget, an advance reservation or the hierarchy has changed.
+    pub are_rules_stale: bool,
+    /// The pending workloads that the rules have yet to judge.
+    pub unjudged: Vec<Name>,
+    /// The queues of which the rules have to judge every pending workload again.
+    pub unjudged_queues: BTreeSet<Name>,
 }
 
 impl Dirty {
+    /// Notes the user of a workload that has joined the order of its queue, if that order goes by users.
+    pub fn note_user(&mut self, head: Option<&Head>, config: &Config) {
+        let Some((head, name)) = head.and_then(|head| Some((head, head.user()?.clone()))) else { return };
+        let queue = config.specs.route(&head.shape.local_queue).ok();
+        self.note_user_usage(queue.map(|queue| UserId { queue, name }), config);
+    }
+
+    pub fn note_user_usage(&mut self, user: Option<UserId>, config: &Config) {
+        let is_shared = |user: &UserId| {
+            config.specs.queues.get(&user.queue).is_some_and(|it| it.rules.user_half_life.is_some())
+        };
+        self.users.extend(user.filter(is_shared));
+    }
+
     /// Notes that a workload arrived, ended or was edited in a queue, for a cause other than the engine's decisions.
     pub fn note_rounds_to_reset(&mut self, queue: Option<&Name>, workloads: &Workloads) {
         self.rounds_to_reset.extend(queue.filter(|_| !workloads.rounds.is_empty()).cloned());

@@ -8,6 +8,7 @@ mod dirty;
 mod partial_copy;
 mod reports;
 mod resize;
+mod site_policies;
 mod what_if;
 
 use indexmap::IndexSet;
@@ -17,14 +18,15 @@ use self::dirty::Dirty;
 pub use self::partial_copy::PartialCopy;
 pub use self::reports::{CohortReport, Report, ResourceReport};
 use self::resize::Slices;
+use self::site_policies::RuleTimers;
 use crate::backfill::BackfillReservations;
-use crate::config::Config;
+use crate::config::{Config, counterpart_of};
 use crate::ledger::Accounts;
 use crate::quota::VertexId;
 use crate::scheduler::Timers;
 use crate::workloads::{DeferredAdmission, DeferredAdmissions, Workloads};
 use crate::{
-    BackfillReservation, CapacityAmounts, ClusterSpec, DominantResourceShare, InactiveReason, Limit,
+    BackfillReservation, CapacityAmounts, ClusterSpec, DominantResourceShare, InactiveReason, Instant, Limit,
     LocalQueueId, Name, NoFitReason, PendingReason, QuotaReservation, Settings, Shape, UsageSample,
 };
 
@@ -39,6 +41,7 @@ pub struct Engine {
     backfill: BackfillReservations,
     dirty: Dirty,
     timers: Timers,
+    rule_timers: RuleTimers,
     group_order: GroupOrder,
 }
 
@@ -125,7 +128,8 @@ impl Engine {
 
     /// Returns the ClusterQueue in which a workload is pending.
     pub fn queue_of(&self, workload: &str) -> Option<&Name> {
-        self.workloads.pending.queue_of(workload)
+        let queue = self.workloads.pending.queue_of(workload)?;
+        Some(self.config.queue(queue).map_or(queue, |queue| &queue.cluster_queue))
     }
 
     /// Returns whether any ClusterQueue has a pending workload.
@@ -135,7 +139,7 @@ impl Engine {
 
     /// Returns a ClusterQueue's pending workloads in order.
     pub fn pending_in(&self, queue: &str) -> impl Iterator<Item = &Name> + use<'_> {
-        self.workloads.pending.in_order(queue)
+        self.workloads.pending.in_order(queue).chain(self.workloads.pending.in_order(&counterpart_of(queue)))
     }
 
     /// Returns a LocalQueue's pending workloads in order, whether or not the LocalQueue leads to a ClusterQueue.
@@ -143,9 +147,9 @@ impl Engine {
         self.workloads.pending.in_order_in_local_queue(id)
     }
 
-    /// Returns each shape that is pending in a ClusterQueue, with its number of workloads.
+    /// Returns the shapes that are pending in a ClusterQueue, with their numbers of workloads. A shape may be repeated.
     pub fn shapes(&self, queue: &str) -> impl Iterator<Item = (&Shape, usize)> + use<'_> {
-        self.workloads.pending.shapes(queue)
+        self.workloads.pending.shapes(queue).chain(self.workloads.pending.shapes(&counterpart_of(queue)))
     }
 
     /// Returns the ClusterQueues of a queue's cohort tree, sorted by name.
@@ -154,11 +158,14 @@ impl Engine {
         root.map_or(&[], |root| self.config.hierarchy.tree(root))
     }
 
-    /// Returns the workers that could run a shape once they had free capacity, in their fleet's order.
-    pub fn eligible_workers(&self, queue: &str, shape: &Shape) -> Vec<Name> {
+    /// Returns the workers that could run a shape until `ends_by` once they had free capacity, in their fleet's order.
+    pub fn eligible_workers(&self, queue: &str, shape: &Shape, ends_by: Option<Instant>) -> Vec<Name> {
         let specs = &self.config.specs;
         let fleet = specs.queues.get(queue).and_then(|queue| specs.fleets(queue).next());
-        fleet.map(|(_, fleet)| self.accounts.capacity.eligible_workers(fleet, shape)).unwrap_or_default()
+        let mut workers =
+            fleet.map(|(_, fleet)| self.accounts.capacity.eligible_workers(fleet, shape)).unwrap_or_default();
+        workers.retain(|worker| !self.config.advance.has_maintenance(worker, ends_by));
+        workers
     }
 
     /// Returns a worker as it was last described.

@@ -6,9 +6,9 @@ use foldhash::HashSet;
 
 use super::Engine;
 use crate::backfill::BackfillReservations;
-use crate::config::{Config, GroupId, Hierarchy};
+use crate::config::{Config, GroupId};
 use crate::workloads::{Head, ReservedInfo};
-use crate::{Event, Name, Settings};
+use crate::{Event, Instant, Name, Settings};
 
 /// How many pending workloads are copied, from the fronts of all queues together.
 const MAX_PENDING: usize = 5_000;
@@ -18,22 +18,28 @@ pub struct PartialCopy {
     /// Has no hierarchy yet.
     config: Config,
     backfill: BackfillReservations,
-    /// What is known of workers, of nodes and of recent usage.
+    /// What is known of workers, of nodes, of recent usage and of budgets.
     events: Vec<Event>,
     reserved: Vec<Arc<ReservedInfo>>,
     pending: Vec<Head>,
 }
 
 impl Engine {
-    pub(crate) fn partial_copy(&self) -> PartialCopy {
+    pub(crate) fn partial_copy(&self, now: Instant) -> PartialCopy {
         let Config { settings, specs, interner, .. } = &self.config;
         let (settings, specs) = (Settings { block_admission: false, ..settings.clone() }, specs.clone());
         let samples = self.workloads.averages.samples();
         let usage = samples.map(|(id, sample)| Event::RecentUsage(id.clone(), sample.clone()));
+        let of_users = self.workloads.user_averages.samples();
+        let usage =
+            usage.chain(of_users.map(|(user, sample)| Event::RecentUserUsage(user.clone(), sample.clone())));
+        let budgets = self.workloads.rules.budgets.spending(now).flat_map(|(name, spec, spending)| {
+            [Event::Budget(name.clone(), Some(spec.clone())), Event::BudgetSpent(name.clone(), spending)]
+        });
         PartialCopy {
-            config: Config { settings, specs, interner: interner.clone(), hierarchy: Hierarchy::default() },
+            config: Config { settings, specs, interner: interner.clone(), ..Config::default() },
             backfill: self.backfill.clone(),
-            events: self.accounts.capacity.to_events().chain(usage).collect(),
+            events: self.accounts.capacity.to_events().chain(usage).chain(budgets).collect(),
             reserved: self.workloads.reserved.all().cloned().collect(),
             pending: self.fronts_of_queues(),
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Engine;
-use crate::config::Queue;
+use crate::config::{Queue, counterpart_of};
 use crate::quota::{FlavorResource, Usage, VertexId};
 use crate::workloads::Totals;
 use crate::{Amount, LocalQueueId, Name, Quota};
@@ -56,9 +56,19 @@ struct Subtree {
 
 impl Engine {
     pub fn queue_report(&self, queue: &str) -> Report {
-        let (pending, totals) =
-            (self.workloads.pending.count_in(queue), self.workloads.reserved.queue_totals(queue));
-        self.report(pending, totals, self.quotas_of(self.config.queue(queue)))
+        let (pending, totals) = self.totals_of(queue);
+        self.report(pending, Some(&totals), self.quotas_of(self.config.queue(queue)))
+    }
+
+    /// Returns the number of pending workloads and the totals, of a ClusterQueue and its counterpart together.
+    fn totals_of(&self, queue: &str) -> (usize, Totals) {
+        let (counterpart, mut sum) =
+            (self.config.specs.has_counterparts.then(|| counterpart_of(queue)), Totals::default());
+        let both = || [queue].into_iter().chain(counterpart.as_deref());
+        both()
+            .filter_map(|name| self.workloads.reserved.queue_totals(name))
+            .for_each(|totals| sum.add(totals));
+        (both().map(|name| self.workloads.pending.count_in(name)).sum(), sum)
     }
 
     pub fn local_queue_report(&self, id: &LocalQueueId) -> Report {
@@ -82,13 +92,14 @@ impl Engine {
 
     fn subtrees(&self) -> BTreeMap<VertexId, Subtree> {
         let (forest, mut subtrees) = (&self.accounts.quota, BTreeMap::<_, Subtree>::new());
-        let queues = self.config.hierarchy.queues().map(|queue| (queue.vertex, Some(&queue.name)));
+        let queues = self.config.hierarchy.queues().filter(|queue| !queue.is_counterpart());
+        let queues = queues.map(|queue| (queue.vertex, Some(&queue.name)));
         for (vertex, queue) in queues.chain(self.config.hierarchy.cohorts().map(|vertex| (vertex, None))) {
+            let (own_pending, own) = queue.map(|queue| self.totals_of(queue)).unwrap_or_default();
             for cohort in forest.path(vertex).skip(queue.is_some().into()) {
                 let Subtree { pending, totals, nominal } = subtrees.entry(cohort).or_default();
-                *pending += queue.map_or(0, |queue| self.workloads.pending.count_in(queue));
-                let own = queue.and_then(|queue| self.workloads.reserved.queue_totals(queue));
-                own.into_iter().for_each(|own| totals.add(own));
+                *pending += own_pending;
+                totals.add(&own);
                 let listed = forest.flavor_resources(vertex);
                 listed.for_each(|fr| nominal.add(fr, forest.account(vertex, fr).quota.nominal));
             }

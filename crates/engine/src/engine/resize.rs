@@ -17,7 +17,7 @@ use crate::workloads::{Part, SurplusPod};
 use crate::{
     Amount, DomainAssignment, Growth, HOSTNAME, Name, Outcome, PODS, PendingWorkload, Placement, PodSet,
     PodSetAssignment, Preemption, QuotaReservation, ReservationState, ReservedWorkload, ResourceAssignment,
-    ShrinkablePodSet, TopologyAssignment, TopologyMode, WorkloadSlice,
+    ShrinkablePodSet, Submission, TopologyAssignment, TopologyMode, WorkloadSlice,
 };
 
 /// The most pods that can be taken from one pod set at a time. This bounds the cost of describing a slice.
@@ -113,6 +113,9 @@ impl Engine {
             return None;
         }
         let mut increment = whole.clone();
+        increment.time_limit = whole.time_limit.or(old.state.time_limit);
+        increment.shape.terms.reservation.clone_from(&old.terms.reservation);
+        increment.submission = Submission { user: old.terms.user.clone(), ..Submission::default() };
         increment.shape.pod_sets.iter_mut().for_each(|pod_set| keep_added_pods(pod_set, replaces, old));
         Some(increment)
     }
@@ -157,9 +160,9 @@ impl Engine {
         else {
             return;
         };
-        let QuotaReservation { queue, pod_sets, placement, .. } = reservation.clone();
+        let QuotaReservation { queue, pod_sets, placement, terms, .. } = reservation.clone();
         let (local_queue, state) = (counted.local_queue.clone(), counted.state);
-        let whole = ReservedWorkload { queue, local_queue, pod_sets, placement, state };
+        let whole = ReservedWorkload { queue, local_queue, pod_sets, placement, state, terms };
         self.slices.put(&name, Some(WorkloadSlice::Reserved { whole, replaces }));
     }
 
@@ -224,6 +227,7 @@ fn keep_added_pods(pod_set: &mut PodSet, of: &Name, old: &ReservedWorkload) {
         Growth {
             of: of.clone(),
             queue: old.queue.clone(),
+            is_opportunistic: old.terms.is_opportunistic,
             cluster: old.placement.cluster.clone(),
             resources: resources.into(),
             leaves: leaves.collect(),
@@ -310,6 +314,7 @@ fn take_surplus(
             pod_sets: pod_sets.clone(),
             placement: placements.next().unwrap_or_else(|| on_worker.clone()),
             state: ReservationState { starting: false, evicted, ..whole.state },
+            terms: whole.terms.clone(),
         };
         (SurplusPod { workload: name.clone(), pod_set: pod_set.name.clone(), rank }, reserved)
     }));

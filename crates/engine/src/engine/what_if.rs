@@ -41,6 +41,18 @@ impl Engine {
         };
         let Some((queue, own)) = in_use(workload) else { return false };
         let resized = Footprint { usage: config.interner.intern_usage(&pod_sets), placement, pod_sets };
+        let mut whole = own.usage.clone();
+        slices
+            .surplus_of(workload)
+            .filter_map(|pod| in_use(pod))
+            .for_each(|(_, pod)| whole.count(&pod.usage, 1));
+        if !workloads
+            .reserved
+            .get(workload)
+            .is_some_and(|it| workloads.rules.allows_growth(it, &whole, &resized.usage, config))
+        {
+            return false;
+        }
         let is_own =
             |name: &Name| workloads.reserved.get(name).is_some_and(|it| **it.workload() == *workload);
         let victims = BTreeSet::from_iter(deferred.awaited().filter(|name| !is_own(name)));

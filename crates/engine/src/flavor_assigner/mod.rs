@@ -88,17 +88,18 @@ pub fn assign(preemptor: &Preemptor, scope: FlavorScope, ledger: &mut Ledger) ->
         }
         assignment
     };
-    let mut best = assign_reduced(0);
+    let least = preemptor.least_reduction;
+    let mut best = assign_reduced(least);
     if best.is_admissible() {
         return best;
     }
     // Partial admission: bisect for the fewest pods to drop, down to each pod set's `minCount`. A smaller size is not
-    // always easier to admit, so the result depends on which sizes are tried. Hence 0 stays the lower bound.
+    // always easier to admit, so the result depends on which sizes are tried. Hence `least` stays the lower bound.
     let max_reduction = preemptor.shape.max_reduction().min(preemptor.queue.max_reduction());
-    let (mut low, mut high, mut smallest_rejected) = (0, max_reduction.saturating_add(1), None);
+    let (mut low, mut high, mut smallest_rejected) = (least, max_reduction.saturating_add(1), None);
     while low < high {
         let reduction = low.midpoint(high);
-        match (reduction > 0).then(|| assign_reduced(reduction)) {
+        match (reduction > least).then(|| assign_reduced(reduction)) {
             Some(smaller) if smaller.is_admissible() => (high, best) = (reduction, smaller),
             smaller => (low, smallest_rejected) = (reduction + 1, smaller),
         }

@@ -103,7 +103,10 @@ impl<'a> Scan<'a, '_> {
         let (fungibility, scope, group) = (self.preemptor.queue.spec.fungibility, self.scope, request.group);
         let (mut best, mut reasons, mut resume_at) = (None::<(&Flavor, FlavorFit)>, Vec::new(), None);
         let flavors = group.flavors.iter().enumerate();
-        let flavors = flavors.filter(|(_, flavor)| request.pod_set.may_use(&flavor.name, &group.resources));
+        let (preemptor, pod_set) = (self.preemptor, request.pod_set);
+        let flavors = flavors.filter(|(_, it)| {
+            pod_set.may_use(&it.name, &group.resources) && preemptor.may_use(&it.name, group)
+        });
         for (index, flavor) in flavors.filter(|(index, _)| scope.allows(request.id, group, *index)) {
             let mut fit = self.rate(&request, flavor);
             reasons.extend(fit.reason.take().map(|reason| (flavor.name.clone(), reason)));

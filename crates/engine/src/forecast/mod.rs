@@ -11,6 +11,9 @@ use crate::engine::PartialCopy;
 use crate::workloads::ReservedInfo;
 use crate::{Engine, Instant, JobModel, Name, QuotaReservation, Simulator, StopReason};
 
+/// How many times a forecast in which nothing will end waits for a budget to be renewed, or for a reservation.
+const MAX_IDLE_BOUNDARIES: usize = 4;
+
 /// All that a forecast needs. A snapshot is quick to take, and shares nothing that the engine goes on to change.
 pub struct EngineSnapshot {
     copy: PartialCopy,
@@ -59,7 +62,7 @@ struct Forecaster {
 impl Engine {
     /// Returns a snapshot, from which a forecast can be made on another thread.
     pub fn snapshot(&self, run_times: &RunTimes, now: Instant) -> EngineSnapshot {
-        let (copy, sampler) = (self.partial_copy(), RunTimeSampler::new(run_times.clone()));
+        let (copy, sampler) = (self.partial_copy(now), RunTimeSampler::new(run_times.clone()));
         let forecaster =
             Forecaster { sampler, refusals: self.unexpected_refusals(&copy), ..Forecaster::default() };
         EngineSnapshot { copy, forecaster, now }
@@ -86,13 +89,23 @@ impl EngineSnapshot {
         }
         let names: Vec<_> = pending.iter().map(|head| head.name().clone()).collect();
         for (head, name) in pending.into_iter().zip(&names) {
-            simulator.submit(name.clone(), name.clone(), head.shape, head.rank.queued_at, head.time_limit);
+            let (time_limit, submission) =
+                (head.own_time_limit(), head.submission.as_deref().cloned().unwrap_or_default());
+            simulator.submit(
+                name.clone(),
+                name.clone(),
+                head.shape,
+                head.rank.queued_at,
+                time_limit,
+                submission,
+            );
         }
 
-        let mut next = Some(now);
+        let (mut next, mut boundaries) = (Some(now), 0..MAX_IDLE_BOUNDARIES);
         while let Some(time) = next.filter(|_| forecaster.forecast.len() < names.len() && go_on()) {
             simulator.advance(time, &mut forecaster);
-            next = simulator.next_end().and(simulator.next_at());
+            let boundary = || boundaries.next().and(simulator.engine().next_boundary());
+            next = simulator.next_end().and(simulator.next_at()).or_else(boundary);
         }
         let of_the_rest = if next.is_some() { Estimate::TooFarAhead } else { Estimate::NoBasis };
         names.into_iter().for_each(|name| _ = forecaster.forecast.entry(name).or_insert(of_the_rest));

@@ -16,7 +16,7 @@ mod preemptor;
 use std::sync::Arc;
 
 pub use self::candidates::{EvictionOrder, eviction_order};
-pub use self::opportunistic::Displacer;
+pub use self::opportunistic::{Displacer, frees_what_lacks};
 pub use self::precheck::PreemptionPrecheck;
 pub use self::preemptor::{NONE_IGNORED, Preemptor, Rounds};
 use crate::PreemptionReason;
@@ -54,7 +54,11 @@ pub fn remove_all<'v>(victims: impl IntoIterator<Item = &'v Victim>, ledger: &mu
 
 /// Reduces the removed victims to a minimal set, as Kueue's `fillBackWorkloads` does. Victims are put back from the
 /// last removed to the first, and a victim is spared if the preemptor still fits. Returns the victims that are needed.
-fn fill_back(mut victims: Vec<Victim>, ledger: &mut Ledger, fits: impl Fn(&Ledger) -> bool) -> Vec<Victim> {
+pub fn fill_back(
+    mut victims: Vec<Victim>,
+    ledger: &mut Ledger,
+    fits: impl Fn(&Ledger) -> bool,
+) -> Vec<Victim> {
     victims.reverse();
     victims.retain(|victim| {
         let without_victim = ledger.mark();

@@ -66,7 +66,7 @@ impl<'a> Displacer<'a> {
 }
 
 /// Returns whether a candidate uses any of the quota or capacity that is still lacking.
-fn frees_what_lacks(candidate: &Victim, queue: VertexId, wanted: &Footprint, ledger: &Ledger) -> bool {
+pub fn frees_what_lacks(candidate: &Victim, queue: VertexId, wanted: &Footprint, ledger: &Ledger) -> bool {
     let (quota, Footprint { usage, placement, .. }) = (ledger.quota(), &*candidate.workload.footprint);
     let has_quota = quota.root(candidate.queue) == quota.root(queue)
         && wanted.usage.iter().any(|(fr, amount)| usage.get(fr) > 0 && amount > quota.available(queue, fr));

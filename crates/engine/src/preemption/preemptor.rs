@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use crate::config::Queue;
+use crate::config::{FlavorGroup, Queue};
 use crate::quota::{FlavorResource, Forest};
 use crate::scheduler::PassContext;
 use crate::workloads::{Head, ReservedInfo, Workloads};
@@ -23,6 +23,8 @@ pub struct Preemptor<'a> {
     pub(super) ignored: &'a BTreeSet<Name>,
     /// If unset, only the queue's nominal quota is available.
     pub may_borrow: bool,
+    /// How many pods partial admission has to drop at least, for the workload to keep within the rules.
+    pub least_reduction: u32,
     queued_at: Instant,
     /// If set, the preemptor finds no victims at all.
     forbidden: Option<PreemptionBlocked>,
@@ -37,7 +39,20 @@ impl<'a> Preemptor<'a> {
         let forbidden = forbidden.or(is_exhausted.then_some(PreemptionBlocked::OutOfRounds));
         let (shape, queued_at, may_borrow) = (&head.shape, head.rank.queued_at, true);
         let (ignored, protected) = (NONE_IGNORED, Cell::new(None));
-        Self { context, workloads, queue, shape, ignored, may_borrow, queued_at, forbidden, protected }
+        let least_reduction =
+            workloads.check(queue, head, context.config, context.now).least_reduction(queue);
+        Self {
+            context,
+            workloads,
+            queue,
+            shape,
+            ignored,
+            may_borrow,
+            least_reduction,
+            queued_at,
+            forbidden,
+            protected,
+        }
     }
 
     pub fn ignoring(self, ignored: &'a BTreeSet<Name>) -> Self {
@@ -47,6 +62,15 @@ impl<'a> Preemptor<'a> {
     /// Restricts the workload to quota that is free.
     pub fn without_preemption(self) -> Self {
         Self { forbidden: Some(PreemptionBlocked::Forbidden), ..self }
+    }
+
+    /// Returns whether the workload may have a flavor. A member of an advance reservation keeps to the flavor it names.
+    pub fn may_use(&self, flavor: &Name, group: &FlavorGroup) -> bool {
+        let reservation =
+            self.context.config.advance.active(self.shape.terms.reservation.as_ref(), self.context.now);
+        let reserved = reservation.and_then(|reservation| reservation.reserved.resources()?.flavor.as_ref());
+        reserved
+            .is_none_or(|reserved| reserved == flavor || group.flavors.iter().all(|it| it.name != *reserved))
     }
 
     /// Returns what the workload could take now.
@@ -102,11 +126,16 @@ impl<'a> Preemptor<'a> {
             && (policy != Preempts::LowerOrNewer || is_lower_or_newer)
     }
 
-    /// Returns when a workload will have had its queue's minimum runtime, if that still protects the workload.
+    /// Returns until when a workload cannot be preempted, by its queue's minimum runtime or by its advance reservation.
     pub fn protected_until(&self, workload: &ReservedInfo, queue: &Queue) -> Option<Instant> {
         let (state, min_runtime) = (workload.state, queue.spec.preemption.min_runtime_millis);
         let end = state.started_at().after(min_runtime);
-        (min_runtime > 0 && self.context.now < end && !state.evicted && !workload.is_tentative).then_some(end)
+        let (now, advance) = (self.context.now, &self.context.config.advance);
+        let window =
+            advance.active(workload.terms.reservation.as_ref(), now).and_then(|it| it.window_at(now));
+        let by_runtime =
+            (min_runtime > 0 && now < end && !state.evicted && !workload.is_tentative).then_some(end);
+        by_runtime.max(window.map(|window| window.end))
     }
 
     /// Returns whether a minimum runtime protects a candidate, and remembers that for `blocked`.

@@ -34,6 +34,11 @@ impl Interner {
         &self.pairs[fr.index].0
     }
 
+    /// Returns how much of a resource a usage has, in all flavors together.
+    pub fn total(&self, usage: &Usage, resource: &str) -> Amount {
+        usage.iter().filter(|(fr, _)| **self.resource(*fr) == *resource).map(|(_, amount)| amount).sum()
+    }
+
     pub fn intern_usage(&mut self, pod_sets: &[PodSetAssignment]) -> Usage {
         let assigned = pod_sets.iter().flat_map(|pod_set| &pod_set.resources);
         assigned.map(|it| (self.intern(&it.flavor, &it.resource), bounded(it.amount))).collect()

@@ -131,6 +131,16 @@ impl Forest {
         self.compute_lendable();
     }
 
+    /// Returns the same quota with nothing in use.
+    pub fn without_usage(&self) -> Self {
+        let mut idle = self.clone();
+        for Vertex { accounts, borrowers, .. } in &mut idle.vertices {
+            accounts.iter_mut().for_each(|account| (account.used, account.children_borrowed) = (0, 0));
+            borrowers.clear();
+        }
+        idle
+    }
+
     pub fn flavor_resources(&self, vertex: VertexId) -> impl Iterator<Item = FlavorResource> + Clone {
         self.vertices[vertex.0].accounts.iter().filter_map(|account| account.fr)
     }

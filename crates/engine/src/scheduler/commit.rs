@@ -13,7 +13,7 @@ use crate::preemption::{NONE_IGNORED, Role};
 use crate::quota::Forest;
 use crate::set_aside::{AppliesTo, Charge, SetAside};
 use crate::workload::pod_count;
-use crate::workloads::{DeferredAdmission, Footprint, ReservedInfo};
+use crate::workloads::{DeferredAdmission, Footprint, Partition, ReservedInfo};
 use crate::{Placement, QuotaReservation};
 
 /// How long a deferred workload waits for new victims, before it takes another flavor that is free now.
@@ -31,7 +31,10 @@ pub fn commit<'a>(
 
     // First, reserve quota for the admissions that fit as they are.
     let waiting = reserve_in_order(tentative, not_freed_by_victims, state, |admission, state| {
-        state.ledger.is_free(admission.queue.vertex, &admission.workload.footprint)
+        let is_free = |state: &mut PassState| {
+            state.ledger.is_free(admission.queue.vertex, &admission.workload.footprint)
+        };
+        state.beside_active_reservations(&admission.head, is_free)
     });
     let waiting_count = waiting.len();
 
@@ -41,7 +44,12 @@ pub fn commit<'a>(
         if any_displaced && admission.victims.is_empty() {
             return false;
         } else if may_reassign(&admission.workload.name) {
-            return reassign(admission, state, backfill).map(|reassigned| *admission = reassigned).is_some();
+            let config = state.context.config;
+            state.workloads.rules.take_provisional(admission.head.name(), config);
+            let is_reassigned =
+                reassign(admission, state, backfill).map(|reassigned| *admission = reassigned).is_some();
+            state.workloads.rules.add_provisional(&admission.workload, config);
+            return is_reassigned;
         }
         state.timers.requeue_at(&admission.queue.name, state.context.now.after(MILLIS_BEFORE_REASSIGNING));
         false
@@ -69,8 +77,9 @@ fn reserve_in_order<'a>(
     let (mut first_waiting, mut waiting) = (HashMap::default(), Vec::new());
     for (mut admission, set_aside) in admissions.into_iter().zip(&set_asides) {
         let queue = admission.queue;
+        let (head, pending) = (&admission.head, &state.workloads.pending);
         let position =
-            (state.workloads.pending.afs_usage(&admission.workload.local_queue), admission.head.rank.clone());
+            (pending.precedence(&head.shape, &Partition::in_queue(queue, head)), head.rank.clone());
         let is_next = first_waiting.get(&queue.vertex).is_none_or(|first| position < *first);
         state.ledger.waive([set_aside]);
         if is_next
@@ -129,6 +138,8 @@ fn reserve_quota(admission: TentativeAdmission, state: &mut PassState) {
     let mut workload = Arc::unwrap_or_clone(workload);
     (workload.is_tentative, workload.state.starting) = (false, true);
     state.ledger.commit(queue.vertex, &workload.footprint);
+    state.workloads.rules.take_provisional(head.name(), state.context.config);
+    state.workloads.rules.count(&workload, 1, state.context.config);
     state.ledger.count_offer(&head.shape, &workload.footprint.placement, 1);
     state.outcome.reservations.push(reservation(&workload));
     state.outcome.queues.insert(workload.queue.clone());
@@ -147,7 +158,8 @@ fn defer(admission: &TentativeAdmission) -> DeferredAdmission {
     DeferredAdmission { reservation, victims, substitutes, needs_pods_stopped, ends_by }
 }
 
-fn reservation(ReservedInfo { name, queue, footprint, .. }: &ReservedInfo) -> QuotaReservation {
+fn reservation(ReservedInfo { name, queue, footprint, state, terms, .. }: &ReservedInfo) -> QuotaReservation {
     let (pod_sets, placement) = (footprint.pod_sets.clone(), footprint.placement.clone());
-    QuotaReservation { workload: name.clone(), queue: queue.clone(), pod_sets, placement }
+    let (time_limit, terms) = (state.time_limit, terms.clone());
+    QuotaReservation { workload: name.clone(), queue: queue.clone(), pod_sets, placement, time_limit, terms }
 }

@@ -37,7 +37,10 @@ pub fn run_cycles<'a>(state: &mut PassState<'a>, backfill: &mut Planner, project
         let cycle = Cycle { state, backfill, history: &mut history, admitted, result };
         let result = cycle.schedule(&mut participants, projection);
         is_quota_freed |= !result.victims.is_empty();
-        is_replanned |= result.any_admitted && backfill.replan(state);
+        if result.any_admitted {
+            state.replan_advance_reservations();
+            is_replanned |= backfill.replan(state);
+        }
         let is_stalled = !history.advance_and_may_progress(result.any_progress) || participants.is_empty();
         // New victims or a new backfill plan may let inadmissible workloads in. Without either, only the shapes that
         // had a placement conflict are requeued, and only once the cycles have stalled.
@@ -162,6 +165,10 @@ impl<'a> Cycle<'_, 'a, '_> {
             return;
         }
         let Entry { queue, head, assignment, .. } = entry;
+        // An earlier entry may have taken what was left of a budget or of an advance reservation.
+        if !self.admitted.is_empty() && !self.state.rules_allow(queue, &head, &assignment.pod_sets) {
+            return;
+        }
         match find_placement(self.state, self.backfill, queue, &head, &assignment, &self.result.victims) {
             Some(placement) => self.admit_tentatively(queue, head, assignment, placement),
             // An earlier entry took the quota. The head stays, and tries its remaining flavors in the next cycle.
@@ -216,6 +223,7 @@ impl<'a> Cycle<'_, 'a, '_> {
     ) {
         let admission = TentativeAdmission::new(queue, head, assignment, placement, self.state.context.now);
         self.state.ledger.add(queue.vertex, &admission.workload.footprint);
+        self.state.workloads.rules.add_provisional(&admission.workload, self.state.context.config);
         if admission.victims.iter().any(|victim| !victim.workload.state.evicted) {
             self.state.workloads.rounds.spend(&queue.name, &admission.workload.name);
         }
@@ -232,7 +240,8 @@ impl<'a> Cycle<'_, 'a, '_> {
     /// Marks an entry inadmissible, unless the entry blocks its queue or has flavors left to try.
     fn reject(&mut self, entry: Entry) {
         let Entry { queue, head, assignment, skipped_flavors } = &entry;
-        let blocks_queue = self.head_blocks_queue(queue, head);
+        let is_reserved = matches!(assignment.rejection(), Some(PendingReason::Reserved(_)));
+        let blocks_queue = !is_reserved && self.head_blocks_queue(queue, head);
         // The reason is found first, or the entry's own set-aside would seem to be in its way.
         let reason = (!blocks_queue && assignment.cursor.is_empty()).then(|| match assignment.rejection() {
             Some(reason) if !skipped_flavors => reason.clone(),
@@ -256,9 +265,11 @@ impl<'a> Cycle<'_, 'a, '_> {
     }
 
     /// Under StrictFIFO, a head that does not fit blocks the workloads behind it. It does not if it, or an earlier
-    /// workload of its queue, has a backfill reservation.
+    /// workload of its queue, has a backfill reservation, or if it is ahead only because of an advance reservation.
     fn head_blocks_queue(&self, queue: &Queue, head: &Head) -> bool {
-        queue.spec.strict_fifo && !self.backfill.has_reservation_up_to(queue, head)
+        queue.spec.strict_fifo
+            && head.shape.terms.reservation.is_none()
+            && !self.backfill.has_reservation_up_to(queue, head)
     }
 
     fn skip_head(&mut self, head: &Head, reason: PendingReason) {

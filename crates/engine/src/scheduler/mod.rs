@@ -9,6 +9,7 @@
 //! Terminating pods have no quota, but still use their nodes. Deferred admissions, backfill reservations and searches
 //! for victims count on those pods stopping. The commit does not, so no workload starts on capacity that is still used.
 
+mod advance;
 mod commit;
 mod cycle;
 mod entry;
@@ -55,6 +56,7 @@ pub fn run_pass(
         // 1. Disregard the opportunistic workloads that regular workloads may displace.
         state.opportunistic_usage = displaceable.iter().map(OpportunisticUsage::as_set_aside).collect();
         state.ledger.waive(&state.opportunistic_usage);
+        state.replan_advance_reservations();
 
         // 2. Make the deferred admissions tentative again, so that nothing takes their quota.
         resume_deferred(deferred, &displaceable, &backfill, &mut projection, state);

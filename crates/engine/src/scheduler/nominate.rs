@@ -1,8 +1,9 @@
-//! Nominates one head: the flavor assignment, adjusted for backfill reservations and for preemption gates.
+//! Nominates one head: the flavor assignment, adjusted for advance reservations, backfill and preemption gates.
 
 use std::collections::BTreeSet;
 
 use super::PassState;
+use super::advance::avoid_advance_reservations;
 use crate::backfill::{Conflicts, Planner};
 use crate::config::Queue;
 use crate::flavor_assigner::{FlavorAssignment, FlavorScope, assign};
@@ -14,6 +15,19 @@ use crate::{Name, PendingReason, Placement, PreemptionBlocked};
 
 /// Returns what a head would be given. The `ignored` workloads cannot be its victims.
 pub fn nominate(
+    state: &mut PassState,
+    backfill: &mut Planner,
+    queue: &Queue,
+    head: &Head,
+    scope: FlavorScope,
+    ignored: &BTreeSet<Name>,
+) -> FlavorAssignment {
+    avoid_advance_reservations(state, queue, head, |state| {
+        respect_gate(state, backfill, queue, head, scope, ignored)
+    })
+}
+
+fn respect_gate(
     state: &mut PassState,
     backfill: &mut Planner,
     queue: &Queue,
@@ -83,8 +97,9 @@ pub fn find_placement(
 ) -> Option<Placement> {
     let conflicts = Conflicts::of(backfill, queue, head, assignment, state.context.now);
     let request = assignment.request(queue, &head.shape);
-    state.with_set_asides_for(&head.shape, |state| {
-        conflicts.fit(request, assignment, other_victims, &mut state.ledger)
+    let fit = |state: &mut PassState| conflicts.fit(request, assignment, other_victims, &mut state.ledger);
+    state.beside_reservations((queue, head, assignment.borrowing_level > 0), |state| {
+        state.with_set_asides_for(&head.shape, fit)
     })
 }
 
@@ -111,6 +126,10 @@ pub fn mark_inadmissible(
     let conflicts = Conflicts::new(backfill, queue, head, true, Some(now));
     let blocker = conflicts.blocker(&Usage::default());
     match (&reason, blocker.map(|blocker| (blocker, pending.reason(head.name())))) {
+        (PendingReason::Reserved(reserved), _) => {
+            let max_limit = reserved.starts_at.map_or(-1, |start| start.0.saturating_sub(now.0));
+            return pending.skip_to_shorter(&head.rank, max_limit, reason);
+        }
         (PendingReason::BackfillFor(_), _) => {
             // If no start is known, no time limit is short enough, not even 0.
             let max_limit = conflicts.latest_start().map_or(-1, |start| start.0.saturating_sub(now.0));

@@ -13,12 +13,12 @@ use std::sync::Arc;
 use super::PassState;
 use super::entry::{Entry, order_matters};
 use super::history::CycleHistory;
-use crate::Preempts;
 use crate::config::Queue;
 use crate::flavor_assigner::{FlavorScope, assign};
 use crate::preemption::{PreemptionPrecheck, Preemptor};
 use crate::quota::VertexId;
 use crate::workloads::{Head, MinShortfall};
+use crate::{Name, Preempts};
 
 type Heads<'a> = Vec<(&'a Queue, Head)>;
 
@@ -70,7 +70,7 @@ impl<'a> Participants<'a> {
     }
 
     /// Returns the head of each queue that takes part. A queue with no head drops out.
-    pub fn heads(&mut self, state: &PassState, history: &CycleHistory) -> Heads<'a> {
+    pub fn heads(&mut self, state: &mut PassState, history: &CycleHistory) -> Heads<'a> {
         let queues = take(&mut self.queues);
         self.join(queues, state, history)
     }
@@ -107,12 +107,20 @@ impl<'a> Participants<'a> {
         self.heads(state, &CycleHistory::default())
     }
 
-    fn join(&mut self, queues: Vec<&'a Queue>, state: &PassState, history: &CycleHistory) -> Heads<'a> {
-        let pending = &state.workloads.pending;
-        let head = |queue: &Queue| {
-            let sticky =
-                history.sticky_head(queue.vertex).filter(|workload| !pending.is_inadmissible(workload));
-            sticky.and_then(|workload| pending.get(workload)).or_else(|| pending.head(&queue.name))
+    /// A head that a rule turns out to forbid costs its queue no cycle, and so changes no race with another queue.
+    fn join(&mut self, queues: Vec<&'a Queue>, state: &mut PassState, history: &CycleHistory) -> Heads<'a> {
+        let mut head = |queue: &Queue| loop {
+            let pending = &state.workloads.pending;
+            let is_active =
+                |it: &&Name| pending.queue_of(it) == Some(&queue.name) && !pending.is_inadmissible(it);
+            let sticky = history
+                .sticky_head(queue.vertex)
+                .filter(is_active)
+                .and_then(|workload| pending.get(workload));
+            let head = sticky.or_else(|| pending.head(&queue.name))?;
+            if !state.reclassify(queue, &head) {
+                break Some(head);
+            }
         };
         let heads: Vec<_> = queues.into_iter().filter_map(|queue| Some((queue, head(queue)?))).collect();
         self.queues.extend(heads.iter().map(|(queue, _)| *queue));
@@ -146,8 +154,7 @@ fn reject_again(queue: &Queue, count: usize, state: &mut PassState) {
 
 /// Checks the slow way that a queue may be skipped.
 fn rejects_every_shape(queue: &Queue, PassState { context, workloads, ledger, .. }: &mut PassState) -> bool {
-    let shapes = workloads.pending.active_reasons(&queue.name);
-    shapes.filter_map(|(shape, _)| workloads.pending.oldest_of(shape)).all(|head| {
+    workloads.pending.active_heads(&queue.name).all(|head| {
         !assign(&Preemptor::new(context, workloads, queue, &head), FlavorScope::All, ledger).is_admissible()
     })
 }

@@ -36,7 +36,7 @@ impl<'a> TentativeAdmission<'a> {
     ) -> Self {
         let needs_pods_stopped = assignment.needs_pods_stopped();
         let FlavorAssignment { usage, pod_sets, victims, .. } = assignment;
-        let state = ReservationState::new(head.shape.priority, head.rank.queued_at, head.time_limit, now);
+        let state = ReservationState::new(&head.shape, head.rank.queued_at, head.time_limit, now);
         let workload = Arc::new(ReservedInfo {
             name: head.name().clone(),
             queue: queue.name.clone(),
@@ -44,6 +44,7 @@ impl<'a> TentativeAdmission<'a> {
             footprint: Arc::new(Footprint { usage, placement, pod_sets }),
             // A workload that waits for pods to stop must not trigger `blockAdmission`.
             state: ReservationState { starting: !needs_pods_stopped, ..state },
+            terms: head.terms(queue),
             is_tentative: true,
             part: if head.shape.grows().is_some() { Part::Growth } else { Part::Whole },
         });
@@ -95,6 +96,7 @@ impl<'a> Projection<'a> {
             state.remove_reserved(&victim.workload);
             if let Some(undone) = self.admissions.shift_remove(&victim.workload.name) {
                 state.ledger.count_offer(&undone.head.shape, undone.placement(), -1);
+                state.workloads.rules.drop_provisional(undone.head.name(), state.context.config);
                 state.return_to_queue(undone.queue, undone.head);
                 inherited.extend(undone.victims);
             } else {
@@ -148,6 +150,9 @@ impl<'a> Projection<'a> {
         }
         for admission in admissions.values_mut() {
             let TentativeAdmission { queue, head, workload, displaced, needs_pods_stopped, .. } = admission;
+            let layers = state.advance.iter().flat_map(|plan| plan.active_layers(head));
+            let kept = Vec::from_iter(layers.flat_map(|layer| layer.set_asides));
+            state.ledger.set_aside(&kept);
             if !head.shape.preemption_gated {
                 let displacer = Displacer { displaceable, reserved: &state.workloads.reserved };
                 for victim in displacer.victims(queue.vertex, &workload.footprint, &mut state.ledger) {
@@ -157,6 +162,7 @@ impl<'a> Projection<'a> {
                     *needs_pods_stopped = true;
                 }
             }
+            state.ledger.waive(&kept);
             state.ledger.add(queue.vertex, &workload.footprint);
         }
         self.admissions = admissions;

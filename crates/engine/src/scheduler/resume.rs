@@ -11,7 +11,7 @@ use crate::backfill::Planner;
 use crate::capacity::TargetCluster;
 use crate::flavor_assigner::{FlavorScope, assign_quota};
 use crate::preemption::{Displacer, Preemptor, Role, Victim, remove_all};
-use crate::workload::pod_count;
+
 use crate::workloads::{DeferredAdmission, Head, OpportunisticUsage};
 
 pub fn resume_deferred<'a>(
@@ -34,11 +34,17 @@ pub fn resume_deferred<'a>(
         let delay = admission.ends_by.zip(end).filter(|_| !admission.needs_pods_stopped);
         let is_allowed =
             !is_preemption_gated && !delay.is_some_and(|(earlier, end)| backfill.any_starts_in(earlier..end));
+        let (config, counted) =
+            (state.context.config, state.workloads.rules.take_provisional(head.name(), state.context.config));
         let refit = |state: &mut _| refit(&head, &admission, displaceable, state);
         let refit = || state.with_set_asides_for(&head.shape, |state| state.after_termination(refit));
-        match is_allowed.then(refit).flatten() {
-            Some(tentative) => projection.add_all(vec![tentative], state),
-            None => _ = state.requeue_inadmissible(),
+        if let Some(tentative) = is_allowed.then(refit).flatten() {
+            state.workloads.rules.add_provisional(&tentative.workload, config);
+            projection.add_all(vec![tentative], state);
+            state.replan_advance_reservations();
+        } else {
+            counted.inspect(|workload| state.workloads.rules.note_left(workload, config));
+            state.requeue_inadmissible();
         }
     }
 }
@@ -64,12 +70,13 @@ fn refit<'a>(
     remove_all(&victims, &mut state.ledger);
     let preemptor = Preemptor::new(context, state.workloads, queue, head).without_preemption();
     let scope = earlier.map_or(FlavorScope::All, |earlier| FlavorScope::Only(&earlier.pod_sets));
-    let reduction = earlier.map_or(0, |it| head.shape.pod_count().saturating_sub(pod_count(&it.pod_sets)));
-    let reduction = reduction.try_into().unwrap_or(u32::MAX);
+    let reduction = earlier.map_or(preemptor.least_reduction, |it| head.shape.reduction_in(&it.pod_sets));
     let assignment = assign_quota(&preemptor, scope, reduction, &mut state.ledger);
-    let request = assignment.fits().then(|| assignment.request(queue, &head.shape).at(target.as_ref()))?;
+    let fits = assignment.fits() && state.rules_allow(queue, head, &assignment.pod_sets);
+    let request = fits.then(|| assignment.request(queue, &head.shape).at(target.as_ref()))?;
     let nodes = earlier.map_or(&assignment.nodes, |earlier| &earlier.placement);
-    let placement = state.ledger.fit(request, &assignment.usage, nodes)?;
+    let fit = |state: &mut PassState| state.ledger.fit(request, &assignment.usage, nodes);
+    let placement = state.beside_reservations((queue, head, assignment.borrowing_level > 0), fit)?;
 
     let mut tentative = TentativeAdmission::new(queue, head.clone(), assignment, placement, context.now);
     // The workload may have a long wait, and must not block admission meanwhile.

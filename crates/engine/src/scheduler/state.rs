@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::history::CycleHistory;
+use crate::advance::AdvancePlan;
 use crate::capacity::{Capacity, Reachable};
 use crate::config::{Config, GroupId, Queue};
 use crate::ledger::Ledger;
 use crate::quota::VertexId;
 use crate::set_aside::{SetAside, WorkloadTraits};
-use crate::workloads::{Head, OpportunisticUsage, ReservedInfo, Workloads};
-use crate::{Instant, Name, Outcome, PendingReason, Placement, Shape};
+use crate::workloads::{Head, OpportunisticUsage, Partition, ReservedInfo, Workloads};
+use crate::{Instant, Name, Outcome, PendingReason, Placement, PodSetAssignment, Shape};
 
 /// What stays fixed during a pass. A pass covers either the regular or the opportunistic queues of a scheduling group.
 pub struct PassContext<'a> {
@@ -76,6 +77,8 @@ pub struct PassState<'a> {
     pub(super) opportunistic_usage: Vec<SetAside>,
     /// The queues to which a tentatively admitted workload has returned.
     pub returned_to: Vec<VertexId>,
+    /// `None` if no advance reservation concerns the pass.
+    pub advance: Option<Arc<AdvancePlan>>,
 }
 
 impl<'a> PassState<'a> {
@@ -87,7 +90,7 @@ impl<'a> PassState<'a> {
         outcome: &'a mut Outcome,
     ) -> Self {
         let (opportunistic_usage, returned_to) = Default::default();
-        Self { context, ledger, workloads, timers, outcome, opportunistic_usage, returned_to }
+        Self { context, ledger, workloads, timers, outcome, opportunistic_usage, returned_to, advance: None }
     }
 
     /// Runs a step, and then undoes what the step logged in the ledger.
@@ -128,19 +131,52 @@ impl<'a> PassState<'a> {
 
     pub(super) fn add_reserved(&mut self, workload: Arc<ReservedInfo>) {
         self.workloads.reserved.insert(workload.clone());
-        self.workloads.update_afs_usage(&workload.local_queue, self.context.config);
+        self.update_recent_usage(&workload);
     }
 
     pub(super) fn remove_reserved(&mut self, workload: &ReservedInfo) {
         self.workloads.reserved.remove(&workload.name);
+        self.update_recent_usage(workload);
+    }
+
+    fn update_recent_usage(&mut self, workload: &ReservedInfo) {
         self.workloads.update_afs_usage(&workload.local_queue, self.context.config);
+        workload.user().inspect(|user| self.workloads.update_user_usage(user, self.context.config));
+    }
+
+    /// Judges a workload by the site's rules, and returns whether that has moved it.
+    pub fn reclassify(&mut self, queue: &Queue, head: &Head) -> bool {
+        let PassContext { config, now, .. } = *self.context;
+        let is_ruled = self.workloads.is_ruled(queue, head);
+        let Some(to) = is_ruled.then(|| self.workloads.classify(head.name(), config, now)).flatten() else {
+            return false;
+        };
+        // The opportunistic pass comes after the regular pass, but not the other way round.
+        if queue.is_counterpart() && to != queue.name {
+            self.timers.requeue_at(&to, now);
+        }
+        true
+    }
+
+    /// Returns whether a workload still waits in a queue, and is not ineligible.
+    pub fn is_in_order_of(&self, queue: &Queue, head: &Head) -> bool {
+        let pending = &self.workloads.pending;
+        pending.queue_of(head.name()) == Some(&queue.name)
+            && !pending.partition_of(head.name()).is_some_and(Partition::is_ineligible)
+    }
+
+    /// Returns whether the site's rules let a workload have these assignments.
+    pub(super) fn rules_allow(&self, queue: &Queue, head: &Head, pod_sets: &[PodSetAssignment]) -> bool {
+        let check = || self.workloads.check(queue, head, self.context.config, self.context.now);
+        !self.workloads.is_ruled(queue, head)
+            || check().reduced_by(head.shape.reduction_in(pod_sets)).passes_in(queue)
     }
 
     /// Makes a tentatively admitted workload pending again.
-    pub(super) fn return_to_queue(&mut self, queue: &Queue, Head { rank, shape, time_limit }: Head) {
+    pub(super) fn return_to_queue(&mut self, queue: &Queue, head: Head) {
         self.returned_to.push(queue.vertex);
-        let route = Ok(queue.name.clone());
-        self.workloads.pending.insert(rank.workload, shape, (rank.queued_at, time_limit), route);
+        let partition = Partition::in_queue(queue, &head);
+        self.workloads.pending.insert_head(head, queue.name.clone(), partition);
     }
 
     /// Requeues the inadmissible workloads of the pass's queues, and returns how many shapes they have. Between passes,

@@ -1,4 +1,4 @@
-//! Admission fair sharing (AFS): each LocalQueue's recent usage, as an average that decays exponentially with
+//! Admission fair sharing (AFS): each LocalQueue's or user's recent usage, as an average that decays exponentially with
 //! `usageHalfLifeTime`. The usage leads `Bucket::sort_key`, which orders the pending workloads.
 //!
 //! The average is exact over time, so a job that starts and ends between two samples counts. Each admission also
@@ -6,20 +6,21 @@
 //! all admitted before its average had begun to move.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::ReservedWorkloads;
+use super::Totals;
 use crate::config::Config;
 use crate::quota::Usage;
-use crate::{AdmissionFairSharing, Instant, LocalQueueId, Name};
+use crate::{AdmissionFairSharing, Instant, Name};
 
 /// An average below this is dropped, because a status cannot store anything smaller.
 const NEGLIGIBLE: f64 = 1e-9;
 
 type Amounts = BTreeMap<Name, f64>;
 
-/// A LocalQueue's average usage at one moment.
+/// The average usage of a LocalQueue or a user at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct UsageSample {
     /// The average of each resource, in its smallest unit.
@@ -36,10 +37,10 @@ struct Average {
     entered: Amounts,
 }
 
-#[derive(Default)]
-pub struct UsageAverages {
-    averages: HashMap<LocalQueueId, Average>,
-    /// When all the LocalQueues are sampled next.
+/// The averages of LocalQueues, or of users.
+pub struct UsageAverages<K> {
+    averages: HashMap<K, Average>,
+    /// When all the averages are sampled next.
     next_tick: Option<Instant>,
 }
 
@@ -63,16 +64,26 @@ fn add(sum: &mut Amounts, factor: f64, more: &Amounts) {
     more.iter().for_each(|(resource, amount)| *sum.entry(resource.clone()).or_default() += factor * amount);
 }
 
-impl UsageAverages {
-    pub fn restore(&mut self, id: LocalQueueId, sample: UsageSample) {
+impl<K> Default for UsageAverages<K> {
+    fn default() -> Self {
+        Self { averages: HashMap::default(), next_tick: None }
+    }
+}
+
+impl<K: Clone + Eq + Hash> UsageAverages<K> {
+    pub fn forget(&mut self, id: &K) {
+        self.averages.remove(id);
+    }
+
+    pub fn restore(&mut self, id: K, sample: UsageSample) {
         self.averages.insert(id, Average { sample, ..Average::default() });
     }
 
-    pub fn samples(&self) -> impl Iterator<Item = (&LocalQueueId, &UsageSample)> {
+    pub fn samples(&self) -> impl Iterator<Item = (&K, &UsageSample)> {
         self.averages.iter().map(|(id, average)| (id, &average.sample))
     }
 
-    pub fn sample(&self, id: &LocalQueueId) -> Option<&UsageSample> {
+    pub fn sample(&self, id: &K) -> Option<&UsageSample> {
         self.averages.get(id).map(|average| &average.sample)
     }
 
@@ -80,23 +91,28 @@ impl UsageAverages {
         self.next_tick
     }
 
-    /// Returns every tracked LocalQueue if the sampling interval is over, and otherwise none.
-    pub fn take_due(&mut self, now: Instant) -> Vec<LocalQueueId> {
+    /// Returns every key if the sampling interval is over, and otherwise none.
+    pub fn take_due(&mut self, now: Instant) -> Vec<K> {
         self.next_tick.take_if(|tick| *tick <= now);
         if self.next_tick.is_none() { self.averages.keys().cloned().collect() } else { Vec::new() }
     }
 
-    pub fn record_admission(&mut self, id: &LocalQueueId, usage: &Usage, config: &Config) {
+    pub fn record_admission(&mut self, id: &K, usage: &Usage, config: &Config) {
         if let Some(average) = self.averages.get_mut(id) {
             add(&mut average.entered, 1.0, &by_resource(usage, config));
         }
     }
 
-    /// Decays the average, and notes what the LocalQueue uses from now on. Forgets a LocalQueue that is not under AFS.
-    pub fn take_sample(&mut self, id: &LocalQueueId, all: &ReservedWorkloads, config: &Config, now: Instant) {
-        let Some((afs, _)) = config.afs_settings(id) else { return drop(self.averages.remove(id)) };
+    /// Decays the average, and notes what is in use from now on.
+    pub fn take_sample(
+        &mut self,
+        id: &K,
+        afs: &AdmissionFairSharing,
+        totals: Option<&Totals>,
+        config: &Config,
+        now: Instant,
+    ) {
         self.next_tick.get_or_insert(now.after(afs.interval_millis.max(1)));
-        let totals = all.local_queue_totals(id);
         let current = totals.map(|totals| by_resource(&totals.admitted_usage, config)).unwrap_or_default();
         let fresh =
             || Average { sample: UsageSample { at: now, consumed: Amounts::new() }, ..Average::default() };
@@ -111,16 +127,21 @@ impl UsageAverages {
         (*sample, *in_use, *entered) = (UsageSample { consumed, at: now }, Some(current), Amounts::new());
     }
 
-    /// Returns the figure that orders a LocalQueue under AFS. Quota that is reserved but not admitted pays the penalty.
-    pub fn weighted_usage(&self, id: &LocalQueueId, all: &ReservedWorkloads, config: &Config) -> Option<f64> {
-        let (afs, weight) = config.afs_settings(id)?;
+    /// Returns the figure that orders workloads under AFS. Quota that is reserved but not admitted pays the penalty.
+    pub fn weighted_usage(
+        &self,
+        id: &K,
+        afs: &AdmissionFairSharing,
+        totals: Option<&Totals>,
+        config: &Config,
+    ) -> f64 {
         let mut used = self.sample(id).map(|sample| sample.consumed.clone()).unwrap_or_default();
-        if let Some(totals) = all.local_queue_totals(id) {
+        if let Some(totals) = totals {
             let entering = totals.reserved_usage.map(|fr, amount| amount - totals.admitted_usage.get(fr));
             add(&mut used, afs.decay(afs.interval_millis), &by_resource(&entering, config));
         }
         let weighted =
             used.iter().map(|(resource, amount)| afs.weights.get(resource).unwrap_or(&1.0) * amount);
-        Some(if weight.0 > 0.0 { weighted.sum::<f64>() / weight.0 } else { f64::INFINITY })
+        weighted.sum()
     }
 }

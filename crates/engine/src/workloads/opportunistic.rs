@@ -11,8 +11,8 @@ use super::{Footprint, ReservedInfo};
 use crate::capacity::Capacity;
 use crate::config::{Config, GroupId, Queue};
 use crate::set_aside::{AppliesTo, Charge, SetAside, WorkloadTraits};
-use crate::workload::pod_count;
-use crate::{Amount, Name, PodSetAssignment, bounded};
+
+use crate::{Amount, Name};
 
 /// For each opportunistic queue, the sum of its workloads on each worker, and in this cluster.
 #[derive(Default)]
@@ -61,19 +61,7 @@ impl OpportunisticSums {
     pub(super) fn count(&mut self, ReservedInfo { queue, footprint, .. }: &ReservedInfo, sign: Amount) {
         let Some(sums) = self.0.get_mut(queue) else { return };
         let sum = Arc::make_mut(sums.entry(footprint.placement.cluster.clone()).or_default());
-        sum.placement.cluster.clone_from(&footprint.placement.cluster);
-        sum.usage.count(&footprint.usage, sign);
-        for (key, amount) in &footprint.placement.amounts {
-            let total = sum.placement.amounts.entry(key.clone()).or_default();
-            *total += sign * bounded(*amount);
-            if *total == 0 {
-                sum.placement.amounts.remove(key);
-            }
-        }
-        let pods =
-            Amount::from(pod_count(&sum.pod_sets)) + sign * Amount::from(pod_count(&footprint.pod_sets));
-        let count = pods.try_into().unwrap_or(0);
-        sum.pod_sets = vec![PodSetAssignment { name: queue.clone(), count, resources: Vec::new() }];
+        sum.accumulate(footprint, sign);
     }
 }
 

@@ -10,7 +10,11 @@ use foldhash::HashMap;
 use super::opportunistic::OpportunisticSums;
 use crate::preemption::{EvictionOrder, eviction_order};
 use crate::quota::Usage;
-use crate::{Instant, LocalQueueId, Name, Placement, PodSetAssignment, ReservationState};
+use crate::workload::pod_count;
+use crate::{
+    AdmissionTerms, Amount, Instant, LocalQueueId, Name, Placement, PodSetAssignment, ReservationState,
+    UserId, bounded,
+};
 
 /// A workload that has quota.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +24,7 @@ pub struct ReservedInfo {
     pub local_queue: LocalQueueId,
     pub footprint: Arc<Footprint>,
     pub state: ReservationState,
+    pub terms: AdmissionTerms,
     /// The workload exists only in the projection of a scheduling pass, so preempting it stops nothing.
     pub is_tentative: bool,
     pub part: Part,
@@ -58,7 +63,34 @@ pub struct Footprint {
     pub pod_sets: Vec<PodSetAssignment>,
 }
 
+impl Footprint {
+    /// Adds another footprint to this sum of footprints in one cluster, or subtracts it if `sign` is -1.
+    pub fn accumulate(&mut self, other: &Self, sign: Amount) {
+        self.placement.cluster.clone_from(&other.placement.cluster);
+        self.usage.count(&other.usage, sign);
+        for (key, amount) in &other.placement.amounts {
+            let total = self.placement.amounts.entry(key.clone()).or_default();
+            *total += sign * bounded(*amount);
+            if *total == 0 {
+                self.placement.amounts.remove(key);
+            }
+        }
+        let pods = Amount::from(pod_count(&self.pod_sets)) + sign * Amount::from(pod_count(&other.pod_sets));
+        let count = pods.try_into().unwrap_or(0);
+        self.pod_sets = vec![PodSetAssignment { name: Name::default(), count, resources: Vec::new() }];
+    }
+}
+
 impl ReservedInfo {
+    /// Returns whether the workload's time limit, if it has one, lets it run beyond this time.
+    pub fn outlasts(&self, time: Instant) -> bool {
+        self.state.ends_by().is_none_or(|end| time < end)
+    }
+
+    pub fn user(&self) -> Option<UserId> {
+        Some(UserId { queue: self.queue.clone(), name: self.terms.user.clone()? })
+    }
+
     pub fn is_admitted(&self) -> bool {
         self.state.admitted_at.is_some()
     }
@@ -96,6 +128,9 @@ impl Totals {
     }
 }
 
+/// Sums of footprints, by queue and cluster.
+type Sums = BTreeMap<(Name, Option<Name>), Arc<Footprint>>;
+
 /// The workloads of each queue, sorted by a key.
 type Index<K> = HashMap<Name, BTreeMap<K, Arc<ReservedInfo>>>;
 
@@ -105,6 +140,10 @@ pub struct ReservedWorkloads {
     by_eviction_order: Index<EvictionOrder>,
     /// The workloads that have a time limit, by when they reach it.
     by_end: Index<(Instant, Name)>,
+    /// What time limits will have freed by each of the times at which advance reservations start.
+    ending_by: BTreeMap<Instant, Sums>,
+    /// The workloads of each advance reservation.
+    members: Index<Name>,
     evicted: BTreeMap<Name, Arc<ReservedInfo>>,
     priority_counts: BTreeMap<i32, usize>,
     /// How many regular workloads are starting. Admission is never blocked for an opportunistic workload.
@@ -112,6 +151,7 @@ pub struct ReservedWorkloads {
     opportunistic: OpportunisticSums,
     queue_totals: HashMap<Name, Totals>,
     local_queue_totals: HashMap<LocalQueueId, Totals>,
+    user_totals: HashMap<UserId, Totals>,
 }
 
 impl ReservedWorkloads {
@@ -132,6 +172,26 @@ impl ReservedWorkloads {
     /// Returns a queue's workloads that have a time limit, from the first to reach it.
     pub fn by_end(&self, queue: &str) -> impl Iterator<Item = &Arc<ReservedInfo>> + use<'_> {
         self.by_end.get(queue).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn members_of(&self, reservation: &str) -> impl Iterator<Item = &Arc<ReservedInfo>> + use<'_> {
+        self.members.get(reservation).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Returns what each queue frees in each cluster by one of the times that `sum_endings_by` was given.
+    pub fn ending_by(&self, time: Instant) -> impl Iterator<Item = (&Name, &Arc<Footprint>)> {
+        self.ending_by.get(&time).into_iter().flatten().map(|((queue, _), sum)| (queue, sum))
+    }
+
+    pub fn sum_endings_by(&mut self, times: &[Instant]) {
+        if !self.ending_by.keys().eq(times) {
+            self.ending_by = times.iter().map(|time| (*time, Sums::new())).collect();
+            self.by_name.values().for_each(|workload| count_ending(&mut self.ending_by, workload, 1));
+        }
+    }
+
+    pub fn user_totals(&self, user: &UserId) -> Option<&Totals> {
+        self.user_totals.get(user)
     }
 
     pub fn evicted(&self) -> impl Iterator<Item = &Arc<ReservedInfo>> {
@@ -192,6 +252,9 @@ impl ReservedWorkloads {
         if let Some(end) = state.ends_by() {
             self.by_end.entry(queue.clone()).or_default().insert((end, name.clone()), workload.clone());
         }
+        if let Some(reservation) = &workload.terms.reservation {
+            self.members.entry(reservation.clone()).or_default().insert(name.clone(), workload.clone());
+        }
         self.evicted.extend(state.evicted.then(|| (name.clone(), workload.clone())));
         self.by_name.insert(name.clone(), workload);
     }
@@ -200,6 +263,7 @@ impl ReservedWorkloads {
         let workload = self.by_name.remove(name)?;
         self.count(&workload, -1);
         self.evicted.remove(name);
+        workload.terms.reservation.iter().for_each(|it| unindex(&mut self.members, it, &workload.name));
         unindex(&mut self.by_eviction_order, &workload.queue, &eviction_order(&workload));
         if let Some(end) = workload.state.ends_by() {
             unindex(&mut self.by_end, &workload.queue, &(end, workload.name.clone()));
@@ -210,6 +274,8 @@ impl ReservedWorkloads {
     fn count(&mut self, workload: &ReservedInfo, sign: i8) {
         count_in(&mut self.queue_totals, &workload.queue, workload, sign);
         count_in(&mut self.local_queue_totals, &workload.local_queue, workload, sign);
+        workload.user().iter().for_each(|user| count_in(&mut self.user_totals, user, workload, sign));
+        count_ending(&mut self.ending_by, workload, sign.into());
         self.opportunistic.count(workload, sign.into());
         let priority = workload.state.priority;
         match self.priority_counts.get(&priority).unwrap_or(&0).saturating_add_signed(sign.into()) {
@@ -219,6 +285,15 @@ impl ReservedWorkloads {
         if workload.state.starting && !self.is_opportunistic(workload) {
             self.starting = self.starting.saturating_add_signed(sign.into());
         }
+    }
+}
+
+fn count_ending(ending_by: &mut BTreeMap<Instant, Sums>, workload: &ReservedInfo, sign: Amount) {
+    let ReservedInfo { queue, footprint, state, .. } = workload;
+    let Some(end) = state.ends_by() else { return };
+    for (_, sums) in ending_by.range_mut(end..) {
+        let sum = sums.entry((queue.clone(), footprint.placement.cluster.clone())).or_default();
+        Arc::make_mut(sum).accumulate(footprint, sign);
     }
 }
 

@@ -102,7 +102,14 @@ impl Case {
             while let Some((index, _)) = arrivals.next_if(|(_, at)| *at == now) {
                 let Job { queue, cpu, priority, time_limit, .. } = self.jobs[index];
                 let shape = Arc::new(Shape { runs: Runs::Anywhere, ..ranked(QUEUES[queue], cpu, priority) });
-                simulator.submit(format!("{index:02}").into(), index, shape, now, time_limit);
+                simulator.submit(
+                    format!("{index:02}").into(),
+                    index,
+                    shape,
+                    now,
+                    time_limit,
+                    Submission::default(),
+                );
             }
             simulator.advance(now, &mut starts);
             watch(simulator.engine(), &starts, now);

@@ -53,7 +53,12 @@ impl Harness {
                     (Name::from(format!("w{}", self.clock)), ranked(&queue.to_string(), 1, priority));
                 (shape.pod_sets[0].count, shape.pod_sets[0].min_count) =
                     (pods, min_count.map(|min_count| min_count.min(pods)));
-                let pending = PendingWorkload { shape, queued_at: Instant(self.clock), time_limit: None };
+                let pending = PendingWorkload {
+                    shape,
+                    queued_at: Instant(self.clock),
+                    time_limit: None,
+                    submission: Submission::default(),
+                };
                 workloads.insert(name.clone(), pending);
                 Some(name)
             }

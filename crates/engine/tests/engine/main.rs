@@ -20,6 +20,8 @@ mod properties;
 mod queues;
 mod reference;
 mod reports;
+mod rule_properties;
+mod rules;
 mod spread;
 mod stages;
 mod tas;

@@ -201,7 +201,14 @@ fn play(
             coming.next_if(|(_, it)| it.at <= now.0)
         {
             let shape = Shape { runs: Runs::Anywhere, ..ranked(queue, *cpu, *priority) };
-            simulator.submit(format!("{job:03}").into(), job, shape.into(), now, Some(*millis + 100));
+            simulator.submit(
+                format!("{job:03}").into(),
+                job,
+                shape.into(),
+                now,
+                Some(*millis + 100),
+                Submission::default(),
+            );
         }
         simulator.advance(now, &mut timeline);
     }

@@ -261,9 +261,9 @@ fn eligible_workers_are_those_that_could_fit_the_job_however_full_they_are() {
         .edit_fleet(|fleet| fleet.first_to_admit = true)
         .apply(Event::ExternalUsage("full".into(), cpu_there(2)));
     let eligible = ["full".into(), "hidden".into()];
-    assert_eq!(world.engine.eligible_workers("q", &job(2)), eligible, "before the first decision");
+    assert_eq!(world.engine.eligible_workers("q", &job(2), None), eligible, "before the first decision");
     assert_eq!(world.submit_many("j", 2, job(2)).admitted(), "j0 j1");
-    assert_eq!(world.engine.eligible_workers("q", &job(2)), eligible);
+    assert_eq!(world.engine.eligible_workers("q", &job(2), None), eligible);
 }
 
 #[test]

@@ -63,6 +63,7 @@ pub fn shape(queue: &str, cpu: Amount) -> Shape {
         invalid: None,
         may_preempt: true,
         preemption_gated: false,
+        terms: ShapeTerms::default(),
     }
 }
 
@@ -77,18 +78,18 @@ pub fn fair_sharing() -> Settings {
 
 /// Returns what a controller reports once it has stored a quota reservation.
 pub fn as_reserved(given: QuotaReservation, pending: &PendingWorkload, now: Instant) -> ReservedWorkload {
-    let QuotaReservation { queue, pod_sets, placement, .. } = given;
-    let PendingWorkload { shape: Shape { priority, local_queue, .. }, queued_at, time_limit } =
-        pending.clone();
+    let QuotaReservation { queue, pod_sets, placement, time_limit, terms, .. } = given;
+    let PendingWorkload { shape: Shape { priority, local_queue, .. }, queued_at, .. } = pending.clone();
     let state = ReservationState {
         priority,
         queued_at,
         time_limit,
         reserved_at: now,
         admitted_at: Some(now),
+        grace_millis: pending.shape.terms.grace_millis,
         ..ReservationState::default()
     };
-    ReservedWorkload { queue, local_queue, pod_sets, placement, state }
+    ReservedWorkload { queue, local_queue, pod_sets, placement, state, terms }
 }
 
 impl World {
@@ -119,7 +120,12 @@ impl World {
     /// Submits a workload that is younger than all earlier workloads.
     pub fn submit(&mut self, name: &str, shape: Shape) -> &mut Self {
         self.arrivals += 1;
-        let pending = PendingWorkload { shape, queued_at: Instant(self.arrivals), time_limit: None };
+        let pending = PendingWorkload {
+            shape,
+            queued_at: Instant(self.arrivals),
+            time_limit: None,
+            submission: Submission::default(),
+        };
         self.submitted.insert(name.into(), pending);
         self.stop(name)
     }

@@ -35,11 +35,14 @@ impl Kind {
     pub const WORKLOAD: Self = Self::new(KUEUE, "Workload", "workloads");
     pub const WORKLOAD_PRIORITY: Self = Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 
+    pub const BUDGET: Self = Self::new(ROADSTEAD, "Budget", "budgets");
     pub const FLEET_POLICY: Self = Self::new(ROADSTEAD, "FleetPolicy", "fleetpolicies");
     pub const MANAGER_LEASE: Self = Self::new(ROADSTEAD, "ManagerLease", "managerleases");
     pub const JOB_KIND: Self = Self::new(ROADSTEAD, "JobKind", "jobkinds");
     pub const PILOT_POOL: Self = Self::new(ROADSTEAD, "PilotPool", "pilotpools");
     pub const QUEUE_POLICY: Self = Self::new(ROADSTEAD, "QueuePolicy", "queuepolicies");
+    pub const RESERVATION: Self = Self::new(ROADSTEAD, "Reservation", "reservations");
+    pub const USER_USAGE_RECORD: Self = Self::new(ROADSTEAD, "UserUsageRecord", "userusagerecords");
     pub const USAGE_RECORD: Self = Self::new(ROADSTEAD, "UsageRecord", "usagerecords");
 
     pub const ACCESS_REVIEW: Self =
@@ -51,6 +54,8 @@ impl Kind {
     pub const CLUSTER_ROLE_BINDING: Self = Self::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
     pub const CRD: Self =
         Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const CRON_JOB: Self = Self::new("batch/v1", "CronJob", "cronjobs");
+    pub const DAEMON_SET: Self = Self::new("apps/v1", "DaemonSet", "daemonsets");
     pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
     pub const DEVICE_CLASS: Self = Self::new(DRA, "DeviceClass", "deviceclasses");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
@@ -71,6 +76,8 @@ impl Kind {
     pub const PROVISIONING_REQUEST: Self =
         Self::new("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests");
     pub const REPLICA_SET: Self = Self::new("apps/v1", "ReplicaSet", "replicasets");
+    pub const REPLICATION_CONTROLLER: Self =
+        Self::new("v1", "ReplicationController", "replicationcontrollers");
     pub const RESOURCE_CLAIM: Self = Self::new(DRA, "ResourceClaim", "resourceclaims");
     pub const RESOURCE_SLICE: Self = Self::new(DRA, "ResourceSlice", "resourceslices");
     pub const ROLE: Self = Self::new(RBAC, "Role", "roles");

@@ -81,6 +81,8 @@ pub struct Meta {
     pub generation: i64,
     pub created: Time,
     pub deleting: bool,
+    /// Boxed, since nearly every object has none.
+    pub deletion_time: Option<Box<Time>>,
     pub labels: SmallMap,
     pub annotations: SmallMap,
     /// True if the stored object has any annotations, counting those that are not kept here.
@@ -154,6 +156,7 @@ impl From<FullMeta> for Meta {
             generation: full.generation,
             created: full.creation_timestamp.unwrap_or_default(),
             deleting: full.deletion_timestamp.is_some(),
+            deletion_time: full.deletion_timestamp.map(Box::new),
             labels: full.labels.into(),
             annotations: full.annotations.into(),
             has_annotations: annotated,
@@ -173,6 +176,10 @@ impl Meta {
     /// Returns just enough metadata to write to an object, or to record an event about it.
     pub fn identifying(key: &Key, uid: &str, version: u64) -> Self {
         Self { key: key.clone(), uid: uid.into(), version, ..Self::named("") }
+    }
+
+    pub fn deleted_at(&self) -> Option<jiff::Timestamp> {
+        self.deletion_time.as_deref().map(|time| (*time).into())
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {

@@ -25,7 +25,7 @@ pub struct WorkQueue {
 pub enum Invalidation {
     /// A JobKind or a CRD has changed, so other kinds of job may have to be watched.
     JobKinds,
-    /// A LocalQueue or where it runs its jobs has changed, or the default priority class has been created or deleted.
+    /// A LocalQueue, its rules or where it runs its jobs has changed, or a priority class has.
     QueueRoutes,
     /// The kinds of job, or the namespaces that have a default LocalQueue, have changed.
     WebhookScope,

@@ -11,7 +11,7 @@ use roadstead_engine::{
     NoFitReason, PendingReason, Preemptibility, Unavailable,
 };
 
-use super::{PendingContext, counted, no_fit, nodes, preemption_blocked, workers};
+use super::{PendingContext, counted, no_fit, nodes, preemption_blocked, rules, workers};
 use crate::resources::quantity;
 use crate::workload::timestamp;
 
@@ -39,7 +39,7 @@ impl Explainer<'_> {
 
     /// Says why the job does not preempt the jobs that use the quota it needs, with one line for each reason.
     pub fn preemption(&self) -> Vec<String> {
-        if *self.why == PendingReason::Deferred {
+        if matches!(self.why, PendingReason::Deferred | PendingReason::Ineligible(_)) {
             return Vec::new();
         }
         let all = || self.diagnosis.competitors.iter().map(|competitor| competitor.preemptibility);
@@ -76,7 +76,10 @@ impl Explainer<'_> {
                 format!("too high in priority for this job, which has priority {}.", self.priority)
             }
             Preemptibility::MinRuntimeUntil(end) => {
-                format!("protected by a minimum runtime. The earliest ends at {:.0}.", timestamp(end))
+                format!(
+                    "protected by a minimum runtime or a reservation. The earliest ends at {:.0}.",
+                    timestamp(end)
+                )
             }
             Preemptibility::Unreachable => {
                 "on an unreachable worker cluster, or in an inactive ClusterQueue.".into()
@@ -194,6 +197,12 @@ impl Explainer<'_> {
                 format!("lower the job's size, since it cannot grow onto {cluster}.")
             }
             Unavailable::Cordoned => ask(format!("run `roadstead uncordon {name}`")),
+            Unavailable::Maintenance => format!(
+                "wait until the maintenance of {cluster} is over. `roadstead reservations` says when."
+            ),
+            Unavailable::NotReserved => {
+                format!("remove the job's label {}, to use {cluster}.", keys::RESERVATION)
+            }
             Unavailable::Disconnected | Unavailable::CannotFence => {
                 format!("wait until {cluster} is usable again. `roadstead clusters` says what is wrong.")
             }
@@ -342,6 +351,8 @@ pub fn remedy(why: &PendingReason, pending: &PendingContext) -> Option<String> {
         PendingReason::BehindHead => {
             "Wait until the jobs ahead have started, or give this job a higher priority.".into()
         }
+        PendingReason::Ineligible(why) => rules::remedy(why),
+        PendingReason::Reserved(reserved) => rules::remedy_for_reserved(reserved),
         PendingReason::Outranked => "Wait until the job that is ahead in the cohort has started.".into(),
         PendingReason::Deferred => {
             "Nothing is needed: this job starts once the jobs in its way have stopped.".into()

@@ -7,6 +7,7 @@
 pub mod diagnosis;
 pub mod estimates;
 pub mod nodes;
+pub mod rules;
 pub mod totals;
 mod workers;
 
@@ -15,8 +16,8 @@ use std::fmt::Display;
 use roadstead_api::keys;
 use roadstead_api::kueue::AvoidedCluster;
 use roadstead_engine::{
-    BackfillReservation, DisabledReason, GrowthObstacle, InactiveReason, Limit, Name, NoFitReason,
-    PendingReason, Preemption, PreemptionBlocked, PreemptionReason, Runs,
+    BackfillReservation, BudgetShortfall, DisabledReason, GrowthObstacle, InactiveReason, Limit, Name,
+    NoFitReason, PendingReason, Preemption, PreemptionBlocked, PreemptionReason, Runs,
 };
 
 use super::resources::quantity;
@@ -56,6 +57,8 @@ pub struct PendingContext<'a> {
     pub victims: &'a [&'a Name],
     pub backfill_reservation: Option<&'a BackfillReservation>,
     pub avoided: &'a [AvoidedCluster],
+    /// The budget because of which the workload may use idle capacity only.
+    pub spent_budget: Option<BudgetShortfall>,
     /// Returns the quota limit behind the reason that a flavor does not fit.
     pub limit: &'a dyn Fn(&str, &NoFitReason) -> Option<Limit>,
 }
@@ -67,6 +70,13 @@ pub fn why_pending(why: &PendingReason, pending: &PendingContext) -> Reason {
         let place =
             reservation.cluster().map(|name| format!(" on worker cluster {name:?}")).unwrap_or_default();
         reason.message += &format!(" It has a backfill reservation{place}, so later jobs may not delay it.");
+    }
+    if let Some(shortfall) = &pending.spent_budget {
+        reason.message = format!(
+            "{} The job may use idle capacity only. {}",
+            rules::budget(shortfall).message,
+            reason.message
+        );
     }
     reason
 }
@@ -140,6 +150,8 @@ fn pending_reason(why: &PendingReason, pending: &PendingContext) -> Reason {
                  time, and this job is not certain to end before that job starts."
             ),
         ),
+        PendingReason::Ineligible(why) => rules::ineligible(why, queue),
+        PendingReason::Reserved(reserved) => rules::reserved(reserved),
         PendingReason::Deferred => Reason::new("WaitingForPreemptedWorkloads", waiting_for_victims(pending)),
         PendingReason::PreemptionGated => Reason::new(
             "AdmissionGated",
@@ -218,7 +230,7 @@ fn preemption_blocked(cause: PreemptionBlocked, pending: &PendingContext) -> Str
     match cause {
         PreemptionBlocked::MinRuntimeUntil(end) => {
             format!(
-                "A workload that this job could preempt has a minimum runtime, until {:.0}.",
+                "A workload that this job could preempt has a minimum runtime or a reservation, until {:.0}.",
                 timestamp(end)
             )
         }
@@ -293,8 +305,21 @@ fn cannot_grow(obstacle: &GrowthObstacle, pending: &PendingContext) -> String {
 
 /// Returns the reason and message of a victim's `Preempted` condition. `preemptor` describes that job to people.
 pub fn preempted(preemption: &Preemption, preemptor: &str) -> Reason {
-    let queue = &preemption.queue;
+    let (queue, rule) = (&preemption.queue, &preemption.preemptor);
+    let by_rule = match preemption.reason {
+        PreemptionReason::AdvanceReservation | PreemptionReason::Maintenance => {
+            Some(format!("Reservation {rule:?}"))
+        }
+        PreemptionReason::BudgetSpent => Some(format!("Budget {rule:?}")),
+        _ => None,
+    };
+    let preemptor = by_rule.as_deref().unwrap_or(preemptor);
     let (reason, why) = match preemption.reason {
+        PreemptionReason::AdvanceReservation => ("Reservation", "which needs what the job uses".into()),
+        PreemptionReason::Maintenance => {
+            ("Maintenance", "for the maintenance of the job's worker cluster".into())
+        }
+        PreemptionReason::BudgetSpent => ("BudgetSpent", "which is spent".into()),
         PreemptionReason::InClusterQueue => {
             ("InClusterQueue", format!("which comes before it in ClusterQueue {queue:?}"))
         }
@@ -434,6 +459,7 @@ mod tests {
                 victims: &[],
                 backfill_reservation: None,
                 avoided: &[],
+                spent_budget: None,
                 limit: &|_, _| None,
             },
         )

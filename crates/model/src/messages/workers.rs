@@ -42,6 +42,8 @@ pub(super) fn unavailable(cluster: &str, why: &Unavailable, pending: &PendingCon
         }
         Unavailable::RunsElsewhere => "does not run the job".into(),
         Unavailable::Cordoned => "is cordoned".into(),
+        Unavailable::Maintenance => "has maintenance before the job is certain to end".into(),
+        Unavailable::NotReserved => "is not the worker of the job's Reservation".into(),
         Unavailable::Disconnected => "is not connected".into(),
         Unavailable::CannotFence => "cannot fence its jobs, as the FleetPolicy requires".into(),
         Unavailable::Avoided => {

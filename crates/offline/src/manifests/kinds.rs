@@ -41,9 +41,11 @@ const NAMESPACED: [Kind; 7] = [
     Kind::WORKLOAD,
 ];
 /// The kinds in our API groups that do not affect a plan.
-const IGNORED_KINDS: [&str; 3] = ["ManagerLease", "PilotPool", "UsageRecord"];
+const IGNORED_KINDS: [&str; 4] = ["ManagerLease", "PilotPool", "UsageRecord", "UserUsageRecord"];
 
-const CHECKS: [(Kind, Check); 26] = [
+const CHECKS: [(Kind, Check); 28] = [
+    (Kind::BUDGET, validated::<policy::BudgetSpec, policy::BudgetStatus>),
+    (Kind::RESERVATION, validated::<policy::ReservationSpec, policy::ReservationStatus>),
     (Kind::ADMISSION_CHECK, unvalidated::<api::AdmissionCheckSpec, ActiveStatus>),
     (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
     (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),

@@ -31,6 +31,19 @@ pub struct Plan {
     pub running: usize,
 }
 
+impl Plan {
+    /// Leaves out the Workloads to which the same happens in `other`.
+    pub fn retain_changes(&mut self, other: &Self) {
+        let same_reason = |all: &BTreeMap<Key, Explained>, key: &Key, own: &Explained| {
+            all.get(key).is_some_and(|it| it.reason.reason == own.reason.reason)
+        };
+        self.admitted.retain(|key, own| other.admitted.get(key) != Some(own));
+        self.preempted.retain(|key, own| !same_reason(&other.preempted, key, own));
+        self.pending.retain(|key, own| !same_reason(&other.pending, key, own));
+    }
+}
+
+#[derive(PartialEq)]
 pub struct Admitted {
     pub admission: Admission,
     /// The worker cluster to which it would be offered first.

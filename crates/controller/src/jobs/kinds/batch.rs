@@ -2,7 +2,10 @@
 
 use std::num::ParseIntError;
 
+use crate::jobs::json;
+use jiff::Timestamp;
 use roadstead_api::keys;
+use roadstead_api::time::Time;
 use roadstead_api::validation::{FieldError, FieldErrors};
 use roadstead_engine::Runs;
 use serde_json::{Value, json};
@@ -174,6 +177,17 @@ impl JobKind for BatchJob {
         if count(checkpoint, "succeeded") >= count(&job["status"], "succeeded") {
             json_patch::merge(&mut status, &indexes(checkpoint));
         }
+        Some(status)
+    }
+
+    /// The API server stores `Failed` only beside `FailureTarget` and a start time, and once all pods are counted.
+    fn failed_status(&self, job: &Value, reason: &str, message: &str, now: Timestamp) -> Option<Value> {
+        let mut job = Some(job.clone())
+            .filter(|_| !json::items(&job["status"]["uncountedTerminatedPods"]).any(json::is_set))?;
+        json::set_condition(&mut job, "FailureTarget", reason, message, now);
+        let mut status = self.description().mark_failed(&job, reason, message, now)?;
+        let start = status.get("startTime").cloned().unwrap_or(json!(Time::from(now)));
+        json_patch::merge(&mut status, &json!({"startTime": start, "ready": 0, "terminating": 0}));
         Some(status)
     }
 

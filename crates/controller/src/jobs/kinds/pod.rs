@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, TopologyRequest};
-use roadstead_api::time::Time;
+
 use roadstead_api::validation::{FieldError, FieldErrors};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Meta, Object};
@@ -16,7 +16,7 @@ use roadstead_model::messages::excerpt;
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
-use crate::jobs::json::{annotation, conditions, is_set, items, remove, set, set_or_remove, true_condition};
+use crate::jobs::json::{annotation, is_set, items, remove, set_condition, set_or_remove, true_condition};
 use crate::jobs::kind::{JobKind, PodSetLocation};
 use crate::jobs::pod_group::Member;
 use crate::jobs::templates::SCHEDULING_GATES;
@@ -124,14 +124,15 @@ impl JobKind for Pod {
     }
 
     fn terminating_status(&self, pod: &Value, reason: &str, message: &str, now: Timestamp) -> Option<Value> {
-        let condition = json!({
-            "type": TERMINATION_TARGET, "status": "True", "reason": reason, "message": message,
-            "lastTransitionTime": Time::from(now),
-        });
-        let others = conditions(pod).filter(|other| other["type"] != TERMINATION_TARGET).cloned();
+        let mut marked = true_condition(pod, TERMINATION_TARGET).is_none().then(|| pod.clone())?;
+        set_condition(&mut marked, TERMINATION_TARGET, reason, message, now);
+        remove(&mut marked, "/status")
+    }
+
+    fn failed_status(&self, pod: &Value, reason: &str, message: &str, _: Timestamp) -> Option<Value> {
         let mut status = pod["status"].clone();
-        set(&mut status, "/conditions", Value::from_iter(others.chain([condition])));
-        true_condition(pod, TERMINATION_TARGET).is_none().then_some(status)
+        json_patch::merge(&mut status, &json!({"phase": "Failed", "reason": reason, "message": message}));
+        Some(status)
     }
 
     fn pod_sets(&self, pod: &Value) -> Result<Vec<PodSetLocation>, FieldError> {

@@ -181,6 +181,17 @@ impl JobKind for RayJob {
         })
     }
 
+    /// KubeRay counts the time for which it keeps a job that has ended from `endTime`.
+    fn failed_status(&self, job: &Value, reason: &str, message: &str, now: Timestamp) -> Option<Value> {
+        let mut status = self.0.mark_failed(job, reason, message, now)?;
+        let end = roadstead_api::time::Time::from(now);
+        json_patch::merge(
+            &mut status,
+            &serde_json::json!({"jobStatus": "FAILED", "reason": reason, "endTime": end}),
+        );
+        Some(status)
+    }
+
     fn stop_keeping_pods(&self, job: &mut Value) {
         set(job, "/spec/ttlSecondsAfterFinished", 0);
     }

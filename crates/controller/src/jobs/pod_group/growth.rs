@@ -87,8 +87,7 @@ impl WorkloadOwner for Growth<'_> {
         let Some(growth @ Workload { meta, spec, status }) = self.stored else {
             let (current, spec) = wanted?;
             let boost = current.meta.annotation(keys::PRIORITY_BOOST);
-            let annotations =
-                json!({keys::GROWTH_OF: current.meta.key.to_string(), keys::PRIORITY_BOOST: boost});
+            let annotations = json!({keys::GROWTH_OF: current.meta.key.to_string(), keys::PRIORITY_BOOST: boost, keys::USER: current.meta.annotation(keys::USER)});
             let parent = owning_set(current).cloned();
             let owner = parent.unwrap_or_else(|| Owner::new(Kind::WORKLOAD, &current.meta).non_controller());
             let mut metadata = json!({"ownerReferences": [owner]});

@@ -190,6 +190,7 @@ impl Evaluation<'_> {
             needs_reclaimed_pods: group.replicas().is_some(),
             needs_dry_run: false,
             blocker: admission_gate_reason(group.gated_by().as_deref()).or_else(refusal).or_else(evicted),
+            ..JobProgress::default()
         };
     }
 

@@ -94,6 +94,7 @@ impl<'a> JobReconciler<'a> {
             // Some operators allow no edit of a template while the job has pods.
             (Stopping, None) if !job.active => Some(self.restore()),
             (Stopping, None) if job.runs == Runs::Here => self.force_stopping_status(),
+            (Suspended, None) if let Some(write) = self.mark_failed(now) => Some(write),
             (Suspended | Stopping, None) => self.show_no_copy(remote),
         }
     }

@@ -40,6 +40,7 @@ impl WorkloadOwner for JobReconciler<'_> {
                 blocker: self.blocker(),
                 stages: job.stages.to_vec(),
                 size: self.jobs.elastic_size(job),
+                ..JobProgress::default()
             },
         })
     }

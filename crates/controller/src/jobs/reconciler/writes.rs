@@ -96,6 +96,17 @@ impl JobReconciler<'_> {
         write.with_events([self.stopped_event()])
     }
 
+    /// Gives a stopped job a failed status, if a rule of the site has ended it and its kind has such a status.
+    pub(super) fn mark_failed(&self, now: Timestamp) -> Option<Write> {
+        let end = stored::failed_by_queue(&self.owned_workload()?.status).filter(|_| !self.job.active)?;
+        Some(self.replace_status(self.job.kind.failed_status(
+            &self.job.document(),
+            &end.reason,
+            &end.message,
+            now,
+        )?))
+    }
+
     pub(super) fn force_stopping_status(&self) -> Option<Write> {
         Some(self.replace_status(self.job.kind.stopping_status(&self.job.document())?))
     }

@@ -4,6 +4,7 @@
 pub mod children;
 pub mod parents;
 pub mod pods;
+pub mod rules;
 pub mod unsupported;
 mod validation;
 
@@ -67,7 +68,9 @@ pub fn suspend_new_job(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> R
 /// Keeps what the queue has set through a user's update. Returns a warning if the update will not do what it says.
 pub fn keep_queue_state(old: &Job, job: &mut Value) -> Option<&'static str> {
     keep_default_labels(&old.meta, job);
-    set_entry(job, ANNOTATIONS, keys::RUNTIME, old.meta.annotation(keys::RUNTIME));
+    [keys::RUNTIME, keys::USER]
+        .iter()
+        .for_each(|key| set_entry(job, ANNOTATIONS, key, old.meta.annotation(key)));
     if let Some(path) = old.kind.description().managed_by.as_ref().filter(|_| old.runs == Runs::OnWorkers) {
         json::set(job, path, keys::MULTIKUEUE);
     }

@@ -27,9 +27,9 @@ enum Fix {
 const POD_TEMPLATE: Fix = Fix::LabelTemplate("/spec/template");
 const NEVER_QUEUED: [(Kind, Fix); 5] = [
     (Kind::new("kubeflow.org/v1", "MPIJob", "mpijobs"), Fix::Declare),
-    (Kind::new("batch/v1", "CronJob", "cronjobs"), Fix::LabelTemplate("/spec/jobTemplate")),
-    (Kind::new("apps/v1", "DaemonSet", "daemonsets"), POD_TEMPLATE),
-    (Kind::new("v1", "ReplicationController", "replicationcontrollers"), POD_TEMPLATE),
+    (Kind::CRON_JOB, Fix::LabelTemplate("/spec/jobTemplate")),
+    (Kind::DAEMON_SET, POD_TEMPLATE),
+    (Kind::REPLICATION_CONTROLLER, POD_TEMPLATE),
     (Kind::REPLICA_SET, POD_TEMPLATE),
 ];
 

@@ -3,7 +3,7 @@
 use roadstead_api::validation::{FieldErrors, is_dns_subdomain};
 use roadstead_api::{admission_gates, keys};
 use roadstead_model::cluster::Meta;
-use roadstead_model::{cluster_constraints, spelling};
+use roadstead_model::{after, cluster_constraints, spelling};
 use serde_json::Value;
 
 use super::{annotation_field, label_field};
@@ -46,7 +46,7 @@ pub fn validate_leaving_queue(old: &Job) -> Result<(), String> {
 
 /// True until the job has ended. A pod that left the controller's watch with its finalizer could never be deleted.
 fn must_stay_queued(job: &Job) -> bool {
-    job.ended.is_none() || job.meta.has_finalizer(keys::MANAGED)
+    job.ended.is_none() || job.meta.has_finalizer(keys::MANAGED) || job.meta.has_finalizer(keys::AWAITED)
 }
 
 fn validate_job(job: &Job) -> FieldErrors {
@@ -73,6 +73,18 @@ pub fn validate_metadata(meta: &Meta, errors: &mut FieldErrors) {
     if meta.label(keys::QUEUE_NAME).is_some_and(|name| !is_dns_subdomain(name)) {
         let problem = "must be the name of a LocalQueue: use lower-case letters, digits, '-' or '.'";
         errors.add(label_field(keys::QUEUE_NAME), problem);
+    }
+    if let Err(error) = after::read(meta) {
+        errors.add(error.field, error.problem);
+    }
+    if meta.annotation(keys::HOLD).is_some_and(|value| value != "true" && value != "false") {
+        errors.add(annotation_field(keys::HOLD), "must be \"true\": remove it to release the job");
+    }
+    if meta.annotation(keys::RESERVATION).is_some() && meta.label(keys::RESERVATION).is_none() {
+        errors.add(annotation_field(keys::RESERVATION), "is a label: move it to metadata.labels");
+    }
+    for (key, _) in after::ANNOTATIONS.iter().filter(|(key, _)| meta.label(key).is_some()) {
+        errors.add(label_field(key), "is an annotation: move it to metadata.annotations");
     }
     if meta.annotation(keys::ON_WORKER_LOST).is_some_and(|value| value != keys::RERUN) {
         let field = annotation_field(keys::ON_WORKER_LOST);

@@ -173,6 +173,7 @@ impl WorkerCache {
     }
 }
 
+#[derive(Clone)]
 pub struct ParsedSnapshot {
     /// The worker's spec, without the settings of its MultiKueueCluster.
     pub spec: ClusterSpec,

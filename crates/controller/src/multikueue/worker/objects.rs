@@ -50,7 +50,8 @@ impl Offer {
     pub fn new(workload: Workload, cluster: &Key) -> Self {
         let is_counted = is_addressed_to(&workload.meta, cluster);
         let request = WorkloadRequest::of(&workload);
-        let reserved = request.reserved(&workload.status, Default::default(), Default::default());
+        let reserved =
+            request.reserved(&workload.status, Default::default(), Default::default(), Default::default());
         let usage = reserved.map(|reserved| fleet::usage_by_key(&reserved.queue, &reserved.pod_sets));
         let lease_seconds = lease_seconds(&workload.meta).filter(|_| is_counted);
         let usage = usage.filter(|_| is_counted).unwrap_or_default();

@@ -69,6 +69,13 @@ gauges! {
     WORKER_QUOTA = "roadstead_worker_quota" [cluster, flavor, resource] "The quota of the worker's queues that jobs are sent to.";
     WORKER_USAGE = "roadstead_worker_usage" [cluster, flavor, resource, user] "How much of that worker's quota is reserved, by this manager and by others.";
 
+    BUDGET = "roadstead_budget_hours" [budget, resource] "The hours that an active Budget has in its present period.";
+    BUDGET_SPENT = "roadstead_budget_spent_hours" [budget, resource] "The hours that have been spent in that period.";
+    BUDGET_COMMITTED = "roadstead_budget_committed_hours" [budget, resource]
+        "The hours that running jobs would yet spend, if each ran until its time limit.";
+    SPENT_USERS = "roadstead_budget_spent_users" [budget, resource]
+        "The users who have nothing left of a Budget that each user has in full. Such a Budget has no other series.";
+
     PILOTS = "roadstead_pilots" [namespace, pilot_pool, state] "A PilotPool's pilots that are waiting, or running.";
     DEMAND = "roadstead_pilot_demand" [namespace, pilot_pool] "The pool's idle jobs, when they were last read.";
     PILOTS_ACTIVE = "roadstead_pilot_pool_active" [namespace, pilot_pool] "1 if the PilotPool starts pilots on demand.";

@@ -1,14 +1,16 @@
 //! The gauges, which are computed at each scrape. So a series disappears with its object, and costs nothing between
-//! scrapes. This file has the gauges of workers, pilots and writers, and the custom labels of all series.
+//! scrapes. This file has the gauges of workers, pilots, budgets and writers, and the custom labels of all series.
 
 mod definitions;
 mod queues;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use roadstead_api::config::SourceKind;
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::pilots::PilotPoolStatus;
+use roadstead_api::policy::EACH_USER;
+use roadstead_api::visibility::{BudgetHours, BudgetSummary};
 use roadstead_engine::{Amount, Name, ResourceReport};
 use roadstead_model::cluster::{Key, Writer};
 use roadstead_model::queues::custom_value;
@@ -69,6 +71,22 @@ impl Samples {
         status.demand.iter().for_each(|demand| self.add(DEMAND, &[object], demand.idle_jobs.into()));
     }
 
+    fn budget(&mut self, BudgetSummary { metadata, subject, balances, .. }: &BudgetSummary) {
+        let mut spent_users = BTreeMap::<&str, usize>::new();
+        for BudgetHours { resource, total, spent, left, committed, .. } in balances {
+            if subject.user.as_deref() == Some(EACH_USER) {
+                *spent_users.entry(resource).or_default() += usize::from(*left <= 0.0);
+                continue;
+            }
+            for (gauge, hours) in [(BUDGET, total), (BUDGET_SPENT, spent), (BUDGET_COMMITTED, committed)] {
+                self.add(gauge, &[&[&metadata.name, resource]], *hours);
+            }
+        }
+        spent_users
+            .into_iter()
+            .for_each(|(resource, users)| self.count(SPENT_USERS, &[&[&metadata.name, resource]], users));
+    }
+
     fn writer(&mut self, cluster: &str, writer: &Writer) {
         self.count(IN_FLIGHT, &[&[cluster]], writer.in_flight());
         writer.backlog().for_each(|(lane, count)| self.count(BACKLOG, &[&[cluster, lane.name()]], count));
@@ -83,6 +101,10 @@ impl StateView<'_> {
         for (pool, status) in self.state.pilots.statuses(self.cache, self.now.time) {
             samples.pilots(pool, &status);
         }
+        self.budget_summaries(&ViewScope::Cluster, &[], "")
+            .iter()
+            .filter(|it| it.inactive.is_none())
+            .for_each(|it| samples.budget(it));
         samples.writer("", self.writer);
         samples.0
     }

@@ -15,19 +15,21 @@ mod reserved;
 
 use jiff::Timestamp;
 use roadstead_api::keys;
-use roadstead_api::kueue::condition::DEACTIVATION_TARGET;
+use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, EVICTED};
 use roadstead_api::kueue::{CheckState, CheckStatus, LocalQueueSpec, StopPolicy, WorkloadStatus};
-use roadstead_engine::Engine;
+use roadstead_engine::{DependencyWait, Engine, Ineligibility, PendingReason};
 use roadstead_model::cluster::{Lane, Write};
 use roadstead_model::messages::excerpt;
+use roadstead_model::messages::rules::{DEPENDENCY_FAILED, ineligible};
 use serde_json::json;
 
 pub use self::nomination::next_dispatch_at;
+use super::deadlines::DEADLINE_EXCEEDED;
 use super::record::WorkloadRecord;
 use super::slices::SliceRole;
 use super::status_builder::{Eviction, StatusBuilder};
 use super::stored::{DEACTIVATED, completion, is_deactivated, is_offer, local_queue_key};
-use super::{AttemptState, CopyReport, JobReport, Reports, Workload};
+use super::{AttemptState, CopyReport, Ending, JobReport, Reports, Workload};
 use crate::config_cache::ConfigCache;
 use crate::fencing::LEASE_LAPSED;
 
@@ -110,7 +112,7 @@ impl WorkloadReconciler<'_> {
         let Workload { spec, status, .. } = &self.record.stored;
         let adopted = self.record.assumed.adoption().and_then(|adopted| adopted.status.reservation());
         let lease_deadline = self.cache.manager_leases.lease_deadline(&self.record.stored);
-        if let Some(ending) = self.reports.ending() {
+        if let Some(ending) = self.failure_by_rule().or_else(|| self.reports.ending()) {
             builder.finish(&ending);
         } else if !spec.active && status.conditions.is_true(DEACTIVATION_TARGET) {
             builder.deactivate(self.deactivation());
@@ -133,6 +135,20 @@ impl WorkloadReconciler<'_> {
             return self.advance_pending(builder);
         }
         Lane::Decision
+    }
+
+    /// Returns how a job ends that has run out of time and has stopped, or whose dependencies can no longer be met.
+    fn failure_by_rule(&self) -> Option<Ending> {
+        let (Workload { meta, status, .. }, ending) = (&self.record.stored, self.reports.ending());
+        if let Some(PendingReason::Ineligible(why)) = self.engine.pending_reason(&meta.key.0)
+            && let Ineligibility::Dependency(DependencyWait::Unmet { .. }) = **why
+        {
+            return Some(Ending { reason: DEPENDENCY_FAILED, message: ineligible(why, "").message });
+        }
+        let evicted =
+            status.conditions.get_if_true(EVICTED).filter(|evicted| evicted.reason == DEADLINE_EXCEEDED)?;
+        let has_failed = ending.map_or_else(|| self.is_quota_unused(), |ending| ending.reason != "Succeeded");
+        has_failed.then(|| Ending { reason: DEADLINE_EXCEEDED, message: evicted.message.clone() })
     }
 
     /// True if nothing is left, in this cluster or on a worker, that could use the Workload's quota.

@@ -10,6 +10,7 @@ use roadstead_model::fleet::FleetSettings;
 use super::WorkloadReconciler;
 use crate::workloads::deadlines::after;
 use crate::workloads::status_builder::StatusBuilder;
+use crate::workloads::terms::ends_by;
 use crate::workloads::{AttemptState, Workload};
 
 const QUEUE_CHANGED: &str = "The ClusterQueue has changed where it runs its jobs.";
@@ -101,7 +102,9 @@ impl WorkloadReconciler<'_> {
             return true;
         }
         let shape = self.record.shape(&self.reports.job, self.cache, self.now);
-        let eligible = shape.map(|shape| self.engine.eligible_workers(queue, &shape)).unwrap_or_default();
+        let ends_by = ends_by(&self.record.stored, self.now);
+        let eligible =
+            shape.map(|shape| self.engine.eligible_workers(queue, &shape, ends_by)).unwrap_or_default();
         let rounds =
             elapsed_rounds(&self.record.stored, self.now).and_then(|(_, elapsed)| elapsed.try_into().ok());
         let competitors = strategy.competitors(&eligible, &nominated, rounds.unwrap_or(0));

@@ -13,7 +13,7 @@ use crate::workloads::deadlines::deactivated_by_controller;
 use crate::workloads::slices::SliceRole;
 use crate::workloads::status_builder::{INADMISSIBLE, StatusBuilder};
 use crate::workloads::stored::{DEACTIVATED, closed_preemption_gates, is_offer};
-use crate::workloads::{JobReport, Workload};
+use crate::workloads::{JobReport, Workload, terms};
 
 impl WorkloadReconciler<'_> {
     pub(super) fn advance_pending(&self, builder: &mut StatusBuilder) -> Lane {
@@ -29,6 +29,11 @@ impl WorkloadReconciler<'_> {
         }
         builder.set_inadmissible(self.record.device_blocker(self.cache));
         builder.list_preemption_gates();
+        let recorded = builder.status.dependencies.clone();
+        self.reports
+            .job
+            .dependencies()
+            .inspect(|it| builder.set_dependencies(it, self.record.assumed.reservation().is_some()));
         if let Some(reservation) = self.record.assumed.reservation() {
             self.reserve(builder, reservation);
             return Lane::Decision;
@@ -41,7 +46,12 @@ impl WorkloadReconciler<'_> {
         {
             builder.block_on_preemption_gates();
         }
-        if self.offer_before_quota(builder) { Lane::Decision } else { Lane::Explanation }
+        match self.offer_before_quota(builder) {
+            true => Lane::Decision,
+            // A job that is being deleted is kept until its outcome is recorded here.
+            false if builder.status.dependencies != recorded => Lane::Lifecycle,
+            false => Lane::Explanation,
+        }
     }
 
     /// Writes the assumed reservation as `status.admission`. With no admission checks, the same write sets `Admitted`.
@@ -50,6 +60,10 @@ impl WorkloadReconciler<'_> {
         let checks = self.cache.checks_for(&admission);
         let cluster = reservation.placement.cluster.as_deref();
         builder.reserve(admission);
+        builder.status.terms = match &self.reports.slice {
+            SliceRole::Replacement { terms, .. } => terms.clone(),
+            _ => terms::to_store(reservation, &self.record.stored),
+        };
         builder.reset_pods_ready(self.cache.deadlines.tracks_pods() && self.reports.job != JobReport::None);
         builder.sync_checks(&checks);
         match (self.multikueue_check(&checks), cluster) {
@@ -98,7 +112,11 @@ impl WorkloadReconciler<'_> {
         if !spec.active {
             let evicted = deactivated_by_controller(status);
             let cause = evicted.map(|evicted| format!("{} ", evicted.message)).unwrap_or_default();
-            let message = format!("{cause}The Workload is out of the queue until its spec.active is true.");
+            let until = match evicted.is_some() || meta.annotation_is_true(keys::HOLD) {
+                true => "The job is out of the queue until it is released with `roadstead release`.",
+                false => "The Workload is out of the queue until its spec.active is true.",
+            };
+            let message = format!("{cause}{until}");
             return Some(Reason::new(DEACTIVATED, message));
         }
         if let Some(end) = self.record.backoff_end(self.now) {
@@ -124,6 +142,7 @@ impl WorkloadReconciler<'_> {
             victims: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
             backfill_reservation: self.engine.backfill_reservation_of(&meta.key.0),
             avoided: status.placement.as_ref().map_or(&[], |placement| &placement.avoid),
+            spent_budget: self.engine.opportunistic_cause(&meta.key.0, workload::instant(self.now)),
             limit: &|flavor, no_fit| self.engine.limit(self.cluster_queue(), flavor, no_fit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.annotation_is_true(keys::AWAITS_VICTIMS),

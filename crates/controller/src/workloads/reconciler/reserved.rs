@@ -1,13 +1,15 @@
 //! The next step for a Workload that has quota: admit it, track its pods, evict it, or release the quota.
 
-use jiff::Unit;
+use jiff::{SignedDuration, Unit};
 use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
+use roadstead_api::policy::WhenExceeded;
 use roadstead_model::cluster::Lane;
 use roadstead_model::messages::{Reason, excerpt};
 
 use super::{WorkloadReconciler, first_check_in};
 use crate::workloads::deadlines::{
-    EXECUTION_TIME_EXCEEDED, Limit, PODS_READY_TIMEOUT, WAIT_FOR_START, after,
+    DEADLINE_EXCEEDED, EXECUTION_TIME_EXCEEDED, Limit, PODS_READY_TIMEOUT, RUN_TIME_EXCEEDED, WAIT_FOR_START,
+    after, time_limit_warning,
 };
 use crate::workloads::expansion::{has_just_started, record_oversized_requests};
 use crate::workloads::record::{AdmissionValidity, Assumed, VictimState};
@@ -105,19 +107,33 @@ impl WorkloadReconciler<'_> {
         match deadlines.limit(&self.record.stored.spec, &builder.status, job) {
             Some((_, Limit::PodsReady { .. })) if self.reports.is_stale => return Lane::Cleanup,
             Some((at, limit)) if at <= self.now => self.enforce_time_limit(limit, builder),
-            _ => return Lane::Cleanup,
+            _ => match time_limit_warning(spec, status).filter(|(at, _)| *at <= self.now) {
+                Some((_, end)) => builder.warn_of_time_limit(end),
+                None => return Lane::Cleanup,
+            },
         }
         Lane::Decision
     }
 
-    /// Applies `waitForPodsReady` (evict and back off) or `maximumExecutionTimeSeconds` (deactivate).
+    /// Applies `runTime.whenExceeded`. Without `runTime`, the Workload is deactivated as in Kueue.
+    fn stop_out_of_time(&self, allowed: SignedDuration, builder: &mut StatusBuilder) {
+        let policy =
+            self.cache.cluster_queue_of(&self.record.stored).and_then(|it| self.cache.queue_policies.get(it));
+        let message = format!("The job has run for its limit of {allowed:#}.");
+        match policy.and_then(|policy| policy.spec.run_time.as_ref()).map(|run_time| run_time.when_exceeded) {
+            Some(WhenExceeded::Fail) => builder.evict_out_of_time(DEADLINE_EXCEEDED, &message),
+            Some(WhenExceeded::Requeue) => builder.evict_out_of_time(RUN_TIME_EXCEEDED, &message),
+            Some(WhenExceeded::Deactivate) | None => {
+                builder.target_for_deactivation(EXECUTION_TIME_EXCEEDED, &message)
+            }
+        }
+    }
+
+    /// Applies `waitForPodsReady` (evict and back off) or the time limit.
     fn enforce_time_limit(&self, limit: Limit, builder: &mut StatusBuilder) {
         let (cause, allowed, requeuing) = match limit {
             Limit::PodsReady { cause, allowed, requeuing } => (cause, allowed, requeuing),
-            Limit::Execution(allowed) => {
-                let message = format!("The job has run for its limit of {allowed:#}.");
-                return builder.target_for_deactivation(EXECUTION_TIME_EXCEEDED, &message);
-            }
+            Limit::Execution(allowed) => return self.stop_out_of_time(allowed, builder),
         };
         let again = if cause == WAIT_FOR_START { "" } else { " again" };
         let message = format!("The job's pods were not all ready{again} within {allowed:#}");

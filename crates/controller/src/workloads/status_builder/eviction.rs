@@ -7,7 +7,7 @@ use roadstead_api::kueue::condition::{
 use roadstead_api::kueue::{EvictionCount, GatePosition, PreemptionGateStatus};
 
 use super::{NODE_FAILURES, OVERSIZED_PODS, StatusBuilder};
-use crate::workloads::deadlines::{EXECUTION_TIME_EXCEEDED, retry_at};
+use crate::workloads::deadlines::{EXECUTION_TIME_EXCEEDED, RUN_TIME_EXCEEDED, retry_at};
 use crate::workloads::record::PendingEviction;
 use crate::workloads::stored::{DEACTIVATED, is_deactivated};
 
@@ -63,11 +63,29 @@ impl StatusBuilder<'_> {
         self.status.nominated_cluster_names.clear();
     }
 
+    /// Warns a job, once in each attempt, that it will be stopped at this time.
+    pub fn warn_of_time_limit(&mut self, end: Timestamp) {
+        self.status.terms.get_or_insert_default().warned = true;
+        self.record_with_job(
+            self.event(
+                "TimeLimitNear",
+                &format!("The job reaches its time limit at {end:.0}, and is then stopped."),
+            )
+            .warning(),
+        );
+    }
+
+    /// Evicts a job that has run for its time limit.
+    pub fn evict_out_of_time(&mut self, reason: &'static str, message: &str) {
+        self.evict(Eviction::new(reason, message));
+        self.events.extend(self.event(reason, message).warning().for_owners_of(&self.workload.meta));
+    }
+
     pub fn preempt(&mut self, eviction: &PendingEviction) {
         let message = &eviction.reason.message;
         self.evict(Eviction::new(PREEMPTED, message));
         self.set(PREEMPTED, true, eviction.reason.reason, message);
-        self.status.preempted_by = Some(eviction.preemptor_uid.clone());
+        self.status.preempted_by = Some(eviction.preemptor_uid.clone()).filter(|uid| !uid.is_empty());
         self.record_with_job(self.event(PREEMPTED, message));
         self.events.extend(eviction.preemptor_event.clone());
     }
@@ -100,7 +118,8 @@ impl StatusBuilder<'_> {
     /// Sets `Requeued` after an eviction. The condition is false if the cause of the eviction has to pass first.
     fn set_requeued(&mut self) {
         if let Some(evicted) = self.status.conditions.get_if_true(EVICTED).cloned() {
-            let at_once = [PREEMPTED, NODE_FAILURES, OVERSIZED_PODS].contains(&evicted.reason.as_str());
+            let at_once = [PREEMPTED, NODE_FAILURES, OVERSIZED_PODS, RUN_TIME_EXCEEDED]
+                .contains(&evicted.reason.as_str());
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
         }
     }
@@ -112,7 +131,8 @@ impl StatusBuilder<'_> {
         let past = self.status.accumulated_past_execution_time_seconds.unwrap_or(0);
         let total = past.saturating_add(seconds.try_into().unwrap_or(i32::MAX));
         let evicted = self.status.conditions.get_if_true(EVICTED);
-        let ran_out = evicted.is_some_and(|evicted| evicted.reason.ends_with(EXECUTION_TIME_EXCEEDED));
+        let ran_out = evicted
+            .is_some_and(|it| it.reason.ends_with(EXECUTION_TIME_EXCEEDED) || it.reason == RUN_TIME_EXCEEDED);
         self.status.accumulated_past_execution_time_seconds = (!ran_out).then_some(total);
     }
 

@@ -10,7 +10,9 @@ use roadstead_api::kueue::condition::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED,
     QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENTS, WORKER_UNREACHABLE,
 };
-use roadstead_api::kueue::{Admission, CheckState, CheckStatus, PodSetRequest, WorkloadStatus};
+use roadstead_api::kueue::{
+    Admission, CheckState, CheckStatus, DependencyStatus, PodSetRequest, WorkloadStatus,
+};
 use roadstead_model::cluster::{Kind, KubeEvent, Lane, Write};
 use roadstead_model::messages::{Reason, equal_ignoring_numbers};
 use serde_json::json;
@@ -23,7 +25,7 @@ use super::slices::{SLICE_REPLACED, is_growth};
 use super::stored::is_offer;
 use super::{Ending, OWNER_NOT_FOUND, Workload};
 use crate::conditions::condition;
-use crate::workloads::{CheckUpdate, TopologyReport};
+use crate::workloads::{CheckUpdate, DependencyReport, TopologyReport};
 
 /// Kueue's field manager. Kueue removes an admission by leaving it out of a server-side apply under this name, so using
 /// the same name lets a cluster switch back to Kueue.
@@ -157,6 +159,12 @@ impl<'a> StatusBuilder<'a> {
         self.reset_checks();
         self.status.cluster_name = None;
         self.status.placement.iter_mut().for_each(|placement| placement.setback = None);
+    }
+
+    /// Records what a job's dependencies need recorded, or that they have been `met`.
+    pub fn set_dependencies(&mut self, report: &DependencyReport, met: bool) {
+        let status = DependencyStatus { met, records: if met { Vec::new() } else { report.records.clone() } };
+        self.status.dependencies = (status != DependencyStatus::default()).then(|| status.into());
     }
 
     pub fn finish(&mut self, Ending { reason, message }: &Ending) {

@@ -1,6 +1,7 @@
 //! Filters and scores one worker of a fleet for one workload.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use ordered_float::OrderedFloat;
 
@@ -8,7 +9,7 @@ use super::predicted_fit::PredictedFit;
 use super::worker::Worker;
 use crate::capacity::TargetCluster;
 use crate::{
-    FilterRejection, FleetMember, FleetSpec, Instant, NoFitReason, Placement, Refusal, Requirement,
+    FilterRejection, FleetMember, FleetSpec, Instant, Name, NoFitReason, Placement, Refusal, Requirement,
     ScoreWeights, Shape, Spread, Taint, Unavailable, lookup,
 };
 
@@ -35,6 +36,8 @@ pub struct Candidate<'a> {
     pub worker: &'a Worker,
     /// Some member of the fleet has a soft taint.
     pub any_soft_taints: bool,
+    /// The worker of each advance reservation that names one.
+    pub reserved: &'a BTreeMap<Name, Name>,
 }
 
 impl<'a> Candidate<'a> {
@@ -104,11 +107,15 @@ impl<'a> Candidate<'a> {
         let outage = || spec.outages.iter().find(|it| it.affects(namespace, shape.kind.as_ref()));
         let outage = || Some(outage()?.reason.clone());
         let runs_on = shape.pod_sets.first().and_then(|pod_set| pod_set.growth.as_ref()?.cluster.as_ref());
+        let reserved_on =
+            shape.terms.reservation.as_ref().and_then(|reservation| self.reserved.get(reservation));
         (runs_on.filter(|cluster| *cluster != name).map(|_| RunsElsewhere))
+            .or_else(|| reserved_on.filter(|cluster| *cluster != name).map(|_| NotReserved))
             .or_else(|| failed_key(&self.fleet.selector).map(NotInFleet))
             .or_else(|| failed_key(&constraints.selector).map(NotSelected))
             .or_else(|| self.member.taints.iter().find(is_untolerated).cloned().map(Tainted))
             .or_else(|| spec.cordoned.then_some(Cordoned))
+            .or_else(|| self.worker.is_closed.then_some(Maintenance))
             .or_else(|| (!spec.connected).then_some(Disconnected))
             .or_else(|| (self.fleet.fenced && !spec.fences).then_some(CannotFence))
             .or_else(|| constraints.avoided.contains(name).then_some(Avoided))

@@ -6,6 +6,8 @@ mod offer_backoff;
 mod predicted_fit;
 mod worker;
 
+use std::collections::BTreeMap;
+
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
@@ -19,6 +21,8 @@ pub struct Workers {
     by_name: IndexMap<Name, Worker, RandomState>,
     /// Stands for any worker of which nothing is known.
     unknown: Worker,
+    /// The worker of each advance reservation that names one.
+    pub reserved: BTreeMap<Name, Name>,
     now: Instant,
 }
 
@@ -54,7 +58,7 @@ impl Workers {
         let any_soft_taints = fleet.members.iter().any(|member| !member.soft_taints.is_empty());
         fleet.members.iter().enumerate().map(move |(position, member)| {
             let worker = self.get(&member.name).unwrap_or(&self.unknown);
-            Candidate { fleet, position, member, worker, any_soft_taints }
+            Candidate { fleet, position, member, worker, any_soft_taints, reserved: &self.reserved }
         })
     }
 }

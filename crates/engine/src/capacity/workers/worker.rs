@@ -20,6 +20,8 @@ const MAX_CACHED_NODE_CHECKS: usize = 10_000;
 #[derive(Clone, Default)]
 pub struct Worker {
     pub offers: OfferBackoff,
+    /// A set-aside withholds the whole worker.
+    pub is_closed: bool,
     spec: ClusterSpec,
     usage: WorkerUsage,
     /// How many pods we have placed on the worker.

@@ -1,18 +1,19 @@
 //! Marks workloads inadmissible, records why, and requeues them. Each of these acts on a whole bucket at once.
 
-use super::{BucketId, PendingQueues, Rank};
+use super::{BucketId, Partition, PendingQueues, Rank};
 use crate::{Name, NoFitReason, PendingReason, Shape};
 
 /// How many workloads of one shape are skipped one by one, before the whole bucket becomes inadmissible.
 const MAX_SKIPPED: usize = 64;
 
 impl PendingQueues {
+    /// Returns whether a workload is inadmissible or ineligible.
     pub fn is_inadmissible(&self, workload: &str) -> bool {
         let find = || {
             let bucket = &self.buckets[self.members.get(workload)?.0];
             self.queues.get(bucket.queue.as_ref()?)?.inadmissible.get(&bucket.sort_key()?)
         };
-        find().is_some()
+        find().is_some() || self.partition_of(workload).is_some_and(Partition::is_ineligible)
     }
 
     /// Marks a workload, and all others of its shape, inadmissible.
@@ -108,12 +109,14 @@ impl PendingQueues {
         before - queue.inadmissible.len()
     }
 
-    /// Requeues the workloads of one shape, and returns their queue.
-    pub fn requeue_shape(&mut self, shape: &Shape) -> Option<Name> {
-        let id = *self.by_shape.get(shape)?;
-        self.unlink(id);
-        self.link(id, true);
-        self.buckets[id].queue.clone()
+    /// Requeues the eligible workloads of one shape, and returns their queues.
+    pub fn requeue_shape(&mut self, shape: &Shape) -> Vec<Name> {
+        let ids = Vec::from_iter(self.by_shape.get(shape).into_iter().flat_map(|buckets| buckets.eligible()));
+        for &id in &ids {
+            self.unlink(id);
+            self.link(id, true);
+        }
+        ids.into_iter().filter_map(|id| self.buckets[id].queue.clone()).collect()
     }
 
     /// Records why a queue's head is pending, when the head stays active and so blocks the workloads behind it.
@@ -129,12 +132,17 @@ impl PendingQueues {
     }
 
     pub(super) fn set_reason(&mut self, id: BucketId, reason: PendingReason) {
+        self.index_account(id, false);
         let bucket = &mut self.buckets[id];
         if !bucket.reason.as_ref().is_some_and(|old| old.same_kind(&reason)) {
             self.reason_changed.extend(bucket.members.keys().map(|(_, workload)| workload.clone()));
         }
         (bucket.reason, bucket.is_reason_stale) = (Some(reason), false);
-        self.queue_mut(id).into_iter().for_each(|queue| queue.summary = None);
+        if bucket.partition.is_ineligible() {
+            self.index_account(id, true);
+        } else {
+            self.queue_mut(id).into_iter().for_each(|queue| queue.summary = None);
+        }
     }
 
     /// Notes that a workload's reason has changed, for a cause that lies outside the pending queues.

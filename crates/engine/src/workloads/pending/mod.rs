@@ -3,64 +3,55 @@
 //! Workloads of one shape form a *bucket*. A queue orders only its buckets, each at the rank of its oldest member.
 //! A bucket is *active* until it is found not to fit. It is then *inadmissible* until something changes that could let
 //! it in. A million workloads that cannot run therefore cost no more to skip than their shapes do.
+//!
+//! The workloads that a rule makes *ineligible* have buckets of their own, which are outside that order.
 
 mod bucket;
+mod head;
 mod inadmissible;
 mod min_shortfall;
+mod order;
+mod partition;
 
 use std::borrow::Borrow;
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ordered_float::OrderedFloat;
 use slab::Slab;
 
 use self::bucket::Bucket;
+pub use self::bucket::Member;
+pub use self::head::Head;
 pub use self::min_shortfall::MinShortfall;
 use self::min_shortfall::Summary;
-use crate::{Instant, LocalQueueId, Name, PendingReason, PendingWorkload, Shape};
+pub use self::order::Rank;
+use self::order::{AfsUsage, AgedTo, Precedence};
+pub use self::partition::Partition;
+use self::partition::ShapeBuckets;
+use crate::config::counterpart_of;
+use crate::rules::Account;
+use crate::{Instant, LocalQueueId, Name, PendingReason, PendingWorkload, Shape, Submission, UserId};
 
 type BucketId = usize;
-
-/// A LocalQueue's weighted usage under admission fair sharing. Lower usage goes first, whatever the ranks.
-pub type AfsUsage = OrderedFloat<f64>;
-
-/// A workload's order in its queue. Lower goes first, and the name settles ties.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
-    priority: Reverse<i32>,
-    pub queued_at: Instant,
-    pub workload: Name,
-}
-
-/// A pending workload that is up for a decision.
-#[derive(Clone)]
-pub struct Head {
-    pub rank: Rank,
-    pub shape: Arc<Shape>,
-    pub time_limit: Option<i64>,
-}
-
-impl Head {
-    pub fn name(&self) -> &Name {
-        &self.rank.workload
-    }
-}
 
 #[derive(Default)]
 pub struct PendingQueues {
     /// The bucket and the queueing timestamp of each workload.
     members: HashMap<Name, (BucketId, Instant)>,
     buckets: Slab<Bucket>,
-    by_shape: HashMap<Arc<Shape>, BucketId>,
+    by_shape: HashMap<Arc<Shape>, ShapeBuckets>,
+    by_user: HashMap<UserId, BTreeSet<BucketId>>,
+    /// The ineligible buckets that wait for each account.
+    by_account: HashMap<Account, BTreeSet<BucketId>>,
     by_local_queue: BTreeMap<LocalQueueId, BTreeSet<BucketId>>,
     /// The buckets that have a closed preemption gate.
     gated: BTreeSet<BucketId>,
     queues: HashMap<Name, PendingQueue>,
-    /// Omits the LocalQueues whose usage is 0.
+    /// Omits the LocalQueues whose usage is 0. So does `user_usage` with users.
     afs_usage: HashMap<LocalQueueId, AfsUsage>,
+    user_usage: HashMap<UserId, AfsUsage>,
     /// One member of each bucket whose first members are being skipped.
     partly_skipped: Vec<Name>,
     reason_changed: Vec<Name>,
@@ -68,9 +59,11 @@ pub struct PendingQueues {
 
 #[derive(Default)]
 struct PendingQueue {
-    active: BTreeMap<(AfsUsage, Rank), BucketId>,
+    active: BTreeMap<(Precedence, Rank), BucketId>,
     /// Keyed by the sort key that each bucket returns to.
-    inadmissible: BTreeMap<(AfsUsage, Rank), BucketId>,
+    inadmissible: BTreeMap<(Precedence, Rank), BucketId>,
+    ineligible: BTreeMap<(Precedence, Rank), BucketId>,
+    aged_to: AgedTo,
     workload_count: usize,
     /// The head that last blocked the queue, and why that head is pending.
     blocking_head: Option<(Name, PendingReason)>,
@@ -81,8 +74,10 @@ struct PendingQueue {
 impl PendingQueues {
     /// Returns whether a workload is pending exactly as described.
     pub fn contains(&self, workload: &str, pending: &PendingWorkload) -> bool {
-        self.get(workload).is_some_and(|Head { rank, shape, time_limit }| {
-            rank.queued_at == pending.queued_at && time_limit == pending.time_limit && *shape == pending.shape
+        self.get(workload).is_some_and(|head| {
+            (head.rank.queued_at, head.own_time_limit()) == (pending.queued_at, pending.time_limit)
+                && *head.submission.as_deref().unwrap_or(&Submission::default()) == pending.submission
+                && *head.shape == pending.shape
         })
     }
 
@@ -95,27 +90,43 @@ impl PendingQueues {
         &mut self,
         workload: Name,
         shape: impl Borrow<Shape> + Into<Arc<Shape>>,
-        (queued_at, time_limit): (Instant, Option<i64>),
-        route: Result<Name, PendingReason>,
+        (queued_at, member): (Instant, Member),
+        (route, partition): (Result<Name, PendingReason>, Partition),
     ) {
-        let known = self.by_shape.get(shape.borrow()).copied();
-        let id = known.unwrap_or_else(|| self.add_bucket(shape.into(), route));
+        let known = self.by_shape.get(shape.borrow()).and_then(|buckets| buckets.get(&partition));
+        let id = known.unwrap_or_else(|| self.add_bucket(shape.into(), route, partition));
         self.members.insert(workload.clone(), (id, queued_at));
-        if self.buckets[id].reason_applies_to(queued_at, &workload, time_limit) {
-            self.buckets[id].add(queued_at, workload, time_limit);
+        if self.buckets[id].reason_applies_to(queued_at, &workload, member.time_limit) {
+            self.buckets[id].add(queued_at, workload, member);
             return self.queue_mut(id).into_iter().for_each(|queue| queue.workload_count += 1);
         }
         self.unlink(id);
-        self.buckets[id].add(queued_at, workload, time_limit);
+        self.buckets[id].add(queued_at, workload, member);
         self.buckets[id].reset_head();
         self.link(id, true);
     }
 
-    fn add_bucket(&mut self, shape: Arc<Shape>, route: Result<Name, PendingReason>) -> BucketId {
-        let id = self.buckets.insert(Bucket::new(shape.clone(), route, self.afs_usage(&shape.local_queue)));
+    /// Adds a workload that has been pending before.
+    pub fn insert_head(&mut self, head: Head, queue: Name, partition: Partition) {
+        let Head { rank, shape, time_limit, has_own_limit, submission } = head;
+        let member = Member { time_limit, has_own_limit, submission };
+        self.insert(rank.workload, shape, (rank.queued_at, member), (Ok(queue), partition));
+    }
+
+    fn add_bucket(
+        &mut self,
+        shape: Arc<Shape>,
+        route: Result<Name, PendingReason>,
+        partition: Partition,
+    ) -> BucketId {
+        let precedence = self.precedence(&shape, &partition);
+        let id = self.buckets.insert(Bucket::new(shape.clone(), route, partition.clone(), precedence));
         self.by_local_queue.entry(shape.local_queue.clone()).or_default().insert(id);
         self.gated.extend(shape.preemption_gated.then_some(id));
-        self.by_shape.insert(shape, id);
+        self.by_shape.entry(shape).or_default().set(&partition, Some(id));
+        if let Partition::User(user) = partition {
+            self.by_user.entry(user).or_default().insert(id);
+        }
         id
     }
 
@@ -135,8 +146,19 @@ impl PendingQueues {
     }
 
     fn remove_bucket(&mut self, id: BucketId) {
-        let Bucket { shape, .. } = self.buckets.remove(id);
-        self.by_shape.remove(&shape);
+        self.index_account(id, false);
+        let Bucket { shape, partition, .. } = self.buckets.remove(id);
+        if let Entry::Occupied(mut buckets) = self.by_shape.entry(shape.clone()) {
+            buckets.get_mut().set(&partition, None);
+            if buckets.get().is_empty() {
+                buckets.remove();
+            }
+        }
+        if let Partition::User(user) = &partition
+            && self.by_user.get_mut(user).is_some_and(|ids| ids.remove(&id) && ids.is_empty())
+        {
+            self.by_user.remove(user);
+        }
         self.gated.remove(&id);
         let Some(siblings) = self.by_local_queue.get_mut(&shape.local_queue) else { return };
         siblings.remove(&id);
@@ -149,11 +171,15 @@ impl PendingQueues {
         self.queues.get_mut(self.buckets[id].queue.as_ref()?)
     }
 
-    /// Takes a bucket out of its queue so that it can be changed. Returns `false` if the bucket was inadmissible.
+    /// Takes a bucket out of its queue so that it can be changed. Returns whether the bucket was active.
     fn unlink(&mut self, id: BucketId) -> bool {
         let bucket = &self.buckets[id];
         let Some(queue) = bucket.queue.as_ref().and_then(|it| self.queues.get_mut(it)) else { return true };
         queue.workload_count -= bucket.members.len();
+        if bucket.partition.is_ineligible() {
+            bucket.sort_key().inspect(|key| _ = queue.ineligible.remove(key));
+            return false;
+        }
         queue.summary = None;
         let Some(key) = bucket.sort_key() else { return true };
         queue.active.remove(&key).is_some() || queue.inadmissible.remove(&key).is_none()
@@ -164,7 +190,10 @@ impl PendingQueues {
         let Some(name) = &bucket.queue else { return };
         let queue = self.queues.entry(name.clone()).or_default();
         queue.workload_count += bucket.members.len();
-        queue.summary = None;
+        if bucket.partition.is_ineligible() {
+            return queue.ineligible.extend(bucket.sort_key().map(|key| (key, id)));
+        }
+        (queue.summary, bucket.aged_to) = (None, queue.aged_to);
         if let Some(key) = is_active.then(|| bucket.sort_key()).flatten() {
             queue.active.insert(key, id);
         } else {
@@ -177,7 +206,11 @@ impl PendingQueues {
     pub fn reroute(&mut self, local_queue: &LocalQueueId, route: &Result<Name, PendingReason>) {
         for id in self.by_local_queue.get(local_queue).cloned().unwrap_or_default() {
             self.unlink(id);
-            (self.buckets[id].queue, self.buckets[id].is_reason_stale) = (route.clone().ok(), true);
+            let bucket = &mut self.buckets[id];
+            let queue = |name: Name| {
+                if bucket.partition == Partition::Opportunistic { counterpart_of(&name) } else { name }
+            };
+            (bucket.queue, bucket.is_reason_stale) = (route.clone().ok().map(queue), true);
             self.link(id, true);
             route.clone().err().into_iter().for_each(|reason| self.set_reason(id, reason));
         }
@@ -190,23 +223,6 @@ impl PendingQueues {
 
     pub fn local_queues(&self) -> impl Iterator<Item = &LocalQueueId> {
         self.by_local_queue.keys()
-    }
-
-    pub fn afs_usage(&self, local_queue: &LocalQueueId) -> AfsUsage {
-        self.afs_usage.get(local_queue).copied().unwrap_or_default()
-    }
-
-    pub fn set_afs_usage(&mut self, local_queue: &LocalQueueId, usage: AfsUsage) {
-        if self.afs_usage(local_queue) == usage {
-            return;
-        }
-        self.afs_usage.remove(local_queue);
-        self.afs_usage.extend((usage != 0.0).then(|| (local_queue.clone(), usage)));
-        for id in self.by_local_queue.get(local_queue).cloned().unwrap_or_default() {
-            let was_active = self.unlink(id);
-            self.buckets[id].afs_usage = usage;
-            self.link(id, was_active);
-        }
     }
 
     /// Returns the first active workload of a queue.
@@ -232,46 +248,39 @@ impl PendingQueues {
         self.by_local_queue.get(id).into_iter().flatten().map(|id| self.buckets[*id].members.len()).sum()
     }
 
-    pub fn in_order(&self, queue: &str) -> impl Iterator<Item = &Name> + use<'_> {
-        merge(self.buckets_in(queue))
-    }
-
-    pub fn in_order_in_local_queue(&self, id: &LocalQueueId) -> impl Iterator<Item = &Name> + use<'_> {
-        merge(self.by_local_queue.get(id).into_iter().flatten().map(|id| &self.buckets[*id]))
-    }
-
-    /// Returns each shape with its number of workloads.
+    /// Returns the shape of each bucket, with its number of workloads.
     pub fn shapes(&self, queue: &str) -> impl Iterator<Item = (&Shape, usize)> + use<'_> {
-        self.buckets_in(queue).map(|bucket| (&*bucket.shape, bucket.members.len()))
+        self.buckets_in(queue)
+            .chain(self.ineligible_in(queue))
+            .map(|bucket| (&*bucket.shape, bucket.members.len()))
     }
 
     pub fn oldest_of_each_shape(&self, queue: &str) -> impl Iterator<Item = Head> + use<'_> {
         self.buckets_in(queue).filter_map(Bucket::oldest)
     }
 
-    pub fn oldest_of(&self, shape: &Shape) -> Option<Head> {
-        self.buckets[*self.by_shape.get(shape)?].oldest()
+    /// Returns the oldest member of each active bucket.
+    pub fn active_heads(&self, queue: &str) -> impl Iterator<Item = Head> + use<'_> {
+        let ids = self.queues.get(queue).into_iter().flat_map(|queue| queue.active.values());
+        ids.filter_map(|id| self.buckets[*id].oldest())
     }
 
+    pub fn oldest_of(&self, shape: &Shape, partition: &Partition) -> Option<Head> {
+        self.buckets[self.by_shape.get(shape)?.get(partition)?].oldest()
+    }
+
+    fn ineligible_in(&self, queue: &str) -> impl Iterator<Item = &Bucket> + use<'_> {
+        self.queues
+            .get(queue)
+            .into_iter()
+            .flat_map(|queue| queue.ineligible.values())
+            .map(|id| &self.buckets[*id])
+    }
+
+    /// Returns a queue's active and inadmissible buckets.
     fn buckets_in(&self, queue: &str) -> impl Iterator<Item = &Bucket> + use<'_> {
         let queue = self.queues.get(queue).into_iter();
         let ids = queue.flat_map(|queue| queue.active.values().chain(queue.inadmissible.values()));
         ids.map(|id| &self.buckets[*id])
     }
-}
-
-/// Merges the members of buckets in queue order. The merge is lazy, so the first few cost only what the buckets do.
-fn merge<'a>(buckets: impl Iterator<Item = &'a Bucket>) -> impl Iterator<Item = &'a Name> {
-    let mut sources: Vec<_> = buckets.map(|bucket| (bucket, bucket.members.keys())).collect();
-    let count = sources.len();
-    let mut next_of = move |index: usize| {
-        let (bucket, members) = &mut sources[index];
-        Some(Reverse((bucket.afs_usage, Reverse(bucket.shape.priority), members.next()?, index)))
-    };
-    let mut heads: BinaryHeap<_> = (0..count).filter_map(&mut next_of).collect();
-    std::iter::from_fn(move || {
-        let Reverse((.., (_, workload), index)) = heads.pop()?;
-        heads.extend(next_of(index));
-        Some(workload)
-    })
 }

@@ -123,6 +123,7 @@ impl Inventory {
             .events(loader.inventory.cache.devices())
             .into_iter()
             .chain(loader.implied_events())
+            .chain([Event::DefaultClasses(loader.jobs.priorities.default_classes())])
             .for_each(emit);
         loader.check_policies();
         loader.pair_up()

@@ -1,8 +1,10 @@
 //! Gives each job one Workload, whether the input lists the job, the Workload or both.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
+use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::validation::FieldErrors;
@@ -10,9 +12,10 @@ use roadstead_controller::conditions::condition;
 use roadstead_controller::jobs::{Job, Jobs, webhook};
 use roadstead_controller::workloads::slices::{SliceRole, roles_among};
 use roadstead_controller::workloads::{
-    JobProgress, JobReport, Reports, Workload, WorkloadRecord, is_for_pod_group,
+    DependencyReport, JobProgress, JobReport, Reports, Workload, WorkloadRecord, is_for_pod_group,
 };
-use roadstead_engine::Runs;
+use roadstead_engine::{Dependency, Name, Runs};
+use roadstead_model::after;
 use roadstead_model::cluster::{Key, Meta, Owner, Stored};
 use roadstead_model::documents::Origin;
 use roadstead_model::messages::Reason;
@@ -25,6 +28,10 @@ use crate::plan::{Explained, Workers};
 struct Pairing<'a> {
     jobs: &'a Jobs,
     roles: HashMap<Key, SliceRole>,
+    /// The listed Workloads, if some job has dependencies.
+    listed: HashMap<Key, Workload>,
+    /// The name in the plan of each Workload that a listed job refers to.
+    names: HashMap<Name, Name>,
     live_workers: Workers,
     inventory: Inventory,
     problems: Problems,
@@ -40,12 +47,29 @@ impl Loader {
         let workloads = Vec::from_iter(listed_workloads.iter().map(|(_, workload)| workload));
         jobs.load(listed_jobs.into_iter().map(|(_, job, _)| job), &workloads);
 
-        let mut pairing =
-            Pairing { jobs: &jobs, roles: roles_among(&workloads), live_workers, inventory, problems };
-        let listed = BTreeSet::from_iter(workloads.iter().map(|workload| &workload.meta.key));
+        let has_dependents = jobs.all().any(|job| after::has_any(&job.meta));
+        let listed = workloads
+            .iter()
+            .filter(|_| has_dependents)
+            .map(|it| (it.meta.key.clone(), Workload::clone(it)))
+            .collect();
+        let is_listed = BTreeSet::from_iter(workloads.iter().map(|workload| &workload.meta.key));
+        let new = jobs.all().filter(|job| has_dependents && !is_listed.contains(&job.workload));
+        let names = new.map(|job| (job.workload.0.clone(), new_workload_key(job).0)).collect();
+        let mut pairing = Pairing {
+            jobs: &jobs,
+            listed,
+            names,
+            roles: roles_among(&workloads),
+            live_workers,
+            inventory,
+            problems,
+        };
+
         for (object, (position, origin)) in &origins {
             let is_live = |job: &&Job| job.ended.is_none() && !job.meta.deleting;
-            if let Some(job) = jobs.get(object).filter(is_live).filter(|job| !listed.contains(&job.workload))
+            if let Some(job) =
+                jobs.get(object).filter(is_live).filter(|job| !is_listed.contains(&job.workload))
             {
                 pairing.create_workload(job, origin, *position);
             }
@@ -66,7 +90,23 @@ impl Loader {
     }
 }
 
+fn new_workload_key(job: &Job) -> Key {
+    if job.meta.uid.is_empty() && !job.is_prebuilt() {
+        job.meta.key.sibling(&format!("{}-{}", job.kind.kind().name.to_lowercase(), job.meta.key.name()))
+    } else {
+        job.workload.clone()
+    }
+}
+
 impl Pairing<'_> {
+    fn dependencies(&self, job: &Job) -> Option<Arc<DependencyReport>> {
+        let mut dependencies = self.jobs.settled_dependencies(job, &self.listed)?;
+        for Dependency { workload, .. } in &mut dependencies.on {
+            *workload = self.names.get(workload).unwrap_or(workload).clone();
+        }
+        Some(DependencyReport { dependencies: dependencies.into(), records: Vec::new() }.into())
+    }
+
     /// Updates a Workload from its job: the priority class always, and the queue and pod sets while it is pending.
     fn apply_job_edits(&mut self, job: &Job, origin: &Origin, workload: &mut Workload) {
         let Ok(desired) = self.jobs.workload_spec(job) else { return };
@@ -98,16 +138,12 @@ impl Pairing<'_> {
             let problem = "it runs, but its Workload is not listed, so it is planned as if it waited";
             self.problems.warnings.push(origin.message("", problem));
         }
-        let kind = job.kind.kind();
-        let key = if job.meta.uid.is_empty() && !job.is_prebuilt() {
-            job.meta.key.sibling(&format!("{}-{}", kind.name.to_lowercase(), job.meta.key.name()))
-        } else {
-            job.workload.clone()
-        };
+        let (kind, key) = (job.kind.kind(), new_workload_key(job));
         let missing =
             Reason::new("PrebuiltWorkloadNotFound", "The Workload that its job names does not exist.");
         match if job.is_prebuilt() { Err(missing) } else { self.jobs.workload_spec(job) } {
-            Ok(spec) => {
+            Ok(mut spec) => {
+                spec.active &= !job.meta.annotation_is_true(keys::HOLD);
                 let meta = Meta { key, controller: Some(Owner::new(kind, &job.meta)), ..job.meta.clone() };
                 let workload = Stored { meta, spec, status: WorkloadStatus::default() };
                 self.insert(workload, Some((job, origin)), position);
@@ -140,11 +176,15 @@ impl Pairing<'_> {
         let constraints = job.and_then(|(job, _)| job.constraints.clone());
         let size = job.and_then(|(job, _)| job.elastic_size(None));
         let stages = job.map(|(job, _)| job.stages.to_vec()).unwrap_or_default();
+        let (reservation, dependencies) =
+            (job.and_then(|(job, _)| job.reservation()), job.and_then(|(job, _)| self.dependencies(job)));
         let job = runs.or(has_job.then(by_queue)).map_or(JobReport::None, |runs| {
             let progress = JobProgress {
                 reclaimable: status.reclaimable_pods.clone(),
                 stages,
                 size,
+                reservation,
+                dependencies,
                 ..JobProgress::default()
             };
             JobReport::Present { runs, constraints, stopped: false, ended: None, progress }

@@ -7,7 +7,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{TopologyError, TopologyRequest, WorkloadSpec, topology_error};
 use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
-use roadstead_engine::{Name, Runs, Shape};
+use roadstead_engine::{Name, Runs, Shape, ShapeTerms};
 use roadstead_model::cluster::{Key, Meta};
 use roadstead_model::cluster_constraints;
 use roadstead_model::spelling::key_warning;
@@ -21,6 +21,7 @@ pub struct Class {
     /// The ClusterQueue that the jobs' LocalQueue points to at time 0.
     pub cluster_queue: Name,
     pub grace_millis: i64,
+    pub user: Option<Name>,
 }
 
 /// The pod and annotations that all jobs of one source share.
@@ -30,6 +31,7 @@ pub struct Template {
     pod: Value,
     pod_annotations: BTreeMap<String, String>,
     job: Meta,
+    reservation: Option<Name>,
     grace_millis: i64,
 }
 
@@ -48,6 +50,7 @@ impl Template {
             pod: json!({"spec": spec}),
             pod_annotations: source.pod_annotations.clone(),
             job: Meta { annotations: source.annotations.clone().into(), ..Meta::named("job") },
+            reservation: source.reservation.as_deref().map(Name::from),
             grace_millis: source.grace_period.0,
         }
     }
@@ -68,8 +71,14 @@ impl Template {
         })?;
         let local_queue =
             cache.local_queues.get(queue).ok_or_else(|| format!("a variant has no LocalQueue {queue}"))?;
+        let terms = ShapeTerms {
+            reservation: self.reservation.clone(),
+            grace_millis: self.grace_millis,
+            priority_classes: Vec::new(),
+        };
         Ok(Class {
-            shape: Arc::new(Shape { constraints: constraints.map(Arc::new), ..shape }),
+            user: None,
+            shape: Arc::new(Shape { constraints: constraints.map(Arc::new), terms: terms.into(), ..shape }),
             cluster_queue: local_queue.spec.cluster_queue.as_str().into(),
             grace_millis: self.grace_millis,
         })

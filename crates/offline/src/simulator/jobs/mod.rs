@@ -43,9 +43,11 @@ pub struct Jobs {
     /// For each trace, a summary of how it was read.
     pub notes: Vec<String>,
     templates: Vec<Template>,
-    /// The template, LocalQueue, number of pods and priority of each class.
-    class_keys: IndexSet<(usize, Key, u32, i32)>,
+    class_keys: IndexSet<ClassKey>,
 }
+
+/// The template, LocalQueue, number of pods, priority and user of a class.
+type ClassKey = (usize, Key, u32, i32, Option<Name>);
 
 impl Jobs {
     pub fn load(
@@ -84,16 +86,17 @@ impl Jobs {
         Ok(())
     }
 
-    fn class(&mut self, queue: &Key, pods: u32, priority: i32) -> usize {
-        self.class_keys.insert_full((self.templates.len() - 1, queue.clone(), pods, priority)).0
+    fn class(&mut self, queue: &Key, pods: u32, priority: i32, user: Option<Name>) -> usize {
+        self.class_keys.insert_full((self.templates.len() - 1, queue.clone(), pods, priority, user)).0
     }
 
     fn generate(&mut self, source: &Source, queues: &Queues, seed: u64, number: u64) -> Result<(), String> {
         let (Some(generator), Some(queue)) = (&source.generate, &queues.default) else { return Ok(()) };
         self.reserve(generator.count as usize)?;
         let time_limit = generator.time_limit.map(|limit| limit.0);
+        let mut users = users_in_turn(source);
         for (arrival, duration, pods) in draw_jobs(generator, seed, number) {
-            let class = self.class(queue, pods, source.priority);
+            let class = self.class(queue, pods, source.priority, users.next());
             self.list.push(Job { at: source.from.0 + arrival, duration, time_limit, class });
         }
         Ok(())
@@ -120,8 +123,10 @@ impl Jobs {
         };
         warnings.extend(trace::check_times(&read.rows).map(|problem| format!("{name}: {problem}")));
         self.reserve(read.rows.len()).map_err(|problem| vec![format!("{name}: {problem}")])?;
-        for trace::Row { submitted, duration, time_limit, pods, queue, priority } in read.rows {
-            let class = self.class(&queue, pods, priority.unwrap_or(source.priority));
+        let mut users = users_in_turn(source);
+        for trace::Row { submitted, duration, time_limit, pods, queue, priority, user } in read.rows {
+            let class =
+                self.class(&queue, pods, priority.unwrap_or(source.priority), user.or_else(|| users.next()));
             self.list.push(Job { at: source.from.0 + submitted - start, duration, time_limit, class });
         }
         warnings.extend(read.unreadable.into_iter().map(|row| format!("{row} (skipped)")));
@@ -131,10 +136,13 @@ impl Jobs {
 
     /// Builds the classes for one variant, since what a job is charged depends on the variant's manifests.
     pub fn classes(&self, scenario: &Scenario, cache: &ConfigCache, problems: &mut Problems) -> Vec<Class> {
-        let class = |(template, queue, pods, priority): &(usize, Key, u32, i32)| {
+        let class = |(template, queue, pods, priority, user): &ClassKey| {
             let template: &Template = self.templates.get(*template)?;
             let report = |problem| problems.errors.push(scenario.origin.message(&template.path, problem));
-            template.class(queue, *pods, *priority, cache).map_err(report).ok()
+            Some(Class {
+                user: user.clone(),
+                ..template.class(queue, *pods, *priority, cache).map_err(report).ok()?
+            })
         };
         self.class_keys.iter().filter_map(class).collect()
     }
@@ -178,6 +186,10 @@ fn draw_jobs(generator: &Generator, seed: u64, source: u64) -> impl Iterator<Ite
         let pods = pods.all().get(random.u32(..pods.all().len() as u32) as usize).copied().unwrap_or(1);
         (if *regular { arrival as i64 } else { whole_seconds(arrival) }, duration, pods)
     })
+}
+
+fn users_in_turn(source: &Source) -> impl Iterator<Item = Name> {
+    source.users.iter().map(|user| user.as_str().into()).cycle()
 }
 
 fn whole_seconds(millis: f64) -> i64 {

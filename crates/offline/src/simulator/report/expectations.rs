@@ -3,7 +3,7 @@
 use roadstead_model::spelling::suggestion;
 use serde_json::{Value, json};
 
-use super::{ClusterReport, EstimateReport, QueueReport, SizeReport, VariantReport, Verdict};
+use super::{ClusterReport, EstimateReport, QueueReport, SizeReport, UserReport, VariantReport, Verdict};
 use crate::manifests::Problems;
 use crate::simulator::scenario::{Bound, Expectation, FieldList, Scenario};
 use crate::simulator::span::format_span;
@@ -27,15 +27,16 @@ pub fn check(scenario: &Scenario, problems: &mut Problems) {
     }
 }
 
-fn no_such_figure(Expectation { queue, size, cluster, figure, .. }: &Expectation) -> Option<String> {
-    let empty_report = match (queue, size, cluster) {
-        (None, None, None) => {
+fn no_such_figure(Expectation { queue, size, cluster, user, figure, .. }: &Expectation) -> Option<String> {
+    let empty_report = match (queue, size, cluster, user) {
+        (None, None, None, None) => {
             figures_of(&VariantReport { estimates: Some(EstimateReport::default()), ..Default::default() })
         }
-        (Some(_), None, None) => json!(QueueReport::default()),
-        (None, Some(_), None) => json!(SizeReport::default()),
-        (None, None, Some(_)) => json!(ClusterReport::default()),
-        _ => return Some("name at most one of queue, size and cluster".into()),
+        (Some(_), None, None, None) => json!(QueueReport::default()),
+        (None, Some(_), None, None) => json!(SizeReport::default()),
+        (None, None, None, Some(_)) => json!(UserReport::default()),
+        (None, None, Some(_), None) => json!(ClusterReport::default()),
+        _ => return Some("name at most one of queue, size, cluster and user".into()),
     };
     let fields = empty_report.as_object()?.iter().filter(|(_, value)| value.is_number() || value.is_null());
     let known: Vec<_> = fields.map(|(name, _)| name.trim_end_matches(IN_SECONDS)).collect();
@@ -64,16 +65,19 @@ pub(super) fn evaluate(expectations: &[Expectation], variants: &[VariantReport])
 
 /// Returns whether a variant meets an expectation, and a sentence with the figure.
 fn finding(expectation: &Expectation, variant: &VariantReport) -> (bool, String) {
-    let Expectation { queue, size, cluster, figure, at_least, at_most, .. } = expectation;
-    let (scope, figures) = match (queue, size, cluster) {
+    let Expectation { queue, size, cluster, user, figure, at_least, at_most, .. } = expectation;
+    let (scope, figures) = match (queue, size, cluster, user) {
         (Some(name), ..) => {
             (format!(" of queue {name:?}"), json!(variant.queues.iter().find(|it| it.name == *name)))
         }
-        (_, Some(size), _) => (
+        (_, Some(size), ..) => (
             format!(" of size {size}"),
             json!(variant.sizes.iter().find(|it| (it.smallest..=it.largest).contains(size))),
         ),
         (.., Some(name)) => {
+            (format!(" of user {name:?}"), json!(variant.users.iter().find(|it| it.name == *name)))
+        }
+        (.., Some(name), _) => {
             (format!(" of cluster {name:?}"), json!(variant.clusters.iter().find(|it| it.name == *name)))
         }
         _ => (String::new(), figures_of(variant)),

@@ -6,7 +6,9 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use roadstead_model::resources::units_per_whole;
 
-use super::{ClusterReport, EstimateReport, QueueReport, SizeReport, Stuck, Totals, VariantReport};
+use super::{
+    ClusterReport, EstimateReport, QueueReport, SizeReport, Stuck, Totals, UserReport, VariantReport,
+};
 use crate::simulator::jobs::Class;
 use crate::simulator::runner::{Ending, Run};
 use crate::simulator::span::{HOUR, SECOND};
@@ -119,6 +121,7 @@ impl<'a> Measure<'a> {
             window_to_seconds: seconds(self.window.end),
             last_end_seconds: seconds(self.results.runs.iter().map(|run| run.ended_at).max().unwrap_or(0)),
             queues: self.queues(&tallies, &all),
+            users: self.users(&tallies, &all),
             sizes: self.by_size(&tallies),
             clusters: self.clusters(),
             estimates: self.estimates(),
@@ -178,6 +181,22 @@ impl<'a> Measure<'a> {
                 entitlement: fraction(entitlement, whole),
                 totals: tally.into_totals(),
             }
+        });
+        reports.collect()
+    }
+
+    /// Returns the users, from the one who has asked for the most.
+    fn users(&self, tallies: &[Tally], all: &Tally) -> Vec<UserReport> {
+        let mut users = BTreeMap::<_, Vec<_>>::new();
+        for (class, tally) in self.variant.classes.iter().zip(tallies) {
+            class.user.iter().for_each(|user| users.entry(user).or_default().push(tally));
+        }
+        let mut users =
+            Vec::from_iter(users.into_iter().map(|(name, tallies)| (name, sum(tallies.into_iter()))));
+        users.sort_by(|one, other| other.1.submitted.total_cmp(&one.1.submitted));
+        let reports = users.into_iter().map(|(name, tally)| {
+            let (demand, share) = (fraction(tally.submitted, all.submitted), fraction(tally.done, all.done));
+            UserReport { name: name.to_string(), demand, share, totals: tally.into_totals() }
         });
         reports.collect()
     }

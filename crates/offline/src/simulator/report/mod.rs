@@ -55,6 +55,8 @@ struct VariantReport {
     window_to_seconds: f64,
     last_end_seconds: f64,
     queues: Vec<QueueReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    users: Vec<UserReport>,
     sizes: Vec<SizeReport>,
     clusters: Vec<ClusterReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,6 +74,16 @@ struct QueueReport {
     share: Option<f64>,
     /// The fraction of the quota.
     entitlement: Option<f64>,
+    #[serde(flatten)]
+    totals: Totals,
+}
+
+/// The fractions are as in `QueueReport`.
+#[derive(Default, Serialize)]
+struct UserReport {
+    name: String,
+    demand: Option<f64>,
+    share: Option<f64>,
     #[serde(flatten)]
     totals: Totals,
 }

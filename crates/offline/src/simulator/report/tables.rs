@@ -16,6 +16,8 @@ pub struct ReportTable {
     pub rows: Vec<Vec<String>>,
 }
 
+/// The JSON output has all users.
+const MAX_USERS: usize = 20;
 const WAITS: [&str; 4] = ["JOBS", "MEDIAN WAIT", "95% WAIT", "WORST WAIT"];
 
 fn time(seconds: Option<f64>) -> String {
@@ -40,7 +42,8 @@ fn waits(totals: &Totals) -> [String; 4] {
 
 impl Report {
     pub fn tables(&self) -> Vec<ReportTable> {
-        let all = [self.overall(), self.queues(), self.sizes(), self.clusters(), self.estimates()];
+        let all =
+            [self.overall(), self.queues(), self.users(), self.sizes(), self.clusters(), self.estimates()];
         all.into_iter().filter(|table| !table.rows.is_empty()).collect()
     }
 
@@ -111,6 +114,15 @@ impl Report {
                 let parts = [queue.demand, queue.share, queue.entitlement].map(percent);
                 let losses = [queue.totals.preemptions.to_string(), hours(queue.totals.preempted_hours)];
                 [&[queue.name.clone()][..], &waits(&queue.totals), &parts, &losses].concat()
+            }))
+        })
+    }
+
+    fn users(&self) -> ReportTable {
+        self.side_by_side("By user", &[&["USER"][..], &WAITS, &["DEMAND", "SHARE"]].concat(), |variant| {
+            Vec::from_iter(variant.users.iter().take(MAX_USERS).map(|user| {
+                [&[user.name.clone()][..], &waits(&user.totals), &[user.demand, user.share].map(percent)]
+                    .concat()
             }))
         })
     }

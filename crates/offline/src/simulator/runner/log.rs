@@ -37,6 +37,8 @@ impl Ending {
 }
 
 pub struct Log<'a> {
+    /// The engine's time at time 0.
+    pub start: i64,
     jobs: &'a [Job],
     classes: &'a [Class],
     pub runs: Vec<Run>,
@@ -51,10 +53,21 @@ pub struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    pub fn new(jobs: &'a [Job], classes: &'a [Class], keeps_run_times: bool) -> Self {
+    pub fn new(jobs: &'a [Job], classes: &'a [Class], start: i64, keeps_run_times: bool) -> Self {
         let (running, clusters, run_times) = Default::default();
         let (runs, latest) = (Vec::with_capacity(jobs.len()), vec![None; jobs.len()]);
-        Self { jobs, classes, runs, latest, running, clusters, run_times, keeps_run_times, newly_ended: 0 }
+        Self {
+            start,
+            jobs,
+            classes,
+            runs,
+            latest,
+            running,
+            clusters,
+            run_times,
+            keeps_run_times,
+            newly_ended: 0,
+        }
     }
 
     pub fn latest(&self, job: usize) -> Option<&Run> {
@@ -84,7 +97,8 @@ impl<'a> Log<'a> {
         (run.ended_at, run.ending) = (now, ending);
         self.newly_ended += u64::from(!ending.must_restart());
         if let Some((reservation, time_limit)) = kept.filter(|_| ending == Ending::Finished) {
-            let past = PastRun { ended_at: Instant(now), millis: now - run.started_at, time_limit };
+            let past =
+                PastRun { ended_at: Instant(self.start + now), millis: now - run.started_at, time_limit };
             self.run_times.record(&reservation.queue, &reservation.pod_sets, past);
         }
     }
@@ -102,8 +116,8 @@ impl JobModel<usize> for Log<'_> {
         let cluster =
             reservation.placement.cluster.clone().map(|name| self.clusters.insert_full(name).0 as u32);
         self.latest[job] = Some(self.runs.len() as u32);
-        let run =
-            Run { job, queued_at, started_at: now.0, ended_at: now.0, cluster, ending: Ending::Finished };
+        let now = now.0 - self.start;
+        let run = Run { job, queued_at, started_at: now, ended_at: now, cluster, ending: Ending::Finished };
         self.runs.push(run);
         self.running.insert(job, self.keeps_run_times.then(|| (reservation.clone(), time_limit)));
         Some(self.jobs[job].duration)
@@ -114,8 +128,9 @@ impl JobModel<usize> for Log<'_> {
             StopReason::Finished => Ending::Finished,
             StopReason::OutOfTime => Ending::OutOfTime,
             StopReason::Preempted => Ending::Preempted,
+            StopReason::DependencyFailed => return,
         };
-        self.end(job, ending, now.0);
+        self.end(job, ending, now.0 - self.start);
     }
 
     fn grace_period(&self, &job: &usize) -> i64 {

@@ -3,17 +3,19 @@
 mod log;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastrand::Rng;
-use roadstead_engine::{Engine, Estimate, InactiveReason, Instant, Name, PendingReason, Simulator};
+use roadstead_engine::{
+    Engine, Estimate, InactiveReason, Instant, Name, PendingReason, Simulator, Submission,
+};
 use roadstead_model::messages::{self, PendingContext};
 
 use self::log::Log;
 pub use self::log::{Ending, Run};
 use super::Variant;
-use super::jobs::Job;
+use super::jobs::{Class, Job};
 use super::scenario::{ScenarioSpec, TimeLimits};
 use super::span::SECOND;
 use super::timeline::Period;
@@ -29,6 +31,9 @@ pub struct Results {
     pub stuck: Vec<(usize, String)>,
     pub ended_at: i64,
 }
+
+/// How many periods of budgets and windows of reservations may begin or end with no job ending, before the run stops.
+const MAX_IDLE_BOUNDARIES: u32 = 64;
 
 /// The engine orders jobs that arrive together by name, so names must sort as the jobs do.
 fn name_of(job: usize) -> Name {
@@ -47,19 +52,29 @@ struct Runner<'a> {
     random: Rng,
     estimates: Vec<(usize, i64, Option<i64>)>,
     estimated_up_to: usize,
+    /// The jobs that were beyond a limit's `queuedJobs` when they arrived.
+    refused: HashSet<usize>,
+    idle_boundaries: u32,
 }
 
 pub fn run_variant(variant: &Variant, spec: &ScenarioSpec, ended_jobs: &AtomicU64) -> Results {
     let mut runner = Runner {
         variant,
         simulator: Simulator::new(Engine::new(variant.timeline.settings.clone())),
-        log: Log::new(&variant.jobs.list, &variant.classes, spec.estimate_every.is_some()),
+        log: Log::new(
+            &variant.jobs.list,
+            &variant.classes,
+            spec.start.as_millisecond(),
+            spec.estimate_every.is_some(),
+        ),
         next_job: 0,
         next_period: 0,
         stalled: BinaryHeap::new(),
         random: Rng::with_seed(!spec.seed),
         estimates: Vec::new(),
         estimated_up_to: 0,
+        refused: HashSet::new(),
+        idle_boundaries: 0,
     };
     let (mut ended_at, mut next_estimate) = (0, 0);
     while let Some(now) = runner.next_at() {
@@ -77,14 +92,22 @@ pub fn run_variant(variant: &Variant, spec: &ScenarioSpec, ended_jobs: &AtomicU6
 }
 
 impl Runner<'_> {
-    /// Returns the time of the next step. The engine may always have a timer, so timers alone do not prolong the run.
+    fn instant(&self, time: i64) -> Instant {
+        Instant(self.log.start + time)
+    }
+
+    /// Returns the time of the next step. The engine may always have a timer, so timers alone do not prolong the run,
+    /// except that a job may be waiting for a budget's renewal or a reservation's window.
     fn next_at(&self) -> Option<i64> {
         let arrival = self.variant.jobs.list.get(self.next_job).map(|job| job.at);
         let period = self.variant.timeline.periods.get(self.next_period).map(|period| period.at);
         let requeue = self.stalled.peek().map(|Reverse((at, _))| *at);
-        let end = self.simulator.next_end().map(|at| at.0);
-        let first = [arrival, period, requeue, end].into_iter().flatten().min()?;
-        Some(self.simulator.next_at().map_or(first, |at| first.min(at.0)))
+        let may_help = self.simulator.has_jobs() && self.idle_boundaries < MAX_IDLE_BOUNDARIES;
+        let boundary = self.simulator.engine().next_boundary().filter(|_| may_help);
+        let [end, boundary, timer] = [self.simulator.next_end(), boundary, self.simulator.next_at()]
+            .map(|at| Some(at?.0 - self.log.start));
+        let first = [arrival, period, requeue, end, boundary].into_iter().flatten().min()?;
+        Some(timer.map_or(first, |at| first.min(at)))
     }
 
     fn advance(&mut self, now: i64) {
@@ -95,15 +118,34 @@ impl Runner<'_> {
         }
         while let Some(&Reverse((_, job))) = self.stalled.peek().filter(|Reverse((at, _))| *at <= now) {
             self.stalled.pop();
-            self.simulator.requeue(&name_of(job), Instant(now));
+            self.simulator.requeue(&name_of(job), self.instant(now));
         }
         while let Some(job) = jobs.list.get(self.next_job).filter(|job| job.at <= now) {
             let (index, time_limit) = (self.next_job, self.time_limit(job));
-            let shape = classes[job.class].shape.clone();
-            self.simulator.submit(name_of(index), index, shape, Instant(job.at), time_limit);
+            self.submit(index, &classes[job.class], job.at, time_limit);
             self.next_job += 1;
         }
-        self.simulator.advance(Instant(now), &mut self.log);
+        let at = self.instant(now);
+        self.idle_boundaries +=
+            u32::from(self.simulator.engine().next_boundary().is_some_and(|boundary| boundary <= at));
+        self.simulator.advance(at, &mut self.log);
+        if self.log.newly_ended > 0 {
+            self.idle_boundaries = 0;
+        }
+    }
+
+    fn submit(&mut self, index: usize, Class { shape, user, .. }: &Class, at: i64, time_limit: Option<i64>) {
+        let at = self.instant(at);
+        // Jobs that have arrived at the same time may start, and so make room for one more waiting job.
+        if !self.simulator.may_queue(shape, user.as_ref()) {
+            self.simulator.advance(at, &mut self.log);
+        }
+        if self.simulator.may_queue(shape, user.as_ref()) {
+            let submission = Submission { user: user.clone(), ..Submission::default() };
+            self.simulator.submit(name_of(index), index, shape.clone(), at, time_limit, submission);
+        } else {
+            self.refused.insert(index);
+        }
     }
 
     /// Starts a period. The jobs on a worker that goes down are requeued when it returns, or when its timeout passes.
@@ -141,9 +183,10 @@ impl Runner<'_> {
         if waiting.is_empty() {
             return;
         }
-        let forecast = self.simulator.engine().snapshot(&self.log.run_times, Instant(now)).forecast(|| true);
+        let forecast =
+            self.simulator.engine().snapshot(&self.log.run_times, self.instant(now)).forecast(|| true);
         self.estimates.extend(waiting.into_iter().map(|job| match forecast.get(&name_of(job)) {
-            Some(Estimate::At(start, _)) => (job, now, Some(start.0)),
+            Some(Estimate::At(start, _)) => (job, now, Some(start.0 - self.log.start)),
             _ => (job, now, None),
         }));
     }
@@ -164,9 +207,13 @@ impl Runner<'_> {
             victims: &[],
             backfill_reservation: None,
             avoided: &[],
+            spent_budget: None,
             limit: &|flavor, reason| engine.limit(&class.cluster_queue, flavor, reason),
         };
         match engine.pending_reason(&name_of(job)) {
+            None if self.refused.contains(&job) => {
+                "The job was refused, since it was beyond a limit's queuedJobs.".into()
+            }
             None => "The job's worker never came back.".into(),
             Some(reason @ PendingReason::Inactive(InactiveReason::ChecksNotFound(_))) => {
                 messages::why_pending(reason, &workload).message

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use roadstead_api::devices::PodClaim;
 use roadstead_api::pod::Toleration;
 use roadstead_api::quantity::{Quantity, ResourceList};
@@ -15,6 +16,8 @@ use crate::simulator::span::{Span, SpanRange};
 pub struct ScenarioSpec {
     pub description: String,
     pub seed: u64,
+    /// The date and time of time 0, by which Budgets and Reservations go.
+    pub start: Timestamp,
     /// Files or folders, relative to the scenario's folder. The manifests in the scenario's own file override them.
     pub manifests: Vec<String>,
     pub workers: Vec<Worker>,
@@ -36,7 +39,7 @@ pub struct Worker {
     pub labels: BTreeMap<String, String>,
 }
 
-/// Jobs that differ only in their times, their queue, their priority and their number of pods.
+/// Jobs that differ only in their times, their queue, their priority, their user and their number of pods.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Source {
@@ -45,6 +48,10 @@ pub struct Source {
     pub from: Span,
     pub queue: Option<String>,
     pub priority: i32,
+    /// The users who submit the jobs, in turn.
+    pub users: Vec<String>,
+    /// The Reservation that the jobs ask for.
+    pub reservation: Option<String>,
     /// The requests of each pod.
     pub requests: ResourceList,
     /// The claims of each pod for devices, as in a pod's spec.
@@ -125,6 +132,7 @@ pub struct Columns {
     pub queue: Option<String>,
     pub time_limit: Option<String>,
     pub priority: Option<String>,
+    pub user: Option<String>,
 }
 
 /// The time limits that jobs declare.
@@ -219,6 +227,7 @@ pub struct Expectation {
     pub queue: Option<String>,
     pub size: Option<f64>,
     pub cluster: Option<String>,
+    pub user: Option<String>,
     pub figure: String,
     pub at_least: Option<Bound>,
     pub at_most: Option<Bound>,

@@ -9,6 +9,8 @@ use super::{FieldList, QuotaChange, ScenarioSpec, Source, TimedEvent, Worker};
 use crate::simulator::span::{MAX_SPAN, MINUTE, Span};
 
 const MAX_VARIANTS: usize = 32;
+/// The last second of the year 2999.
+const MAX_START: i64 = 32_503_679_999;
 /// The limit on workers, on sources of jobs, and on events.
 const MAX_ITEMS: usize = 1000;
 /// After each event, every worker is described to the engine again.
@@ -42,6 +44,9 @@ impl Validate for ScenarioSpec {
         }
         if self.window.to.is_some_and(|to| to.0 <= self.window.from.unwrap_or_default().0) {
             errors.add("spec.window.to", "must be after spec.window.from");
+        }
+        if !(0..=MAX_START).contains(&self.start.as_second()) {
+            errors.add("spec.start", "must be in a year from 1970 to 2999");
         }
         if self.estimate_every.is_some_and(|interval| interval.0 < MINUTE) {
             errors.add("spec.estimateEvery", "must be 1m or more");
@@ -121,6 +126,7 @@ fn check_sources(path: &str, sources: &[Source], errors: &mut FieldErrors) {
             "",
             "give it one of generate and trace",
         );
+        reject_if(source.users.iter().any(|user| user.trim().is_empty()), ".users", "each needs a name");
         if let Some(generator) = &source.generate {
             let pods = generator.pods.all();
             let has_bad_pods =

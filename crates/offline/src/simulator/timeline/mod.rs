@@ -5,6 +5,7 @@ mod workers;
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use roadstead_api::validation::FieldError;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::Settings;
@@ -32,6 +33,7 @@ struct State<'a> {
     manifests: Manifests,
     workers: Workers,
     origin: &'a Origin,
+    start: Timestamp,
 }
 
 impl Timeline {
@@ -43,7 +45,12 @@ impl Timeline {
         problems: &mut Problems,
     ) -> Option<(Self, ConfigCache)> {
         let origin = &scenario.origin;
-        let mut state = State { manifests: manifests.clone(), workers: Workers::new(variant), origin };
+        let mut state = State {
+            manifests: manifests.clone(),
+            workers: Workers::new(variant),
+            origin,
+            start: scenario.spec.start,
+        };
         state.workers.add_fleet(&mut state.manifests, origin);
         state.change(&variant.apply, &variant.quotas);
         // `blockAdmission` delays nothing here, because simulated pods start at once.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use roadstead_api::policy::OnWorkerLost;
 use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{CheckSpec, Event, FleetSpec, Name, ResourceGroup, Weight};
@@ -31,11 +30,10 @@ struct Member<'a> {
 impl State<'_> {
     /// Returns the period that starts `at`, with its configuration. Returns `None` if the manifests have errors.
     pub(super) fn period(&self, at: i64, problems: &mut Problems) -> Option<(Period, ConfigCache)> {
-        let Self { manifests, workers, origin } = self;
+        let Self { manifests, workers, origin, start } = self;
         let mut events = Vec::new();
         let emit = |event| events.push(event);
-        let (inventory, found) =
-            Inventory::load(manifests.clone(), Default::default(), Timestamp::UNIX_EPOCH, emit);
+        let (inventory, found) = Inventory::load(manifests.clone(), Default::default(), *start, emit);
         let is_valid = found.errors.is_empty();
         problems.errors.extend(found.errors);
         problems.warnings.extend(found.warnings);
@@ -57,6 +55,8 @@ impl State<'_> {
             }
             other => other,
         };
+        // A Budget's status gives what had been spent at time 0.
+        events.retain(|event| at == 0 || !matches!(event, Event::BudgetSpent(..)));
         let events = events.into_iter().map(simulated).collect();
         is_valid
             .then(|| (Period { at, events, workers: states, requeue_after: requeue_after(&cache) }, cache))

@@ -37,6 +37,7 @@ pub struct Layout {
     pub queue: Option<Column>,
     pub time_limit: Option<Column>,
     pub priority: Option<Column>,
+    pub user: Option<Column>,
     pub id: Option<Column>,
     pub state: Option<Column>,
     /// A column that Slurm leaves empty for job steps. It is used only if there is no ID column.
@@ -129,6 +130,7 @@ impl Layout {
             queue: column("queue", &named.queue, if has_one_queue { "" } else { QUEUE })?,
             time_limit: column("timeLimit", &named.time_limit, TIME_LIMIT)?,
             priority: column("priority", &named.priority, "")?,
+            user: column("user", &named.user, "")?,
             state: find(titles, None, if table.is_swf() { "status" } else { "state" }),
             blank_for_steps: find(titles, None, "user partition").filter(|_| is_sacct && id.is_none()),
             id,
@@ -156,9 +158,21 @@ impl Layout {
     /// Returns the indices of the columns that are read, without duplicates.
     pub fn used(&self) -> Vec<usize> {
         let Self {
-            duration, start, end, pods, queue, time_limit, priority, id, state, blank_for_steps, ..
+            duration,
+            start,
+            end,
+            pods,
+            queue,
+            time_limit,
+            priority,
+            user,
+            id,
+            state,
+            blank_for_steps,
+            ..
         } = self;
-        let optional = [duration, start, end, pods, queue, time_limit, priority, id, state, blank_for_steps];
+        let optional =
+            [duration, start, end, pods, queue, time_limit, priority, user, id, state, blank_for_steps];
         let used: BTreeSet<_> =
             optional.into_iter().flatten().chain([&self.submit]).map(|column| column.index).collect();
         used.into_iter().collect()
@@ -185,6 +199,7 @@ impl Layout {
             ("queue", &self.queue),
             ("time limit", &self.time_limit),
             ("priority", &self.priority),
+            ("user", &self.user),
         ];
         let used = ends
             .chain(others)

@@ -9,6 +9,7 @@ mod table;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use roadstead_engine::Name;
 use roadstead_model::cluster::Key;
 use roadstead_model::messages::{counted, truncate};
 use roadstead_model::text;
@@ -29,6 +30,7 @@ pub struct Row {
     pub pods: u32,
     pub queue: Key,
     pub priority: Option<i32>,
+    pub user: Option<Name>,
 }
 
 pub struct ParsedTrace {
@@ -142,7 +144,8 @@ impl RowReader<'_> {
         let time_limit = time_limit.as_ref().map(|column| self.time_limit(column)).transpose()?.flatten();
         let queue = self.queue(route)?;
         let priority = priority.as_ref().map(|column| self.read(column, |text| self.cells.whole(text)));
-        Ok(Row { submitted, duration, time_limit, pods, queue, priority: priority.transpose()? })
+        let user = self.text(&self.layout.user).filter(|user| !user.is_empty()).map(Name::from);
+        Ok(Row { submitted, duration, time_limit, pods, queue, user, priority: priority.transpose()? })
     }
 
     fn pods(&self) -> Result<u32, Reject> {

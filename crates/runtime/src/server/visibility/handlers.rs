@@ -43,6 +43,18 @@ impl Handler<'_> {
                 self.json(List::from(queries.ask(move |view| view.cluster_summaries(&scope, &labels)).await?))
             }
             Resource::Usage => self.usage(&parameters).await?,
+            Resource::Budgets => {
+                let (labels, caller) = (parameters.labels()?, self.user.user.clone());
+                self.json(List::from(
+                    queries.ask(move |view| view.budget_summaries(&scope, &labels, &caller)).await?,
+                ))
+            }
+            Resource::Reservations => {
+                let (labels, caller) = (parameters.labels()?, self.user.user.clone());
+                self.json(List::from(
+                    queries.ask(move |view| view.reservation_summaries(&scope, &labels, &caller)).await?,
+                ))
+            }
             Resource::Snapshot => {
                 let configuration = self.server.configuration.clone();
                 self.json(Snapshot { configuration, ..queries.ask(|view| view.snapshot()).await? })
@@ -85,7 +97,9 @@ impl Handler<'_> {
             return Err(StatusError::bad_parameter("labelSelector", "usage has no labels"));
         }
         let (scope, since) = (self.scope(), parameters.since.unwrap_or(Date::MIN));
-        let records = self.server.queries.ask(move |view| view.usage(&scope, since)).await?;
+        let caller = parameters.users.then(|| self.user.user.clone());
+        let records =
+            self.server.queries.ask(move |view| view.usage(&scope, since, caller.as_deref())).await?;
         match tokio::task::spawn_blocking(move || usage_summaries(records)).await {
             Ok(summaries) => Ok(self.json(List::from(summaries))),
             Err(error) => Err(StatusError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
@@ -143,6 +157,9 @@ pub struct Parameters {
     queue: Option<String>,
     cluster: Option<String>,
     search: Option<String>,
+    user: Option<String>,
+    /// Whether usage is listed for each user too.
+    users: bool,
     pub kind: Option<String>,
     pub since: Option<Date>,
     pub pod: String,
@@ -186,7 +203,7 @@ impl Parameters {
             self.states.split(',').filter(|name| !name.is_empty()).map(state).collect::<Result<_, _>>()?;
         let limit = Some(self.offset_and_limit().1).filter(|limit| *limit > 0).unwrap_or(DEFAULT_LIMIT);
         let labels = self.labels()?;
-        let Self { queue, cluster, search, order, after, .. } = self;
+        let Self { queue, cluster, search, user, order, after, .. } = self;
         let order = match order {
             Order::Name => JobOrder::Name { after },
             Order::Standing if after.is_empty() => JobOrder::State,
@@ -194,6 +211,6 @@ impl Parameters {
                 return Err(StatusError::bad_parameter("continue", "it works only with order=name"));
             }
         };
-        Ok((JobFilter { labels, states, queue, cluster, search }, order, limit.min(MAX_JOBS)))
+        Ok((JobFilter { labels, states, queue, cluster, user, search }, order, limit.min(MAX_JOBS)))
     }
 }

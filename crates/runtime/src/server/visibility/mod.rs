@@ -153,6 +153,8 @@ enum Resource {
     Queues,
     Clusters,
     Usage,
+    Budgets,
+    Reservations,
     Snapshot,
     Pending,
     /// A resource that is in discovery only because its subresource is.
@@ -187,13 +189,15 @@ const fn parent(plural: &'static str, kind: &'static str, namespaced: bool) -> A
     ApiResource { resource: Resource::Parent, kind, verbs: &[], ..pending_workloads(plural, namespaced) }
 }
 
-const RESOURCES: [ApiResource; 11] = [
+const RESOURCES: [ApiResource; 13] = [
     roadstead(Resource::Jobs, "queuedjobs", "QueuedJob", &["get", "list"]),
     roadstead(Resource::JobPods, "queuedjobs/pods", "JobPods", &["get"]),
     roadstead(Resource::JobLog, "queuedjobs/log", "QueuedJob", &["get"]),
     roadstead(Resource::Queues, "queuesummaries", "QueueSummary", &["list"]),
     roadstead(Resource::Clusters, "clustersummaries", "ClusterSummary", &["list"]),
     roadstead(Resource::Usage, "usagesummaries", "UsageSummary", &["list"]),
+    roadstead(Resource::Budgets, "budgetsummaries", "BudgetSummary", &["list"]),
+    roadstead(Resource::Reservations, "reservationsummaries", "ReservationSummary", &["list"]),
     ApiResource { namespaced: false, ..roadstead(Resource::Snapshot, "snapshots", "Snapshot", &["get"]) },
     parent("clusterqueues", "ClusterQueue", false),
     pending_workloads("clusterqueues/pendingworkloads", false),

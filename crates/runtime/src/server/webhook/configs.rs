@@ -90,9 +90,8 @@ impl WebhookConfigs {
     }
 
     fn for_quantities(&self) -> Value {
-        let plurals = own_kinds::MUTATED_KINDS.map(|kind| kind.plural);
-        let rules = vec![rule(Kind::COHORT, &plurals, CREATE_OR_UPDATE)];
-        self.hook("quantities", MUTATE, rules, &differs(&["spec"]))
+        let rules = own_kinds::MUTATED_KINDS.map(|kind| rule(kind, &[kind.plural], CREATE_OR_UPDATE));
+        self.hook("quantities", MUTATE, rules.into(), &differs(&["spec"]))
     }
 
     /// Matches `v1beta1` Workloads. Unlike a conversion webhook, this costs nothing for writes in the current version.

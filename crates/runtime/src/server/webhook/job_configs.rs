@@ -21,10 +21,10 @@ use super::{
     VALIDATE_UNSUPPORTED,
 };
 
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
-const CREATE: &[&str] = &["CREATE"];
+pub(super) const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+pub(super) const CREATE: &[&str] = &["CREATE"];
 const UPDATE: &[&str] = &["UPDATE"];
-const DELETE: &[&str] = &["DELETE"];
+pub(super) const DELETE: &[&str] = &["DELETE"];
 /// How long the API server waits for a webhook that fails open.
 const TIMEOUT_SECONDS: u8 = 5;
 
@@ -35,7 +35,7 @@ pub struct JobWebhookConfigs<'a> {
     pub with_default_queue: &'a BTreeSet<&'a String>,
 }
 
-fn has(key: &str) -> Value {
+pub(super) fn has(key: &str) -> Value {
     json!({"key": key, "operator": "Exists"})
 }
 
@@ -43,7 +43,7 @@ fn lacks(key: &str) -> Value {
     json!({"key": key, "operator": "DoesNotExist"})
 }
 
-fn rules(kinds: impl IntoIterator<Item = Kind>, operations: &[&str]) -> Vec<Value> {
+pub(super) fn rules(kinds: impl IntoIterator<Item = Kind>, operations: &[&str]) -> Vec<Value> {
     kinds.into_iter().map(|kind| rule(kind, &[kind.plural], operations)).collect()
 }
 
@@ -57,6 +57,7 @@ impl JobWebhookConfigs<'_> {
         let mut hooks = Vec::from_iter(self.for_queued(MUTATE));
         hooks.extend(self.for_kueue_stateful_set_pods());
         hooks.extend(self.for_unlabelled());
+        hooks.extend(self.for_templates());
         hooks.extend(self.for_operator_writes());
         hooks.push(self.for_saved_manifests());
         let (pods, labels) = (rules([Kind::POD], CREATE), [has(keys::POD_SET)]);
@@ -66,10 +67,17 @@ impl JobWebhookConfigs<'_> {
 
     pub fn validating(&self) -> Vec<Value> {
         let hooks = self.for_queued(VALIDATE).chain(self.for_edits_of_children()).chain(self.for_job_pods());
-        hooks.chain([self.for_unsupported()]).collect()
+        hooks.chain([self.for_unsupported()]).chain(self.for_ownership()).collect()
     }
 
-    fn hook(&self, name: &str, path: &str, rules: Vec<Value>, labels: &[Value], condition: &str) -> Value {
+    pub(super) fn hook(
+        &self,
+        name: &str,
+        path: &str,
+        rules: Vec<Value>,
+        labels: &[Value],
+        condition: &str,
+    ) -> Value {
         let selectors = json!({
             "objectSelector": {"matchExpressions": labels},
             "namespaceSelector": {"matchExpressions": [self.not_exempt()]},
@@ -108,9 +116,8 @@ impl JobWebhookConfigs<'_> {
         Some(self.hook("members", MUTATE, rules([Kind::POD], CREATE), &[lacks(keys::MANAGED)], &is_marked))
     }
 
-    /// Matches new jobs in the namespaces where a job is queued without a label. The pods of started jobs do not match,
-    /// because the webhook for job pods counts them.
-    fn for_unlabelled(&self) -> Option<Value> {
+    /// Returns the selector of the namespaces in which a job is queued without a label, if there are any.
+    pub(super) fn without_label(&self) -> Option<Value> {
         let Scope { manage_jobs_without_queue_name: manages_all, namespace_selector: selector, .. } =
             self.scope;
         if !manages_all && self.with_default_queue.is_empty() {
@@ -121,6 +128,13 @@ impl JobWebhookConfigs<'_> {
         if !manages_all {
             tests.push(json!({"key": NAMESPACE_NAME, "operator": "In", "values": self.with_default_queue}));
         }
+        Some(json!({"namespaceSelector": {"matchLabels": selector.match_labels, "matchExpressions": tests}}))
+    }
+
+    /// Matches new jobs in the namespaces where a job is queued without a label. The pods of started jobs do not match,
+    /// because the webhook for job pods counts them.
+    fn for_unlabelled(&self) -> Option<Value> {
+        let namespaces = self.without_label()?;
         let marks = [label(keys::POD_SET), annotation(keys::WORKLOAD), annotation(keys::ADMITTED_REQUESTS)];
         let condition = format!(
             // A Spark driver creates its executors, which name their application as a further owner.
@@ -131,8 +145,7 @@ impl JobWebhookConfigs<'_> {
         );
         let rules = rules(self.scope.queued_kinds(), CREATE);
         let hook = self.hook("unlabelled-jobs", MUTATE, rules, &[lacks(keys::QUEUE_NAME)], &condition);
-        let namespaces = json!({"matchLabels": selector.match_labels, "matchExpressions": tests});
-        Some(merged(hook, json!({"namespaceSelector": namespaces})))
+        Some(merged(hook, namespaces))
     }
 
     fn child_kinds(&self) -> impl Iterator<Item = Kind> {

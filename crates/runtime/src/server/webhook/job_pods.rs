@@ -13,10 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::configs::blame_later_webhook;
-use super::{Allowed, Request, Verdict};
-
-/// A new pod, and where to send the verdict. While the controller is loading, the query is dropped unanswered.
-pub type CoverageQuery = (NewPod, oneshot::Sender<Result<(), Uncovered>>);
+use super::{Allowed, LoopQuery, Request, Verdict};
 
 /// This is well within the API server's timeout for the webhook, after which the pod would be created without a gate.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,10 +26,10 @@ pub const IMMUTABLE_ANNOTATIONS: [&str; 4] =
     [keys::WORKLOAD, keys::SLICE_NAME, keys::ADMITTED_REQUESTS, keys::ROLE];
 
 /// Asks the event loop whether `pod` is covered. Returns `None` if the controller is loading or busy.
-async fn ask(pod: NewPod, queries: &mpsc::Sender<CoverageQuery>) -> Option<Result<(), Uncovered>> {
+async fn ask(pod: NewPod, queries: &mpsc::Sender<LoopQuery>) -> Option<Result<(), Uncovered>> {
     let once = async || {
         let (reply, answer) = oneshot::channel();
-        queries.send((pod.clone(), reply)).await.ok()?;
+        queries.send(LoopQuery::Pod(pod.clone(), reply)).await.ok()?;
         answer.await.ok()
     };
     let twice = async {
@@ -48,7 +45,7 @@ async fn ask(pod: NewPod, queries: &mpsc::Sender<CoverageQuery>) -> Option<Resul
 }
 
 /// Gates a new pod unless its job's admission is known to cover it. If it is, an elastic job's pod loses its gate.
-pub async fn mutate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) -> Verdict {
+pub async fn mutate(request: &Request, queries: &mpsc::Sender<LoopQuery>) -> Verdict {
     let (new, _) = request.objects()?;
     let Some(pod) = ObservedPod::read(&new)?.filter(|pod| pod.gates.iter().all(|it| it != keys::QUOTA_GATE))
     else {
@@ -77,7 +74,7 @@ fn gate(spec: &mut Value) {
     leave_binding_to_scheduler(spec);
 }
 
-pub async fn validate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) -> Verdict {
+pub async fn validate(request: &Request, queries: &mpsc::Sender<LoopQuery>) -> Verdict {
     match request.objects()? {
         (new, Some(old)) => check_update(&new, &old)?,
         (new, None) => check_size(&new, queries).await?,
@@ -86,7 +83,7 @@ pub async fn validate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) 
 }
 
 /// Denies a new pod that a later mutating webhook has made too large, or whose gate such a webhook has removed.
-async fn check_size(pod: &Object, queries: &mpsc::Sender<CoverageQuery>) -> Result<(), String> {
+async fn check_size(pod: &Object, queries: &mpsc::Sender<LoopQuery>) -> Result<(), String> {
     let Some(pod) = ObservedPod::read(pod)?.filter(|pod| !pod.is_gated()) else { return Ok(()) };
     match ask(NewPod { request: pod.request, counted_as: None, earlier_id: None }, queries).await {
         None => Err("the queue's controller is starting or busy: try again".into()),

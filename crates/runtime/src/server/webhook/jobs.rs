@@ -20,13 +20,16 @@ use serde_json::Value;
 
 use super::children::{Child, Relation};
 use super::configs::blame_later_webhook;
-use super::{Allowed, Request, Verdict};
+use tokio::sync::mpsc;
+
+use super::{Allowed, LoopQuery, Request, Verdict};
 
 /// Handles one admission request about a job or a child.
 pub struct JobWebhook<'a> {
     pub scope: Arc<Scope>,
     pub routes: Arc<QueueRoutes>,
     pub client: &'a Client,
+    pub queries: &'a mpsc::Sender<LoopQuery>,
     pub request: &'a Request,
 }
 
@@ -135,7 +138,7 @@ impl JobWebhook<'_> {
         if is_new {
             webhook::gate_elastic_pods(&**kind, job);
         }
-        Ok(warning)
+        Ok(self.record_user(meta, job).await?.or(warning))
     }
 
     /// Adds the scheduling gate to a new pod that is to be queued.
@@ -161,7 +164,7 @@ impl JobWebhook<'_> {
         }
         pods::mark_as_queued(pod, &pods::role_hash(new)?);
         kind.set_suspended(pod, true);
-        Ok(self.route(pod).await?.1)
+        Ok(self.record_user(&new.meta, pod).await?.or(self.route(pod).await?.1))
     }
 
     /// Warns that an existing pod cannot be queued. There is no warning for Kueue's importer, which sets both labels.
@@ -258,7 +261,10 @@ impl JobWebhook<'_> {
             (Some(job), None) if is_new && self.has_lost_managed_by(&job).await? => {
                 Err(dropped_managed_by(kind.kind()))
             }
-            (Some(job), old) => webhook::validate(&job, old.as_ref()).map_err(|errors| errors.to_string()),
+            (Some(job), old) => {
+                let warning = webhook::validate(&job, old.as_ref()).map_err(|errors| errors.to_string())?;
+                self.apply_queue_rules(&job, old.as_ref()).await.map(|()| warning)
+            }
             (None, Some(old)) => webhook::validate_leaving_queue(&old).map(|()| None),
             (None, None) if asks_for_gate => Err(not_suspended()),
             (None, None) => Ok(None),

@@ -13,6 +13,8 @@ mod jobs;
 mod live_checks;
 mod own_kinds;
 pub mod routes;
+mod user_configs;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +27,9 @@ use base64::prelude::BASE64_STANDARD;
 use roadstead_api::validation::{FieldErrors, is_dns_label};
 use roadstead_api::{crd, keys};
 use roadstead_client::Client;
+use roadstead_controller::coverage::{NewPod, Uncovered};
 use roadstead_controller::jobs::Scope;
+use roadstead_controller::site_policies::NewJob;
 use roadstead_model::cluster::{Kind, Object};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -35,7 +39,7 @@ use tokio::sync::{mpsc, oneshot};
 pub use self::configs::{
     CONFIGURATIONS, Endpoint, LAST_CONFIGURATION, OBSOLETE_CONFIGURATION, WebhookConfigs, conversion_service,
 };
-pub(crate) use self::job_pods::CoverageQuery;
+
 use self::jobs::JobWebhook;
 use crate::event_loop::LoopHandle;
 use crate::server::auth::UserInfo;
@@ -47,6 +51,8 @@ const VALIDATE_CHILD: &str = "/validate/child";
 const MUTATE_JOB_POD: &str = "/mutate/job-pod";
 const VALIDATE_JOB_POD: &str = "/validate/job-pod";
 const VALIDATE_UNSUPPORTED: &str = "/validate/unsupported";
+const MUTATE_TEMPLATES: &str = "/mutate/templates";
+const VALIDATE_OWNERSHIP: &str = "/validate/ownership";
 /// Allows everything. A request is sent here only so that it fails while no replica answers.
 const ALLOW: &str = "/allow";
 const CONVERT: &str = crd::CONVERSION_PATH;
@@ -62,6 +68,12 @@ pub(crate) struct DefaultQueueHint {
     pub registered: oneshot::Sender<()>,
 }
 
+/// A new pod or job, and where to send the verdict. While the controller is loading, the query is dropped unanswered.
+pub enum LoopQuery {
+    Pod(NewPod, oneshot::Sender<Result<(), Uncovered>>),
+    Job(NewJob, oneshot::Sender<Result<(), String>>),
+}
+
 pub(crate) struct WebhookServer {
     pub client: Client,
     pub loop_handle: LoopHandle,
@@ -70,8 +82,9 @@ pub(crate) struct WebhookServer {
 
 impl WebhookServer {
     pub fn routes(self) -> Router {
-        let mutating = [MUTATE, MUTATE_CHILD, MUTATE_JOB_POD];
-        let validating = [VALIDATE, VALIDATE_CHILD, VALIDATE_JOB_POD, VALIDATE_UNSUPPORTED, ALLOW];
+        let mutating = [MUTATE, MUTATE_CHILD, MUTATE_JOB_POD, MUTATE_TEMPLATES];
+        let validating =
+            [VALIDATE, VALIDATE_CHILD, VALIDATE_JOB_POD, VALIDATE_UNSUPPORTED, VALIDATE_OWNERSHIP, ALLOW];
         let mut router = Router::new();
         for path in mutating.into_iter().chain(validating) {
             let handler = async move |State(server): State<Arc<Self>>, Json(AdmissionReview { request })| {
@@ -89,8 +102,10 @@ impl WebhookServer {
             VALIDATE => self.validate(request).await,
             MUTATE_CHILD => self.job_webhook(request)?.mutate_child().await,
             VALIDATE_CHILD => self.job_webhook(request)?.validate_child().await,
-            MUTATE_JOB_POD => job_pods::mutate(request, &self.loop_handle.new_pods).await,
-            VALIDATE_JOB_POD => job_pods::validate(request, &self.loop_handle.new_pods).await,
+            MUTATE_JOB_POD => job_pods::mutate(request, &self.loop_handle.admissions).await,
+            VALIDATE_JOB_POD => job_pods::validate(request, &self.loop_handle.admissions).await,
+            MUTATE_TEMPLATES => self.job_webhook(request)?.mutate_templates().await,
+            VALIDATE_OWNERSHIP => self.job_webhook(request)?.validate_ownership().await,
             VALIDATE_UNSUPPORTED => self.job_webhook(request)?.deny_unsupported(),
             _ => Ok(Allowed::default()),
         }
@@ -139,7 +154,7 @@ impl WebhookServer {
     fn job_webhook<'a>(&'a self, request: &'a Request) -> Result<JobWebhook<'a>, String> {
         let scope = self.scope()?;
         let routes = self.loop_handle.routes.borrow().clone();
-        Ok(JobWebhook { scope, routes, client: &self.client, request })
+        Ok(JobWebhook { scope, routes, client: &self.client, queries: &self.loop_handle.admissions, request })
     }
 }
 

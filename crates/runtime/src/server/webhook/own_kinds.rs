@@ -6,7 +6,7 @@ use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
     ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec,
 };
-use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
+use roadstead_api::policy::{self, BudgetSpec, FleetPolicySpec, QueuePolicySpec, ReservationSpec};
 use roadstead_api::validation::{FieldErrors, Validate};
 use roadstead_api::{admission_gates, keys, v1beta1};
 use roadstead_controller::jobs;
@@ -24,7 +24,9 @@ use super::{Allowed, Denial, Request, Verdict};
 type Validator = fn(&Request) -> Verdict;
 
 /// The kinds that have rules beyond their schema.
-pub const VALIDATORS: [(Kind, Validator); 13] = [
+pub const VALIDATORS: [(Kind, Validator); 15] = [
+    (Kind::BUDGET, spec::<BudgetSpec>),
+    (Kind::RESERVATION, spec::<ReservationSpec>),
     (Kind::CLUSTER_QUEUE, spec::<ClusterQueueSpec>),
     (Kind::COHORT, spec::<CohortSpec>),
     (Kind::FLAVOR, spec::<ResourceFlavorSpec>),
@@ -41,8 +43,16 @@ pub const VALIDATORS: [(Kind, Validator); 13] = [
 ];
 
 /// The kinds that have quantities, or that are created with a finalizer.
-pub const MUTATED_KINDS: [Kind; 5] =
-    [Kind::CLUSTER_QUEUE, Kind::COHORT, Kind::LOCAL_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY];
+pub const MUTATED_KINDS: [Kind; 8] = [
+    Kind::BUDGET,
+    Kind::QUEUE_POLICY,
+    Kind::RESERVATION,
+    Kind::CLUSTER_QUEUE,
+    Kind::COHORT,
+    Kind::LOCAL_QUEUE,
+    Kind::FLAVOR,
+    Kind::TOPOLOGY,
+];
 /// If the controller added the finalizer a moment later, the user's first update would conflict.
 const CREATED_WITH_FINALIZER: [Kind; 3] = [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY];
 
