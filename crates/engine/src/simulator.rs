@@ -190,7 +190,8 @@ impl<T> Simulator<T> {
             reservations.into_iter().for_each(|reservation| self.start(reservation, now, model));
             preemptions.iter().for_each(|preemption| self.evict(&preemption.victim, now, model));
             self.wake_at = wake_at;
-            if preemptions.is_empty() && self.next_at().is_none_or(|at| now < at) {
+            let is_settled = preemptions.is_empty() && !self.engine.has_unsettled_budgets();
+            if is_settled && self.next_at().is_none_or(|at| now < at) {
                 return;
             }
         }

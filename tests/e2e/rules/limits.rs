@@ -24,7 +24,10 @@ fn a_job_that_runs_out_of_time_is_warned_and_fails() {
     let team = Team::local("run-time", 1);
     set_policy(&team, json!({"runTime": {"default": "8s", "max": "1m"}}));
     let long = with(manifest(&team, "long", 1), labelled("max-exec-time-seconds", "61"));
-    _ = until(|| team.cluster.dry_run(&long), |it| it.as_ref().is_err_and(|it| it.contains("write 60 or less")));
+    _ = until(
+        || team.cluster.dry_run(&long),
+        |it| it.as_ref().is_err_and(|it| it.contains("write 60 or less")),
+    );
     team.submit("endless", 1);
     until_failed(&team, "endless", "DeadlineExceeded");
     until_eq(|| team.reserved_cpu(), "0");

@@ -171,6 +171,11 @@ impl Engine {
         self.rule_timers.boundary
     }
 
+    /// Returns whether a workload has started or stopped that is charged from the next decision on.
+    pub(crate) fn has_unsettled_budgets(&self) -> bool {
+        !self.workloads.rules.budgets.is_settled()
+    }
+
     /// Returns the state of a budget at a time that is no earlier than the latest decision.
     pub fn budget_report(&self, name: &str, now: Instant) -> Option<BudgetReport> {
         self.workloads.rules.budgets.report(name, now)

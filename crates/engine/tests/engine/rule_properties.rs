@@ -380,8 +380,8 @@ fn budgets_add_up_to_the_usage_and_no_charged_job_starts_on_a_spent_one() {
     });
 }
 
-/// Whatever waits is either held back by a rule or too large for what is free. Under StrictFIFO it may also be behind a
-/// job that is too large, and never behind one that a rule holds back.
+/// Whatever waits is either held back by a rule or too large for what is free. Under StrictFIFO the quota may also be
+/// kept for a job that is too large, and never for one that a rule holds back.
 #[test]
 fn a_job_that_a_rule_holds_back_delays_nobody() {
     for_all(case(), |case| {
@@ -398,8 +398,7 @@ fn a_job_that_a_rule_holds_back_delays_nobody() {
             });
             let free = 2 * QUOTA - history.cpu(now, |_, _| true);
             for (index, job) in &eligible {
-                let is_blocked = case.strict_fifo
-                    && eligible.iter().any(|(_, other)| other.queue == job.queue && other.cpu > free);
+                let is_blocked = case.strict_fifo && eligible.iter().any(|(_, other)| other.cpu > free);
                 assert!(
                     job.cpu > free || is_blocked,
                     "job {index} at {now}: {:?}",

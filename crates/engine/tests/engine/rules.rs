@@ -98,14 +98,14 @@ impl World {
     }
 
     /// Decides, and reports what has been given quota as admitted, from when it is charged.
-fn started(&mut self) -> String {
-let names = self.admitted();
-names.split_whitespace().for_each(|name| _ = self.report(name, |_| ()));
-self.decide();
-names
-}
+    fn started(&mut self) -> String {
+        let names = self.admitted();
+        names.split_whitespace().for_each(|name| _ = self.report(name, |_| ()));
+        self.decide();
+        names
+    }
 
-fn ineligibility(&self, name: &str) -> &Ineligibility {
+    fn ineligibility(&self, name: &str) -> &Ineligibility {
         match self.reason(name) {
             Some(PendingReason::Ineligible(why)) => why,
             other => panic!("{name}: {other:?}"),
@@ -179,13 +179,17 @@ fn a_queue_gives_its_default_run_time_and_holds_back_what_it_does_not_allow() {
 
 #[test]
 fn aging_changes_the_order_and_never_who_is_preempted() {
-    let rules = QueueRules { aging: Some(Aging { every_millis: HOUR, add: 10, max: 100 }), ..QueueRules::default() };
-let mut world = ruled(1, rules.clone());
+    let rules =
+        QueueRules { aging: Some(Aging { every_millis: HOUR, add: 10, max: 100 }), ..QueueRules::default() };
+    let mut world = ruled(1, rules.clone());
     assert_eq!(world.submit("runs", ranked("q", 1, 15)).submit("old", shape("q", 1)).admitted(), "runs");
     world.at(3 * HOUR).submit("new", ranked("q", 1, 15)).submitted.get_mut("new").unwrap().queued_at =
         Instant(3 * HOUR);
     assert_eq!(world.stop("new").admitted(), "");
-    assert_eq!(world.declare("q", QueueSpec { rules: rules.into(), ..queue(1) }).finish("runs").admitted(), "old");
+    assert_eq!(
+        world.declare("q", QueueSpec { rules: rules.into(), ..queue(1) }).finish("runs").admitted(),
+        "old"
+    );
 }
 
 #[test]
@@ -250,8 +254,10 @@ fn what_is_in_the_way_of_a_reservation_is_evicted_in_time_to_be_gone() {
     let slow = Shape { terms: ShapeTerms { grace_millis: 60_000, ..ShapeTerms::default() }, ..shape("q", 4) };
     world.declare("q", queue(8)).submit("slow", slow).submit("small", ranked("q", 2, 1)).started();
     let class = reserving(QueueOrCohort::Queue("q".into()), 6, HOUR, HOUR);
-    let wake_at =
+    let first_look =
         world.apply(Event::AdvanceReservation("class".into(), Some(class))).decide().wake_at.unwrap().0;
+    assert_eq!(world.at(first_look).admitted(), "");
+    let wake_at = world.decide().wake_at.unwrap().0;
     assert!((HOUR - 70_000..=HOUR - 60_000).contains(&wake_at), "{wake_at}");
     assert_eq!(world.at(wake_at).admitted(), "class>slow");
 }
