@@ -44,11 +44,11 @@ fn a_plan_of_changes_lists_only_the_jobs_that_a_new_rule_affects() {
     let file = versioned(object("QueuePolicy", "lab", policy(5))).to_string();
     let plan = |flags: &str| -> Value {
         serde_json::from_str(
-            &printed(&mut sandbox.command(&format!("plan --live -o json -f - {flags}")), &file).unwrap(),
+            &printed(&mut sandbox.command(&format!("plan --live{flags} -o json -f -")), &file).unwrap(),
         )
         .unwrap()
     };
-    let (whole, changes, limited) = (plan(""), plan("--changes"), team.workload_key("limited"));
+    let (whole, changes, limited) = (plan(""), plan(" --changes"), team.workload_key("limited"));
     assert_eq!(whole["pending"], json!([team.workload_key("dependent")]));
     assert!(changes["admitted"][limited].is_object() && changes["pending"] == json!([]), "{changes}");
 }

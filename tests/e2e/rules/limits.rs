@@ -37,7 +37,7 @@ fn a_job_that_runs_out_of_time_is_warned_and_fails() {
 #[test]
 fn a_class_that_is_not_allowed_is_refused_by_every_route() {
     let team = Team::local("allowed-classes", 0);
-    set_policy(&team, json!({"priority": {"allowedClasses": ["low"]}}));
+    set_policy(&team, json!({"priority": {"allowedClasses": []}}));
     let by_label = team.class(9);
     for route in [by_label.clone(), pod_spec(json!({"priorityClassName": "system-cluster-critical"}))] {
         let job = with(manifest(&team, "urgent", 1), route);

@@ -29,8 +29,10 @@ fn a_deployments_pods_belong_to_whoever_made_it() {
         team.pod("web", 1),
         json!({"kind": null, "metadata": {"name": null, "namespace": null, "labels": {"app": "web"}}}),
     );
-    template =
-        with(template, with(annotations(json!({USER: "boss"})), json!({"spec": {"restartPolicy": null}})));
+    template = with(
+        template,
+        with(annotations(json!({USER: "boss"})), json!({"spec": {"restartPolicy": "Always"}})),
+    );
     let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
     until_ok(|| ann.try_create(&object("Deployment", &team.key("web"), spec.clone())));
     assert_eq!(user_of(&until_some(|| team.all("Workload").pop())), name);

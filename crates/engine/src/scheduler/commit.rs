@@ -144,7 +144,11 @@ fn reserve_quota(admission: TentativeAdmission, state: &mut PassState) {
     state.outcome.reservations.push(reservation(&workload));
     state.outcome.queues.insert(workload.queue.clone());
     state.outcome.local_queues.insert(workload.local_queue.clone());
+    let is_member = workload.terms.reservation.is_some();
     state.add_reserved(Arc::new(workload));
+    if is_member {
+        state.replan_advance_reservations();
+    }
 }
 
 fn defer(admission: &TentativeAdmission) -> DeferredAdmission {

@@ -71,6 +71,7 @@ pub fn run_pass(
         let was_blocked = state.is_admission_blocked();
         let tentative = projection.take_admissions(state);
         state.ledger.rewind(present);
+        state.replan_advance_reservations();
 
         // 6. Reserve quota for each tentative admission that fits the present, and defer the others.
         // A workload that does not fit yet may take another flavor that is free now. If this pass chose any victims, a

@@ -263,6 +263,19 @@ fn what_is_in_the_way_of_a_reservation_is_evicted_in_time_to_be_gone() {
 }
 
 #[test]
+fn a_preemptor_does_not_use_reserved_quota_while_its_victim_stops() {
+    let mut world = World::default();
+    let class = reserving(QueueOrCohort::Cohort("all".into()), 4, 0, HOUR);
+    world
+        .declare("q", preempting(6, Preempts::LowerPriority, Preempts::Never))
+        .declare("other", member("all", 6));
+    world.apply(Event::AdvanceReservation("class".into(), Some(class)));
+    world.submit("victim", shape("q", 2)).submit("stays", shape("other", 3)).started();
+    world.submit("urgent", ranked("q", 4, 1)).submit("member", asking_for("class", shape("other", 4)));
+    assert_eq!(world.admitted(), "member urgent>victim");
+}
+
+#[test]
 fn a_reservation_reports_that_it_overlaps_or_never_fits() {
     let mut world = with_class();
     for (name, cpu) in [("second", 4), ("huge", 9)] {
