@@ -84,9 +84,8 @@ fn columns(kind: &str) -> Vec<Column> {
         "Budget" => vec![
             text("Period", ".spec.period"),
             text("Hours", ".spec.hours"),
-            text("Spent", ".status.spent"),
-            condition("State", "Spent", "reason"),
-            active,
+            condition("Spent", "Spent", "status"),
+            condition("State", "Active", "reason"),
         ],
         "ClusterQueue" => vec![
             text("Cohort", ".spec.cohortName"),

@@ -129,7 +129,7 @@ async fn recreate_if_deleted(api: &VisibilityClient, name: &str) -> Result<()> {
 
 pub async fn uncordon(Worker { name, target }: Worker) -> Result<()> {
     annotate(&target.connect().await?, &name, None).await?;
-    Ok(print(format!("{name} is uncordoned: it gets jobs again."))?)
+    Ok(print(format!("{name} is uncordoned: it gets jobs again, except in a maintenance window."))?)
 }
 
 /// Sets the cordon annotation of a MultiKueueCluster, or with `None` removes it.

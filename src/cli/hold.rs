@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::visibility::{HeldBy, JobState, POD_GROUP, QueuedJob};
+use roadstead_controller::jobs::PARENTS;
 use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef};
 use serde_json::{Value, json};
 
@@ -147,7 +148,12 @@ fn effect(
 
 /// Holds or releases a job as its owner can, by annotating the job itself.
 async fn annotate(api: &VisibilityClient, job: &QueuedJob, action: Action) -> Result<()> {
+    // The annotation would go with the pods, which the set replaces.
+    let is_set = PARENTS.iter().any(|(kind, _)| kind.name == job.job.kind);
     let annotations = match (action, job.held_by) {
+        (Action::Hold | Action::Drain, _) if is_set => {
+            bail!("only an administrator can hold it: scale it to 0 instead")
+        }
         (Action::Hold | Action::Drain, _) => json!({keys::HOLD: "true"}),
         (Action::Release, Some(HeldBy::Administrator)) => {
             bail!("an administrator has held it: ask one to release it")

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use roadstead_api::keys;
 use roadstead_api::visibility::{JobState, QueuedJob, QueuedKind};
-use roadstead_model::cluster::{Key, Kind, ObjectRef, Source};
+use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Source};
 use roadstead_model::messages::counted;
 
 use super::target::{parse_name, parse_namespace};
@@ -89,10 +89,17 @@ pub async fn objects_of(api: &VisibilityClient, job: &QueuedJob) -> Result<Vec<O
             plural,
         ))]);
     }
-    let (namespace, labels) =
-        (job.metadata.namespace.clone(), format!("{}={}", keys::GROUP_NAME, job.metadata.name));
-    let (source, mut pods) =
-        (Source { namespace, labels, metadata_only: true, ..Source::all(Kind::POD) }, Vec::new());
-    api.client.list(&source, |pod| pods.push(pod.meta.key.of(Kind::POD))).await?;
+    let source = Source {
+        namespace: job.metadata.namespace.clone(),
+        labels: keys::MANAGED.into(),
+        metadata_only: true,
+        ..Source::all(Kind::POD)
+    };
+    let (is_member, mut pods) =
+        (|pod: &Meta| pod.annotation_or_label(keys::GROUP_NAME) == Some(&job.metadata.name), Vec::new());
+    api.client
+        .list(&source, |pod| pods.extend(is_member(&pod.meta).then(|| pod.meta.key.of(Kind::POD))))
+        .await?;
+    ensure!(!pods.is_empty(), "{} has no pods now: try again", job.job);
     Ok(pods)
 }

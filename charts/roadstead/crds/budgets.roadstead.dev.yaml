@@ -18,14 +18,11 @@ spec:
     - jsonPath: .spec.hours
       name: Hours
       type: string
-    - jsonPath: .status.spent
+    - jsonPath: .status.conditions[?(@.type=='Spent')].status
       name: Spent
       type: string
-    - jsonPath: .status.conditions[?(@.type=='Spent')].reason
+    - jsonPath: .status.conditions[?(@.type=='Active')].reason
       name: State
-      type: string
-    - jsonPath: .status.conditions[?(@.type=='Active')].status
-      name: Active
       type: string
     name: v1alpha1
     schema:

@@ -125,12 +125,7 @@ fn queue(index: usize, policy: Policy) -> QueueSpec {
         user_limits: Vec::from_iter((policy == Policy::Rules).then_some(limit)),
         ..QueueRules::default()
     };
-    QueueSpec {
-        cohort: Some(name("group", index / 5)),
-        preemption,
-        rules: rules.into(),
-        ..open_queue(groups)
-    }
+    QueueSpec { cohort: Some(name("group", index / 5)), preemption, rules, ..open_queue(groups) }
 }
 
 fn budgets() -> impl Iterator<Item = Event> {

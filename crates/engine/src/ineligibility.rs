@@ -53,6 +53,8 @@ pub enum ReservationWait {
     NotAllowed,
     /// The reservation is not for the workload's ClusterQueue.
     OtherQueue,
+    /// The workload needs none of the reserved resources.
+    OtherResources,
     /// The reservation has a `ReservationProblem`.
     Inactive,
     StartsAt(Instant),

@@ -39,9 +39,27 @@ fn a_failure_ends_the_chain_and_starts_what_waits_for_it() {
 }
 
 #[test]
+fn a_deployments_pod_goes_on_waiting_for_a_job_that_has_failed() {
+    let team = Team::local("serve-after", 4);
+    let misplaced =
+        with(with(deployment(&team, json!({})), labelled("queue-name", team.name)), after("", "train"));
+    assert_fails(team.cluster.dry_run(&misplaced), "move it to the pod template");
+    team.run_with("train", 1, json!({"spec": {"backoffLimit": 0}}));
+    team.cluster.create(&deployment(&team, after("", "train")));
+    let pod = until_some(|| team.all("Pod").into_iter().find(|pod| pod.name().starts_with("web")));
+    team.end_pods("train", 1);
+    team.until_workload(pod.name(), "QuotaReserved", "False/DependencyFailed");
+    assert_eq!(team.get("Pod", pod.name())["status"]["phase"], "Pending");
+}
+
+#[test]
 fn a_cycle_is_named_until_it_is_edited_away() {
     let team = Team::local("cycle", 4);
     assert_fails(team.cluster.dry_run(&with(manifest(&team, "a", 1), after("", "b c"))), "is not a job");
+    assert_fails(
+        team.cluster.dry_run(&with(manifest(&team, "a", 1), after("-ok", "b"))),
+        "not a kind of dependency",
+    );
     team.submit_with("a", 1, after("", "b"));
     team.submit_with("b", 1, after("-any", "a"));
     team.until_waiting_with("a", "DependencyCycle", "job/b");

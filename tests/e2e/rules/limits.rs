@@ -12,7 +12,7 @@ fn a_user_waits_at_their_limit_and_is_refused_beyond_their_waiting_jobs() {
     team.until_running("first", 2);
     ann.create(&manifest(&team, "second", 1));
     team.until_waiting_with("second", "UserLimit", "2 cpu at once");
-    assert_fails(ann.try_create(&manifest(&team, "third", 1)), "1 waiting job at once");
+    assert_fails(ann.try_create(&manifest(&team, "third", 1)), "allows 1 waiting job for user");
     bo.create(&manifest(&team, "other", 2));
     team.until_running("other", 2);
     team.complete("first");
@@ -46,8 +46,22 @@ fn a_class_that_is_not_allowed_is_refused_by_every_route() {
             |it| it.as_ref().is_err_and(|it| it.contains("does not allow the priority class")),
         );
     }
+    assert_fails(team.cluster.dry_run(&deployment(&team, by_label.clone())), "spec.template.metadata.labels");
     team.submit("plain", 1);
     assert_fails(team.try_patch("Job", "plain", by_label), "does not allow the priority class");
+}
+
+#[test]
+fn a_running_group_replaces_its_pods_under_a_stricter_rule() {
+    let team = Team::local("stricter", 2);
+    let class = team.class(9);
+    let pod = |name| with(team.group_pod(name, 2), class.clone());
+    team.cluster.create_all(["a", "b"].map(pod));
+    team.end_pod(&team.until_pod("a", "Running"), 1);
+    set_policy(&team, json!({"priority": {"allowedClasses": []}}));
+    until_eq(|| team.cluster.dry_run(&with(team.pod("other", 1), class.clone())).is_err(), true);
+    team.cluster.create(&pod("c"));
+    team.until_pod("c", "Running");
 }
 
 #[test]

@@ -21,6 +21,20 @@ fn manifest(team: &Team, name: &str, pods: u32) -> Value {
     job(&team.key(name), team.name, pods)
 }
 
+/// Returns a Deployment whose pod template names the team's queue, and has these changes.
+fn deployment(team: &Team, changes: Value) -> Value {
+    let pod = with(
+        team.pod("web", 1),
+        json!({"metadata": {"name": null, "namespace": null, "labels": {"app": "web"}}}),
+    );
+    let template = json!({"metadata": pod["metadata"], "spec": {"containers": pod["spec"]["containers"]}});
+    object(
+        "Deployment",
+        &team.key("web"),
+        json!({"selector": {"matchLabels": {"app": "web"}}, "template": with(template, changes)}),
+    )
+}
+
 fn set_policy(team: &Team, spec: Value) {
     team.cluster.add("QueuePolicy", team.name, spec);
     team.cluster.until_condition("QueuePolicy", team.name, "Active", "True/Ready");

@@ -22,20 +22,29 @@ fn only_a_delegate_chooses_a_jobs_user_and_nobody_changes_it() {
 }
 
 #[test]
+fn a_job_that_only_looks_queued_gets_its_user_when_it_joins_a_queue() {
+    let team = Team::local("late-label", 0);
+    let (ann, name) = user(&team, "ann", &[]);
+    let disguise = with(with(unlabelled(), labelled("managed", "true")), annotations(json!({USER: "boss"})));
+    let job = with(with(manifest(&team, "late", 1), json!({"spec": {"suspend": true}})), disguise);
+    ann.create(&with(job, unlabelled()));
+    ann.patch("Job", &team.key("late"), labelled("queue-name", team.name));
+    assert_eq!(user_of(&team.job("late")), name);
+}
+
+#[test]
 fn a_deployments_pods_belong_to_whoever_made_it() {
     let team = Team::local("user-of-parent", 1);
     let (ann, name) = user(&team, "ann", &["edit"]);
-    let mut template = with(
-        team.pod("web", 1),
-        json!({"kind": null, "metadata": {"name": null, "namespace": null, "labels": {"app": "web"}}}),
-    );
-    template = with(
-        template,
-        with(annotations(json!({USER: "boss"})), json!({"spec": {"restartPolicy": "Always"}})),
-    );
-    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
-    until_ok(|| ann.try_create(&object("Deployment", &team.key("web"), spec.clone())));
+    until_ok(|| ann.try_create(&deployment(&team, annotations(json!({USER: "boss"})))));
     assert_eq!(user_of(&until_some(|| team.all("Workload").pop())), name);
+
+    let as_if_started = deployment(&team, annotations(json!({"kueue.x-k8s.io/workload": "any"})));
+    let as_child = with(
+        with(as_if_started, json!({"metadata": {"name": "child"}})),
+        owned_by(&team.get("ServiceAccount", "default")),
+    );
+    assert_eq!(user_of(&ann.dry_run(&as_child).unwrap()["spec"]["template"]), name);
 }
 
 #[test]
@@ -82,12 +91,22 @@ fn a_queue_can_keep_users_from_changing_each_others_jobs() {
     let ((ann, _), (bo, _)) = (user(&team, "ann", &[]), user(&team, "bo", &["edit"]));
     ann.create(&manifest(&team, "train", 1));
     let pod = team.until_running("train", 1)[0].name().to_owned();
-    for attempt in ["delete job train".into(), "label job train a=b".into(), format!("delete pod {pod}")] {
+    for attempt in [
+        "delete job train".into(),
+        "label job train a=b".into(),
+        format!("delete pod {pod}"),
+        format!("label pod {pod} a=b"),
+    ] {
         _ = until(
             || bo.kubectl(&format!("{attempt} --dry-run=server"), ""),
             |it| it.as_ref().is_err_and(|it| it.contains("belongs to user")),
         );
     }
     ann.roadstead("cancel train").unwrap();
+    until_eq(|| team.all("Pod").len(), 0);
+
+    bo.create(&team.pod("plain", 1));
+    team.until_pod("plain", "Running");
+    team.cluster.roadstead("hold --drain -n protected plain").unwrap();
     until_eq(|| team.all("Pod").len(), 0);
 }

@@ -143,7 +143,7 @@ impl Jobs {
             self.elastic.forget(&object);
         }
         self.start_checks.observe_job(&object, new.as_ref());
-        new.iter().for_each(|job| self.dependents.observe_job(job, work_queue));
+        new.iter().for_each(|job| self.dependents.observe_job(self.store.get(&object), job, work_queue));
         work_queue.extend(new.as_ref().map(Job::object));
         work_queue.extend(self.store.put(object, new).map(|old| old.workload.of(Kind::WORKLOAD)));
     }
@@ -268,6 +268,6 @@ fn owner_references(meta: &Meta) -> impl Iterator<Item = &Owner> {
 }
 
 /// True if a manager has created this object on a worker. The object is an offer, or the copy of a job.
-fn is_from_manager(meta: &Meta) -> bool {
+pub fn is_from_manager(meta: &Meta) -> bool {
     meta.label(keys::ORIGIN).is_some()
 }

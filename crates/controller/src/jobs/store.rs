@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 
 use super::Job;
@@ -10,7 +11,8 @@ use super::job::WorkloadSource;
 #[derive(Default)]
 pub struct JobStore {
     /// Jobs are boxed because a hash table needs memory for its old and its new size while it grows.
-    jobs: HashMap<ObjectRef, Box<Job>>,
+    /// Its order follows from the events alone, so that a simulated run can be repeated.
+    jobs: IndexMap<ObjectRef, Box<Job>>,
     /// Several jobs refer to one Workload if they are the pods of a group, or by a user's mistake.
     by_workload: HashMap<Key, Vec<ObjectRef>>,
     elastic_jobs: usize,
@@ -19,7 +21,7 @@ pub struct JobStore {
 impl JobStore {
     /// Stores or removes a job, and returns the previous version.
     pub fn put(&mut self, object: ObjectRef, mut new: Option<Job>) -> Option<Job> {
-        let old = self.jobs.remove(&object).map(|old| *old);
+        let old = self.jobs.swap_remove(&object).map(|old| *old);
         if let (Some(old), Some(new)) = (&old, &mut new) {
             carry_over(old, new);
         }

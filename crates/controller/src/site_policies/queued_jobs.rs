@@ -14,7 +14,7 @@ use roadstead_model::queues::local_queue_id;
 
 use crate::reconcilers::ManagerView;
 use crate::workloads::slices::is_growth;
-use crate::workloads::{Workload, after};
+use crate::workloads::{Workload, after, is_for_pod_group};
 
 /// How long a job that was allowed, and was perhaps never stored, goes on counting.
 const ASSUMED_FOR: SignedDuration = SignedDuration::from_secs(5);
@@ -63,7 +63,13 @@ impl QueuedJobs {
     pub fn refresh(&mut self, key: &Key, home: ManagerView) {
         let waits = |workload @ Workload { meta, status, .. }: &Workload| {
             let adds_pods = is_growth(workload) || !home.scheduler.is_current(key);
-            status.reservation().is_none() && !status.is_finished() && !meta.deleting && !adds_pods
+            // Its owner could not delete the Workload of a group that has lost all its pods.
+            let is_empty_group = is_for_pod_group(meta) && home.jobs.referring_to(key).next().is_none();
+            status.reservation().is_none()
+                && !status.is_finished()
+                && !meta.deleting
+                && !adds_pods
+                && !is_empty_group
         };
         let waiting = match (home.scheduler.workload(key), home.jobs.referring_to(key).next()) {
             (Some(workload), _) => {
@@ -109,7 +115,7 @@ impl QueuedJobs {
         if let Some((tenant, max)) = limits.iter().find(is_full).filter(|_| !has_quota) {
             let (who, most) = (rules::tenant(tenant), counted(*max as usize, "waiting job"));
             return Err(format!(
-                "this queue allows {who} {most} at once: wait until one has started, or cancel one"
+                "this queue allows {most} for {who}: wait until one has started, or cancel one"
             ));
         }
         if !job.is_dry_run && !has_quota {

@@ -184,6 +184,8 @@ pub struct DependencyReport {
     pub dependencies: Arc<Dependencies>,
     /// What the Workload's status is to record of them.
     pub records: Vec<DependencyRecord>,
+    /// The job is a pod that its parent would create again and again if it failed, so it goes on waiting.
+    pub is_recreated: bool,
 }
 
 /// The size that a running elastic job asks for.

@@ -16,8 +16,11 @@ use super::status_builder::NODE_FAILURES;
 use super::stored::local_queue_key;
 use super::{JobReport, Workload};
 
-pub fn user_of(workload: &Workload) -> Option<Name> {
-    workload.meta.annotation(keys::USER).filter(|user| !user.is_empty()).map(Name::from)
+/// On a manager that is its own worker, an offer has no user, since its original counts for the user already.
+pub fn user_of(Workload { meta, .. }: &Workload) -> Option<Name> {
+    meta.annotation(keys::USER)
+        .filter(|user| !user.is_empty() && !meta.annotation_is_true(keys::AT_HOME))
+        .map(Name::from)
 }
 
 /// Returns when a Workload would reach its time limit, if it started now.

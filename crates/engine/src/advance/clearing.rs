@@ -17,6 +17,8 @@ use crate::{Instant, Name, Placement, PreemptionReason};
 /// How long before a start the first victims are looked for. A longer grace period is not waited for.
 const MAX_NOTICE_MILLIS: i64 = 15 * 60_000 + EVICTION_MARGIN_MILLIS;
 
+type MayEvict<'a> = &'a dyn Fn(&Victim, &Ledger) -> bool;
+
 #[derive(Default)]
 pub struct Clearing {
     /// The workloads to evict now, each with the reservation and the reason.
@@ -204,7 +206,7 @@ impl Search<'_> {
             wanted.placement.cluster.is_some()
                 && it.workload.footprint.placement.cluster == wanted.placement.cluster
         };
-        let rounds: [&dyn Fn(&Victim, &Ledger) -> bool; 4] = [
+        let rounds: [MayEvict; 4] = [
             &|it, _| self.reserved.is_opportunistic(&it.workload),
             &|it, ledger| is_inside(it, ledger) && !is_owned(ledger),
             &|it, ledger| !is_inside(it, ledger) && borrows(it, ledger),

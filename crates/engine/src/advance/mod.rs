@@ -26,7 +26,7 @@ use crate::rules::Payer;
 use crate::workloads::{Footprint, ReservedInfo, ReservedWorkloads};
 use crate::{
     Amount, CapacityAmounts, CapacityKey, Instant, LocalQueueId, Name, Placement, ReservationWait, Reserved,
-    ReservedFor, ReservedResources,
+    ReservedFor,
 };
 
 /// How long an eviction may take beyond its pods' grace period.
@@ -132,24 +132,19 @@ impl AdvanceReservations {
         self.get(name?).filter(|reservation| reservation.window_at(now).is_some())
     }
 
-    /// Returns what a reservation keeps, if a workload may use it now.
-    pub fn open_to(
-        &self,
-        name: &str,
-        payer: Payer,
-        now: Instant,
-    ) -> Result<&ReservedResources, ReservationWait> {
+    /// Checks that a workload may use a reservation now.
+    pub fn open_to(&self, name: &str, payer: Payer, now: Instant) -> Result<(), ReservationWait> {
         let reservation = self.get(name).ok_or(ReservationWait::NotFound)?;
         let allowed =
             reservation.reserved.resources().filter(|it| it.allows(&payer.local_queue.namespace, payer.user));
-        let resources = allowed.ok_or(ReservationWait::NotAllowed)?;
+        allowed.ok_or(ReservationWait::NotAllowed)?;
         match reservation.windows.first() {
             _ if reservation.problem.is_some() => Err(ReservationWait::Inactive),
             _ if reservation.queues.binary_search(payer.queue).is_err() => Err(ReservationWait::OtherQueue),
             None if reservation.overlaps.is_empty() => Err(ReservationWait::Ended),
             None => Err(ReservationWait::Inactive),
             Some(window) if now < window.start => Err(ReservationWait::StartsAt(window.start)),
-            Some(_) => Ok(resources),
+            Some(_) => Ok(()),
         }
     }
 

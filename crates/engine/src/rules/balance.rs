@@ -65,7 +65,7 @@ impl Balance {
         self.spent = self.spent.saturating_add(change).max(0);
     }
 
-    pub fn rate(&self) -> Amount {
+    pub fn settled_rate(&self) -> Amount {
         self.settled_rate
     }
 

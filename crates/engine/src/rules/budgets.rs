@@ -211,7 +211,9 @@ impl Budgets {
                 }
                 BudgetPeriod::Grant(range) => range.clone(),
             };
-            accounts.retain(|_, all| all.iter().any(|(_, it)| it.rate() > 0 || it.spent(now, period) > 0));
+            accounts.retain(|_, all| {
+                all.iter().any(|(_, it)| it.settled_rate() > 0 || it.spent(now, period) > 0)
+            });
             accounts.values_mut().flatten().for_each(|(_, balance)| *balance = balance.without_workloads());
             self.unsettled.extend(accounts.keys().map(|user| (name.clone(), user.clone())));
         }
@@ -226,8 +228,11 @@ impl Budgets {
         for (name, budget) in self.all.iter().filter(|(_, budget)| budget.period.start <= now) {
             index.entry(budget.spec.subject.clone()).or_default().push(name.clone());
         }
-        for names in index.values_mut() {
-            let running = Vec::from_iter(names.iter().filter(|it| self.is_running(it, now)).cloned());
+        let for_each_user = index.get(&BudgetSubject::EachUser).cloned().unwrap_or_default();
+        for (subject, names) in &mut index {
+            let fallbacks = for_each_user.iter().filter(|_| matches!(subject, BudgetSubject::User(_)));
+            let running =
+                Vec::from_iter(names.iter().chain(fallbacks).filter(|it| self.is_running(it, now)).cloned());
             names.retain(|name| running.contains(name) || !self.is_replaced(name, &running));
             names.sort();
         }
@@ -368,7 +373,7 @@ impl Budgets {
                 total: *total,
                 spent: balance.spent(now, period) / FULL_WEIGHT,
                 committed: balance.committed(now) / FULL_WEIGHT,
-                is_spending: balance.rate() > 0,
+                is_spending: balance.settled_rate() > 0,
                 runs_out_at: runs_out_at.filter(|at| now < *at && *at < period.end),
             }
         };

@@ -104,15 +104,33 @@ impl<'a> Check<'a> {
 
     fn reservation_wait(self) -> Option<Ineligibility> {
         let name = self.head.shape.terms.reservation.as_ref()?;
+        let resources = self
+            .config
+            .advance
+            .get(name)
+            .and_then(|it| it.reserved.resources())
+            .map_or(&[][..], |it| &it.resources);
+        let excess = self.excess(&Account::Reservation(name.clone()), resources);
         let wait = match self.config.advance.open_to(name, self.payer(), self.now) {
-            Ok(reserved) => {
-                ReservationWait::Full(self.excess(&Account::Reservation(name.clone()), &reserved.resources)?)
+            // A workload that could never use the reservation is told so before the window.
+            Ok(()) | Err(ReservationWait::StartsAt(_)) if !self.is_growth() && !self.needs_any(resources) => {
+                ReservationWait::OtherResources
             }
+            Err(ReservationWait::StartsAt(_))
+                if !self.is_growth() && excess.as_ref().is_some_and(|it| it.needed > it.max) =>
+            {
+                ReservationWait::Full(excess?)
+            }
+            Ok(()) => ReservationWait::Full(excess?),
             // A job that has outlasted its reservation grows as any other job does.
             Err(_) if self.is_growth() => return None,
             Err(wait) => wait,
         };
         Some(Ineligibility::Reservation(name.clone(), wait))
+    }
+
+    fn needs_any(self, resources: &[(Name, Amount)]) -> bool {
+        resources.iter().any(|(resource, _)| self.demand(resource).is_some_and(|(_, amount)| amount > 0))
     }
 
     fn limit(self) -> Option<Ineligibility> {

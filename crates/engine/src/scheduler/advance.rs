@@ -62,23 +62,23 @@ pub fn avoid_advance_reservations<'a>(
     let mut beside = |layers: &[Layer], state: &mut PassState<'a>| {
         let assignment = state.with_layers(layers, &mut assign);
         let allows = |layer: &Layer| layer.allows_victims(queue, &assignment, &mut state.ledger);
-        if assignment.is_admissible() && layers.iter().all(allows) { Ok(assignment) } else { Err(assignment) }
+        (assignment.is_admissible() && layers.iter().all(allows), assignment)
     };
     let count = |layers: &[Layer]| layers.iter().map(|layer| layer.set_asides.len()).sum::<usize>();
-    match beside(&all, state) {
-        Ok(assignment) => return assignment,
-        Err(assignment) if all.is_empty() => return assignment,
-        Err(_) => {}
+    let (is_allowed, assignment) = beside(&all, state);
+    if is_allowed || all.is_empty() {
+        return assignment;
     }
     if count(&unless_borrowing) < count(&all)
-        && let Ok(assignment @ FlavorAssignment { borrowing_level: 0, .. }) = beside(&unless_borrowing, state)
+        && let (true, assignment @ FlavorAssignment { borrowing_level: 0, .. }) =
+            beside(&unless_borrowing, state)
     {
         return assignment;
     }
-    let (Ok(unreserved) | Err(unreserved)) = beside(&[], state);
+    let (_, unreserved) = beside(&[], state);
     let in_the_way = match unreserved.rejection() {
         None => (1..all.len())
-            .find(|count| beside(&all[..*count], state).is_err())
+            .find(|count| !beside(&all[..*count], state).0)
             .map_or(all.last(), |it| all.get(it - 1)),
         Some(reason) => {
             all.iter().find(|layer| layer.rules_out(queue, reason, state.context, state.ledger.quota()))

@@ -221,11 +221,7 @@ impl Case {
             ..QueueRules::default()
         };
         let policy = if self.preempts { Preempts::LowerPriority } else { Preempts::Never };
-        let spec = QueueSpec {
-            rules: rules.into(),
-            strict_fifo: self.strict_fifo,
-            ..preempting(QUOTA, policy, policy)
-        };
+        let spec = QueueSpec { rules, strict_fifo: self.strict_fifo, ..preempting(QUOTA, policy, policy) };
         let mut world = World::default();
         world.join(&[("east", visible(2 * QUOTA)), ("west", visible(QUOTA))]);
         QUEUES.iter().for_each(|name| {

@@ -48,11 +48,7 @@ fn ruled(cpu: Amount, rules: QueueRules) -> World {
     let mut world = World::default();
     world.declare(
         "q",
-        QueueSpec {
-            rules: rules.into(),
-            strict_fifo: true,
-            ..preempting(cpu, Preempts::LowerPriority, Preempts::Any)
-        },
+        QueueSpec { rules, strict_fifo: true, ..preempting(cpu, Preempts::LowerPriority, Preempts::Any) },
     );
     world
 }
@@ -143,7 +139,7 @@ fn a_workload_over_its_limit_preempts_nothing_and_a_lower_limit_stops_nothing() 
         "ann1 bo1"
     );
     assert_eq!(world.submit_own("ann2", ranked("q", 2, 9)).admitted(), "");
-    assert_eq!(world.declare("q", QueueSpec { rules: limited(1).into(), ..queue(4) }).admitted(), "");
+    assert_eq!(world.declare("q", QueueSpec { rules: limited(1), ..queue(4) }).admitted(), "");
 }
 
 #[test]
@@ -186,10 +182,7 @@ fn aging_changes_the_order_and_never_who_is_preempted() {
     world.at(3 * HOUR).submit("new", ranked("q", 1, 15)).submitted.get_mut("new").unwrap().queued_at =
         Instant(3 * HOUR);
     assert_eq!(world.stop("new").admitted(), "");
-    assert_eq!(
-        world.declare("q", QueueSpec { rules: rules.into(), ..queue(1) }).finish("runs").admitted(),
-        "old"
-    );
+    assert_eq!(world.declare("q", QueueSpec { rules, ..queue(1) }).finish("runs").admitted(), "old");
 }
 
 #[test]
@@ -223,6 +216,37 @@ fn a_spent_budget_holds_or_drains_or_lends_until_it_is_renewed() {
         assert_eq!(world.spent(), (2 * HOUR).into(), "opportunistic time is free");
         assert_eq!(world.at(24 * HOUR).admitted(), if expected == "next" { "" } else { "next" });
     }
+}
+
+#[test]
+fn a_user_whose_grant_has_ended_falls_back_on_the_budget_of_each_user() {
+    let grant = BudgetSpec {
+        period: BudgetPeriod::Grant(Instant(0)..Instant(HOUR)),
+        ..budget(BudgetSubject::User("ann".into()), 1, WhenSpent::Hold)
+    };
+    let mut world = ruled(10, QueueRules::default());
+    assert_eq!(
+        world
+            .apply(Event::Budget("grant".into(), Some(grant)))
+            .at(HOUR)
+            .submit_own("ann1", shape("q", 1))
+            .admitted(),
+        ""
+    );
+    let each = budget(BudgetSubject::EachUser, HOUR.into(), WhenSpent::Hold);
+    assert_eq!(world.apply(Event::Budget("each".into(), Some(each))).admitted(), "ann1");
+}
+
+#[test]
+fn a_workload_that_is_too_large_or_needs_nothing_reserved_cannot_use_a_reservation() {
+    let mut world = with_class();
+    assert_eq!(world.submit("large", asking_for("class", shape("q", 7))).admitted(), "");
+    assert!(!world.ineligibility("large").is_transient(), "it is told before the window");
+    assert_eq!(world.at(10 * HOUR).submit("idle", asking_for("class", shape("q", 0))).admitted(), "");
+    assert!(matches!(
+        world.ineligibility("idle"),
+        Ineligibility::Reservation(_, ReservationWait::OtherResources)
+    ));
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn dependency(wait: &DependencyWait) -> Reason {
             DEPENDENCY_FAILED,
             match outcome {
                 JobOutcome::Failed => {
-                    format!("The job needed {job} to succeed, which has failed or was deleted.")
+                    format!("It depends on the success of {job}, which has failed or was deleted.")
                 }
                 JobOutcome::Succeeded => format!(
                     "The job was to run after a failure, and {job} has succeeded, as have any others."
@@ -88,7 +88,7 @@ fn dependency(wait: &DependencyWait) -> Reason {
 /// Returns the limit, such as `4 nvidia.com/gpu`, and a sentence on how the job would pass it.
 fn excess(Excess { resource, needed, used, max }: &Excess) -> (String, String) {
     let Some(resource) = resource else {
-        return (counted(*max as usize, "running job"), format!("Other jobs take {used} of those places."));
+        return (counted(*max as usize, "running job"), format!("{used} have started."));
     };
     let [needed_text, used, max_text] = [needed, used, max].map(|amount| quantity(resource, *amount));
     let figures = match needed > max {
@@ -126,6 +126,9 @@ fn reservation(name: &str, wait: &ReservationWait, queue: &str) -> Reason {
             ("ReservationUnusable", "is not for this job's namespace or user.".into())
         }
         ReservationWait::OtherQueue => ("ReservationUnusable", format!("is not for ClusterQueue {queue:?}.")),
+        ReservationWait::OtherResources => {
+            ("ReservationUnusable", "keeps nothing that this job asks for.".into())
+        }
         ReservationWait::Inactive => {
             ("ReservationUnusable", "is not active. `roadstead reservations` says why.".into())
         }

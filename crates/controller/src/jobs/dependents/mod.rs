@@ -4,28 +4,26 @@
 //! A target's outcome is read from the target itself. It is written to the dependent's Workload only when the target is
 //! deleted, and a finalizer keeps the target until then. So a pipeline whose jobs are kept costs no writes to statuses.
 
+mod deleted;
 mod resolve;
 mod target;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_engine::{Dependencies, Requirement};
 use roadstead_model::after;
 use roadstead_model::cluster::{Key, Kind, ObjectRef, WorkQueue, Write};
 use roadstead_model::queues::matches_labels;
 
+use self::deleted::DeletedJobs;
 use self::resolve::Resolver;
 pub use self::target::Target;
 use super::{Job, Jobs, is_from_manager};
 use crate::workloads::{self, DependencyReport, Scheduler, Workload};
-
-/// How long the outcome of a deleted job is kept for dependents that have yet to be created. A restart forgets it.
-const REMEMBERED_FOR: SignedDuration = SignedDuration::from_hours(1);
-const MAX_REMEMBERED: usize = 10_000;
 
 /// Finds Workloads, among the scheduler's or among those of a plan.
 pub trait WorkloadLookup {
@@ -54,8 +52,7 @@ pub struct Dependents {
     keeping: HashMap<ObjectRef, BTreeSet<Key>>,
     /// The dependents whose selectors may yet match new jobs.
     selecting: BTreeSet<Key>,
-    /// The jobs that were deleted lately, from the earliest on.
-    deleted: VecDeque<Target>,
+    deleted: DeletedJobs,
 }
 
 #[derive(Default)]
@@ -81,7 +78,14 @@ impl Dependents {
     }
 
     /// Enqueues the dependents that a new version of a job concerns.
-    pub(super) fn observe_job(&self, job: &Job, work_queue: &mut WorkQueue) {
+    pub(super) fn observe_job(&self, old: Option<&Job>, job: &Job, work_queue: &mut WorkQueue) {
+        let state =
+            |job: &Job| (job.ended.is_some(), job.meta.deleting, job.meta.created, job.workload.clone());
+        if self.waiting.is_empty()
+            || old.is_some_and(|old| state(old) == state(job) && old.meta.labels == job.meta.labels)
+        {
+            return;
+        }
         self.enqueue_for(&job.meta.key, work_queue);
         if job.shares_workload() {
             self.enqueue_for(&job.workload, work_queue);
@@ -96,18 +100,13 @@ impl Dependents {
 
     pub fn remember(&mut self, target: Target, now: Timestamp, work_queue: &mut WorkQueue) {
         self.enqueue_for(&target.object.key, work_queue);
-        let is_expired =
-            |it: &Target| it.deleted_at.is_none_or(|at| workloads::after(at, REMEMBERED_FOR) < now);
-        while self.deleted.len() >= MAX_REMEMBERED || self.deleted.front().is_some_and(is_expired) {
-            self.deleted.pop_front();
-        }
-        self.deleted.push_back(target.deleted(now));
+        self.deleted.add(target, now);
     }
 
     /// Returns the write that adds or removes the finalizer which keeps a job for its dependents.
     pub fn finalizer_write(&self, job: &Job) -> Option<Write> {
         let is_kept = !self.keeping.is_empty() && self.keeping.contains_key(&job.object());
-        let can_change = !job.kind.is_external() && !(is_kept && job.meta.deleting);
+        let can_change = !(job.kind.is_external() || is_kept && job.meta.deleting);
         can_change.then(|| Write::finalizer(&job.meta, keys::AWAITED, is_kept))?
     }
 

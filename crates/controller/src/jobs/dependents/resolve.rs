@@ -1,6 +1,6 @@
 //! Finds the targets of one dependent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::DependencyRecord;
@@ -21,6 +21,10 @@ const SELECTOR_DELAY: SignedDuration = SignedDuration::from_secs(3);
 /// How long a name stands for no job, before a job that was deleted earlier counts. One `kubectl apply` may be about to
 /// create the job again.
 const REUSE_DELAY: SignedDuration = SignedDuration::from_secs(10);
+
+/// The kinds that replace a failed pod without limit.
+const RECREATING_KINDS: [Kind; 4] =
+    [Kind::DAEMON_SET, Kind::REPLICA_SET, Kind::REPLICATION_CONTROLLER, Kind::STATEFUL_SET];
 
 pub(super) struct Resolver<'a> {
     jobs: &'a Jobs,
@@ -71,9 +75,17 @@ impl<'a> Resolver<'a> {
             self.add(reference.condition, targets, &mut record);
             self.records.extend((record != blank()).then(|| (reference.text.clone(), record)));
         }
-        let Self { dependencies, records, found, .. } = self;
-        let report =
-            DependencyReport { dependencies: dependencies.into(), records: records.into_values().collect() };
+        let Self { job, dependencies, records, found, .. } = self;
+        let is_recreated = job
+            .meta
+            .controller
+            .as_ref()
+            .is_some_and(|parent| RECREATING_KINDS.iter().any(|kind| parent.is_a(*kind)));
+        let report = DependencyReport {
+            dependencies: dependencies.into(),
+            records: records.into_values().collect(),
+            is_recreated,
+        };
         Dependent { report: report.into(), ..found }
     }
 
@@ -134,9 +146,8 @@ impl<'a> Resolver<'a> {
             self.leave_unresolved(format!("Several jobs have the name {text:?}: write {choices}."));
             return None;
         }
-        let mut deleted = self.jobs.dependents.deleted.iter().rev();
-        let target =
-            found.pop().or_else(|| deleted.find(|it| it.object.key == key && is_of_kind(it.kind())).cloned());
+        let mut deleted = self.jobs.dependents.deleted.named(&key);
+        let target = found.pop().or_else(|| deleted.find(|it| is_of_kind(it.kind())).cloned());
         let target = target.filter(|it| {
             self.was_deleted_since_creation(it)
                 || it.ending.is_some() && self.has_waited(self.job.meta.created, REUSE_DELAY)
@@ -159,8 +170,7 @@ impl<'a> Resolver<'a> {
         (workload.is_some() || pod.is_some()).then(|| Target::of_group(&object.key, workload, pod))
     }
 
-    /// A selector stands for the jobs that match when the dependent is created. If none does, it stands for the first
-    /// that come together afterwards.
+    /// Returns the jobs that a selector stands for so far.
     fn selected(
         &mut self,
         reference: &Reference,
@@ -170,7 +180,7 @@ impl<'a> Resolver<'a> {
         let text = excerpt(&reference.text);
         if let Some(objects) = self.earlier.and_then(|earlier| earlier.selected.get(&reference.text)) {
             let deleted = |object: &ObjectRef| {
-                self.jobs.dependents.deleted.iter().rev().find(|it| it.object == *object)
+                self.jobs.dependents.deleted.named(&object.key).find(|it| it.object == *object)
             };
             let targets = Vec::from_iter(
                 objects.iter().filter_map(|it| self.existing(it).or_else(|| deleted(it).cloned())),
@@ -180,9 +190,9 @@ impl<'a> Resolver<'a> {
         }
         let mut targets = self.matching(selector);
         let created = self.job.meta.created;
-        let at_creation = (record.deleted_job.is_some() || targets.iter().any(|it| it.created <= created))
-            .then_some(created);
-        let until = record.selected_until.or(at_creation).or(targets.iter().map(|it| it.created).max());
+        let until = record
+            .selected_until
+            .or_else(|| end_of_selection(created, &targets, record.deleted_job.is_some()));
         targets.retain(|target| Some(target.created) <= until);
         let mut owners = self.jobs.catalog.kinds().map(|kind| Owner::new(kind.kind(), &self.job.meta));
         match (until, owners.find_map(|owner| self.jobs.catalog.unlisted_reason(&owner).map(|_| owner.kind)))
@@ -204,7 +214,7 @@ impl<'a> Resolver<'a> {
             }
         }
         self.found.open_selectors.push(selector.into());
-        targets.retain(|_| at_creation.is_some());
+
         targets
     }
 
@@ -218,7 +228,7 @@ impl<'a> Resolver<'a> {
     fn matching(&self, selector: &[Requirement]) -> Vec<Target> {
         let namespace = self.job.meta.key.namespace();
         let live = self.jobs.all().filter(|job| job.meta.key.namespace() == namespace);
-        let deleted = self.jobs.dependents.deleted.iter().filter(|it| it.object.key.namespace() == namespace);
+        let deleted = self.jobs.dependents.deleted.all().filter(|it| it.object.key.namespace() == namespace);
         let all = deleted.cloned().chain(live.map(|job| Target::of(job, self.workloads)));
         let matches = |target: &Target| {
             let labels = labels(&target.labels);
@@ -229,5 +239,49 @@ impl<'a> Resolver<'a> {
         BTreeMap::from_iter(all.filter(matches).map(|target| (target.object.clone(), target)))
             .into_values()
             .collect()
+    }
+}
+
+/// Returns the creation time of the last job that a selector stands for, or `None` if it has no job yet.
+///
+/// That is the dependent's own creation, unless matching jobs are being created around then or only begin afterwards.
+/// One `kubectl apply` may then be creating them all, so the selector takes every job until they pause.
+fn end_of_selection(created: Time, targets: &[Target], had_job: bool) -> Option<Time> {
+    let times = BTreeSet::from_iter(targets.iter().map(|target| target.created));
+    let latest = times.range(..=created).next_back().copied().or(had_job.then_some(created));
+    let follows =
+        |earlier: Time, later: Time| Timestamp::from(later) < workloads::after(earlier, SELECTOR_DELAY);
+    if latest.is_some_and(|latest| !follows(latest, created)) {
+        return Some(created);
+    }
+    let first = latest.map(|_| created).or(times.first().copied())?;
+    Some(times.range(first..).fold(first, |last, time| if follows(last, *time) { *time } else { last }))
+}
+
+#[cfg(test)]
+mod tests {
+    use roadstead_model::cluster::Key;
+
+    use super::*;
+
+    #[test]
+    fn a_selector_takes_the_jobs_that_are_created_together_with_its_dependent() {
+        let time = |second: i64| Time::from(Timestamp::from_second(second).unwrap());
+        let target = |second: &i64| Target {
+            created: time(*second),
+            ..Target::of_group(&Key::global("job"), None, None)
+        };
+        for (seconds, expected) in [
+            (&[][..], None),
+            (&[50, 101], Some(100)),
+            (&[99, 101, 103, 110], Some(103)),
+            (&[120, 121, 130], Some(121)),
+        ] {
+            assert_eq!(
+                end_of_selection(time(100), &Vec::from_iter(seconds.iter().map(target)), false),
+                expected.map(time),
+                "{seconds:?}"
+            );
+        }
     }
 }

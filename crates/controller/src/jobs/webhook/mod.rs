@@ -127,7 +127,7 @@ pub fn keep_suspend_and_podset_info(old: &Job, job: &mut Value) -> Option<&'stat
             Some("A job with a minimum parallelism keeps the size that it was admitted with.")
         }
         (true, false) => Some("The job stays suspended until it is admitted."),
-        (false, true) => Some("The job keeps running. To stop it, set its Workload's spec.active to false."),
+        (false, true) => Some("The job keeps running. To stop it, run `roadstead hold --drain`."),
         (false, _) if old.runs == Runs::OnWorkers && !old.is_elastic && job["spec"] != before["spec"] => {
             Some(
                 "The job's copy on its worker is not changed. The change takes effect if it is started again.",

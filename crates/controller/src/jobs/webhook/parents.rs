@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::validation::{STAYS_QUEUED, validate_metadata};
-use super::{label_field, set_entry};
+use super::{annotation_field, label_field, set_entry};
 use crate::jobs::json::{ANNOTATIONS, LABELS, is_set};
 use crate::jobs::pod_group::MAX_PODS;
 use crate::jobs::scope::STATEFUL_SETS;
@@ -87,11 +87,27 @@ pub fn has_queued_template(parent: &Object) -> bool {
 /// Records the errors in a parent's labels and annotations. `old` is its earlier version, if that was queued.
 pub(crate) fn validate_common(meta: &Meta, old: Option<&Meta>, errors: &mut FieldErrors) {
     validate_metadata(meta, errors);
+    refuse_settings_of_pods(meta, old, errors);
     let Some(old) = old else { return };
     let [gates, old_gates] = [meta, old].map(|meta| meta.annotation(keys::ADMISSION_GATED_BY));
     admission_gates::check_update(gates, old_gates, errors);
     if old.label(keys::QUEUE_NAME).is_some() && meta.label(keys::QUEUE_NAME).is_none() {
         errors.add(label_field(keys::QUEUE_NAME), STAYS_QUEUED);
+    }
+}
+
+/// Refuses what would have no effect on the parent itself, unless the parent has it already.
+fn refuse_settings_of_pods(meta: &Meta, old: Option<&Meta>, errors: &mut FieldErrors) {
+    let is_new = |key| {
+        meta.annotation_or_label(key).is_some()
+            && old.is_none_or(|old| old.annotation_or_label(key).is_none())
+    };
+    for key in [keys::AFTER, keys::AFTER_FAILURE, keys::AFTER_ANY, keys::HOLD, keys::RESERVATION]
+        .into_iter()
+        .filter(|key| is_new(key))
+    {
+        let field = if meta.label(key).is_some() { label_field(key) } else { annotation_field(key) };
+        errors.add(field, "only the pods are queued: move it to the pod template");
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{label_field, set_entry};
 use crate::jobs::json::{self, ANNOTATIONS};
 use crate::jobs::{Job, leader_worker_set, templates};
+use crate::workloads::Workload;
 
 const POD_TEMPLATE: &[&str] = &["/spec/template"];
 
@@ -75,27 +76,65 @@ pub fn validate(
     rules: &QueueRules,
     default_classes: &[Name],
 ) -> Result<(), FieldErrors> {
-    let (mut errors, old) = (FieldErrors::default(), old.filter(|old| old.queue_name() == job.queue_name()));
+    let old = old.filter(|old| old.queue_name() == job.queue_name());
     let limit = job.time_limit().filter(|_| old.is_none_or(|old| old.time_limit() != job.time_limit()));
-    if let Some((_, max)) =
-        limit.zip(rules.max_time_limit).filter(|(seconds, max)| i64::from(*seconds) * 1000 > *max)
-    {
-        let problem = format!("this queue allows {} at most: write {} or less", duration(max), max / 1000);
-        errors.add(label_field(keys::MAX_EXEC_TIME), problem);
+    let mut classes = if rules.allowed_classes.is_some() { priority_classes(job) } else { Vec::new() };
+    if let Some(earlier) = old.filter(|_| !classes.is_empty()).map(priority_classes) {
+        classes.retain(|named| !earlier.contains(named));
     }
-    if let Some(allowed) = &rules.allowed_classes {
-        let earlier = old.map(priority_classes).unwrap_or_default();
-        for (field, class) in priority_classes(job).into_iter().filter(|named| !earlier.contains(named)) {
-            if rules.refused_class(std::slice::from_ref(&class), default_classes).is_some() {
-                errors.add(
-                    field,
-                    format!(
-                        "this queue does not allow the priority class {class:?}: {}",
-                        class_advice(allowed)
-                    ),
-                );
-            }
+    check(limit.map(|seconds| (label_field(keys::MAX_EXEC_TIME), seconds)), classes, rules, default_classes)
+}
+
+/// Refuses the same in the template of a job or a pod, which is at the pointer `path` of its parent.
+pub fn validate_template(
+    path: &str,
+    template: &Value,
+    rules: &QueueRules,
+    default_classes: &[Name],
+) -> Result<(), FieldErrors> {
+    let label = |key| {
+        let text = template["metadata"]["labels"][key].as_str()?;
+        Some((format!("{}.{}", json::field_name(path), label_field(key)), text))
+    };
+    let of_pods =
+        ["/spec/priorityClassName", "/spec/template/spec/priorityClassName"].into_iter().filter_map(
+            |inner| Some((json::field_name(&format!("{path}{inner}")), template.pointer(inner)?.as_str()?)),
+        );
+    let classes =
+        label(keys::PRIORITY_CLASS).into_iter().chain(of_pods).filter(|(_, class)| !class.is_empty());
+    let limit = label(keys::MAX_EXEC_TIME).and_then(|(field, text)| Some((field, text.parse().ok()?)));
+    check(limit, classes.map(|(field, class)| (field, class.into())).collect(), rules, default_classes)
+}
+
+/// Checks a time limit in seconds and some classes, each of which comes with its field.
+fn check(
+    limit: Option<(String, i32)>,
+    classes: Vec<(String, Name)>,
+    rules: &QueueRules,
+    default_classes: &[Name],
+) -> Result<(), FieldErrors> {
+    let mut errors = FieldErrors::default();
+    if let Some(((field, seconds), max)) = limit.zip(rules.max_time_limit)
+        && i64::from(seconds) * 1000 > max
+    {
+        errors
+            .add(field, format!("this queue allows {} at most: write {} or less", duration(max), max / 1000));
+    }
+    for (field, class) in classes {
+        if rules.refused_class(std::slice::from_ref(&class), default_classes).is_some() {
+            let advice = class_advice(rules.allowed_classes.as_deref().unwrap_or_default());
+            errors.add(field, format!("this queue does not allow the priority class {class:?}: {advice}"));
         }
     }
     errors.into_result()
+}
+
+/// True if a pod's group has quota, and the pod names no class that the group was not admitted with.
+pub fn is_as_admitted(pod: &Job, Workload { spec, status, .. }: &Workload) -> bool {
+    let of_pods =
+        spec.pod_sets.iter().filter_map(|pod_set| pod_set.template.spec().ok()?.priority_class_name);
+    let admitted =
+        Vec::from_iter(of_pods.chain(spec.priority_class_ref.iter().map(|class| class.name.clone())));
+    status.reservation().is_some()
+        && priority_classes(pod).iter().all(|(_, class)| admitted.iter().any(|it| *it == **class))
 }

@@ -13,7 +13,7 @@ use crate::jobs::{Job, elastic, json, pod_sets, templates, topology, warnings};
 
 pub const STAYS_QUEUED: &str =
     "a job cannot leave the queue: name another queue, or delete it and create it again";
-const UNTIL_STOPPED: &str = "cannot change while the job runs: set its Workload's spec.active to false first";
+const UNTIL_STOPPED: &str = "cannot change while the job runs: stop it first, with `roadstead hold --drain`";
 
 /// Refuses a job that could bypass the queue, and returns a warning about what will not work as written.
 pub fn validate(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors> {
@@ -76,6 +76,15 @@ pub fn validate_metadata(meta: &Meta, errors: &mut FieldErrors) {
     }
     if let Err(error) = after::read(meta) {
         errors.add(error.field, error.problem);
+    }
+    // A job whose dependency is misspelt would start at once.
+    let is_unknown =
+        |key: &str| key.starts_with(keys::AFTER) && after::ANNOTATIONS.iter().all(|(known, _)| *known != key);
+    for (key, _) in meta.annotations.iter().filter(|(key, _)| is_unknown(key)) {
+        errors.add(
+            annotation_field(key),
+            "is not a kind of dependency: write after, after-failure or after-any",
+        );
     }
     if meta.annotation(keys::HOLD).is_some_and(|value| value != "true" && value != "false") {
         errors.add(annotation_field(keys::HOLD), "must be \"true\": remove it to release the job");

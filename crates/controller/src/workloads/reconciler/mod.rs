@@ -142,6 +142,7 @@ impl WorkloadReconciler<'_> {
         let (Workload { meta, status, .. }, ending) = (&self.record.stored, self.reports.ending());
         if let Some(PendingReason::Ineligible(why)) = self.engine.pending_reason(&meta.key.0)
             && let Ineligibility::Dependency(DependencyWait::Unmet { .. }) = **why
+            && self.reports.job.dependencies().is_none_or(|report| !report.is_recreated)
         {
             return Some(Ending { reason: DEPENDENCY_FAILED, message: ineligible(why, "").message });
         }

@@ -104,7 +104,7 @@ impl Pairing<'_> {
         for Dependency { workload, .. } in &mut dependencies.on {
             *workload = self.names.get(workload).unwrap_or(workload).clone();
         }
-        Some(DependencyReport { dependencies: dependencies.into(), records: Vec::new() }.into())
+        Some(DependencyReport { dependencies: dependencies.into(), ..DependencyReport::default() }.into())
     }
 
     /// Updates a Workload from its job: the priority class always, and the queue and pod sets while it is pending.

@@ -78,7 +78,7 @@ impl Template {
         };
         Ok(Class {
             user: None,
-            shape: Arc::new(Shape { constraints: constraints.map(Arc::new), terms: terms.into(), ..shape }),
+            shape: Arc::new(Shape { constraints: constraints.map(Arc::new), terms, ..shape }),
             cluster_queue: local_queue.spec.cluster_queue.as_str().into(),
             grace_millis: self.grace_millis,
         })

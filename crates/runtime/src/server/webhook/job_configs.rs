@@ -24,7 +24,7 @@ use super::{
 pub(super) const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 pub(super) const CREATE: &[&str] = &["CREATE"];
 const UPDATE: &[&str] = &["UPDATE"];
-pub(super) const DELETE: &[&str] = &["DELETE"];
+const DELETE: &[&str] = &["DELETE"];
 /// How long the API server waits for a webhook that fails open.
 const TIMEOUT_SECONDS: u8 = 5;
 

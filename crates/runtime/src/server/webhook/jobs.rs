@@ -58,8 +58,10 @@ impl JobWebhook<'_> {
             Some(Subject::Parent(Kind::STATEFUL_SET, _)) if sets::is_part_of_set(&before) => None,
             Some(Subject::Parent(kind, framework)) => {
                 let child = Child { kind, meta: &new.meta, is_idle: before["spec"]["replicas"] == 0 };
-                let marked =
-                    old.as_ref().filter(|old| parents::has_queued_template(old)).map(|old| &old.meta);
+                let marked = old
+                    .as_ref()
+                    .filter(|old| parents::has_queued_template(old) && self.was_queued(&old.meta))
+                    .map(|old| &old.meta);
                 // The pods of a marked template are gated.
                 let needs_marks = match marked {
                     None => self.should_queue(child, &mut after).await?,
@@ -78,13 +80,24 @@ impl JobWebhook<'_> {
             }
             Some(Subject::Job(kind)) => match old.map(|old| Job::read(kind, old)).transpose()? {
                 Some(Some(old)) if self.is_labelled_child(&old).await? => None,
-                Some(Some(old)) => webhook::keep_queue_state(&old, &mut after).map(String::from),
+                Some(Some(old)) => self.keep_queue_state(&old, &new.meta, &mut after).await?,
                 Some(None) if kind.kind() == Kind::POD => self.warn_existing_pod(&new.meta),
                 None if kind.kind() == Kind::POD => self.gate(kind, &new, &mut after).await?,
                 old => self.suspend(kind, &new.meta, &mut after, old.is_none()).await?,
             },
         };
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
+    }
+
+    /// True if this webhook has seen an object join a queue. Anyone can write the other marks of a queued object.
+    fn was_queued(&self, old: &Meta) -> bool {
+        old.label(keys::QUEUE_NAME).is_some() || self.scope.manage_jobs_without_queue_name
+    }
+
+    async fn keep_queue_state(&self, old: &Job, new: &Meta, job: &mut Value) -> WarningOrDenial {
+        let warning = webhook::keep_queue_state(old, job).map(String::from);
+        let joins = !self.was_queued(&old.meta) && new.label(keys::QUEUE_NAME).is_some();
+        Ok(if joins { self.record_user(new, job).await?.or(warning) } else { warning })
     }
 
     /// True for a child with an inherited queue label, which Kueue leaves on. The child's operator starts and stops it.

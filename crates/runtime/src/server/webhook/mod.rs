@@ -12,6 +12,7 @@ mod job_pods;
 mod jobs;
 mod live_checks;
 mod own_kinds;
+mod queue_rules;
 pub mod routes;
 mod user_configs;
 mod users;

@@ -1,5 +1,7 @@
 //! Builds the webhook configurations that record the user in templates, and that protect users' jobs from each other.
 
+use std::collections::BTreeSet;
+
 use roadstead_api::keys;
 use roadstead_client::merged;
 use roadstead_controller::jobs::webhook::rules::TEMPLATE_KINDS;
@@ -9,28 +11,35 @@ use serde_json::{Value, json};
 use super::cel::{self, annotation, differs, label};
 use super::children::known_kinds;
 use super::configs::CREATE_OR_UPDATE;
-use super::job_configs::{CREATE, DELETE, JobWebhookConfigs, NAMESPACE_NAME, has, rules};
+use super::job_configs::{CREATE, JobWebhookConfigs, NAMESPACE_NAME, has, rules};
 use super::{MUTATE_TEMPLATES, VALIDATE_OWNERSHIP};
+
+const UPDATE_OR_DELETE: &[&str] = &["UPDATE", "DELETE"];
+/// Matches a request from Roadstead itself, or from anyone else who could evict the job.
+const IS_BY_CONTROLLER: &str = "authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status')\
+    .namespace(request.namespace).check('patch').allowed()";
 
 /// Matches a request from the controller of an owner whose own templates are annotated already.
 fn is_from_template() -> String {
     cel::is_by_owners_operator("object", TEMPLATE_KINDS.iter().map(|(kind, _)| *kind))
 }
 
+/// Returns the optional path to each template of any kind.
+fn template_paths() -> BTreeSet<String> {
+    TEMPLATE_KINDS.iter().flat_map(|(_, paths)| *paths).map(|path| path.replace('/', ".?")).collect()
+}
+
 impl JobWebhookConfigs<'_> {
     /// Matches a template that newly asks to be queued, or whose user is set or changed.
     pub(super) fn for_templates(&self) -> impl Iterator<Item = Value> + use<> {
-        let mut paths = Vec::from_iter(TEMPLATE_KINDS.iter().flat_map(|(_, paths)| *paths));
-        paths.sort();
-        paths.dedup();
-        let concerns = paths.into_iter().map(|path| {
-            let path = path.replace('/', ".?");
+        let is_child = cel::is_by_owners_operator("object", known_kinds(self.scope));
+        let concerns = template_paths().into_iter().map(|path| {
             let [user, queue, started] = [annotation(keys::USER), label(keys::QUEUE_NAME), annotation(keys::WORKLOAD)]
                 .map(|field| format!("{path}.{field}"));
             // The children of a started job have to be created while the controller is down too.
             format!(
                 "(oldObject == null ? object{user}.hasValue() || object{queue}.hasValue() && \
-                 !(object{started}.hasValue() && has(object.metadata.ownerReferences)) \
+                 !(object{started}.hasValue() && {is_child}) \
                  : object{user} != oldObject{user} || object{queue}.hasValue() && !oldObject{queue}.hasValue())"
             )
         });
@@ -61,11 +70,10 @@ impl JobWebhookConfigs<'_> {
         let is_person = format!(
             "!request.userInfo.username.startsWith('system:serviceaccount:kube-system:') \
              && request.userInfo.username != 'system:kube-controller-manager' \
-             && !has(oldObject.metadata.deletionTimestamp) && !{}",
+             && !has(oldObject.metadata.deletionTimestamp) && !{} && !{IS_BY_CONTROLLER}",
             cel::IS_BY_OWN_OPERATOR
         );
-        let places =
-            ["", ".?spec.?template", ".?spec.?jobTemplate", ".?spec.?leaderWorkerTemplate.?workerTemplate"];
+        let places = [String::new()].into_iter().chain(template_paths());
         let is_other = places.map(|path| {
             format!(
                 "oldObject{path}.{}.orValue(request.userInfo.username) != request.userInfo.username",
@@ -74,16 +82,24 @@ impl JobWebhookConfigs<'_> {
         });
         let changed =
             differs(&["spec", "metadata.?labels", "metadata.?annotations", "metadata.?ownerReferences"]);
-        let of_jobs = format!("({}) && (object == null || {changed}) && {is_person}", is_other.join(" || "));
-        let of_pods =
-            format!("{is_person} && !{}", cel::is_by_owners_operator("oldObject", known_kinds(self.scope)));
-        let jobs = rules(self.scope.queued_kinds().chain([Kind::CRON_JOB]), &["UPDATE", "DELETE"]);
+        let of_jobs = format!(
+            "({}) && (object == null || {changed}) && {is_person}",
+            Vec::from_iter(is_other).join(" || ")
+        );
+        let ends_pod =
+            differs(&["spec.?activeDeadlineSeconds", "metadata.?labels", "metadata.?ownerReferences"]);
+        let of_pods = format!(
+            "(object == null || {ends_pod}) && {is_person} && !{}",
+            cel::is_by_owners_operator("oldObject", known_kinds(self.scope))
+        );
+        let jobs =
+            rules(self.scope.queued_kinds().chain([Kind::CRON_JOB, Kind::REPLICA_SET]), UPDATE_OR_DELETE);
         let hooks = [
             self.hook("owned-jobs", VALIDATE_OWNERSHIP, jobs, &[], &of_jobs),
             self.hook(
                 "owned-pods",
                 VALIDATE_OWNERSHIP,
-                rules([Kind::POD], DELETE),
+                rules([Kind::POD], UPDATE_OR_DELETE),
                 &[has(keys::POD_SET)],
                 &of_pods,
             ),

@@ -1,28 +1,21 @@
-//! The webhooks' part in a site's rules: records who has submitted a job, keeps users from changing each other's jobs,
-//! and refuses what a queue does not allow.
-
-use std::time::Duration;
+//! Records who has submitted a job, and keeps users from changing each other's jobs.
 
 use roadstead_api::keys;
-use roadstead_controller::jobs::webhook::rules::{self, TEMPLATE_KINDS, names_queue, set_user, user_in};
-use roadstead_controller::jobs::{Job, has_queue_labels};
-use roadstead_controller::site_policies::NewJob;
+use roadstead_controller::jobs::leader_worker_set::webhook::is_part_of_set;
+use roadstead_controller::jobs::webhook::rules::{TEMPLATE_KINDS, names_queue, set_user, user_in};
+use roadstead_controller::jobs::{has_queue_labels, is_from_manager};
 use roadstead_model::cluster::{Key, Kind, Meta, Object};
 use roadstead_model::messages::excerpt;
 use serde_json::Value;
-use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
 
 use super::jobs::JobWebhook;
-use super::{Allowed, LoopQuery, Verdict};
+use super::{Allowed, Verdict};
 use crate::server::auth::Attributes;
 
 /// The verb on `users.roadstead.dev` that lets a service submit jobs in a user's name, and change that user's jobs.
 const ACT_AS: &str = "act-as";
-/// How long the webhook waits for the count of waiting jobs.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
-/// Jobs that were created a moment ago may be about to start, and so to make room for one more waiting job.
-const TIME_TO_START: Duration = Duration::from_millis(500);
+/// Names the pod to which a service account's token was given.
+const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 
 impl JobWebhook<'_> {
     async fn may(
@@ -46,11 +39,34 @@ impl JobWebhook<'_> {
         self.may("update", (kind.group(), kind.plural), "status", "").await
     }
 
+    /// True for a manager's copy of a job. Anyone can write the label, but a manager may also create Workloads.
+    pub(super) async fn is_managers_copy(&self, meta: &Meta) -> Result<bool, String> {
+        Ok(is_from_manager(meta)
+            && self.may("create", (Kind::WORKLOAD.group(), Kind::WORKLOAD.plural), "", "").await?)
+    }
+
+    /// True if a LeaderWorkerSet's operator writes the StatefulSet of a replica's workers, whose owner is a pod.
+    async fn is_from_set(&self, object: &Value) -> Result<bool, String> {
+        let set = Kind::LEADER_WORKER_SET;
+        Ok(is_part_of_set(object) && self.may("update", (set.group(), set.plural), "status", "").await?)
+    }
+
+    /// True if the request comes from a pod of one of this user's jobs, such as Ray's autoscaler or Spark's driver.
+    async fn is_from_pod_of(&self, user: &str) -> Result<bool, String> {
+        let (info, namespace) = (&self.request.user_info, &self.request.namespace);
+        let is_local = info.user.starts_with(&format!("system:serviceaccount:{namespace}:"));
+        let Some(name) = info.extra.get(POD_NAME).and_then(|names| names.first()).filter(|_| is_local) else {
+            return Ok(false);
+        };
+        let Some(pod) = self.read(name, Kind::POD).await? else { return Ok(false) };
+        let Some(workload) = pod.meta.annotation(keys::WORKLOAD) else { return Ok(false) };
+        Ok(self.workload(workload).await?.is_some_and(|it| it.meta.annotation(keys::USER) == Some(user)))
+    }
+
     /// A manager may act for anyone in its copies, since it writes the user into their Workloads too.
     async fn may_act_for(&self, user: &str, meta: &Meta) -> Result<bool, String> {
-        let workloads = (Kind::WORKLOAD.group(), Kind::WORKLOAD.plural);
         Ok(user == self.request.user_info.user
-            || meta.label(keys::ORIGIN).is_some() && self.may("create", workloads, "", "").await?
+            || self.is_managers_copy(meta).await?
             || self.may(ACT_AS, (Kind::BUDGET.group(), "users"), "", user).await?)
     }
 
@@ -73,7 +89,7 @@ impl JobWebhook<'_> {
 
     /// Records the user of a job that joins a queue. What a template from before this webhook makes has no user.
     pub(super) async fn record_user(&self, meta: &Meta, job: &mut Value) -> Result<Option<String>, String> {
-        // The template of a started job's child is not annotated, so its pods' lack of a user proves nothing.
+        // The template of a started job's child is not annotated. A pod that it queues is recorded as its creator's.
         let may_inherit = user_in(job).is_some() || meta.annotation(keys::WORKLOAD).is_none();
         if self.request.old_object.is_none() && may_inherit && self.is_from_template(meta).await? {
             return Ok(None);
@@ -88,6 +104,9 @@ impl JobWebhook<'_> {
         };
         let (meta, before, old) =
             (self.request.objects()?.0.meta, self.request.json()?, self.request.old_json()?);
+        if self.is_from_set(&before).await? {
+            return Ok(Allowed::default());
+        }
         let (mut after, mut warning) = (before.clone(), None);
         let is_by_default = self.scope.unlabelled_parents().any(|other| other == *kind)
             && (self.scope.manage_jobs_without_queue_name
@@ -100,7 +119,10 @@ impl JobWebhook<'_> {
                 names_queue(template) || user_in(template).is_some() || index == 0 && is_by_default;
             match old.pointer(path).filter(|old| names_queue(old) || user_in(old).is_some()) {
                 Some(old) => set_user(template, user_in(old)),
-                None if is_queued => warning = self.record_requester(&meta, template).await?.or(warning),
+                None if is_queued => {
+                    self.apply_rules_to_template(path, template)?;
+                    warning = self.record_requester(&meta, template).await?.or(warning);
+                }
                 None => {}
             }
         }
@@ -113,7 +135,11 @@ impl JobWebhook<'_> {
         let meta = Object::new(old).map_err(|error| format!("metadata: {error}"))?.meta;
         let Some((user, queue)) = self.owner_of(&meta).await? else { return Ok(Allowed::default()) };
         let is_protected = self.routes.protected.contains(&Key::new(&self.request.namespace, &queue));
-        if !is_protected || self.may_act_for(&user, &meta).await? || self.is_from_template(&meta).await? {
+        if !is_protected
+            || self.may_act_for(&user, &meta).await?
+            || self.is_from_template(&meta).await?
+            || self.is_from_pod_of(&user).await?
+        {
             return Ok(Allowed::default());
         }
         Err(format!(
@@ -141,41 +167,5 @@ impl JobWebhook<'_> {
             let queue = part["metadata"]["labels"][keys::QUEUE_NAME].as_str()?;
             Some((user_in(part)?.into(), queue.into()))
         }))
-    }
-
-    /// Refuses a job that its queue's rules do not allow. The engine judges a manager's copy by its offer.
-    pub(super) async fn apply_queue_rules(&self, job: &Job, old: Option<&Job>) -> Result<(), String> {
-        let local_queue = Key::new(&self.request.namespace, job.queue_name());
-        let Some(rules) = self.routes.rules.get(&local_queue).filter(|_| job.ended.is_none()) else {
-            return Ok(());
-        };
-        if job.is_prebuilt() && job.meta.label(keys::ORIGIN).is_some() {
-            return Ok(());
-        }
-        rules::validate(job, old, rules, &self.routes.default_classes)
-            .map_err(|errors| errors.to_string())?;
-        let is_limited =
-            rules.user_limits.iter().chain(&rules.local_queue_limits).any(|it| it.queued_jobs.is_some());
-        if !is_limited || old.is_some_and(|old| old.queue_name() == job.queue_name()) {
-            return Ok(());
-        }
-        let (workload, user) = (job.workload.clone(), job.meta.annotation(keys::USER).map(Into::into));
-        let job = NewJob { workload, local_queue, user, is_dry_run: self.request.dry_run };
-        if self.count_job(job.clone()).await.is_ok() {
-            return Ok(());
-        }
-        sleep(TIME_TO_START).await;
-        self.count_job(job).await
-    }
-
-    async fn count_job(&self, job: NewJob) -> Result<(), String> {
-        let ask = async {
-            let (reply, answer) = oneshot::channel();
-            self.queries.send(LoopQuery::Job(job, reply)).await.ok()?;
-            answer.await.ok()
-        };
-        let verdict = timeout(QUERY_TIMEOUT, ask).await.ok().flatten();
-        let verdict = verdict.ok_or("the queue's controller is starting or busy: try again")?;
-        verdict.map_err(|problem| format!("metadata.labels[{}]: {problem}", keys::QUEUE_NAME))
     }
 }
