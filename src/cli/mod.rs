@@ -45,7 +45,7 @@ struct Cli {
 enum Command {
     /// Show the tree of cohorts and queues, with their quota and usage.
     #[command(alias = "queue")]
-    Queues(get::queues::Args),
+    Queues(get::Listing),
     /// List jobs, with their state, position and cluster.
     #[command(alias = "job")]
     Jobs(get::jobs::Args),
@@ -55,15 +55,15 @@ enum Command {
     Logs(logs::Args),
     /// List the worker clusters, with their health, capacity and jobs.
     #[command(alias = "cluster")]
-    Clusters(get::clusters::Args),
+    Clusters(get::Listing),
     /// Add up GPU-hours and CPU-hours by queue, cluster or user.
     Usage(get::usage::Args),
     /// Show what is spent and left of each budget, and when it will run out.
     #[command(alias = "budget")]
-    Budgets(get::budgets::Args),
+    Budgets(get::Listing),
     /// List reservations and maintenance windows.
     #[command(alias = "reservation")]
-    Reservations(get::reservations::Args),
+    Reservations(get::Listing),
     /// Serve a live page of queues, workers and jobs, on this machine.
     Dashboard(dashboard::Args),
     /// Keep jobs, or all the jobs of a queue, from starting.

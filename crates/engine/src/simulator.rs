@@ -187,10 +187,12 @@ impl<T> Simulator<T> {
             unmet_dependencies
                 .iter()
                 .for_each(|name| self.set_end(name, Some((now, StopReason::DependencyFailed))));
+            let is_settled =
+                preemptions.is_empty() && (reservations.is_empty() || !self.engine.has_timed_rules());
             reservations.into_iter().for_each(|reservation| self.start(reservation, now, model));
             preemptions.iter().for_each(|preemption| self.evict(&preemption.victim, now, model));
             self.wake_at = wake_at;
-            let is_settled = preemptions.is_empty() && !self.engine.has_unsettled_budgets();
+
             if is_settled && self.next_at().is_none_or(|at| now < at) {
                 return;
             }

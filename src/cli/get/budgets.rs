@@ -3,24 +3,10 @@
 use roadstead_api::visibility::{BudgetHours, BudgetSummary};
 use roadstead_model::resources::format_amount;
 
-use super::{Page, Printing, items, or_dash};
+use super::{Listing, Page, items, or_dash};
 use crate::cli::table::{BAD, Table};
-use crate::cli::target::{Namespaces, Target};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    namespaces: Namespaces,
-    /// Show only budgets with these labels.
-    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
-    selector: String,
-    #[command(flatten)]
-    printing: Printing,
-    #[command(flatten)]
-    target: Target,
-}
-
-pub async fn run(Args { namespaces, selector, printing, target }: Args) -> anyhow::Result<()> {
+pub async fn run(Listing { namespaces, selector, printing, target }: Listing) -> anyhow::Result<()> {
     let api = target.connect().await?;
     let scope = namespaces.or_all_visible(&api).await;
     let page = |budgets: &Vec<_>, wide| match budgets.is_empty() {

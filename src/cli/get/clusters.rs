@@ -4,25 +4,11 @@ use roadstead_api::visibility::ClusterSummary;
 use roadstead_controller::multikueue::stray_advice;
 use roadstead_model::messages::counted;
 
-use super::{BarRows, Page, Printing, bars, items, or_dash};
+use super::{BarRows, Listing, Page, bars, items, or_dash};
 use crate::cli::table::Table;
-use crate::cli::target::{Namespaces, Target};
 use crate::visibility_client::Scope;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    namespaces: Namespaces,
-    /// Show only the MultiKueueClusters with these labels, such as region=eu.
-    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
-    selector: String,
-    #[command(flatten)]
-    printing: Printing,
-    #[command(flatten)]
-    target: Target,
-}
-
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Listing) -> anyhow::Result<()> {
     let api = args.target.connect().await?;
     let scope = args.namespaces.or_all_visible(&api).await;
     let page = |clusters: &Vec<_>, wide| match &scope {

@@ -18,12 +18,26 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::table::{BAD, FAINT, GOOD, PENDING, Table};
+use super::target::{Namespaces, Target};
 use super::{eprint, print};
 use crate::visibility_client::Failure;
 use crate::visibility_client::display::{QuotaBar, most_relevant};
 
 const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const BAR_LENGTH: f64 = 16.0;
+
+#[derive(clap::Args)]
+pub struct Listing {
+    #[command(flatten)]
+    namespaces: Namespaces,
+    /// Show only those with these labels, such as team=vision.
+    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
+    selector: String,
+    #[command(flatten)]
+    printing: Printing,
+    #[command(flatten)]
+    target: Target,
+}
 
 #[derive(clap::Args)]
 pub struct Printing {

@@ -2,25 +2,11 @@
 
 use roadstead_api::visibility::{QueueSummary, QueueType};
 
-use super::{BarRows, Page, Printing, bars, items};
+use super::{BarRows, Listing, Page, bars, items};
 use crate::cli::table::Table;
-use crate::cli::target::{Namespaces, Target};
 use crate::visibility_client::{Scope, display};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    namespaces: Namespaces,
-    /// Show only the ClusterQueues with these labels, such as team=vision.
-    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
-    selector: String,
-    #[command(flatten)]
-    printing: Printing,
-    #[command(flatten)]
-    target: Target,
-}
-
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Listing) -> anyhow::Result<()> {
     let api = args.target.connect().await?;
     let scope = args.namespaces.or_all_visible(&api).await;
     let page = |queues: &Vec<_>, wide| match &scope {

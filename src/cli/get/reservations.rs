@@ -5,25 +5,11 @@ use roadstead_api::policy::{FREE, OVERLAPS, ReservationSpec, ReservationStatus};
 use roadstead_api::visibility::ReservationSummary;
 use roadstead_model::messages::list;
 
-use super::{Page, Printing, items, or_dash};
+use super::{Listing, Page, items, or_dash};
 use crate::cli::table::Table;
-use crate::cli::target::{Namespaces, Target};
 use crate::visibility_client::display;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    namespaces: Namespaces,
-    /// Show only reservations with these labels.
-    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
-    selector: String,
-    #[command(flatten)]
-    printing: Printing,
-    #[command(flatten)]
-    target: Target,
-}
-
-pub async fn run(Args { namespaces, selector, printing, target }: Args) -> anyhow::Result<()> {
+pub async fn run(Listing { namespaces, selector, printing, target }: Listing) -> anyhow::Result<()> {
     let api = target.connect().await?;
     let scope = namespaces.or_all_visible(&api).await;
     let fetch = async || {

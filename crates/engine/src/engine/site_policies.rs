@@ -171,9 +171,9 @@ impl Engine {
         self.rule_timers.boundary
     }
 
-    /// Returns whether a workload has started or stopped that is charged from the next decision on.
-    pub(crate) fn has_unsettled_budgets(&self) -> bool {
-        !self.workloads.rules.budgets.is_settled()
+    /// Returns whether a workload's start calls for another decision, which begins to charge it or plans its eviction.
+    pub(crate) fn has_timed_rules(&self) -> bool {
+        self.rule_timers.had_any
     }
 
     /// Returns the state of a budget at a time that is no earlier than the latest decision.

@@ -288,10 +288,6 @@ impl Budgets {
         }
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.unsettled.is_empty()
-    }
-
     /// Charges the time up to `now` at the old rates, and makes the corrections that are due.
     pub fn settle(&mut self, config: &Config, now: Instant) {
         for correction in std::mem::take(&mut self.corrections) {
