@@ -34,7 +34,11 @@ pub fn commit<'a>(
         let is_free = |state: &mut PassState| {
             state.ledger.is_free(admission.queue.vertex, &admission.workload.footprint)
         };
-        state.beside_active_reservations(&admission.head, is_free)
+        // A victim may still be stopping when a window begins, so its preemptor cannot use that window's quota meanwhile.
+        match admission.victims.is_empty() && admission.displaced.is_empty() {
+            true => state.beside_active_reservations(&admission.head, is_free),
+            false => state.beside_reservations((admission.queue, &admission.head, true), is_free),
+        }
     });
     let waiting_count = waiting.len();
 

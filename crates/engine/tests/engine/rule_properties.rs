@@ -328,18 +328,22 @@ fn no_dependent_starts_early_and_none_fails_that_could_start() {
     });
 }
 
+/// A regular job that starts just before the window can leave an opportunistic job too little time to stop.
 #[test]
-fn a_reservations_quota_is_free_for_its_members_throughout_its_window() {
+fn a_reservations_quota_is_free_throughout_its_window_or_it_reports_why_not() {
     for_all(case(), |case| {
         let Some((cpu, window, _)) = case.reservation.clone() else { return 0 };
-        let history = case.play(|_, _, _| ());
+        let mut stopping_at = Vec::new();
+        let history = case.play(|engine, _, now| {
+            let obstacle =
+                engine.advance_reservation_report(&"class".into()).and_then(|report| report.obstacle);
+            stopping_at.extend((obstacle == Some(ReservationObstacle::Stopping)).then_some(now));
+        });
         let starts = history.runs.iter().map(|run| run.time.start).filter(|at| window.contains(at));
         for at in starts.chain([window.start]) {
-            assert!(
-                history.cpu(at, |job, _| !job.is_member) <= 2 * QUOTA - cpu,
-                "at {at}: {:?}",
-                history.runs
-            );
+            let is_reported = at < window.start + MINUTE && stopping_at.contains(&at);
+            let counts = |job: &Job, run: &Run| !(job.is_member || is_reported && run.terms.is_opportunistic);
+            assert!(history.cpu(at, counts) <= 2 * QUOTA - cpu, "at {at}: {:?}", history.runs);
             assert!(history.cpu(at, |job, _| job.is_member) <= cpu, "at {at}");
         }
         let members = history.runs.iter().filter(|run| case.jobs[run.job].is_member);
