@@ -61,6 +61,11 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Jobs keep failing to start on worker cluster {{ $labels.cluster }}.
+  - alert: RoadsteadBudgetLow
+    expr: roadstead_budget_spent_hours >= 0.8 * roadstead_budget_hours
+    labels: {severity: info}
+    annotations:
+      summary: Budget {{ $labels.budget }} has less than a fifth of its {{ $labels.resource }} hours left.
   - alert: RoadsteadWritesFail
     expr: |
       sum without (lane, result) (rate(roadstead_writes_total{result=~"refused|unavailable|unanswered"}[10m]))

@@ -59,7 +59,7 @@ fn a_policy_protects_a_job_from_preemption_for_its_minimum_runtime() {
     let shield = |time| json!({"preemption": {"minRuntime": time}});
     assert_fails(
         team.cluster.try_create(&object("QueuePolicy", "shield", shield("1 day"))),
-        "such as 90s, 15m or 1h30m",
+        "such as 30s, 1h30m or 48h",
     );
     team.cluster.add("QueuePolicy", "shield", shield("1h30m"));
     let policy = || state(&fleet().manager.get("QueuePolicy", "shield"), "Active");

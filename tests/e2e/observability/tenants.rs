@@ -52,6 +52,9 @@ fn everything(caller: &Cluster, workloads: &[Value]) -> Vec<String> {
         "queues -A",
         "clusters",
         "usage",
+        "usage --by user",
+        "budgets",
+        "reservations",
     ];
     let named = ["explain victim", "explain runs", "explain awaits"];
     let formats =
@@ -124,7 +127,7 @@ fn a_tenant_gets_no_other_namespaces_job_names_or_logs() {
     until_eq(|| onlooker.roadstead("jobs").is_ok(), true);
     assert_contains(&onlooker.kubectl_ok("describe localqueues,workloads -n tenant"), "Summary:");
     assert_fails(onlooker.roadstead("logs runs"), "may not get pods/log");
-    assert_fails(onlooker.roadstead("hold victim"), "cannot patch resource \"workloads\"");
+    assert_fails(onlooker.roadstead("hold victim"), "cannot patch resource \"jobs\"");
     let reader = cluster.tenant("tenant", "cy", &["reader-of-logs"]);
     until_eq(|| reader.roadstead("logs runs").is_ok(), true);
     until_snapshot("refusals", || {

@@ -54,7 +54,7 @@ fn a_deployments_pod_goes_on_waiting_for_a_job_that_has_failed() {
 
 #[test]
 fn a_cycle_is_named_until_it_is_edited_away() {
-    let team = Team::local("cycle", 4);
+    let team = Team::local("after-cycle", 4);
     assert_fails(team.cluster.dry_run(&with(manifest(&team, "a", 1), after("", "b c"))), "is not a job");
     assert_fails(
         team.cluster.dry_run(&with(manifest(&team, "a", 1), after("-ok", "b"))),

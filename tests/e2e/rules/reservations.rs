@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::*;
-use crate::fleet::{Fleet, on};
+use crate::fleet::on;
 
 fn from_now(seconds: i64) -> String {
     format!("{:.0}", Timestamp::now() + SignedDuration::from_secs(seconds))
@@ -11,9 +11,9 @@ fn from_now(seconds: i64) -> String {
 
 #[test]
 fn a_reservation_keeps_its_quota_and_clears_it_for_its_own_jobs() {
-    let team = Team::local("class", 3);
+    let team = Team::local("classroom", 3);
     team.run("in-the-way", 2);
-    let spec = json!({"clusterQueue": "class", "start": from_now(3600), "duration": "1h", "resources": {"cpu": 2}, "namespaces": ["class"]});
+    let spec = json!({"clusterQueue": "classroom", "start": from_now(3600), "duration": "1h", "resources": {"cpu": 2}, "namespaces": ["classroom"]});
     team.cluster.add("Reservation", "lecture", spec);
     team.cluster.until_condition("Reservation", "lecture", "Active", "True/Scheduled");
     team.submit_with(
@@ -36,15 +36,21 @@ fn a_reservation_keeps_its_quota_and_clears_it_for_its_own_jobs() {
 
 #[test]
 fn a_maintenance_window_moves_a_workers_jobs() {
-    let fleet = Fleet::new("maintenance", 4, [Some(4), Some(4)]);
-    let worker = fleet.run("train", 1, json!({})).to_owned();
-    let cordon = format!("cordon {worker} --at {} --for 1h", from_now(5));
-    assert_contains(&fleet.home.cluster.roadstead(&cordon).unwrap(), "will be empty");
-    until(
-        || fleet.home.workload("train")["status"]["clusterName"].clone(),
-        |it| it.is_string() && *it != worker,
+    // A window would close a worker of the shared sandbox to every other test.
+    let sandbox = Sandbox::start("");
+    let _workers = Vec::from_iter(
+        sandbox.workers.iter().map(|worker| Team::new(worker, "lab").with_queue(4, json!({}))),
     );
-    fleet.home.submit_with("pinned", 1, on(&worker));
-    fleet.home.until_workload("pinned", "QuotaReserved", "False/Maintenance");
-    assert_fails(fleet.home.cluster.roadstead("cordon nowhere --for 1h"), "there is no MultiKueueCluster");
+    let home = Team::new(&sandbox.manager, "lab").with_queue(4, checked_by("fleet"));
+    home.submit("train", 1);
+    let placed_on = || home.workload("train")["status"]["clusterName"].clone();
+    let worker = text(&until(placed_on, Value::is_string)).to_owned();
+    assert_contains(
+        &sandbox.roadstead(&format!("cordon {worker} --at {} --for 1h", from_now(5))).unwrap(),
+        "will be empty",
+    );
+    until(placed_on, |it| it.is_string() && *it != worker);
+    home.submit_with("pinned", 1, on(&worker));
+    home.until_workload("pinned", "QuotaReserved", "False/Maintenance");
+    assert_fails(sandbox.roadstead("cordon nowhere --for 1h"), "there is no MultiKueueCluster");
 }

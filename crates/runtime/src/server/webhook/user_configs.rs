@@ -15,9 +15,6 @@ use super::job_configs::{CREATE, JobWebhookConfigs, NAMESPACE_NAME, has, rules};
 use super::{MUTATE_TEMPLATES, VALIDATE_OWNERSHIP};
 
 const UPDATE_OR_DELETE: &[&str] = &["UPDATE", "DELETE"];
-/// Matches a request from Roadstead itself, or from anyone else who could evict the job.
-const IS_BY_CONTROLLER: &str = "authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status')\
-    .namespace(request.namespace).check('patch').allowed()";
 
 /// Matches a request from the controller of an owner whose own templates are annotated already.
 fn is_from_template() -> String {
@@ -67,10 +64,12 @@ impl JobWebhookConfigs<'_> {
         if namespaces.is_empty() {
             return Vec::new();
         }
+        // The API server allows two authorisation checks in one expression, so some accounts are known by name.
         let is_person = format!(
             "!request.userInfo.username.startsWith('system:serviceaccount:kube-system:') \
              && request.userInfo.username != 'system:kube-controller-manager' \
-             && !has(oldObject.metadata.deletionTimestamp) && !{} && !{IS_BY_CONTROLLER}",
+             && !has(oldObject.metadata.deletionTimestamp) && request.userInfo.username != {} && !{}",
+            json!(self.configs.user),
             cel::IS_BY_OWN_OPERATOR
         );
         let places = [String::new()].into_iter().chain(template_paths());
