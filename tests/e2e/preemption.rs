@@ -69,7 +69,7 @@ fn a_policy_protects_a_job_from_preemption_for_its_minimum_runtime() {
 
     team.run("young", 1);
     team.submit_with("high", 1, team.class(1));
-    team.until_waiting_with("high", "WaitingForQuota", "has a minimum runtime, until");
+    team.until_waiting_with("high", "WaitingForQuota", "has a minimum runtime or a reservation, until");
     team.cluster.patch("QueuePolicy", "shield", json!({"spec": shield("5s")}));
     team.until_running("high", 1);
     let ran = team.workload("young")["status"]["accumulatedPastExecutionTimeSeconds"].as_i64().unwrap();
