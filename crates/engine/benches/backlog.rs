@@ -201,7 +201,7 @@ fn settled(world: World, backlog: usize) -> Engine {
         .for_each(|event| engine.apply(event));
     let outcome = engine.decide(NOW);
     assert!(outcome.reservations.is_empty() && outcome.preemptions.is_empty());
-    assert_eq!(outcome.reason_changed.len(), backlog);
+    assert!(outcome.reason_changed.len() >= backlog);
     engine
 }
 

@@ -12,8 +12,8 @@ use super::{BudgetAccount, Payer};
 use crate::config::Config;
 use crate::workloads::ReservedInfo;
 use crate::{
-    Amount, BudgetPeriod, BudgetShortfall, BudgetSpec, BudgetSubject, Instant, Name, Renewal, Spending,
-    WhenSpent, lookup,
+    Amount, BudgetPeriod, BudgetShortfall, BudgetSpec, BudgetSubject, Instant, LocalQueueId, Name, Renewal,
+    Spending, WhenSpent, lookup,
 };
 
 /// The state of one budget at one time.
@@ -43,13 +43,22 @@ pub struct BudgetBalance {
 pub struct Budgets {
     all: HashMap<Name, Budget>,
     /// The budgets that apply now. Those of a cohort are listed under each of its queues.
-    by_subject: HashMap<BudgetSubject, Vec<Name>>,
+    by_subject: BySubject,
     /// The accounts whose rates have changed since the last decision.
     unsettled: BTreeSet<BudgetAccount>,
     corrections: Vec<Correction>,
     /// When each account that is to be drained runs out.
     drain_times: BTreeMap<BudgetAccount, Instant>,
     next_boundary: Option<Instant>,
+}
+
+/// The names of budgets, with a map for each kind of subject. Most maps are empty, and cost nothing to look in.
+#[derive(Default)]
+struct BySubject {
+    queues: HashMap<Name, Vec<Name>>,
+    local_queues: HashMap<LocalQueueId, Vec<Name>>,
+    users: HashMap<Name, Vec<Name>>,
+    each_user: Vec<Name>,
 }
 
 pub struct Budget {
@@ -244,7 +253,16 @@ impl Budgets {
                 index.entry(BudgetSubject::Queue(queue.clone())).or_default().extend(inherited);
             }
         }
-        self.by_subject = index;
+        self.by_subject = BySubject::default();
+        for (subject, names) in index {
+            match subject {
+                BudgetSubject::Queue(queue) => _ = self.by_subject.queues.insert(queue, names),
+                BudgetSubject::LocalQueue(id) => _ = self.by_subject.local_queues.insert(id, names),
+                BudgetSubject::User(user) => _ = self.by_subject.users.insert(user, names),
+                BudgetSubject::EachUser => self.by_subject.each_user = names,
+                BudgetSubject::Cohort(_) => {}
+            }
+        }
     }
 
     fn is_running(&self, name: &str, now: Instant) -> bool {
@@ -261,16 +279,12 @@ impl Budgets {
     /// Returns the accounts that a workload is charged to, unless it is opportunistic.
     pub fn accounts_of(&self, payer: Payer) -> smallvec::IntoIter<[BudgetAccount; 4]> {
         let mut accounts = SmallVec::new();
-        if self.by_subject.is_empty() {
-            return accounts.into_iter();
-        }
-        let of = |subject| self.by_subject.get(&subject).map_or(&[][..], Vec::as_slice);
-        let of_user = payer.user.map_or(&[][..], |user| of(BudgetSubject::User(user.clone())));
-        let of_queue = of(BudgetSubject::Queue(payer.queue.clone()));
+        let BySubject { queues, local_queues, users, each_user } = &self.by_subject;
+        let of_user = payer.user.and_then(|user| users.get(user)).map_or(&[][..], Vec::as_slice);
         let whole =
-            of_queue.iter().chain(of(BudgetSubject::LocalQueue(payer.local_queue.clone()))).chain(of_user);
-        accounts.extend(whole.map(|name| (name.clone(), None)));
-        let for_each = of(BudgetSubject::EachUser).iter().filter(|name| !self.is_replaced(name, of_user));
+            [queues.get(payer.queue), local_queues.get(payer.local_queue)].into_iter().flatten().flatten();
+        accounts.extend(whole.chain(of_user).map(|name| (name.clone(), None)));
+        let for_each = each_user.iter().filter(|name| !self.is_replaced(name, of_user));
         accounts.extend(for_each.filter_map(|name| Some((name.clone(), Some(payer.user?.clone())))));
         accounts.into_iter()
     }

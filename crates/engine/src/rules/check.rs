@@ -1,6 +1,6 @@
 //! Judges one pending workload by every rule.
 
-use super::{Account, Payer, Rules};
+use super::{Account, InUse, Payer, Rules};
 use crate::config::{Config, FlavorGroup, Queue};
 use crate::flavor_assigner::stages::StageQuota;
 use crate::workloads::Head;
@@ -110,7 +110,7 @@ impl<'a> Check<'a> {
             .get(name)
             .and_then(|it| it.reserved.resources())
             .map_or(&[][..], |it| &it.resources);
-        let excess = self.excess(&Account::Reservation(name.clone()), resources);
+        let excess = self.excess(self.rules.in_use.get(&Account::Reservation(name.clone())), resources);
         let wait = match self.config.advance.open_to(name, self.payer(), self.now) {
             // A workload that could never use the reservation is told so before the window.
             Ok(()) | Err(ReservationWait::StartsAt(_)) if !self.is_growth() && !self.needs_any(resources) => {
@@ -136,21 +136,22 @@ impl<'a> Check<'a> {
     fn limit(self) -> Option<Ineligibility> {
         let Payer { queue, local_queue, user, .. } = self.payer();
         self.queue.spec.rules.limits(queue, local_queue, user).find_map(|(tenant, rule)| {
-            let account = Account::Tenant(tenant.clone());
+            let in_use = self.rules.in_use.get(&Account::Tenant(tenant.clone()));
             let of_jobs = || {
                 let max = rule.running_jobs.filter(|_| !self.is_growth())?.into();
-                let used = self.rules.in_use.get(&account).map_or(0, |in_use| in_use.jobs) + self.ahead;
+                let used = in_use.map_or(0, |in_use| in_use.jobs) + self.ahead;
                 (used >= max).then_some(Excess { resource: None, needed: 1, used, max })
             };
-            Some(Ineligibility::Limit(tenant, self.excess(&account, &rule.resources).or_else(of_jobs)?))
+            Some(Ineligibility::Limit(tenant, self.excess(in_use, &rule.resources).or_else(of_jobs)?))
         })
     }
 
     /// Returns the first of these limits that the workload would pass. One that it passes by itself comes first.
-    fn excess(self, account: &Account, limits: &[(Name, Amount)]) -> Option<Excess> {
+    fn excess(self, in_use: Option<&InUse>, limits: &[(Name, Amount)]) -> Option<Excess> {
         let excess = |(resource, max): &(Name, Amount)| {
             let needed = Some(self.demand(resource)?.1).filter(|needed| *needed > 0)?;
-            let used = self.rules.in_use(account, resource, self.config) + self.ahead * needed;
+            let used =
+                in_use.map_or(0, |it| self.config.interner.total(&it.usage, resource)) + self.ahead * needed;
             (used + needed > *max).then(|| Excess {
                 resource: Some(resource.clone()),
                 needed,

@@ -165,11 +165,12 @@ impl<'a> Cycle<'_, 'a, '_> {
             return;
         }
         let Entry { queue, head, assignment, .. } = entry;
-        // An earlier entry may have taken what was left of a budget or of an advance reservation.
-        if !self.admitted.is_empty() && !self.state.rules_allow(queue, &head, &assignment.pod_sets) {
-            return;
-        }
+
         match find_placement(self.state, self.backfill, queue, &head, &assignment, &self.result.victims) {
+            // An earlier entry may have taken what was left of a budget or of an advance reservation.
+            Some(_)
+                if !self.admitted.is_empty()
+                    && !self.state.rules_allow(queue, &head, &assignment.pod_sets) => {}
             Some(placement) => self.admit_tentatively(queue, head, assignment, placement),
             // An earlier entry took the quota. The head stays, and tries its remaining flavors in the next cycle.
             None => self.history.keep_cursor(queue.vertex, head.rank.workload, assignment.cursor),

@@ -147,8 +147,11 @@ impl<'a> PassState<'a> {
     /// Judges a workload by the site's rules, and returns whether that has moved it.
     pub fn reclassify(&mut self, queue: &Queue, head: &Head) -> bool {
         let PassContext { config, now, .. } = *self.context;
-        let is_ruled = self.workloads.is_ruled(queue, head);
-        let Some(to) = is_ruled.then(|| self.workloads.classify(head.name(), config, now)).flatten() else {
+        // Nearly every head is where it belongs already, which the check alone shows.
+        let is_misplaced = self.workloads.is_ruled(queue, head)
+            && !self.workloads.check(queue, head, config, now).passes_in(queue);
+        let Some(to) = is_misplaced.then(|| self.workloads.classify(head.name(), config, now)).flatten()
+        else {
             return false;
         };
         // The opportunistic pass comes after the regular pass, but not the other way round.
