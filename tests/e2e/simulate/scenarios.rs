@@ -34,7 +34,7 @@ fn each_example_shows_what_it_says() {
         assert!(!warnings.contains("warning"), "{warnings}");
         printed.parse::<Value>().unwrap()["expectations"].as_array().unwrap().len()
     });
-    assert_eq!(verdicts.filter(|count| *count >= 3).count(), 6);
+    assert_eq!(verdicts.filter(|count| *count >= 3).count(), 7);
 }
 
 #[test]
